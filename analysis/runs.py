@@ -1,0 +1,118 @@
+"""A store and its runs, as pandas tables."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from dask_ballast.store import reader
+from dask_ballast.store.schema import DEFAULT_STORE, FIGURES
+
+if TYPE_CHECKING:
+    from dask_ballast.analysis.explanation import Explanation
+
+_LEADING = ["run_id", "experiment", "strategy", "status", *FIGURES]
+_TRAILING = ["repeat", "started", "error"]
+
+
+class Run:
+    """One run. Each table is read from its file when asked for, so a live run's tables grow."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.run_id = path.stem
+
+    def __repr__(self) -> str:
+        return f"<Run {self.run_id}: {self.status}>"
+
+    def _repr_html_(self) -> str:
+        return self.explain()._repr_html_()
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The run's status, figures, settings, package versions and machine."""
+        return reader.read_meta(self.path)
+
+    @property
+    def status(self) -> str:
+        return str(self.info["status"])
+
+    @property
+    def workers(self) -> pd.DataFrame:
+        return reader.read_table(self.path, "workers")
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        return self._in_order("samples", "time")
+
+    @property
+    def tasks(self) -> pd.DataFrame:
+        tasks = self._in_order("tasks", "start")
+        tasks.insert(1, "attempt", tasks.groupby("key").cumcount() + 1)
+        return tasks
+
+    @property
+    def transfers(self) -> pd.DataFrame:
+        return self._in_order("transfers", "time")
+
+    @property
+    def hosts(self) -> pd.DataFrame:
+        return self._in_order("hosts", "time")
+
+    @property
+    def events(self) -> pd.DataFrame:
+        return self._in_order("events", "time")
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        return self._in_order("steps", "step")
+
+    @property
+    def result(self) -> pd.DataFrame:
+        return reader.read_frame(self.path, "result")
+
+    def explain(self) -> Explanation:
+        """Why workers died, and where memory and time went."""
+        from dask_ballast.analysis.explain import explain
+
+        return explain(self)
+
+    def _in_order(self, table: str, column: str) -> pd.DataFrame:
+        return reader.read_table(self.path, table).sort_values(column, kind="stable", ignore_index=True)
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+
+    def __repr__(self) -> str:
+        return f"<Store {self.path}>"
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """A row per run, oldest first, with a column for each key that an experiment swept."""
+        rows = [
+            {"run_id": path.stem, **meta.get("variant", {}), **meta.get("figures", {})}
+            | {name: meta.get(name) for name in ("experiment", "strategy", "status", *_TRAILING)}
+            for path, meta in reader.list_runs(self.path)
+        ]
+        runs = pd.DataFrame(rows)
+        swept = [name for name in runs.columns if name not in _LEADING + _TRAILING]
+        runs = runs.reindex(columns=_LEADING + swept + _TRAILING)
+        runs[list(FIGURES)] = runs[list(FIGURES)].apply(pd.to_numeric)
+        return runs.assign(started=pd.to_datetime(runs["started"], unit="s", utc=True))
+
+    def run(self, run_id: str) -> Run:
+        """The run with this id; ``"latest"`` is the last to have ended."""
+        return Run(reader.find_run(self.path, run_id))
+
+
+def swept_columns(runs: pd.DataFrame) -> list[str]:
+    """The swept keys that these runs have."""
+    return [name for name in runs.columns if name not in _LEADING + _TRAILING and runs[name].notna().any()]
+
+
+def open_store(path: str | Path = DEFAULT_STORE) -> Store:
+    return Store(Path(path))

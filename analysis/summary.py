@@ -1,0 +1,73 @@
+"""An experiment's runs, summed up per variant."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from dask_ballast.analysis.runs import swept_columns
+from dask_ballast.store import units
+
+_MEDIANS = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes")
+
+
+def variant_labels(runs: pd.DataFrame) -> pd.Series[str]:
+    """What tells each run's variant from the others."""
+    keys = [key for key in swept_columns(runs) if runs[key].astype(str).nunique() > 1]
+
+    def label(run: Any) -> str:
+        swept = [f"{key}={_plain(run[key])}" for key in keys if pd.notna(run[key])]
+        return ", ".join([run["strategy"], *swept])
+
+    return pd.Series([label(run) for _, run in runs.iterrows()], index=runs.index, dtype=str)
+
+
+def _plain(value: Any) -> Any:
+    # A swept integer becomes a float where other runs of the store lack the key.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def summarise(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row per variant. Medians are of the runs that finished; the others are counted, never averaged."""
+    rows = []
+    for label, variant in runs.groupby(variant_labels(runs), sort=False):
+        finished = variant[variant["status"] == "ok"]
+        others = variant.loc[variant["status"] != "ok", "status"].value_counts()
+        typical = (
+            finished.sort_values("seconds").iloc[(len(finished) - 1) // 2]
+            if len(finished)
+            else variant.iloc[-1]
+        )
+        rows.append(
+            {"variant": label, "runs": len(variant), "finished": len(finished)}
+            | {name: finished[name].median() if finished[name].notna().any() else None for name in _MEDIANS}
+            | {
+                "least_seconds": finished["seconds"].min(),
+                "most_seconds": finished["seconds"].max(),
+                "worker_deaths": int(variant["worker_deaths"].sum()),
+                "unfinished": ", ".join(f"{count} {status}" for status, count in others.items()),
+                "typical_run": typical["run_id"],
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def readable(summary: pd.DataFrame) -> pd.DataFrame:
+    """The summary as text, for a terminal or a page."""
+    return pd.DataFrame(
+        {
+            "variant": row["variant"],
+            "finished": f"{row['finished']}/{row['runs']}"
+            + (f" ({row['unfinished']})" if row["unfinished"] else ""),
+            "time": units.duration(row["seconds"]),
+            "range": f"{row['least_seconds']:.2f}-{row['most_seconds']:.2f}"
+            if row["finished"] > 1
+            else units.MISSING,
+            "peak memory": units.size(row["peak_memory_bytes"]),
+            "network": units.size(row["network_bytes"]),
+            "spilled": units.size(row["spilled_bytes"]),
+            "deaths": str(row["worker_deaths"]),
+        }
+        for row in summary.to_dict("records")
+    )

@@ -1,0 +1,53 @@
+"""Memory-aware placement, per-worker measurement and repeatable experiments for Dask."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dask_ballast.analysis.runs import Run as Run
+    from dask_ballast.analysis.runs import Store as Store
+    from dask_ballast.analysis.runs import open_store as open_store
+    from dask_ballast.experiments.clusters import local_cluster as local_cluster
+    from dask_ballast.experiments.recording import record as record
+    from dask_ballast.mapping.criteria import Criteria as Criteria
+    from dask_ballast.mapping.plugin import Placement as Placement
+    from dask_ballast.mapping.strategy import Strategy as Strategy
+    from dask_ballast.mapping.strategy import Task as Task
+    from dask_ballast.mapping.strategy import Worker as Worker
+    from dask_ballast.store.errors import BallastError as BallastError
+    from dask_ballast.workloads.graph.algorithm import Algorithm as Algorithm
+    from dask_ballast.workloads.graph.algorithm import Hop as Hop
+    from dask_ballast.workloads.graph.block import Block as Block
+
+# Imported on first use: every worker imports this package, and must not pay for pandas or numba.
+_MODULES = {
+    "Algorithm": "workloads.graph.algorithm",
+    "BallastError": "store.errors",
+    "Block": "workloads.graph.block",
+    "Criteria": "mapping.criteria",
+    "Hop": "workloads.graph.algorithm",
+    "Placement": "mapping.plugin",
+    "Run": "analysis.runs",
+    "Store": "analysis.runs",
+    "Strategy": "mapping.strategy",
+    "Task": "mapping.strategy",
+    "Worker": "mapping.strategy",
+    "local_cluster": "experiments.clusters",
+    "open_store": "analysis.runs",
+    "record": "experiments.recording",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("dask-ballast")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The ``ballast`` command: one thin module per subcommand."""

@@ -1,0 +1,4 @@
+from dask_ballast.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""``ballast exec``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from dask_ballast.cli.output import json_option, print_json, printable, store_option
+
+
+@click.command("exec")
+@click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
+@click.option("--workers", help="The cluster's shape, such as 2x500MB,2x3GB.  [default: a worker per core]")
+@click.option(
+    "--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="Threads per worker."
+)
+@click.option("--strategy", default="adaptive", show_default=True, help="The strategy that places the tasks.")
+@click.option("--profile", help="The run to start from, or 'none'.  [default: this script's last run]")
+@store_option
+@json_option
+def exec_(
+    script: Path,
+    arguments: tuple[str, ...],
+    workers: str | None,
+    threads: int,
+    strategy: str,
+    profile: str | None,
+    store: Path,
+    as_json: bool,
+) -> int:
+    """Run an unchanged script that calls Client(), on a local cluster, and record it."""
+    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.experiments.scripts import last_run_of, run_script
+    from dask_ballast.experiments.shapes import host_shape, parse_shape
+    from dask_ballast.mapping.registry import resolve
+
+    shape = host_shape(threads) if workers is None else parse_shape(workers, threads)
+    learns = resolve(strategy).learns
+    if profile not in (None, "none"):
+        profile = open_store(store).run(str(profile)).run_id
+    start_from = (profile or last_run_of(script, store)) if learns and profile != "none" else None
+    if start_from:
+        click.echo(f"ballast: starting from the profile of run {start_from}", err=True)
+    run = run_script(script, arguments, shape, strategy, start_from, store, output_to_stderr=as_json)
+    if as_json:
+        runs = open_store(store).runs
+        print_json(runs[runs["run_id"] == run.run_id])
+    else:
+        click.echo(printable(str(run.explain())), err=True)
+    return int(run.status != "ok")

@@ -1,0 +1,45 @@
+"""The options and the printing that commands share. Commands import the rest when they run, to keep --help quick."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dask_ballast.store.schema import DEFAULT_STORE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+store_option = click.option(
+    "--store",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=DEFAULT_STORE,
+    show_default=True,
+    help="The folder that holds the runs.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_table(table: pd.DataFrame, left: int = 1) -> None:
+    """Print text cells, the first ``left`` columns flush left. No cell is ever cut or read as markup."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    drawn = Table(box=None, pad_edge=False)
+    for index, column in enumerate(table.columns):
+        drawn.add_column(Text(column), justify="left" if index < left else "right")
+    for row in table.itertuples(index=False):
+        drawn.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(width=10_000).print(drawn)
+
+
+def print_json(table: pd.DataFrame) -> None:
+    click.echo(table.to_json(orient="records", date_format="iso", indent=2))
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)

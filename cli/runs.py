@@ -1,0 +1,42 @@
+"""``ballast runs``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from dask_ballast.cli.output import json_option, print_json, print_table, store_option
+
+
+@click.command()
+@store_option
+@json_option
+def runs(store: Path, as_json: bool) -> None:
+    """List the stored runs, oldest first."""
+    import pandas as pd
+
+    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.summary import variant_labels
+    from dask_ballast.store import units
+
+    listed = open_store(store).runs
+    if as_json:
+        print_json(listed)
+    elif listed.empty:
+        click.echo(f"{store} holds no runs yet; try 'ballast demo'.")
+    else:
+        table = {
+            "run": listed["run_id"],
+            "experiment": listed["experiment"].fillna(units.MISSING),
+            "variant": variant_labels(listed),
+            "status": listed["status"],
+            "time": listed["seconds"].map(units.duration),
+            "peak memory": listed["peak_memory_bytes"].map(units.size),
+            "network": listed["network_bytes"].map(units.size),
+            "spilled": listed["spilled_bytes"].map(units.size),
+            "deaths": listed["worker_deaths"].map(
+                lambda count: units.MISSING if pd.isna(count) else int(count)
+            ),
+        }
+        print_table(pd.DataFrame(table), left=4)

@@ -1,0 +1,1 @@
+"""Bokeh figures of stored runs, and the HTML report."""

@@ -1,0 +1,1 @@
+"""Clusters, recording, experiment files and their runner."""

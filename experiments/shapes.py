@@ -1,0 +1,90 @@
+"""A cluster's shape, from the ways in which users write it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed.system import MEMORY_LIMIT
+
+from dask_ballast.store.errors import BallastError, unknown
+
+MAX_WORKERS = 1000
+# An idle worker takes about 60 MB, and is paused at 80% of its limit.
+MIN_MEMORY_BYTES = 100_000_000
+
+WorkerLike = str | int | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class WorkerShape:
+    memory_bytes: int  # 0 means no limit
+    threads: int = 1
+    group: str | None = None
+
+
+Shape = tuple[WorkerShape, ...]
+
+
+def parse_shape(workers: str | Sequence[WorkerLike], threads: int = 1) -> Shape:
+    """From ``"2x500MB,3GB"``, or a list of sizes and of tables with memory, threads, count and group."""
+    entries = workers.split(",") if isinstance(workers, str) else workers
+    if not isinstance(entries, Sequence) or not entries:
+        raise BallastError('no workers are given; list their memory, such as ["1GB", "2GB"]')
+    shape: list[WorkerShape] = []
+    for entry in entries:
+        worker, count = _parse_entry(entry, threads)
+        if len(shape) + count > MAX_WORKERS:
+            raise BallastError(f"a local cluster has at most {MAX_WORKERS} workers; connect to a running one")
+        shape += [worker] * count
+    return tuple(shape)
+
+
+def host_shape(threads: int) -> Shape:
+    """Equal workers that share this machine's cores and memory."""
+    count = max(1, CPU_COUNT // threads)
+    return (WorkerShape(MEMORY_LIMIT // count, threads),) * count
+
+
+def _parse_entry(entry: WorkerLike, threads: int) -> tuple[WorkerShape, int]:
+    fields: dict[str, Any] = {"memory": entry, "threads": threads, "count": 1, "group": None}
+    if isinstance(entry, Mapping):
+        if stray := entry.keys() - fields.keys():
+            raise BallastError(unknown("key of a worker", min(stray), fields))
+        fields |= {"memory": None, **entry}
+    elif isinstance(entry, str) and (counted := re.fullmatch(r"\s*(\d+)\s*[xX]\s*(.+)", entry)):
+        fields |= {"count": int(counted[1]), "memory": counted[2]}
+    for name in ("threads", "count"):
+        if type(fields[name]) is not int or fields[name] < 1:
+            raise BallastError(f"a worker's {name} must be a whole number from 1, not {fields[name]!r}")
+    return WorkerShape(_memory_bytes(fields["memory"]), fields["threads"], fields["group"]), fields["count"]
+
+
+def _memory_bytes(given: Any) -> int:
+    try:
+        # Dask reads a bare unit, or nothing at all, as one of it.
+        size = parse_bytes(given) if re.search(r"\d", str(given)) else -1
+    except (ValueError, AttributeError, OverflowError):
+        size = -1
+    if size < 0:
+        raise BallastError(f'cannot read the size {given!r}; write it like "500MB" or "2GiB"')
+    if 0 < size < MIN_MEMORY_BYTES:
+        raise BallastError(f"a limit of {given!r} is too small for a worker to start; give at least 100MB")
+    return size
+
+
+def describe_shape(shape: Shape) -> str:
+    """The shape as ``--workers`` writes it, with threads where there are several."""
+    parts = []
+    for worker, alike in itertools.groupby(shape):
+        size = worker.memory_bytes
+        memory = f"{size / 1e9:g}GB" if size >= 1e9 else f"{size / 1e6:g}MB"
+        parts.append(
+            f"{len(list(alike))}x{memory}" + (f"({worker.threads} threads)" if worker.threads > 1 else "")
+        )
+    return ",".join(parts)

@@ -1,0 +1,1 @@
+"""Strategies, which are pure, and the scheduler plugin that applies them."""

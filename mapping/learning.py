@@ -1,0 +1,124 @@
+"""What each kind of task needs, learned from its attempts in relation to their input."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# Below this, input says nothing about a task's memory: the noise of measuring is as large.
+_SMALL_INPUT_BYTES = 2**20
+_NOISE_BYTES = 8 * 2**20
+# A function that has run this light under this many names is trusted under the next.
+_LIGHT_BYTES = 32 * 2**20
+_NAMES_TO_TRUST = 2
+
+
+class Observation(NamedTuple):
+    prefix: str
+    input_bytes: int
+    need_bytes: int
+    output_bytes: int
+    # Another task ran beside it, so the need may be partly that one's.
+    shared: bool
+
+
+class Estimate(NamedTuple):
+    peak_bytes: int
+    output_bytes: int
+
+
+class Ceiling:
+    """The greatest value seen, until enough much smaller ones show that it was an outlier."""
+
+    __slots__ = ("_forgotten", "_patience", "_quiet", "_quiet_high", "value")
+
+    def __init__(self, patience: int) -> None:
+        self.value = 0
+        self._patience = patience
+        self._quiet = self._quiet_high = self._forgotten = 0
+
+    def add(self, value: int) -> None:
+        if 2 * value >= self.value:
+            if self._forgotten and 2 * value >= self._forgotten > 2 * self.value + _NOISE_BYTES:
+                # It came back, so it was no outlier.
+                self._patience *= 16
+                self._forgotten = 0
+            self.value = max(self.value, value)
+            self._quiet = self._quiet_high = 0
+            return
+        self._quiet += 1
+        self._quiet_high = max(self._quiet_high, value)
+        if self._quiet >= self._patience:
+            self._forgotten, self.value = self.value, self._quiet_high
+            self._quiet = self._quiet_high = 0
+
+
+class _SizeClass:
+    """The attempts of one kind whose inputs are within a factor of two."""
+
+    __slots__ = ("alone", "input_bytes", "output", "shared")
+
+    def __init__(self) -> None:
+        self.input_bytes = 0
+        self.alone: Ceiling | None = None
+        # What a neighbour added must be forgotten sooner than what the kind did itself.
+        self.shared = Ceiling(patience=4)
+        self.output = Ceiling(patience=12)
+
+    def add(self, seen: Observation) -> None:
+        self.input_bytes = max(self.input_bytes, seen.input_bytes)
+        self.output.add(seen.output_bytes)
+        peak = max(0, seen.need_bytes - seen.output_bytes)
+        if not seen.shared:
+            self.alone = self.alone or Ceiling(patience=12)
+            self.alone.add(peak)
+        elif self.alone is None:
+            self.shared.add(peak)
+        elif 2 * peak < self.alone.value:
+            self.alone.add(peak)
+
+    def estimate(self, input_bytes: int) -> Estimate:
+        scale = max(1.0, input_bytes / max(self.input_bytes, _SMALL_INPUT_BYTES))
+        return Estimate(int((self.alone or self.shared).value * scale), int(self.output.value * scale))
+
+
+def size_class(input_bytes: int) -> int:
+    return (input_bytes // _SMALL_INPUT_BYTES).bit_length()
+
+
+class Knowledge:
+    def __init__(self, earlier: Iterable[Observation] = ()) -> None:
+        self._kinds: defaultdict[str, dict[int, _SizeClass]] = defaultdict(dict)
+        self._prefixes: defaultdict[str, set[str]] = defaultdict(set)
+        for observation in earlier:
+            self.learn(observation)
+
+    def learn(self, seen: Observation, function: str | None = None) -> None:
+        classes, index = self._kinds[seen.prefix], size_class(seen.input_bytes)
+        if index not in classes:
+            classes[index] = _SizeClass()
+        classes[index].add(seen)
+        if function and len(self._prefixes[function]) < 16:
+            self._prefixes[function].add(seen.prefix)
+
+    def estimate(self, prefix: str, input_bytes: int) -> Estimate | None:
+        """None where nothing comparable has been measured."""
+        if not (classes := self._kinds.get(prefix)):
+            return None
+        index = size_class(input_bytes)
+        if index in classes:
+            return classes[index].estimate(input_bytes)
+        below = max((known for known in classes if known < index), default=0)
+        above = min((known for known in classes if known > index), default=0)
+        found = [classes[known].estimate(input_bytes) for known in (below, above) if known]
+        return min(found, key=sum, default=None)
+
+    def estimate_by_function(self, function: str | None, input_bytes: int) -> Estimate | None:
+        """For a new name on a function that has been light under every earlier name."""
+        prefixes = self._prefixes.get(function or "", ())
+        found = [estimate for prefix in prefixes if (estimate := self.estimate(prefix, input_bytes))]
+        if len(found) < _NAMES_TO_TRUST:
+            return None
+        worst = max(found, key=sum)
+        return worst if sum(worst) <= _LIGHT_BYTES else None

@@ -1,0 +1,74 @@
+"""What each worker has been promised. Heartbeats are too old to show it."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from dask_ballast.mapping.strategy import Task, Worker
+
+# By then a heartbeat has shown what an unmeasured task took.
+TRIAL_SECONDS = 1.2
+
+
+@dataclass(slots=True)
+class _Promise:
+    account: Account
+    lasting_bytes: int
+    peak_bytes: int
+    seconds: float
+
+
+class Account:
+    """Keeps the promised figures of one ``Worker`` record."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.peaks: list[int] = []
+        self.trials: dict[Hashable, float] = {}
+        self._idle_bytes: int | None = None
+
+    def observe_unmanaged(self, measured_bytes: int, tasks_running: bool) -> None:
+        """Take a reading, less the peaks that are reserved already and may be part of it."""
+        worker = self.worker
+        self._idle_bytes = min(measured_bytes, self._idle_bytes or measured_bytes)
+        reserved = worker.beside_peak_bytes + worker.next_peak_bytes if tasks_running else 0
+        worker.unmanaged_bytes = max(self._idle_bytes, measured_bytes - reserved)
+
+    def end_trials(self, now: float) -> None:
+        if self.trials:
+            self.trials = {key: began for key, began in self.trials.items() if now - began < TRIAL_SECONDS}
+            self.worker.untried = len(self.trials)
+
+    def recount(self) -> None:
+        worker = self.worker
+        top = self.peaks[-worker.threads :]
+        worker.next_peak_bytes = top[0] if len(top) == worker.threads else 0
+        worker.beside_peak_bytes = sum(top) - worker.next_peak_bytes
+        worker.untried = len(self.trials)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._promises: dict[Hashable, _Promise] = {}
+
+    def promise(self, task: Task, account: Account, fetch_bytes: int, seconds: float, now: float) -> None:
+        self.release(task.key)
+        promise = _Promise(account, fetch_bytes + task.output_bytes, task.peak_bytes or 0, seconds)
+        self._promises[task.key] = promise
+        account.worker.promised_bytes += promise.lasting_bytes
+        account.worker.busy_seconds += seconds
+        bisect.insort(account.peaks, promise.peak_bytes)
+        if task.peak_bytes is None:
+            account.trials[task.key] = now
+        account.recount()
+
+    def release(self, key: Hashable) -> None:
+        if promise := self._promises.pop(key, None):
+            account = promise.account
+            account.worker.promised_bytes -= promise.lasting_bytes
+            account.worker.busy_seconds = max(0.0, account.worker.busy_seconds - promise.seconds)
+            del account.peaks[bisect.bisect_right(account.peaks, promise.peak_bytes) - 1]
+            account.trials.pop(key, None)
+            account.recount()

@@ -1,0 +1,121 @@
+"""What a strategy sees and what it answers. Nothing here knows Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Final
+
+BUCKETS: Final = 100
+# For each home, the worker that processes each of its buckets.
+Table = dict[str, list[str]]
+
+
+@dataclass(slots=True, eq=False)
+class Worker:
+    """A worker as it is now. Read it and never change it: it is updated in place, for speed."""
+
+    name: str
+    memory_limit_bytes: int
+    threads: int = 1
+    # Tasks that it has been given and has not finished, and how many more Dask's queuing would give it.
+    assigned: int = 0
+    free_slots: int = 2
+    busy_seconds: float = 0.0
+    # Results that it holds, those of them that are on disk, and all its other memory.
+    held_bytes: int = 0
+    spilled_bytes: int = 0
+    unmanaged_bytes: int = 0
+    # What its assigned tasks will fetch and return.
+    promised_bytes: int = 0
+    # The peaks of the assigned tasks that could run beside one more, and the largest of the rest.
+    beside_peak_bytes: int = 0
+    next_peak_bytes: int = 0
+    # Assigned tasks that have had no time to show their memory yet.
+    untried: int = 0
+    # Tasks that wait on the scheduler with large inputs on this worker.
+    backlog: int = 0
+    cpu_percent: float = 0.0
+    # The worker's last heartbeat, with any custom metrics.
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def available_bytes(self) -> int:
+        used = self.unmanaged_bytes + self.held_bytes - self.spilled_bytes + self.promised_bytes
+        return self.memory_limit_bytes - used
+
+
+@dataclass(slots=True)
+class Task:
+    """A task that is ready to run, with what is known of its kind."""
+
+    key: Hashable
+    prefix: str
+    input_bytes: int = 0
+    # Input bytes by the name of each worker that holds some, and the worker that holds most.
+    local_bytes: Mapping[str, int] = field(default_factory=dict)
+    home: str | None = None
+    # One that Dask would queue, or that has no inputs: starting it early only fills memory.
+    root: bool = False
+    # Memory that it uses only while it runs; None for a kind never measured.
+    peak_bytes: int | None = None
+    output_bytes: int = 0
+    # What it is certain to need, with its inputs: declared, or shown by a death.
+    certain_bytes: int = 0
+    # The largest limit of a worker that it has killed.
+    killed_limit_bytes: int = 0
+    # The largest limit among the workers that it may use, paused and restarting ones included.
+    largest_limit_bytes: int = 0
+    # How long no task at all has been placed.
+    stalled_seconds: float = 0.0
+    bytes_per_second: float = 100e6
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The memory that a superstep of a built-in workload takes."""
+
+    # For all of each home's work; a share of the buckets takes that share.
+    home_bytes: Mapping[str, int]
+    # No worker needs more, however much work it gets.
+    most_bytes: int
+
+
+class TaskTooLarge(MemoryError):
+    """Raised by a strategy to fail one task that no worker can hold."""
+
+
+class Strategy:
+    """A rule that maps work to workers. Subclass it and write ``choose``."""
+
+    # The answer of ``choose`` that leaves the decision to Dask. No worker can have this name.
+    DASK: Final = "\0dask"
+    # Whether ``Task.peak_bytes`` and ``Task.output_bytes`` are measured, which needs a probe on the workers.
+    learns: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def choose(self, task: Task, workers: Sequence[Worker]) -> str | None:
+        """The name of the worker that gets the task, or None to wait and be asked again.
+
+        ``workers`` are the running ones that the task's restrictions allow, sorted by name.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define choose(task, workers)")
+
+    def insist(self, task: Task, workers: Sequence[Worker]) -> str:
+        """The worker for a task that cannot wait any longer."""
+        return self.DASK
+
+    def may_steal(self, task: Task, thief: Worker) -> bool:
+        """Whether Dask's work stealing may move a placed task to ``thief``."""
+        return False
+
+    def shares(self, piece_bytes: int | None, workers: Sequence[Worker]) -> dict[str, float] | None:
+        """Each worker's weight among the outputs of a P2P shuffle. None is Dask's even spread."""
+        return None
+
+    def table(self, homes: Sequence[str], workers: Sequence[Worker], demand: Demand) -> Table | None:
+        """Where a built-in workload's buckets go in the next superstep. With None, ``choose`` is asked."""
+        return None

@@ -1,0 +1,1 @@
+"""Probes on the workers and nannies, and the recorder on the scheduler."""

@@ -1,0 +1,81 @@
+"""What probes tell the scheduler. Records travel as plain tuples; times are on the scheduler's clock."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+# Topics of Dask's event log. Unlike a stream operation of our own, a late event harms nothing.
+ATTEMPT_TOPIC = "ballast-attempt"
+EXIT_TOPIC = "ballast-exit"
+REPORT_TOPIC = "ballast-report"
+EVENT_TOPIC = "ballast"
+
+PLACEMENT_PLUGIN = "ballast-placement"
+METADATA_KEY = "ballast"
+# Stands for the address at which a worker reaches the scheduler, which the scheduler may not know.
+SCHEDULER_PEER = "scheduler"
+# Annotations on the tasks of built-in workloads.
+PIN_ANNOTATION = "ballast_worker"
+STEP_ANNOTATION = "ballast_step"
+
+
+class Attempt(NamedTuple):
+    serial: int
+    status: str
+    start: float
+    stop: float
+    input_bytes: int
+    output_bytes: int | None
+    peak_bytes: int | None
+    peak_shared: bool
+    peak_rss_bytes: int | None
+    # The peak without inputs read back from disk, and with what an allocator may have hidden.
+    need_bytes: int | None
+    transfer_seconds: float
+    unmanaged_bytes: int
+
+
+class Mark(NamedTuple):
+    """A task that has started and not ended."""
+
+    key: str
+    start: float
+    rss_bytes: int
+    input_bytes: int
+    # What the worker held besides this task's inputs and its own idle size.
+    other_bytes: int
+
+
+class Sample(NamedTuple):
+    time: float
+    rss_bytes: int
+    managed_bytes: int
+    spilled_bytes: int | None
+    cpu_percent: float | None
+    sent_bytes: int | None
+    received_bytes: int | None
+    spill_written_bytes: int | None
+    spill_seconds: float | None
+    peak_rss_bytes: int | None
+
+
+@dataclass
+class Departure:
+    """A worker that left, as the scheduler and the worker's nanny saw it."""
+
+    address: str
+    worker: str
+    memory_limit_bytes: int
+    time: float | None = None
+    cause: str = "vanished"
+    exit_code: int | None = None
+    rss_bytes: int | None = None
+    # None where no nanny could tell.
+    running: list[Mark] | None = None
+    # Keys of the tasks that the scheduler had given it, by their text.
+    assigned: dict[str, Any] = field(default_factory=dict)
+    largest_results: list[tuple[str, int]] = field(default_factory=list)
+    lost_results: int = 0
+    lost_bytes: int = 0
+    lost_seconds: float = 0.0

@@ -1,0 +1,218 @@
+"""The scheduler plugin that gathers a run's rows until the recording client fetches them."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import WorkerState
+
+from dask_ballast.monitor import messages
+from dask_ballast.monitor.messages import Attempt, Departure, Sample
+from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.rows import Rows
+from dask_ballast.monitor.sampler import FINISH_HANDLER, Sampler
+from dask_ballast.monitor.versions import require_on_cluster
+from dask_ballast.monitor.watch import ANSWER_SECONDS, Watch, install, uninstall
+from dask_ballast.monitor.wire import HANDSHAKE_KEY
+from dask_ballast.store.errors import BallastError
+
+_STATUS_EVENTS = {("running", "paused"): "paused", ("paused", "running"): "resumed"}
+
+
+class Recorder(SchedulerPlugin):
+    """Records until ``ballast_finish`` is called or the client that owns it goes away.
+
+    ``placement`` is installed for as long as the recording lasts, in place of any plugin of its name.
+    """
+
+    name = "ballast-recorder"
+    idempotent = False
+
+    def __init__(self, owner: str, version: str, interval_seconds: float, placement: Any = None) -> None:
+        self._owner = owner
+        self._version = version
+        self._interval_seconds = interval_seconds
+        self._placement = placement
+        self._id = secrets.token_hex(4)
+
+    async def start(self, scheduler: Scheduler) -> None:
+        if "ballast_fetch" in scheduler.handlers:
+            raise BallastError("this cluster is being recorded already; let that record() end first")
+        self._scheduler = scheduler
+        self._patches = Patches()
+        self._patches.item(scheduler.handlers, "ballast_fetch", self._fetch)
+        self._patches.item(scheduler.handlers, "ballast_finish", self._finish)
+        self._rows = Rows(time.time())
+        self._watch: Watch | None = None
+        self._displaced: Any = None
+        self._closing: asyncio.Task[None] | None = None
+        self._names: dict[str, str] = {}  # of workers, by their addresses and their older sockets'
+        self._reporting: set[str] = set()
+        self._host_reporters: dict[str, str] = {}
+        self._plans: dict[Any, tuple[str, int | None]] = {}
+        self._early_reports: list[tuple[str, dict[str, Any]]] | None = []
+        self._own_sockets = self._name_own_connections()
+        try:
+            await require_on_cluster(scheduler, self._version)
+            self._watch = await Watch.join(scheduler, self)
+            await self._place()
+            self._rows.origin = time.time()
+            scheduler.plugins[self.name] = self  # now, so that no worker joins unseen
+            for address in scheduler.workers:
+                self.add_worker(scheduler, address)
+            await install(scheduler, Sampler(self._interval_seconds, self._id))
+        except BaseException:
+            await self._close()
+            raise
+        # Dask adds the plugin when this returns, and warns if it is there.
+        del scheduler.plugins[self.name]
+
+    def _name_own_connections(self) -> set[str]:
+        """Let workers tell the scheduler's connections from a client's. Returns what they will call them."""
+        pool = self._scheduler.rpc
+        handshake = {
+            **pool.connection_args.get("handshake_overrides", {}),
+            HANDSHAKE_KEY: messages.SCHEDULER_PEER,
+        }
+        self._patches.item(pool.connection_args, "handshake_overrides", handshake)
+        older = [comm for comms in (*pool.available.values(), *pool.occupied.values()) for comm in comms]
+        return {messages.SCHEDULER_PEER, *(comm.local_address for comm in older)}
+
+    async def _place(self) -> None:
+        if self._placement is not None:
+            self._displaced = self._scheduler.plugins.get(self._placement.name)
+            await self._placement.start(self._scheduler)
+            self._scheduler.add_plugin(self._placement, name=self._placement.name)
+
+    def _fetch(self) -> dict[str, Any]:
+        placement: Any = self._scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
+        strategy = placement.strategy.name if placement else "dask"
+        return {"rows": self._rows.take(), "now": time.time() - self._rows.origin, "strategy": strategy}
+
+    async def _finish(self) -> dict[str, Any]:
+        scheduler = self._scheduler
+        assert self._watch
+        request = scheduler.broadcast(
+            msg={"op": FINISH_HANDLER}, workers=list(self._reporting), on_error="ignore"
+        )
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ANSWER_SECONDS):
+                await request
+                while self._reporting or self._watch.awaiting_verdicts:
+                    await asyncio.sleep(0.005)
+        self._read_early_reports()
+        for address in self._reporting:
+            detail = "did not answer at the end of the run, so its last samples are missing"
+            self._rows.event(time.time(), self._names[address], "missing-data", detail=detail)
+        placement: Any = scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
+        report = placement.report() if placement else {}
+        await self._close_once()
+        return self._fetch() | report
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        if client == self._owner:
+            self._close_once()
+
+    def _close_once(self) -> asyncio.Task[None]:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        return self._closing
+
+    async def _close(self) -> None:
+        scheduler = self._scheduler
+        try:
+            if self._placement is not None and scheduler.plugins.get(self._placement.name) is self._placement:
+                scheduler.remove_plugin(self._placement.name)
+            if self._displaced is not None and self._displaced.name not in scheduler.plugins:
+                await self._displaced.start(scheduler)
+                scheduler.add_plugin(self._displaced, name=self._displaced.name)
+            scheduler.plugins.pop(self.name, None)
+            await uninstall(scheduler, Sampler, Sampler.name)
+            if self._watch:
+                self._watch.leave(self)
+                await self._watch.settle()
+            scheduler._broker.truncate(messages.REPORT_TOPIC)
+        finally:
+            self._patches.undo()
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        state = scheduler.workers[worker]
+        name = self._names[worker] = str(state.name)
+        self._rows.joined(time.time(), name, state.host, state.nthreads, state.memory_limit)
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        if finish == "processing":
+            task = self._scheduler.tasks[key]
+            assert task.processing_on
+            notes = task.annotations or {}
+            intended = notes.get(messages.PIN_ANNOTATION) or str(task.processing_on.name)
+            self._plans[key] = (intended, notes.get(messages.STEP_ANNOTATION))
+        elif finish == "forgotten":
+            self._plans.pop(key, None)
+
+    def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
+        self._rows.attempt(key, str(worker.name), *self._plans.pop(key, (None, None)), attempt)
+
+    def leaving(self, departure: Departure) -> None:
+        self._reporting.discard(departure.address)
+
+    def left(self, departure: Departure) -> None:
+        self._rows.departure(departure)
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == messages.REPORT_TOPIC:
+            if msg["body"]["recording"] == self._id:
+                self._arrived(msg["worker"], msg["body"])
+        elif topic == messages.EVENT_TOPIC:
+            self._rows.event(time.time(), **msg)
+        elif topic in self._names and isinstance(msg, dict) and msg.get("action") == "worker-status-change":
+            kind = _STATUS_EVENTS.get((msg["prev-status"], msg["status"]))
+            if kind:
+                self._rows.event(time.time(), self._names[topic], kind)
+
+    def _arrived(self, address: str, report: dict[str, Any]) -> None:
+        if "sockets" in report:
+            self._reporting.add(address)
+            self._names |= dict.fromkeys(report["sockets"] or (), self._names[address])
+            if report["sockets"] is None:
+                detail = "shares its process or uses no TCP, so its network is not measured"
+                self._rows.event(time.time(), self._names[address], "missing-data", detail=detail)
+        if report.get("last"):
+            self._reporting.discard(address)
+        if self._early_reports is None:
+            self._read(address, report)
+            return
+        # A connection older than the recording can be named only when all have listed their sockets.
+        self._early_reports.append((address, report))
+        if self._reporting >= set(self._scheduler.workers) or time.time() > self._rows.origin + 2:
+            self._read_early_reports()
+
+    def _read_early_reports(self) -> None:
+        reports, self._early_reports = self._early_reports or [], None
+        for address, report in reports:
+            self._read(address, report)
+
+    def _read(self, address: str, report: dict[str, Any]) -> None:
+        name, when = self._names[address], report["time"]
+        for sample in report["samples"]:
+            self._rows.sample(name, Sample(*sample))
+        sent: dict[str, int] = {}
+        for peer_address, sent_bytes, received_bytes in report["peers"]:
+            peer = self._names.get(peer_address)
+            if peer is None:
+                # What a worker receives from another is counted by the sender.
+                peer = "scheduler" if peer_address in self._own_sockets else "client"
+                self._rows.transfer(when, peer, name, received_bytes)
+            if peer != name:
+                sent[peer] = sent.get(peer, 0) + sent_bytes
+        for peer, count in sent.items():
+            self._rows.transfer(when, name, peer, count)
+        if "interfaces" in report and (state := self._scheduler.workers.get(address)):
+            if self._host_reporters.get(state.host) not in self._scheduler.workers:
+                self._host_reporters[state.host] = address
+            if self._host_reporters[state.host] == address:
+                self._rows.host(when, state.host, report["interfaces"])

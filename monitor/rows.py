@@ -1,0 +1,140 @@
+"""Turns what the probes report into the rows of the store's tables. It knows no cluster."""
+
+from __future__ import annotations
+
+import json
+import signal
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from dask.utils import key_split
+
+from dask_ballast.monitor.messages import Attempt, Departure, Sample
+from dask_ballast.store.schema import Row
+from dask_ballast.store.units import size
+
+# Hours of an ordinary run. Past this the recording client has stopped fetching, and the scheduler comes first.
+MAX_WAITING_ROWS = 2_000_000
+_CUMULATIVE = ("sent_bytes", "received_bytes", "spill_written_bytes", "spill_seconds")
+
+
+class Rows:
+    def __init__(self, origin: float) -> None:
+        self.origin = origin
+        self._tables: defaultdict[str, list[Row]] = defaultdict(list)
+        self._waiting = 0
+        self._incarnations: Counter[str] = Counter()
+        self._last_samples: dict[str, Sample] = {}
+        # What a worker's earlier processes had counted, so that its totals go on across restarts.
+        self._carried: dict[str, Sample] = {}
+        self._interfaces: dict[tuple[str, str], tuple[int, int]] = {}
+
+    def take(self) -> dict[str, list[Row]]:
+        tables, dropped = self._tables, self._waiting - MAX_WAITING_ROWS
+        self._tables, self._waiting = defaultdict(list), 0
+        if dropped > 0:
+            detail = f"{dropped} rows were dropped, because the recording process did not fetch them"
+            tables["events"].append((None, None, "missing-data", None, detail, None))
+        return dict(tables)
+
+    def _add(self, table: str, row: Row) -> None:
+        self._waiting += 1
+        if self._waiting <= MAX_WAITING_ROWS:
+            self._tables[table].append(row)
+
+    def _since(self, time: float) -> float:
+        return max(0.0, time - self.origin)
+
+    def joined(self, time: float, worker: str, host: str, threads: int, limit: int | None) -> None:
+        incarnation = self._incarnations[worker]
+        self._incarnations[worker] += 1
+        if worker in self._last_samples:
+            self._carried[worker] = self._last_samples[worker]
+        self._add("workers", (worker, incarnation, host, threads, limit or None, self._since(time)))
+        self.event(time, worker, "joined", detail="after a restart" if incarnation else None)
+
+    def event(
+        self,
+        time: float,
+        worker: str | None,
+        kind: str,
+        task: str | None = None,
+        detail: str | None = None,
+        facts: dict[str, Any] | None = None,
+    ) -> None:
+        self._add("events", (self._since(time), worker, kind, task, detail, facts and json.dumps(facts)))
+
+    def sample(self, worker: str, sample: Sample) -> None:
+        if carried := self._carried.get(worker):
+            known = [name for name in _CUMULATIVE if getattr(sample, name) is not None]
+            sample = sample._replace(**{n: getattr(sample, n) + (getattr(carried, n) or 0) for n in known})
+        self._last_samples[worker] = sample
+        self._add("samples", (self._since(sample.time), worker, *sample[1:]))
+
+    def transfer(self, time: float, source: str, target: str, count: int) -> None:
+        if count:
+            self._add("transfers", (self._since(time), source, target, count))
+
+    def host(self, time: float, host: str, interfaces: Iterable[tuple[str, int, int]]) -> None:
+        for name, sent, received in interfaces:
+            sent_before, received_before = self._interfaces.setdefault((host, name), (sent, received))
+            if (sent, received) != (sent_before, received_before):
+                self._add(
+                    "hosts", (self._since(time), host, name, sent - sent_before, received - received_before)
+                )
+
+    def attempt(self, key: Any, worker: str, intended: str | None, step: int | None, it: Attempt) -> None:
+        if it.status == "rescheduled":
+            self.event(it.stop, worker, "rescheduled", str(key))
+            return
+        names = (str(key), key_split(key), worker, intended)
+        span = (self._since(it.start), self._since(it.stop), it.status)
+        sizes = (it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes)
+        self._add("tasks", (*names, *span, *sizes, it.need_bytes, it.transfer_seconds, step))
+
+    def departure(self, gone: Departure) -> None:
+        assert gone.time is not None
+        running = gone.running or []
+        keys = [gone.assigned.get(mark.key, mark.key) for mark in running]
+        for key, mark in zip(keys, running, strict=True):
+            # The task never finished, so its true peak is at least this.
+            peak = max(0, gone.rss_bytes - mark.rss_bytes) if gone.rss_bytes else None
+            attempt = Attempt(
+                0, "lost", mark.start, gone.time, mark.input_bytes, None, peak, len(running) > 1,
+                gone.rss_bytes, peak, 0.0, 0,
+            )  # fmt: skip
+            self.attempt(key, gone.worker, gone.worker, None, attempt)
+        known = gone.running is not None
+        facts = {
+            "exit_code": gone.exit_code,
+            "rss_bytes": gone.rss_bytes,
+            "memory_limit_bytes": gone.memory_limit_bytes or None,
+            "running": [
+                mark._asdict() | {"key": str(key), "start": self._since(mark.start)}
+                for key, mark in zip(keys, running, strict=True)
+            ]
+            if known
+            else None,
+            "assigned": len(gone.assigned),
+            "assigned_keys": [] if known else sorted(gone.assigned)[:20],
+            "largest_results": gone.largest_results,
+            "lost_results": gone.lost_results,
+            "lost_bytes": gone.lost_bytes,
+            "lost_seconds": gone.lost_seconds,
+        }
+        task = str(keys[0]) if len(keys) == 1 else None
+        self.event(gone.time, gone.worker, gone.cause, task, _describe(gone), facts)
+
+
+def _describe(gone: Departure) -> str:
+    if gone.cause == "memory-kill":
+        held = f" at {size(gone.rss_bytes)}" if gone.rss_bytes else ""
+        return f"killed by its nanny{held}, with a limit of {size(gone.memory_limit_bytes)}"
+    if gone.cause == "retired":
+        return "closed on request"
+    if gone.exit_code is None:
+        return "its connection ended, and no nanny said why"
+    if gone.exit_code < 0:
+        return f"exit code {gone.exit_code} ({signal.strsignal(-gone.exit_code)})"
+    return f"exit code {gone.exit_code}"

@@ -1,0 +1,113 @@
+"""Samples a worker's memory, CPU and network, and reports them to the recorder."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import psutil
+from distributed import Worker, WorkerPlugin
+
+from dask_ballast.monitor.messages import REPORT_TOPIC, Sample
+from dask_ballast.monitor.peaks import process_meter
+from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
+from dask_ballast.monitor.wire import WireCounter, own_sockets
+
+FINISH_HANDLER = "ballast_last_report"
+_HOST_INTERVAL_SECONDS = 0.5
+
+
+class Sampler(WorkerPlugin):
+    name = "ballast-sampler"
+
+    def __init__(self, interval_seconds: float, recording: str) -> None:
+        self._interval_seconds = interval_seconds
+        self._recording = recording
+
+    def setup(self, worker: Worker) -> None:
+        self._worker = worker
+        self._process = psutil.Process()
+        self._process.cpu_percent()
+        self._offset = clock_offset(worker)
+        self._spill_before = self._spill_totals()
+        self._span = process_meter().open()
+        self._samples: deque[Sample] = deque()
+        self._hosts_at = 0.0
+        # Workers that are threads of one process share their sockets' counters, or have no sockets.
+        alone = len(Worker._instances) == 1 and threading.current_thread() is threading.main_thread()
+        counted = alone and worker.address.startswith(("tcp://", "tls://"))
+        self._wire = WireCounter(worker) if counted else None
+        self._sample(first=True)
+        send(worker, REPORT_TOPIC, self._report() | {"sockets": own_sockets() if counted else None})
+        self._stopped = threading.Event()
+        # A thread, because the event loop stands still while the worker spills.
+        self._thread = threading.Thread(target=self._keep_sampling, name=self.name, daemon=True)
+        self._thread.start()
+        worker.handlers[FINISH_HANDLER] = self._finish
+
+    def teardown(self, worker: Worker) -> None:
+        self._finish()
+        worker.handlers.pop(FINISH_HANDLER, None)
+
+    def _finish(self) -> None:
+        if self._stopped.is_set():
+            return
+        self._stopped.set()
+        self._thread.join()
+        self._sample()
+        process_meter().close(self._span)
+        self._hosts_at = 0.0
+        # Sent on the stream, so that it cannot overtake earlier reports.
+        send(self._worker, REPORT_TOPIC, self._report() | {"last": True})
+        if self._wire:
+            self._wire.close()
+
+    def _keep_sampling(self) -> None:
+        while not self._stopped.wait(self._interval_seconds - time.time() % self._interval_seconds):
+            self._sample()
+            self._worker.loop.add_callback(self._flush)
+
+    def _flush(self) -> None:
+        if self._samples:
+            send(self._worker, REPORT_TOPIC, self._report())
+
+    def _sample(self, first: bool = False) -> None:
+        ended, self._span = self._span, process_meter().open()
+        process_meter().close(ended)
+        spilled = getattr(self._worker.data, "spilled_total", None)
+        written, seconds = self._spill_totals()
+        self._samples.append(
+            Sample(
+                time=time.time() + self._offset,
+                rss_bytes=self._process.memory_info().rss,
+                managed_bytes=managed_bytes(self._worker),
+                spilled_bytes=spilled.disk if spilled else 0,
+                cpu_percent=None if first else self._process.cpu_percent(),
+                sent_bytes=self._wire.sent_bytes if self._wire else None,
+                received_bytes=self._wire.received_bytes if self._wire else None,
+                spill_written_bytes=int(written - self._spill_before[0]),
+                spill_seconds=seconds - self._spill_before[1],
+                peak_rss_bytes=ended.peak_rss_bytes,
+            )
+        )
+
+    def _spill_totals(self) -> tuple[float, float]:
+        metrics = dict(getattr(self._worker.data, "cumulative_metrics", {}))
+        seconds = sum(value for key, value in metrics.items() if key[-1] == "seconds")
+        return metrics.get(("disk-write", "bytes"), 0), seconds
+
+    def _report(self) -> dict[str, Any]:
+        now = time.time()
+        report: dict[str, Any] = {
+            "recording": self._recording,
+            "time": now + self._offset,
+            "samples": [tuple(self._samples.popleft()) for _ in range(len(self._samples))],
+            "peers": self._wire.take() if self._wire else [],
+        }
+        if now - self._hosts_at >= _HOST_INTERVAL_SECONDS:
+            self._hosts_at = now
+            counters = psutil.net_io_counters(pernic=True).items()
+            report["interfaces"] = [(name, nic.bytes_sent, nic.bytes_recv) for name, nic in counters]
+        return report

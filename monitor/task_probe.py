@@ -1,0 +1,135 @@
+"""Measures every task attempt on a worker."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from distributed import Worker, WorkerPlugin
+from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEvent
+
+from dask_ballast.monitor.marks import MarkFile, marks_path
+from dask_ballast.monitor.messages import ATTEMPT_TOPIC, METADATA_KEY, Attempt, Mark
+from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.peaks import Span, process_meter
+
+# The spans of the tasks that run in this process, and whether each has had company.
+_shared: dict[Span, bool] = {}
+
+
+def clock_offset(worker: Worker) -> float:
+    """Seconds to add to this host's clock to get the scheduler's."""
+    # Dask's estimate jitters with load. Clocks that nearly agree are better than the estimate.
+    return float(worker.scheduler_delay) if abs(worker.scheduler_delay) > 0.5 else 0.0
+
+
+def managed_bytes(worker: Worker) -> int:
+    """The size of the results that the worker holds in memory."""
+    spilled = getattr(worker.data, "spilled_total", None)
+    return max(0, worker.state.nbytes - (spilled.memory if spilled else 0))
+
+
+def send(worker: Worker, topic: str, message: object) -> None:
+    worker.batched_send({"op": "log-event", "topic": topic, "msg": {"body": message}})
+
+
+class TaskProbe(WorkerPlugin):
+    name = "ballast-tasks"
+
+    def setup(self, worker: Worker) -> None:
+        self._worker = worker
+        self._meter = process_meter()
+        self._offset = clock_offset(worker)
+        self._serials = itertools.count(time.time_ns() // 1000)
+        self._idle_bytes = sys.maxsize
+        self._transfers_until = time.time() + worker.scheduler_delay
+        # The nanny deletes the worker's own folder before anyone can look into it.
+        scratch = Path(worker.local_directory).parent
+        self._marks = MarkFile(marks_path(scratch, worker.address)) if worker.nanny else None
+        self._execute = worker.execute
+        self._patches = Patches()
+        self._patches.attribute(worker, "execute", self._measured)
+
+    def teardown(self, worker: Worker) -> None:
+        self._patches.undo()
+        if self._marks:
+            self._marks.remove()
+            self._marks = None
+
+    async def _measured(self, key: Any, *, stimulus_id: str) -> Any:
+        worker = self._worker
+        task = worker.state.tasks[key]
+        input_bytes, unspilled_bytes, transfer_seconds = self._inputs(task)
+        span = self._meter.open()
+        _shared.update(dict.fromkeys(_shared, True))
+        _shared[span] = bool(_shared)
+        before = span.rss_before_bytes
+        unmanaged = max(0, before - managed_bytes(worker))
+        self._idle_bytes = min(self._idle_bytes, unmanaged)
+        arrow_before = _arrow_allocated_bytes()
+        began = time.time() + self._offset
+        other = max(0, before - self._idle_bytes - input_bytes + unspilled_bytes)
+        marks = self._marks
+        slot = marks.put(Mark(str(key), began, before, input_bytes, other)) if marks else None
+        try:
+            event = await self._execute(key, stimulus_id=stimulus_id)
+        finally:
+            if marks:
+                marks.erase(slot)
+            after = self._meter.close(span)
+            shared = _shared.pop(span)
+
+        succeeded = isinstance(event, ExecuteSuccessEvent)
+        output_bytes = event.nbytes if succeeded else None
+        peak = need = None
+        if span.peak_rss_bytes is not None:
+            peak = span.peak_rss_bytes - before
+            # Arrow's allocator keeps freed pages, so a task can reuse them without raising the RSS.
+            hidden = min(unmanaged - self._idle_bytes, _arrow_allocated_bytes() - arrow_before)
+            need = max(0, peak - unspilled_bytes) + hidden
+        attempt = Attempt(
+            serial=next(self._serials),
+            status="ok" if succeeded else "rescheduled" if isinstance(event, RescheduleEvent) else "error",
+            start=began,
+            stop=time.time() + self._offset,
+            input_bytes=input_bytes,
+            output_bytes=output_bytes,
+            peak_bytes=peak,
+            peak_shared=shared,
+            peak_rss_bytes=span.peak_rss_bytes,
+            need_bytes=need,
+            transfer_seconds=transfer_seconds,
+            unmanaged_bytes=max(self._idle_bytes, after - managed_bytes(worker) - (output_bytes or 0)),
+        )
+        if succeeded and task.state in ("executing", "long-running"):
+            # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.
+            task.metadata[METADATA_KEY] = tuple(attempt)
+        else:
+            send(worker, ATTEMPT_TOPIC, (key, tuple(attempt)))
+        return event
+
+    def _inputs(self, task: Any) -> tuple[int, int, float]:
+        """Bytes of input, those of them on disk, and the time spent fetching that is not yet counted."""
+        on_disk = getattr(self._worker.data, "slow", ())
+        total = spilled = 0
+        fetches = []
+        for dependency in task.dependencies:
+            size = dependency.nbytes or 0
+            total += size
+            if on_disk and dependency.key in on_disk:
+                spilled += size
+            fetches += [(s["start"], s["stop"]) for s in dependency.startstops if s["action"] == "transfer"]
+        seconds = 0.0
+        for start, stop in sorted(fetches):
+            seconds += max(0.0, stop - max(start, self._transfers_until))
+            self._transfers_until = max(self._transfers_until, stop)
+        return total, spilled, seconds
+
+
+def _arrow_allocated_bytes() -> int:
+    """All that Arrow has ever allocated in this process. Arrow is never imported for this."""
+    pool = getattr(sys.modules.get("pyarrow"), "default_memory_pool", None)
+    return int(pool().total_bytes_allocated()) if pool else 0

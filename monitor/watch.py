@@ -1,0 +1,207 @@
+"""The scheduler's end of the task and nanny probes, shared by the recorder and the placement."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import logging
+import pickle
+import time
+from typing import Any, Protocol
+
+from distributed import NannyPlugin, Scheduler, SchedulerPlugin, WorkerPlugin
+from distributed.scheduler import WorkerState
+
+from dask_ballast.monitor.marks import marked_key
+from dask_ballast.monitor.messages import ATTEMPT_TOPIC, EXIT_TOPIC, METADATA_KEY, Attempt, Departure, Mark
+from dask_ballast.monitor.nanny_probe import NannyProbe
+from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.task_probe import TaskProbe
+from dask_ballast.store.errors import BallastError
+
+logger = logging.getLogger(__name__)
+
+# How long a nanny has to say why its worker left, and a busy worker to answer a request.
+VERDICT_SECONDS = 3.0
+ANSWER_SECONDS = 10.0
+
+
+class Listener(Protocol):
+    def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None: ...
+
+    def leaving(self, departure: Departure) -> None:
+        """The worker is gone, and its tasks are about to be placed again. The cause may be open."""
+
+    def left(self, departure: Departure) -> None:
+        """All that will be known of the departure is known."""
+
+
+async def install(scheduler: Scheduler, probe: Any) -> None:
+    """Set a probe up on every worker or nanny, present and future."""
+    nanny = isinstance(probe, NannyPlugin)
+    register = scheduler.register_nanny_plugin if nanny else scheduler.register_worker_plugin
+    try:
+        answers = await register(None, pickle.dumps(probe), probe.name, idempotent=False)
+    except OSError as error:
+        logger.warning("A worker left while %s was being set up: %s", probe.name, error)
+        return
+    for address, answer in answers.items():
+        if answer["status"] == "error":
+            raise BallastError(f"{address}: cannot set up {probe.name}: {dict(answer)['exception_text']}")
+
+
+async def uninstall(scheduler: Scheduler, probe: type[WorkerPlugin | NannyPlugin], name: str) -> None:
+    nanny = issubclass(probe, NannyPlugin)
+    if name not in (scheduler.nanny_plugins if nanny else scheduler.worker_plugins):
+        return
+    unregister = scheduler.unregister_nanny_plugin if nanny else scheduler.unregister_worker_plugin
+    try:
+        await asyncio.wait_for(unregister(None, name), ANSWER_SECONDS)
+    except OSError as error:
+        logger.info("Not every worker confirmed the removal of %s: %r", name, error)
+
+
+class Watch(SchedulerPlugin):
+    """Installed by its first listener and removed with its last."""
+
+    name = "ballast-watch"
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._listeners: list[Listener] = []
+        self._changing = asyncio.Lock()
+        self._patches = Patches()
+        self._installed = False
+        self._serials: dict[str, int] = {}
+        self._departures: dict[str, Departure] = {}
+        self._retiring: set[str] = set()
+
+    @classmethod
+    async def join(cls, scheduler: Scheduler, listener: Listener) -> Watch:
+        watch = scheduler.plugins.get(cls.name)
+        if not isinstance(watch, Watch):
+            watch = scheduler.plugins[cls.name] = cls(scheduler)
+        watch._listeners.append(listener)
+        try:
+            await watch.settle()
+        except BaseException:
+            watch.leave(listener)
+            await watch.settle()
+            raise
+        return watch
+
+    def leave(self, listener: Listener) -> None:
+        """Stop telling ``listener``. Await ``settle`` afterwards."""
+        self._listeners.remove(listener)
+
+    async def settle(self) -> None:
+        """Install or remove the probes, according to whether anyone listens."""
+        scheduler = self._scheduler
+        async with self._changing:
+            if self._listeners and not self._installed:
+                self._installed = True
+                self._wrap()
+                await asyncio.gather(install(scheduler, TaskProbe()), install(scheduler, NannyProbe()))
+            elif self._installed and not self._listeners:
+                self._installed = False
+                self._patches.undo()
+                await asyncio.gather(
+                    uninstall(scheduler, TaskProbe, TaskProbe.name),
+                    uninstall(scheduler, NannyProbe, NannyProbe.name),
+                )
+                if not self._listeners:
+                    scheduler.plugins.pop(self.name, None)
+
+    @property
+    def awaiting_verdicts(self) -> bool:
+        return any(departure.time is not None for departure in self._departures.values())
+
+    def _wrap(self) -> None:
+        scheduler = self._scheduler
+        finished, remove = scheduler.stream_handlers["task-finished"], scheduler.remove_worker
+
+        def task_finished(key: Any, worker: str, **message: Any) -> None:
+            fields = (message.get("metadata") or {}).pop(METADATA_KEY, None)
+            # A worker that is asked for a result it holds repeats its first message.
+            if fields and fields[0] > self._serials.get(worker, 0):
+                self._serials[worker] = fields[0]
+                self._attempted(worker, key, fields)
+            finished(key=key, worker=worker, **message)
+
+        async def remove_worker(address: str, **options: Any) -> Any:
+            # Dask's own hook comes too late: by then the worker's tasks and results are forgotten.
+            if state := scheduler.workers.get(scheduler.coerce_address(address)):
+                self._leaving(state, expected=options.get("expected", False))
+            return await remove(address, **options)
+
+        self._patches.item(scheduler.stream_handlers, "task-finished", task_finished)
+        self._patches.item(scheduler.handlers, "unregister", remove_worker)
+        self._patches.attribute(scheduler, "remove_worker", remove_worker)
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == ATTEMPT_TOPIC:
+            self._attempted(msg["worker"], *msg["body"])
+        elif topic == EXIT_TOPIC:
+            self._exited(*msg["body"])
+        elif topic == "worker-restart-memory":
+            if departure := self._departure(msg["worker"]):
+                departure.cause, departure.rss_bytes = "memory-kill", msg["rss"]
+        elif (
+            isinstance(msg, dict)
+            and msg.get("action") == "worker-status-change"
+            and msg["status"] == "closing_gracefully"
+        ):
+            self._retiring.add(topic)
+
+    def _tell(self, method: str, *args: object) -> None:
+        for listener in list(self._listeners):
+            try:
+                getattr(listener, method)(*args)
+            except Exception:
+                # Raising here would make Dask drop a healthy worker.
+                logger.exception("%s failed in %s", type(listener).__name__, method)
+
+    def _attempted(self, address: str, key: Any, fields: tuple[Any, ...]) -> None:
+        if worker := self._scheduler.workers.get(address):
+            self._tell("attempted", worker, key, Attempt(*fields))
+
+    def _departure(self, address: str) -> Departure | None:
+        if address not in self._departures and (worker := self._scheduler.workers.get(address)):
+            self._departures[address] = Departure(address, str(worker.name), worker.memory_limit or 0)
+        return self._departures.get(address)
+
+    def _leaving(self, worker: WorkerState, expected: bool) -> None:
+        departure = self._departure(worker.address)
+        assert departure
+        departure.time = time.time()
+        departure.assigned = {marked_key(str(task.key)): task.key for task in worker.processing}
+        largest = heapq.nlargest(5, worker.has_what, key=lambda task: task.nbytes)
+        departure.largest_results = [(str(task.key), task.nbytes) for task in largest]
+        lost = [task for task in worker.has_what if len(task.who_has or ()) == 1]
+        departure.lost_results = len(lost)
+        departure.lost_bytes = sum(task.nbytes for task in lost)
+        departure.lost_seconds = sum(max(0.0, task.prefix.duration_average) for task in lost)
+        retired = departure.cause == "vanished" and (expected or worker.address in self._retiring)
+        if retired:
+            departure.cause = "retired"
+        self._serials.pop(worker.address, None)
+        self._retiring.discard(worker.address)
+        self._tell("leaving", departure)
+        final = retired or not worker.nanny or departure.exit_code is not None
+        asyncio.get_running_loop().call_later(0 if final else VERDICT_SECONDS, self._conclude, worker.address)
+
+    def _exited(self, address: str, exit_code: int, memory_kill: bool, running: Any) -> None:
+        departure = self._departure(address)
+        if departure is None or departure.cause == "retired":
+            return
+        departure.exit_code = exit_code
+        departure.running = None if running is None else [Mark(*mark) for mark in running]
+        # A worker that closes in good order removes its marks; os._exit(0) in a task does not.
+        closed = exit_code == 0 and running is None
+        departure.cause = "memory-kill" if memory_kill else "retired" if closed else "crash"
+        if departure.time is not None:
+            self._conclude(address)
+
+    def _conclude(self, address: str) -> None:
+        if departure := self._departures.pop(address, None):
+            self._tell("left", departure)

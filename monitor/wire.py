@@ -1,0 +1,97 @@
+"""Counts the bytes on each of a worker's connections.
+
+The host's counters cannot tell workers apart, and Dask's transfer log leaves out P2P shuffles.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from distributed import Worker
+from distributed.comm import tcp
+from distributed.comm.core import Comm
+
+from dask_ballast.monitor.messages import SCHEDULER_PEER
+from dask_ballast.monitor.patches import Patches
+
+HANDSHAKE_KEY = "ballast-worker"
+_LENGTH_PREFIX_BYTES = 8
+
+
+class WireCounter:
+    """Wraps Dask's TCP and TLS comms for the whole process, which must be one worker's alone."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.sent_bytes = 0
+        self.received_bytes = 0
+        self._peers: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        self._scheduler_address = worker.scheduler.address
+        self._patches = Patches()
+        write, read, read_frame = tcp.TCP.write, tcp.TCP.read, tcp.read_bytes_rw
+        handshake_info = Comm.handshake_info
+        readers: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+        async def counted_write(comm: tcp.TCP, *args: Any, **kwargs: Any) -> int:
+            count: int = await write(comm, *args, **kwargs)
+            self._count(_peer(comm), count, 0)
+            return count
+
+        async def counted_read(comm: tcp.TCP, *args: Any, **kwargs: Any) -> Any:
+            message = await read(comm, *args, **kwargs)
+            self._count(_peer(comm), 0, _LENGTH_PREFIX_BYTES)
+            return message
+
+        async def counted_frame(stream: Any, n: int) -> memoryview:
+            frame = await read_frame(stream, n)
+            # Looked up from the stream: a read that began before this probe did must count too.
+            if (peer := readers.get(stream)) is None:
+                comm = next((comm for comm in _open_comms() if comm.stream is stream), None)
+                peer = _peer(comm) if comm else None
+                if peer:
+                    readers[stream] = peer
+            self._count(peer, 0, n)
+            return frame
+
+        def named_handshake(comm: Comm) -> dict[str, Any]:
+            return {**handshake_info(comm), HANDSHAKE_KEY: worker.address}
+
+        self._patches.attribute(tcp.TCP, "write", counted_write)
+        self._patches.attribute(tcp.TCP, "read", counted_read)
+        self._patches.attribute(tcp, "read_bytes_rw", counted_frame)
+        self._patches.attribute(Comm, "handshake_info", named_handshake)
+
+    def _count(self, peer: str | None, sent: int, received: int) -> None:
+        self.sent_bytes += sent
+        self.received_bytes += received
+        if peer:
+            counts = self._peers[peer]
+            counts[0] += sent
+            counts[1] += received
+
+    def take(self) -> list[tuple[str, int, int]]:
+        """Each peer's address, with the bytes sent and received since the last call."""
+        taken = [
+            (SCHEDULER_PEER if peer == self._scheduler_address else peer, sent, received)
+            for peer, (sent, received) in self._peers.items()
+        ]
+        self._peers.clear()
+        return taken
+
+    def close(self) -> None:
+        self._patches.undo()
+
+
+def own_sockets() -> list[str]:
+    """The local ends of the open connections, by which peers know those that carry no name."""
+    return [comm.local_address for comm in _open_comms()]
+
+
+def _open_comms() -> list[tcp.TCP]:
+    return [comm for comm in list(Comm._instances) if isinstance(comm, tcp.TCP) and not comm.closed()]
+
+
+def _peer(comm: tcp.TCP) -> str | None:
+    """None during the handshake, whose few bytes belong to no pair."""
+    return str(comm.remote_info.get(HANDSHAKE_KEY, comm.peer_address)) if comm.remote_info else None

@@ -1,0 +1,93 @@
+"""Reads one run's file, finished or not."""
+
+from __future__ import annotations
+
+import io
+import json
+import sqlite3
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dask_ballast.store import provenance
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TABLES
+
+_DTYPES = {"INTEGER": "int64", "REAL": "float64", "BOOLEAN": "bool"}
+_DTYPES_WITH_NULLS = {"INTEGER": "float64", "REAL": "float64", "BOOLEAN": "boolean"}
+
+
+def list_runs(store: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """Each run's file and facts, oldest first. A file that cannot be read is reported and left out."""
+    if not store.is_dir():
+        raise BallastError(f"{store}: no such store; name the folder that holds your runs")
+    runs = []
+    for path in store.glob(f"*{SUFFIX}"):
+        try:
+            runs.append((path, read_meta(path)))
+        except BallastError as error:
+            warnings.warn(str(error), stacklevel=2)
+    return sorted(runs, key=lambda run: run[1]["started"])
+
+
+def find_run(store: Path, run: str) -> Path:
+    """The file of the run with this id, or of the last to have ended for ``"latest"``."""
+    path = store / f"{run}{SUFFIX}"
+    if Path(run).name == run and path.is_file():
+        return path
+    runs = list_runs(store)
+    ended = [path for path, meta in runs if meta["status"] != "running"]
+    if run == "latest" and ended:
+        return ended[-1]
+    raise BallastError(f"{store}: holds no run {run!r}; 'ballast runs' lists those that it has")
+
+
+def read_meta(path: Path) -> dict[str, Any]:
+    with _opened(path) as db:
+        meta = {key: json.loads(text) for key, text in db.execute("SELECT key, json FROM meta")}
+    if meta["status"] == "running" and not provenance.writer_is_alive(meta["writer"], meta["written"]):
+        meta["status"] = "interrupted"
+    return meta
+
+
+def read_table(path: Path, table: str) -> pd.DataFrame:
+    columns = TABLES[table]
+    with _opened(path) as db:
+        cursor = db.execute(f"SELECT * FROM {table}")
+        frame = pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
+    frame = frame.reindex(columns=list(columns))
+    dtypes = {
+        name: (_DTYPES_WITH_NULLS if frame[name].isna().any() else _DTYPES)[kind]
+        for name, kind in columns.items()
+        if kind != "TEXT"
+    }
+    return frame.astype(dtypes)
+
+
+def read_frame(path: Path, name: str) -> pd.DataFrame:
+    with _opened(path) as db:
+        blobs = db.execute("SELECT parquet FROM frames WHERE name = ? ORDER BY rowid", (name,)).fetchall()
+    parts = [pd.read_parquet(io.BytesIO(blob)) for (blob,) in blobs]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        # Not read-only: SQLite must be able to roll back the last batch of a writer that was killed.
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=60)) as db:
+            if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+                raise BallastError(f"{path}: not a Ballast run; move it out of the store")
+            (found,) = db.execute("PRAGMA user_version").fetchone()
+            if found > FORMAT_VERSION:
+                raise BallastError(
+                    f"{path}: has format {found}, and this Ballast reads up to {FORMAT_VERSION}; "
+                    "upgrade dask-ballast"
+                )
+            yield db
+    except sqlite3.DatabaseError as error:
+        raise BallastError(f"{path}: cannot be read ({error}); restore or delete the file") from None

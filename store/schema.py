@@ -1,0 +1,99 @@
+"""The tables of a run. Times are seconds from the run's start; what was not measured is null."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x424C5354  # "BLST"
+SUFFIX = ".sqlite"
+DEFAULT_STORE = "ballast-runs"
+
+Status = Literal["running", "ok", "wrong", "failed", "timeout", "interrupted"]
+Row = tuple[object, ...]
+
+# The events that count as a worker's death. A retirement is not one.
+DEATHS = ("memory-kill", "crash", "vanished")
+FIGURES = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes", "worker_deaths")
+
+TABLES: dict[str, dict[str, str]] = {
+    "workers": {
+        "worker": "TEXT",
+        "incarnation": "INTEGER",
+        "host": "TEXT",
+        "threads": "INTEGER",
+        "memory_limit_bytes": "INTEGER",
+        "joined": "REAL",
+    },
+    "samples": {
+        "time": "REAL",
+        "worker": "TEXT",
+        "rss_bytes": "INTEGER",
+        "managed_bytes": "INTEGER",
+        "spilled_bytes": "INTEGER",
+        "cpu_percent": "REAL",
+        "sent_bytes": "INTEGER",
+        "received_bytes": "INTEGER",
+        "spill_written_bytes": "INTEGER",
+        "spill_seconds": "REAL",
+        "peak_rss_bytes": "INTEGER",
+    },
+    "tasks": {
+        "key": "TEXT",
+        "prefix": "TEXT",
+        "worker": "TEXT",
+        "intended_worker": "TEXT",
+        "start": "REAL",
+        "stop": "REAL",
+        "status": "TEXT",
+        "input_bytes": "INTEGER",
+        "output_bytes": "INTEGER",
+        "peak_bytes": "INTEGER",
+        "peak_shared": "BOOLEAN",
+        "peak_rss_bytes": "INTEGER",
+        "need_bytes": "INTEGER",
+        "transfer_seconds": "REAL",
+        "step": "INTEGER",
+    },
+    "transfers": {"time": "REAL", "source": "TEXT", "target": "TEXT", "bytes": "INTEGER"},
+    "hosts": {
+        "time": "REAL",
+        "host": "TEXT",
+        "interface": "TEXT",
+        "sent_bytes": "INTEGER",
+        "received_bytes": "INTEGER",
+    },
+    "events": {
+        "time": "REAL",
+        "worker": "TEXT",
+        "kind": "TEXT",
+        "task": "TEXT",
+        "detail": "TEXT",
+        "facts": "TEXT",
+    },
+    "steps": {
+        "step": "INTEGER",
+        "worker": "TEXT",
+        "start": "REAL",
+        "stop": "REAL",
+        "compute_seconds": "REAL",
+        "transfer_seconds": "REAL",
+        "wait_seconds": "REAL",
+        "items": "INTEGER",
+        "work": "INTEGER",
+    },
+}
+
+
+def create_statements() -> list[str]:
+    statements = [
+        f"PRAGMA application_id = {APPLICATION_ID}",
+        f"PRAGMA user_version = {FORMAT_VERSION}",
+        "CREATE TABLE meta (key TEXT PRIMARY KEY, json TEXT)",
+        # Tables whose columns depend on the workload, such as the result. Parquet keeps their types.
+        "CREATE TABLE frames (name TEXT, parquet BLOB)",
+    ]
+    for table, columns in TABLES.items():
+        listed = ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
+        statements.append(f"CREATE TABLE {table} ({listed})")
+    return statements

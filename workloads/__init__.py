@@ -1,0 +1,1 @@
+"""What runs on the cluster: built-in workloads and the user's own job."""

@@ -1,0 +1,1 @@
+"""Graph traversals in supersteps, on partitioned CSR arrays."""

@@ -1,0 +1,80 @@
+"""How a graph algorithm is written. It knows neither the processing model nor the strategy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from dask_ballast.workloads.graph.block import Block, Combine
+from dask_ballast.workloads.graph.source import Array
+
+if TYPE_CHECKING:
+    from dask_ballast.workloads.graph.spool import Edges
+
+# An algorithm's blocks by name. The one called "frontier" is sent along the edges in the next superstep.
+State = dict[str, Block]
+
+
+@dataclass(frozen=True)
+class Hop:
+    """What one superstep does with the frontier's values."""
+
+    direction: Literal["out", "in"] = "out"
+    # Divide each value evenly among its vertex's edges.
+    divided: bool = False
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The vertices that one call is responsible for: all of them, or any part."""
+
+    vertex_count: int
+    # A lane per source, holding that source with the value 1 if it is in this scope.
+    seeds: Block
+    _vertices: Callable[[], Array]
+
+    @property
+    def vertices(self) -> Array:
+        return self._vertices()
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Subclass it, and write ``hop``, ``start`` and ``update``. Vertices are numbered in the order of their ids."""
+
+    iterations: int = 20
+    damping: float = 0.85
+
+    # "many": a recommender, with a lane per source; "one" or "none": a value for every vertex.
+    sources: ClassVar[Literal["many", "one", "none"]] = "many"
+    dtype: ClassVar[type[np.int64 | np.float64]] = np.float64
+    combine: ClassVar[Combine] = "sum"
+    directions: ClassVar[tuple[str, ...]] = ("out",)
+    # Weights multiply values that are summed, and are added to values of which the least is kept.
+    weighted: ClassVar[bool] = False
+    ignores_direction: ClassVar[bool] = False
+    # Whether the answer's values are vertex numbers, which are then reported as ids.
+    values_are_vertices: ClassVar[bool] = False
+    # The value of a vertex that the answer leaves out.
+    unreached: ClassVar[Any] = 0
+
+    def hop(self, step: int) -> Hop | None:
+        """What superstep ``step`` does, from 0; None ends the traversal, as an empty frontier does."""
+        return Hop()
+
+    def start(self, scope: Scope) -> State:
+        raise NotImplementedError
+
+    def update(self, step: int, scope: Scope, state: State, inbox: Block, stranded: Array) -> State:
+        """``inbox`` is what reached this scope. ``stranded`` is, per lane, what a divided hop could not send."""
+        raise NotImplementedError
+
+    def answer(self, state: State) -> Block:
+        return state["frontier"]
+
+    def reference(self, edges: Edges, source: int | None) -> Array | None:
+        """Every vertex's value for one source, worked out plainly and serially. None skips the check."""
+        return None

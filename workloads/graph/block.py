@@ -1,0 +1,137 @@
+"""Values on vertices, for many traversals at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from dask_ballast.workloads.graph import kernels
+from dask_ballast.workloads.graph.source import Array
+
+Combine = Literal["sum", "min"]
+# numba compiles a kernel per length of tuple, so blocks are merged this many at a time, padded with empty ones.
+_MERGE_WIDTH = 8
+
+
+@dataclass(frozen=True)
+class Block:
+    """A sparse matrix with a lane per source. Each lane's ``vertices`` ascend, and each has a value."""
+
+    indptr: Array
+    vertices: Array
+    values: Array
+
+    @staticmethod
+    def of(vertices: Array, values: Any) -> Block:
+        """A block of one lane."""
+        block = Block(np.array([0, len(vertices)]), vertices.astype(np.int32, copy=False), np.empty(0))
+        return block.with_values(values)
+
+    def __len__(self) -> int:
+        return len(self.vertices)
+
+    def __sizeof__(self) -> int:
+        return self.indptr.nbytes + self.vertices.nbytes + self.values.nbytes
+
+    @property
+    def lanes(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.indptr, self.vertices, self.values
+
+    def per_entry(self, per_lane: Array) -> Array:
+        return np.repeat(per_lane, np.diff(self.indptr))
+
+    def with_values(self, values: Any) -> Block:
+        """The same entries with other values: an array, or one number for all."""
+        values = np.full(len(self), values) if np.ndim(values) == 0 else np.ascontiguousarray(values)
+        return Block(self.indptr, self.vertices, values)
+
+    def where(self, keep: Array) -> Block:
+        kept = np.flatnonzero(keep)
+        return Block(np.searchsorted(kept, self.indptr), self.vertices[kept], self.values[kept])
+
+    def lookup(self, other: Block, default: Any) -> Array:
+        """The other block's value at each of these entries."""
+        return np.asarray(
+            np.append(other.values, np.array(default, other.values.dtype))[self._matches(other)]
+        )
+
+    def without(self, other: Block) -> Block:
+        found = other._matches(self)
+        gone = found[found >= 0]
+        keep = np.ones(len(self), bool)
+        keep[gone] = False
+        return Block(self.indptr - np.searchsorted(gone, self.indptr), self.vertices[keep], self.values[keep])
+
+    def combined(self, other: Block, combine: Combine = "sum") -> Block:
+        """The entries of both. Where they meet, values are added or the least is kept."""
+        return merged([self, other], combine, np.result_type(self.values, other.values))
+
+    def top(self, count: int) -> Block:
+        """The ``count`` greatest positive values of each lane; ties go to the smaller vertex."""
+        chosen = np.zeros(len(self), bool)
+        kernels.best(self.indptr, self.values, max(1, min(count, len(self))), chosen)
+        best = self.where(chosen)
+        return best.where(best.values > 0)
+
+    def split(self, owner: Array, parts: int) -> list[Block]:
+        """A block per owner of its vertices."""
+        indptrs = np.empty((parts, self.lanes + 1), np.int64)
+        vertices, values = np.empty_like(self.vertices), np.empty_like(self.values)
+        kernels.split(self.arrays, owner, indptrs, (vertices, values))
+        return [Block(row - row[0], vertices[row[0] : row[-1]], values[row[0] : row[-1]]) for row in indptrs]
+
+    def _matches(self, other: Block) -> Array:
+        found = np.empty(len(self), np.int64)
+        kernels.matches(self.indptr, self.vertices, other.indptr, other.vertices, found)
+        return found
+
+
+class Accumulator:
+    """The dense row in which a kernel combines one lane, and the arrays to which it drains it."""
+
+    def __init__(
+        self, vertex_count: int, lane_entries: Array, combine: Combine, dtype: np.dtype[Any]
+    ) -> None:
+        greatest = np.iinfo(dtype).max if dtype.kind == "i" else np.inf
+        # A vertex whose value is this has not been reached, so a sum of zero is no entry.
+        self.nothing = dtype.type(greatest if combine == "min" else 0)
+        self.sums = np.full(vertex_count, self.nothing)
+        capacity = int(np.minimum(lane_entries, vertex_count).sum()) + 1
+        self.out = (
+            np.zeros(len(lane_entries) + 1, np.int64),
+            np.empty(capacity, np.int32),
+            np.empty(capacity, dtype),
+        )
+
+    def block(self) -> Block:
+        indptr, vertices, values = self.out
+        for array in (vertices, values):
+            array.resize(int(indptr[-1]), refcheck=False)
+        return Block(indptr, vertices, values)
+
+
+def merged(blocks: Sequence[Block], combine: Combine, dtype: np.dtype[Any]) -> Block:
+    filled = [block for block in blocks if len(block)] or [blocks[0]]
+    while len(filled) > _MERGE_WIDTH:
+        filled = [*filled[_MERGE_WIDTH:], merged(filled[:_MERGE_WIDTH], combine, dtype)]
+    if len(filled) == 1:
+        return filled[0].with_values(filled[0].values.astype(dtype, copy=False))
+    common = np.result_type(*(block.values for block in filled))
+    padding = _MERGE_WIDTH - len(filled)
+    vertices = (*(block.vertices for block in filled), *[np.empty(0, np.int32)] * padding)
+    values = (
+        *(block.values.astype(common, copy=False) for block in filled),
+        *[np.empty(0, common)] * padding,
+    )
+    indptrs = np.stack([block.indptr for block in filled])
+    vertex_count = 1 + max(int(block.vertices[block.indptr[1:] - 1].max()) for block in filled)
+    sums = Accumulator(vertex_count, np.diff(indptrs).sum(axis=0), combine, dtype)
+    kernels.merge(indptrs, vertices, values, combine == "min", sums.sums, sums.nothing, sums.out)
+    return sums.block()

@@ -1,0 +1,127 @@
+"""What a worker keeps of the graph. Each reads the source for itself, and keeps only its own edges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_ballast.workloads.graph import layouts
+from dask_ballast.workloads.graph.numbering import Numbering, first_of_each
+from dask_ballast.workloads.graph.source import Array, Source
+
+_NO_WEIGHTS = np.empty(0)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The neighbour lists of some vertices, as CSR arrays."""
+
+    vertices: Array
+    indptr: Array
+    neighbours: Array
+    weights: Array  # empty where the algorithm reads none
+
+    def __sizeof__(self) -> int:
+        return self.vertices.nbytes + self.indptr.nbytes + self.neighbours.nbytes + self.weights.nbytes
+
+    @staticmethod
+    def joined(parts: list[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        parts = [NO_ROWS, *parts]
+        lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
+        return Rows(
+            np.concatenate([part.vertices for part in parts]),
+            np.cumsum(lengths, dtype=np.int64),
+            np.concatenate([part.neighbours for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
+
+
+NO_ROWS = Rows(np.empty(0, np.int32), np.zeros(1, np.int64), np.empty(0, np.int32), _NO_WEIGHTS)
+# A home's rows by direction: "out", "in" or both.
+Fragment = dict[str, Rows]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to build its fragment, at first or after a restart."""
+
+    source: Source
+    directions: tuple[str, ...]
+    symmetric: bool
+    weighted: bool
+    layout: str
+    home_weights: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """What every worker knows of every vertex."""
+
+    home: Array
+    bucket: Array
+    degrees: dict[str, Array]
+    homes: int
+
+    def __sizeof__(self) -> int:
+        return self.home.nbytes + self.bucket.nbytes + sum(array.nbytes for array in self.degrees.values())
+
+
+Survey = tuple[Numbering, Array]
+
+
+def survey(recipe: Recipe) -> Survey:
+    numbering = Numbering(recipe.source)
+    edges = numbering.edges(recipe.source, weighted=False, symmetric=True)
+    return numbering, layouts.homes(recipe.layout, len(numbering), recipe.home_weights, edges)
+
+
+def build_fragment(recipe: Recipe, surveyed: Survey, own: int) -> Fragment:
+    numbering, home = surveyed
+    is_own = home == own
+    keys: dict[str, list[Array]] = {direction: [np.empty(0, np.int64)] for direction in recipe.directions}
+    weights: dict[str, list[Array]] = {direction: [_NO_WEIGHTS] for direction in recipe.directions}
+    for tails, heads, batch_weights in numbering.edges(recipe.source, recipe.weighted, recipe.symmetric):
+        for direction in recipe.directions:
+            rows, neighbours = (tails, heads) if direction == "out" else (heads, tails)
+            kept = np.flatnonzero(is_own[rows])
+            keys[direction].append(rows[kept].astype(np.int64) << 32 | neighbours[kept])
+            if batch_weights is not None:
+                weights[direction].append(batch_weights[kept])
+    vertices = np.flatnonzero(is_own).astype(np.int32)
+    return {
+        direction: _rows(
+            vertices, np.concatenate(keys.pop(direction)), np.concatenate(weights.pop(direction))
+        )
+        for direction in recipe.directions
+    }
+
+
+def _rows(vertices: Array, keys: Array, weights: Array) -> Rows:
+    """A repeated edge counts once, with its least weight."""
+    if len(weights):
+        order = np.argsort(keys)
+        keys = keys[order]
+        first = first_of_each(keys)
+        weights = np.minimum.reduceat(weights[order], np.flatnonzero(first))
+    else:
+        keys.sort()
+        first = first_of_each(keys)
+    keys = keys[first]
+    indptr = np.append(np.searchsorted(keys, vertices.astype(np.int64) << 32), len(keys))
+    return Rows(vertices, indptr, keys.astype(np.int32), weights)
+
+
+def degrees_of(fragment: Fragment) -> dict[str, Array]:
+    return {direction: np.diff(rows.indptr).astype(np.int32) for direction, rows in fragment.items()}
+
+
+def build_atlas(surveyed: Survey, home_degrees: list[dict[str, Array]]) -> Atlas:
+    home = surveyed[1]
+    by_home = np.argsort(home, kind="stable")
+    degrees = {direction: np.empty(len(home), np.int32) for direction in home_degrees[0]}
+    for direction, array in degrees.items():
+        array[by_home] = np.concatenate([part[direction] for part in home_degrees])
+    return Atlas(home, layouts.buckets(len(home)), degrees, len(home_degrees))

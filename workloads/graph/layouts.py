@@ -1,0 +1,56 @@
+"""Which worker is each vertex's home, and which bucket it is in there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dask_ballast.mapping.strategy import BUCKETS
+from dask_ballast.workloads.graph.source import Array, EdgeBatch
+
+# From the number of vertices, each home's share of them, and the edges in both directions.
+Layout = Callable[[int, Array, Iterator[EdgeBatch]], Array]
+
+
+def _mixed(count: int, salt: int) -> Array:
+    """SplitMix64 of each vertex, from 0 to 1. With linear hashes, a home would reach few of its buckets."""
+    z = (np.arange(count, dtype=np.uint64) + np.uint64(salt << 40)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53)
+
+
+def buckets(count: int) -> Array:
+    return (_mixed(count, salt=2) * BUCKETS).astype(np.uint8)
+
+
+def _by_hash(count: int, shares: Array, edges: Iterator[EdgeBatch]) -> Array:
+    return np.searchsorted(np.cumsum(shares)[:-1], _mixed(count, salt=1), side="right")
+
+
+def _by_range(count: int, shares: Array, edges: Iterator[EdgeBatch]) -> Array:
+    return np.searchsorted(np.cumsum(shares)[:-1], (np.arange(count) + 0.5) / count)
+
+
+def _by_min_cut(count: int, shares: Array, edges: Iterator[EdgeBatch]) -> Array:
+    import pymetis
+
+    if len(shares) == 1 or count < 4 * len(shares):
+        return _by_range(count, shares, edges)
+    keys = [(tails.astype(np.int64) << 32 | heads)[tails != heads] for tails, heads, _ in edges]
+    unique = np.unique(np.concatenate([np.empty(0, np.int64), *keys]))
+    starts = np.searchsorted(unique, np.arange(count + 1) << 32)
+    adjacency = pymetis.CSRAdjacency(starts, unique & 0xFFFFFFFF)
+    targets = [*shares[:-1], 1 - sum(shares[:-1])]
+    # Seeded, so that a fragment rebuilt after a death has the same vertices.
+    return np.asarray(
+        pymetis.part_graph(len(shares), adjacency, tpwgts=targets, options=pymetis.Options(seed=1))[1]
+    )
+
+
+LAYOUTS: dict[str, Layout] = {"hash": _by_hash, "range": _by_range, "min-cut": _by_min_cut}
+
+
+def homes(layout: str, count: int, weights: Sequence[float], edges: Iterator[EdgeBatch]) -> Array:
+    return LAYOUTS[layout](count, np.asarray(weights) / sum(weights), edges).astype(np.uint16)

@@ -1,0 +1,55 @@
+"""The vertices at which a traversal starts."""
+
+from __future__ import annotations
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.graph.numbering import Numbering
+from dask_ballast.workloads.graph.settings import GraphSettings, HighestDegree
+from dask_ballast.workloads.graph.source import Array
+from dask_ballast.workloads.graph.spool import Edges
+from dask_ballast.workloads.textfiles import open_text
+
+_HEADERS = {"id", "ids", "source", "sources", "user", "users", "vertex", "node"}
+
+
+def choose_sources(
+    settings: GraphSettings, wanted: str, graph: str, numbering: Numbering, edges: Edges
+) -> Array:
+    """Their numbers, each once, in the order given."""
+    given, name = settings.sources, settings.algorithm
+    if wanted == "none":
+        return np.empty(0, np.int64)  # any that are given are for the other algorithms of a sweep
+    if isinstance(given, HighestDegree):
+        found = list(np.argsort(-edges.out_degrees(), kind="stable")[: given.highest_degree])
+    else:
+        listed = _read(given) if isinstance(given, Path) else [("sources", source) for source in given or ()]
+        numbers = numbering.find([source for _, source in listed])
+        for (place, source), number in zip(listed, numbers, strict=True):
+            if number is None:
+                raise BallastError(f"{place}: {source!r} is not a vertex of {graph}; use the file's own ids")
+        found = list(dict.fromkeys(numbers))
+    if not found:
+        raise BallastError(
+            f"sources: {name} needs a source; give ids, a file of ids, or {{ highest_degree = 1 }}"
+        )
+    if wanted == "one" and len(found) > 1:
+        raise BallastError(
+            f"sources: {name} takes one source and has {len(found)}; sweep `sources` to run several"
+        )
+    return np.array(found, np.int64)
+
+
+def _read(path: Path) -> list[tuple[str, int | str]]:
+    with open_text(path) as file:
+        lines = [(number, text) for number, line in enumerate(file, 1) if (text := line.strip(" \t\n,;"))]
+    ids = [
+        (number, next(csv.reader([text], delimiter="\0"))[0]) for number, text in lines if text[:2] != "# "
+    ]
+    if ids and ids[0][1].lower() in _HEADERS:
+        del ids[0]
+    return [(f"{path}, line {number}", text) for number, text in ids]

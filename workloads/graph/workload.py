@@ -1,0 +1,191 @@
+"""The graph workload, from its settings to its checked result."""
+
+from __future__ import annotations
+
+import importlib.util
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.workloads.graph import engine
+from dask_ballast.workloads.graph.algorithm import Algorithm
+from dask_ballast.workloads.graph.algorithms import ALGORITHMS
+from dask_ballast.workloads.graph.block import Block
+from dask_ballast.workloads.graph.formats import open_graph
+from dask_ballast.workloads.graph.fragment import Recipe
+from dask_ballast.workloads.graph.generator import PowerLaw
+from dask_ballast.workloads.graph.models import MODELS, Loaded
+from dask_ballast.workloads.graph.numbering import Numbering
+from dask_ballast.workloads.graph.settings import Generated, GraphSettings
+from dask_ballast.workloads.graph.source import Array, Source
+from dask_ballast.workloads.graph.spool import Edges
+from dask_ballast.workloads.graph.starts import choose_sources
+from dask_ballast.workloads.graph.tasks import Traversal
+from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
+from dask_ballast.workloads.graph.warmup import warm_up
+from dask_ballast.workloads.job import load_reference
+from dask_ballast.workloads.supersteps import memory_limits
+from dask_ballast.workloads.textfiles import require_file
+from dask_ballast.workloads.warm import trim
+from dask_ballast.workloads.workload import StepTimer, Workload
+
+# By default a batch has as many sources as keep a dense partial sum within this many entries.
+_BATCH_ENTRIES = 8_000_000
+# Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
+_CHECKED_EDGES, _CHECKED_SOURCES = 10_000_000, (3, 50)
+
+
+class _Input(NamedTuple):
+    """What decides the edges. The variants of a sweep that agree on it share one reading."""
+
+    graph: Path | Generated
+    changed: int
+    format: str | None
+    columns: tuple[str, ...] | None
+    header: bool | None
+    ids: str | None
+    symmetric: bool
+    weighted: bool
+
+
+@lru_cache(maxsize=8)
+def _read(given: _Input) -> tuple[Source, Numbering, Edges]:
+    source: Source
+    if isinstance(given.graph, Generated):
+        source = PowerLaw(given.graph.vertices, given.graph.edges, given.graph.seed or 0)
+    else:
+        text_ids = None if given.ids is None else given.ids == "text"
+        source = open_graph(given.graph, given.format, given.columns, given.header, text_ids)
+    numbering = Numbering(source)
+    batches = numbering.edges(source, given.weighted, given.symmetric or source.symmetric)
+    return source, numbering, Edges(len(numbering), batches, parts=1 + min(63, len(numbering) // 100_000))
+
+
+class Graph(Workload):
+    settings_type = GraphSettings
+
+    def __init__(self, settings: GraphSettings, seed: int) -> None:
+        self._settings = settings
+        self._algorithm = algorithm = _algorithm(settings)
+        if settings.layout == "min-cut" and not importlib.util.find_spec("pymetis"):
+            raise BallastError('layout "min-cut" needs pymetis; install dask-ballast[metis]')
+        graph, changed = settings.graph, 0
+        if isinstance(graph, Path):
+            require_file(graph)
+            changed = graph.stat().st_mtime_ns
+        elif graph.seed is None:
+            graph = graph.model_copy(update={"seed": seed})
+        symmetric = not settings.directed or algorithm.ignores_direction
+        columns = tuple(settings.columns) if settings.columns else None
+        self._source, self._numbering, self._edges = _read(
+            _Input(
+                graph,
+                changed,
+                settings.format,
+                columns,
+                settings.header,
+                settings.ids,
+                symmetric,
+                algorithm.weighted,
+            )
+        )
+        self._symmetric = symmetric or self._source.symmetric
+        self._sources = choose_sources(
+            settings, algorithm.sources, str(self._source), self._numbering, self._edges
+        )
+
+    def check_workers(self, names: list[str]) -> None:
+        if self._settings.parent not in (None, *names):
+            raise BallastError(f"parent: {unknown('worker', str(self._settings.parent), names)}")
+
+    def load(self, client: Client) -> Loaded:
+        settings, algorithm = self._settings, self._algorithm
+        limits = memory_limits(client)
+        largest = max(limits.values()) or 1
+        limits = {name: limit or largest for name, limit in limits.items()}
+        weights = tuple(float(limit) if settings.balance == "memory" else 1.0 for limit in limits.values())
+        recipe = Recipe(
+            self._source, algorithm.directions, self._symmetric, algorithm.weighted, settings.layout, weights
+        )
+        warm_up(algorithm)  # first here, so that local workers find the kernels in numba's cache
+        client.run(warm_up, algorithm)
+        parent = settings.parent or max(limits, key=limits.__getitem__)
+        loaded = engine.load(client, recipe, limits, parent, len(self._numbering))
+        client.run(trim)
+        return loaded
+
+    def run(self, client: Client, loaded: Loaded, step: StepTimer) -> list[list[Any]]:
+        settings = self._settings
+        size = settings.batch or max(1, _BATCH_ENTRIES // len(self._numbering))
+        batches = [self._sources[at : at + size] for at in range(0, max(1, len(self._sources)), size)]
+        model = MODELS[settings.model]
+        return [
+            engine.traverse(client, model(loaded, Traversal(self._algorithm, batch)), settings.top, step)
+            for batch in batches
+        ]
+
+    def collect(self, client: Client, answer: list[list[Any]]) -> pd.DataFrame:
+        """The answer in vertex numbers."""
+        batches: list[list[Block]] = client.gather(answer)
+        if self._algorithm.sources != "many":
+            values = np.full(len(self._numbering), self._algorithm.unreached, self._algorithm.dtype)
+            for block in batches[0]:
+                values[block.vertices] = block.values
+            return pd.DataFrame({"value": values})
+        lengths = np.concatenate([np.diff(block.indptr) for (block,) in batches])
+        lanes = np.repeat(np.arange(len(lengths)), lengths)
+        vertices = np.concatenate([block.vertices for (block,) in batches])
+        scores = np.concatenate([block.values for (block,) in batches])
+        order = np.lexsort((vertices, -scores, lanes))
+        ranks = np.arange(1, len(lanes) + 1) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        return pd.DataFrame(
+            {"source": self._sources[lanes], "rank": ranks, "vertex": vertices[order], "score": scores[order]}
+        )
+
+    def result(self, answer: pd.DataFrame) -> pd.DataFrame:
+        ids_of = self._numbering.ids_of
+        if self._algorithm.sources == "many":
+            return answer.assign(
+                source=ids_of(answer["source"].to_numpy()), vertex=ids_of(answer["vertex"].to_numpy())
+            )
+        values = answer["value"].to_numpy()
+        labels = ids_of(values) if self._algorithm.values_are_vertices else values
+        return pd.DataFrame({"vertex": ids_of(np.arange(len(values))), "value": labels})
+
+    def verify(self, answer: pd.DataFrame) -> str | None:
+        for source, expected in self._expected.items():
+            if self._algorithm.sources == "many":
+                rows = answer[answer["source"] == source]
+                if not ranking_is_right(
+                    rows["vertex"].to_numpy(), rows["score"].to_numpy(), expected, self._settings.top
+                ):
+                    return f"the recommendations for {self._id(source)} differ from the verifier's"
+            elif (vertex := wrong_value(answer["value"].to_numpy(), expected)) is not None:
+                return f"vertex {self._id(vertex)} has {answer['value'][vertex]}, and the verifier gives {expected[vertex]}"
+        return None
+
+    @cached_property
+    def _expected(self) -> dict[int | None, Array]:
+        sources: list[int | None] = [None]
+        if len(self._sources):
+            count = np.clip(_CHECKED_EDGES // max(1, self._edges.out_degrees().sum()), *_CHECKED_SOURCES)
+            sources = self._sources[
+                np.unique(np.linspace(0, len(self._sources) - 1, count).astype(int))
+            ].tolist()
+        references = {source: self._algorithm.reference(self._edges, source) for source in sources}
+        return {source: values for source, values in references.items() if values is not None}
+
+    def _id(self, vertex: int | None) -> Any:
+        return self._numbering.ids_of(np.array([vertex]))[0]
+
+
+def _algorithm(settings: GraphSettings) -> Algorithm:
+    kind = ALGORITHMS.get(settings.algorithm) or load_reference(settings.algorithm)[0]
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        raise BallastError(f"{settings.algorithm} must be a subclass of dask_ballast.Algorithm")
+    return kind(settings.iterations, settings.damping)

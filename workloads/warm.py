@@ -1,0 +1,28 @@
+"""What runs on a worker between runs. It is kept apart so that workers import nothing else for it."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import importlib
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+
+def import_all(modules: Iterable[str]) -> None:
+    for module in modules:
+        with suppress(ImportError):  # the job may need it only on the client
+            importlib.import_module(module)
+
+
+def trim() -> int:
+    """Give freed memory back to the system, and return the RSS."""
+    gc.collect()
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+    if release := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        release(0)
+    return int(psutil.Process().memory_info().rss)

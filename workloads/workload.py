@@ -1,0 +1,74 @@
+"""What the runner asks of a workload, and what it offers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from distributed import Client
+
+
+@dataclass
+class Step:
+    """One superstep. The workload counts what each worker did in it."""
+
+    number: int
+    items: Counter[str] = field(default_factory=Counter)
+    work: Counter[str] = field(default_factory=Counter)
+
+
+StepTimer = Callable[[], AbstractContextManager[Step]]
+
+
+def _beside_experiment(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ".")).joinpath(path.expanduser()).absolute()
+
+
+InputPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_experiment)]
+
+
+class Settings(BaseModel):
+    """A table of an experiment file."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Workload:
+    """Made once per variant, before any cluster starts: making it checks the input."""
+
+    settings_type: ClassVar[type[Settings]]
+    # Built-in workloads pin tasks through the placement plugin, and clean up after themselves.
+    built_in: ClassVar[bool] = True
+
+    def __init__(self, settings: Any, seed: int) -> None:
+        raise NotImplementedError
+
+    def check_workers(self, names: list[str]) -> None:
+        """Refuse workers on which it cannot run."""
+
+    def load(self, client: Client) -> Any:
+        """Put the data on the workers and warm them up. Not timed."""
+
+    def run(self, client: Client, loaded: Any, step: StepTimer) -> Any:
+        """The timed part."""
+        raise NotImplementedError
+
+    def collect(self, client: Client, answer: Any) -> Any:
+        """Fetch an answer that ``run`` left on the workers. Not timed."""
+        return answer
+
+    def result(self, answer: Any) -> pd.DataFrame:
+        """The collected answer, in the input's own terms."""
+        raise NotImplementedError
+
+    def verify(self, answer: Any) -> str | None:
+        """What is wrong with the answer, if anything."""
+        return None
