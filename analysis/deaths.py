@@ -15,9 +15,7 @@ _NOTABLE_RESULT_BYTES = 1_000_000
 _SIGKILL = -9
 
 
-def departures(
-    events: pd.DataFrame, samples: pd.DataFrame, workers: pd.DataFrame, strategy: str
-) -> list[Departure]:
+def departures(events: pd.DataFrame, samples: pd.DataFrame, workers: pd.DataFrame, strategy: str) -> list[Departure]:
     gone = events[events["kind"].isin([*DEATHS, "retired"])]
     return [_departure(event, samples, workers, strategy) for event in gone.to_dict("records")]
 
@@ -39,9 +37,7 @@ def _departure(event: Any, samples: pd.DataFrame, workers: pd.DataFrame, strateg
         candidates=[] if certain or cause == "retired" else keys,
         rss_bytes=int(before["rss_bytes"].iloc[-1]) if len(before) else None,
         memory_limit_bytes=facts["memory_limit_bytes"],
-        largest_results=[
-            (key, count) for key, count in facts["largest_results"] if count >= _NOTABLE_RESULT_BYTES
-        ],
+        largest_results=[(key, count) for key, count in facts["largest_results"] if count >= _NOTABLE_RESULT_BYTES],
         lost_results=facts["lost_results"],
         lost_bytes=facts["lost_bytes"],
         lost_seconds=facts["lost_seconds"] + sum(time - mark["start"] for mark in running or ()),
@@ -56,11 +52,7 @@ def _running(cause: str, facts: dict[str, Any], keys: list[str], time: float) ->
     if cause == "retired":
         return "no task is to blame."
     if running is None:
-        return (
-            f"not known. The candidates are the tasks assigned to it: {', '.join(keys)}."
-            if keys
-            else "no task."
-        )
+        return f"not known. The candidates are the tasks assigned to it: {', '.join(keys)}." if keys else "no task."
     others = facts["assigned"] - len(running)
     waiting = f" {counted(others, 'other task')} only waited there." if others > 0 else ""
     if len(running) == 1:
@@ -78,28 +70,22 @@ def _advice(cause: str, facts: dict[str, Any], workers: pd.DataFrame, strategy: 
     if cause == "unknown":
         return "read the log of its host or job queue. Run workers under a nanny, which can tell the cause."
     if cause == "crash" and facts["exit_code"] == _SIGKILL:
-        return (
-            "something sent SIGKILL, often the kernel's OOM killer: keep a host's limits within its memory."
-        )
+        return "something sent SIGKILL, often the kernel's OOM killer: keep a host's limits within its memory."
     if cause == "crash":
         return "the process ended by itself. Run the task alone, and look for a call to exit or a fault in native code."
     limit, running = facts["memory_limit_bytes"], facts["running"] or []
     larger = bool((workers["memory_limit_bytes"] > limit).any())
-    place = (
-        'use strategy="adaptive"' if strategy != "adaptive" else 'start from this run with profile="latest"'
-    )
+    place = 'use strategy="adaptive"' if strategy != "adaptive" else 'start from this run with profile="latest"'
     if not running:
         return f"it filled up while receiving or holding data. Use smaller pieces, or {place}."
     if len(running) > 1:
-        return (
-            f"together these tasks needed more than {size(limit)}. Give the worker fewer threads, or {place}."
-        )
+        return f"together these tasks needed more than {size(limit)}. Give the worker fewer threads, or {place}."
     mark = running[0]
     if mark["other_bytes"] > limit / 3:
-        return f"{size(mark['other_bytes'])} was in use for other things when the task began. Hold less there, or {place}."
+        return (
+            f"{size(mark['other_bytes'])} was in use for other things when the task began. Hold less there, or {place}."
+        )
     need = f"the task needs more than the {size(max(0, 0.95 * limit - mark['rss_bytes']))} that was free."
     if not larger:
         return f"{need} No worker is larger: split the task, or raise the limit."
-    return (
-        f"{need} To send it to a larger worker, {place}, or declare its need with dask.annotate(memory=...)."
-    )
+    return f"{need} To send it to a larger worker, {place}, or declare its need with dask.annotate(memory=...)."

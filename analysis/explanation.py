@@ -65,9 +65,7 @@ class Explanation:
     def __str__(self) -> str:
         paragraphs = [_wrapped(self.headline, "")]
         for death in self.deaths:
-            paragraphs.append(
-                "\n".join([_wrapped(death.verdict, ""), *(_wrapped(x, "  ") for x in death.lines())])
-            )
+            paragraphs.append("\n".join([_wrapped(death.verdict, ""), *(_wrapped(x, "  ") for x in death.lines())]))
         if self.findings:
             paragraphs.append("\n".join(_wrapped(finding.text, "- ") for finding in self.findings))
         return "\n\n".join(paragraphs)
@@ -78,9 +76,7 @@ class Explanation:
         def listed(lines: list[str]) -> str:
             return "<ul>" + "".join(f"<li>{html.escape(line)}</li>" for line in lines) + "</ul>"
 
-        deaths = "".join(
-            f"<p>{html.escape(death.verdict)}</p>{listed(death.lines())}" for death in self.deaths
-        )
+        deaths = "".join(f"<p>{html.escape(death.verdict)}</p>{listed(death.lines())}" for death in self.deaths)
         findings = listed([finding.text for finding in self.findings])
         return f"<div><p><strong>{html.escape(self.headline)}</strong></p>{deaths}{findings}</div>"
 

@@ -15,9 +15,7 @@ def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
         "seconds": seconds,
         "peak_memory_bytes": int(total_rss(samples, events).max()) if len(samples) else None,
         "network_bytes": int(between_workers(run)["bytes"].sum()) if measured else None,
-        "spilled_bytes": int(samples.groupby("worker")["spill_written_bytes"].max().sum())
-        if len(samples)
-        else None,
+        "spilled_bytes": int(samples.groupby("worker")["spill_written_bytes"].max().sum()) if len(samples) else None,
         "worker_deaths": int(events["kind"].isin(DEATHS).sum()),
     }
 

@@ -47,18 +47,8 @@ def find_all(run: Evidence) -> list[Finding]:
 def _notices(run: Evidence) -> Iterator[str]:
     notices = run.events[run.events["kind"].isin(["strategy-error", "too-large", "forced", "missing-data"])]
     for event in notices.head(10).to_dict("records"):
-        subject = (
-            event["worker"]
-            if pd.notna(event["worker"])
-            else event["task"]
-            if event["kind"] == "forced"
-            else None
-        )
-        yield (
-            f"{subject}: {event['detail']}."
-            if subject
-            else f"{event['detail'][0].upper()}{event['detail'][1:]}."
-        )
+        subject = event["worker"] if pd.notna(event["worker"]) else event["task"] if event["kind"] == "forced" else None
+        yield (f"{subject}: {event['detail']}." if subject else f"{event['detail'][0].upper()}{event['detail'][1:]}.")
 
 
 def _hungry(run: Evidence) -> Iterator[str]:
@@ -69,13 +59,7 @@ def _hungry(run: Evidence) -> Iterator[str]:
     top = tasks.sort_values("peak_bytes", ascending=False).drop_duplicates("prefix").head(3)
     kinds = []
     for task in top.to_dict("records"):
-        note = (
-            " with others beside it"
-            if task["peak_shared"]
-            else " or more"
-            if task["status"] == "lost"
-            else ""
-        )
+        note = " with others beside it" if task["peak_shared"] else " or more" if task["status"] == "lost" else ""
         kinds.append(f"{task['prefix']} ({size(task['peak_bytes'])}{note})")
     if kinds:
         yield f"Hungriest kinds of task, by greatest peak: {', '.join(kinds)}."
@@ -91,9 +75,7 @@ def _spill(run: Evidence) -> Iterator[str]:
 
 
 def _pauses(run: Evidence) -> Iterator[str]:
-    events = run.events[
-        run.events["kind"].isin(["paused", "resumed", "memory-kill", "crash", "vanished", "retired"])
-    ]
+    events = run.events[run.events["kind"].isin(["paused", "resumed", "memory-kill", "crash", "vanished", "retired"])]
     until = events.groupby("worker")["time"].shift(-1).fillna(run.seconds)
     paused = events.assign(seconds=until - events["time"])[events["kind"] == "paused"]
     if len(paused):
@@ -110,10 +92,7 @@ def _growth(run: Evidence) -> Iterator[str]:
             if len(life) >= 2 * _GROWTH_PERIODS:
                 unmanaged = (life["rss_bytes"] - life["managed_bytes"]).to_numpy()
                 floors = np.array([part.min() for part in np.array_split(unmanaged, _GROWTH_PERIODS)])
-                if (
-                    floors[-1] - floors[0] > _GROWTH_BYTES
-                    and (np.diff(floors) > (floors[-1] - floors[0]) / 20).all()
-                ):
+                if floors[-1] - floors[0] > _GROWTH_BYTES and (np.diff(floors) > (floors[-1] - floors[0]) / 20).all():
                     growing[str(worker)] = floors[-1] - floors[0]
     if growing:
         yield (
@@ -138,9 +117,7 @@ def _skew(run: Evidence) -> Iterator[str]:
     done = run.tasks[run.tasks["status"] == "ok"]
     kinds = (done["stop"] - done["start"]).groupby(done["prefix"]).agg(["size", "median", "max"])
     excess = kinds["max"] - kinds["median"]
-    skewed = kinds[
-        (kinds["size"] >= 4) & (kinds["max"] > _SKEW * kinds["median"]) & (excess > _least_loss(run))
-    ]
+    skewed = kinds[(kinds["size"] >= 4) & (kinds["max"] > _SKEW * kinds["median"]) & (excess > _least_loss(run))]
     for prefix, kind in skewed.nlargest(2, "max").iterrows():
         yield f"Skew in {prefix}: its slowest task took {duration(kind['max'])}, the median {duration(kind['median'])}."
 

@@ -34,11 +34,7 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     for label, variant in runs.groupby(variant_labels(runs), sort=False):
         finished = variant[variant["status"] == "ok"]
         others = variant.loc[variant["status"] != "ok", "status"].value_counts()
-        typical = (
-            finished.sort_values("seconds").iloc[(len(finished) - 1) // 2]
-            if len(finished)
-            else variant.iloc[-1]
-        )
+        typical = finished.sort_values("seconds").iloc[(len(finished) - 1) // 2] if len(finished) else variant.iloc[-1]
         rows.append(
             {"variant": label, "runs": len(variant), "finished": len(finished)}
             | {name: finished[name].median() if finished[name].notna().any() else None for name in _MEDIANS}
@@ -58,12 +54,9 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "variant": row["variant"],
-            "finished": f"{row['finished']}/{row['runs']}"
-            + (f" ({row['unfinished']})" if row["unfinished"] else ""),
+            "finished": f"{row['finished']}/{row['runs']}" + (f" ({row['unfinished']})" if row["unfinished"] else ""),
             "time": units.duration(row["seconds"]),
-            "range": f"{row['least_seconds']:.2f}-{row['most_seconds']:.2f}"
-            if row["finished"] > 1
-            else units.MISSING,
+            "range": f"{row['least_seconds']:.2f}-{row['most_seconds']:.2f}" if row["finished"] > 1 else units.MISSING,
             "peak memory": units.size(row["peak_memory_bytes"]),
             "network": units.size(row["network_bytes"]),
             "spilled": units.size(row["spilled_bytes"]),

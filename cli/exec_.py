@@ -13,9 +13,7 @@ from dask_ballast.cli.output import json_option, print_json, printable, store_op
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
 @click.option("--workers", help="The cluster's shape, such as 2x500MB,2x3GB.  [default: a worker per core]")
-@click.option(
-    "--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="Threads per worker."
-)
+@click.option("--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="Threads per worker.")
 @click.option("--strategy", default="adaptive", show_default=True, help="The strategy that places the tasks.")
 @click.option("--profile", help="The run to start from, or 'none'.  [default: this script's last run]")
 @store_option

@@ -30,14 +30,8 @@ def report(names: tuple[str, ...], output: Path, store: Path) -> None:
     if runs.empty:
         raise BallastError(f"{store}: holds no runs; make one with 'ballast run' or 'ballast demo'")
     experiments = set(runs["experiment"].dropna())
-    wanted = {
-        opened.run(name).run_id if name == "latest" and name not in experiments else name for name in names
-    }
+    wanted = {opened.run(name).run_id if name == "latest" and name not in experiments else name for name in names}
     if missing := wanted - experiments - set(runs["run_id"]):
-        raise BallastError(
-            f"{store}: {unknown('experiment or run', min(missing), experiments or {'latest'})}"
-        )
-    write_report(
-        opened, runs[runs["experiment"].isin(wanted) | runs["run_id"].isin(wanted)] if names else runs, output
-    )
+        raise BallastError(f"{store}: {unknown('experiment or run', min(missing), experiments or {'latest'})}")
+    write_report(opened, runs[runs["experiment"].isin(wanted) | runs["run_id"].isin(wanted)] if names else runs, output)
     click.echo(f"Report: {output}")

@@ -39,9 +39,7 @@ def run_and_report(experiments: list[Experiment], store: Path, as_json: bool) ->
         ids = [run_id for experiment in experiments for run_id in _run_all(experiment, store)]
     runs = open_store(store).runs
     runs = runs[runs["run_id"].isin(ids)]
-    report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip(
-        "-"
-    )
+    report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
     write_report(open_store(store), runs, report)
     if as_json:
         print_json(runs)

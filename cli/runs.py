@@ -35,8 +35,6 @@ def runs(store: Path, as_json: bool) -> None:
             "peak memory": listed["peak_memory_bytes"].map(units.size),
             "network": listed["network_bytes"].map(units.size),
             "spilled": listed["spilled_bytes"].map(units.size),
-            "deaths": listed["worker_deaths"].map(
-                lambda count: units.MISSING if pd.isna(count) else int(count)
-            ),
+            "deaths": listed["worker_deaths"].map(lambda count: units.MISSING if pd.isna(count) else int(count)),
         }
         print_table(pd.DataFrame(table), left=4)

@@ -56,8 +56,7 @@ def memory_panel(run: RunData, colours: dict[str, str], time: Range1d, megabytes
         if pd.notna(run.limits[name]):
             by_limit.setdefault(run.limits[name], []).append(name)
     labels = [
-        f"limit of {', '.join(names) if len(names) <= 4 else f'{len(names)} workers'}"
-        for names in by_limit.values()
+        f"limit of {', '.join(names) if len(names) <= 4 else f'{len(names)} workers'}" for names in by_limit.values()
     ]
     limits = ColumnDataSource({"y": list(by_limit), "label": labels})
     plot.hspan(y="y", source=limits, line_color="#555555", line_dash="dashed")
@@ -74,10 +73,7 @@ def memory_panel(run: RunData, colours: dict[str, str], time: Range1d, megabytes
     _lines(plot, run, "memory", colours)
     deaths = run.deaths
     if len(deaths):
-        at = [
-            min(run.limits[name], megabytes.end) if pd.notna(run.limits[name]) else 0
-            for name in deaths["worker"]
-        ]  # type: ignore[type-var]
+        at = [min(run.limits[name], megabytes.end) if pd.notna(run.limits[name]) else 0 for name in deaths["worker"]]  # type: ignore[type-var]
         source = ColumnDataSource(
             {"time": deaths["time"], "y": at, "colour": deaths["worker"].map(colours)}
             | {name: deaths[name].fillna("").tolist() for name in ("worker", "kind", "task")}

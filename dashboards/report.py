@@ -28,9 +28,7 @@ def write_report(store: Store, runs: pd.DataFrame, output: Path) -> None:
     groups = runs.groupby(runs["experiment"].fillna("recorded runs"), sort=False)
     sections = [_section(store, str(name), group, plots) for name, group in groups]
     script, divs = components(plots)
-    template = jinja2.Environment(autoescape=True).from_string(
-        (files(__package__) / "report.html").read_text("utf-8")
-    )
+    template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "report.html").read_text("utf-8"))
     bokeh = Resources(mode="inline", components=["bokeh"]).render()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

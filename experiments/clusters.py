@@ -40,9 +40,7 @@ class LocalCluster(SpecCluster):
         workers = {
             f"w{index}": {
                 "cls": Nanny,
-                "options": common
-                | {"memory_limit": worker.memory_bytes, "nthreads": worker.threads}
-                | worker_options,
+                "options": common | {"memory_limit": worker.memory_bytes, "nthreads": worker.threads} | worker_options,
             }
             for index, worker in enumerate(shape)
         }

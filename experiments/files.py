@@ -110,9 +110,7 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
             raise BallastError(f"sweep.{key}: is empty; list a value or remove the key")
     if (runs := file.repeats * math.prod(map(len, file.sweep.values()))) > MAX_RUNS:
         raise BallastError(f"sweep: makes {runs:,} runs, and the limit is {MAX_RUNS:,}; split the experiment")
-    combinations = [
-        dict(zip(file.sweep, values, strict=True)) for values in itertools.product(*file.sweep.values())
-    ]
+    combinations = [dict(zip(file.sweep, values, strict=True)) for values in itertools.product(*file.sweep.values())]
     # All the cheap checks come before the first input file is read.
     drafts = [_draft(file, combination, folder) for combination in combinations]
     workloads: dict[str, Workload] = {}
@@ -145,9 +143,7 @@ def _draft(
     keys = dict(combination)
     strategy = keys.pop("strategy", file.strategy)
     resolve(strategy)
-    swept = {
-        key: value if isinstance(value, str | int | float) else str(value) for key, value in keys.items()
-    }
+    swept = {key: value if isinstance(value, str | int | float) else str(value) for key, value in keys.items()}
     workers = keys.pop("workers", file.cluster.workers)
     shape = None if workers is None else parse_shape(workers)
     if shape and "workers" in swept:

@@ -161,9 +161,7 @@ class Runner:
         if profile != "latest":
             return profile
         runs = list_runs(self._store) if self._store.is_dir() else []
-        return next(
-            (path.stem for path, meta in reversed(runs) if meta["experiment"] == self._experiment.name), None
-        )
+        return next((path.stem for path, meta in reversed(runs) if meta["experiment"] == self._experiment.name), None)
 
 
 def _within(seconds: float, function: Callable[..., _T], *args: Any) -> _T:

@@ -84,7 +84,5 @@ def describe_shape(shape: Shape) -> str:
     for worker, alike in itertools.groupby(shape):
         size = worker.memory_bytes
         memory = f"{size / 1e9:g}GB" if size >= 1e9 else f"{size / 1e6:g}MB"
-        parts.append(
-            f"{len(list(alike))}x{memory}" + (f"({worker.threads} threads)" if worker.threads > 1 else "")
-        )
+        parts.append(f"{len(list(alike))}x{memory}" + (f"({worker.threads} threads)" if worker.threads > 1 else ""))
     return ",".join(parts)

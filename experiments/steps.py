@@ -11,9 +11,7 @@ from typing import Any
 from dask_ballast.store.schema import TABLES, Row
 from dask_ballast.workloads.workload import Step
 
-_task_fields = itemgetter(
-    *map(list(TABLES["tasks"]).index, ("step", "worker", "start", "stop", "transfer_seconds"))
-)
+_task_fields = itemgetter(*map(list(TABLES["tasks"]).index, ("step", "worker", "start", "stop", "transfer_seconds")))
 _Ended = tuple[Step, float, float]
 
 
@@ -52,9 +50,7 @@ class StepLog:
                 # Fetching that overlaps computing costs the step nothing.
                 transfer = min(stop - start - compute, self._transfer_seconds.pop((step.number, worker), 0.0))
                 seconds = (compute, transfer, stop - start - compute - transfer)
-                rows.append(
-                    (step.number, worker, start, stop, *seconds, step.items[worker], step.work[worker])
-                )
+                rows.append((step.number, worker, start, stop, *seconds, step.items[worker], step.work[worker]))
         return rows
 
 

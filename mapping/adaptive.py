@@ -62,9 +62,7 @@ class Adaptive(Strategy):
         roomy = {name for name, left in room.items() if left >= demand.most_bytes}
         kept = {home: min(1.0, room.get(home, 0) / max(1, demand.home_bytes[home])) for home in homes}
         kept |= dict.fromkeys(roomy, 1.0)
-        spare = {
-            name: left - kept.get(name, 0) * demand.home_bytes.get(name, 0) for name, left in room.items()
-        }
+        spare = {name: left - kept.get(name, 0) * demand.home_bytes.get(name, 0) for name, left in room.items()}
         # Workers that can take anything share the rest evenly; failing those, it goes by the room left.
         takers = dict.fromkeys(sorted(roomy), 1.0) or {name: left for name, left in spare.items() if left > 1}
         if not takers:
@@ -154,9 +152,7 @@ def _last_resort(task: Task, workers: Sequence[Worker]) -> str | None:
     """No free worker is safe: wait for a safe one if there can be any, else run alone on a large one."""
     if any(worker.assigned and _safe(task, worker, alone=True) for worker in workers):
         return None
-    idle = [
-        w for w in workers if not w.assigned and w.memory_limit_bytes >= _LARGE * task.largest_limit_bytes
-    ]
+    idle = [w for w in workers if not w.assigned and w.memory_limit_bytes >= _LARGE * task.largest_limit_bytes]
     return max(idle, key=lambda worker: worker.available_bytes).name if idle else None
 
 
@@ -195,9 +191,7 @@ def _in_memory(worker: Worker) -> float:
 
 
 def _room(worker: Worker, share: float = _LASTING) -> float:
-    return (
-        share * worker.memory_limit_bytes - worker.unmanaged_bytes - worker.held_bytes - worker.promised_bytes
-    )
+    return share * worker.memory_limit_bytes - worker.unmanaged_bytes - worker.held_bytes - worker.promised_bytes
 
 
 def _fetch(task: Task, worker: Worker) -> int:
@@ -210,8 +204,6 @@ def _load(worker: Worker) -> float:
 
 def _soonest(task: Task, workers: Iterable[Worker]) -> str:
     def start(worker: Worker) -> tuple[float, int]:
-        return worker.busy_seconds / worker.threads + _fetch(
-            task, worker
-        ) / task.bytes_per_second, worker.held_bytes
+        return worker.busy_seconds / worker.threads + _fetch(task, worker) / task.bytes_per_second, worker.held_bytes
 
     return min(workers, key=start).name

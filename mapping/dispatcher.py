@@ -148,8 +148,10 @@ class Dispatcher:
         finally:
             self._described = None
 
-    def shuffle_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None:
-        self.roster.current()
+    def piece_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None:
+        """The addresses over which Dask deals a shuffle's outputs or scattered data, repeated by weight."""
+        if not self.roster.current():
+            return None
         present = [worker for worker in self.roster.expected() if worker.name in self.roster.states]
         try:
             shares = self._strategy.shares(piece_bytes, present)
@@ -216,9 +218,7 @@ class Dispatcher:
             task.largest_limit_bytes = max(worker.memory_limit_bytes for worker in workers)
         task.root = False
         task.home = _home(task, workers)
-        return self._worker(
-            self._strategy.choose(task, workers) or self._strategy.insist(task, workers), workers
-        )
+        return self._worker(self._strategy.choose(task, workers) or self._strategy.insist(task, workers), workers)
 
     def _pinned(self, name: str, insist: bool) -> Decision:
         state = self.roster.states.get(name)
@@ -293,6 +293,4 @@ def _home(task: Task, workers: Sequence[Worker]) -> str | None:
     local = task.local_bytes
     if not local:
         return None
-    return max(
-        (worker.name for worker in workers if worker.name in local), key=local.__getitem__, default=None
-    )
+    return max((worker.name for worker in workers if worker.name in local), key=local.__getitem__, default=None)

@@ -62,9 +62,7 @@ class Needs:
         if state is not None and attempt.status == "ok":
             # Where peaks cannot be measured, the output is all that is known of the need.
             sizes = (attempt.input_bytes, attempt.need_bytes or 0, attempt.output_bytes or 0)
-            self._knowledge.learn(
-                Observation(state.prefix.name, *sizes, attempt.peak_shared), _function(state)
-            )
+            self._knowledge.learn(Observation(state.prefix.name, *sizes, attempt.peak_shared), _function(state))
 
     def forget(self, key: Any) -> None:
         self._killers.pop(key, None)
@@ -105,9 +103,7 @@ def _declared_bytes(declared: str | float) -> int:
     try:
         return parse_bytes(declared)
     except ValueError:
-        raise BallastError(
-            f'cannot read the annotation memory={declared!r}; write a size such as "600MB"'
-        ) from None
+        raise BallastError(f'cannot read the annotation memory={declared!r}; write a size such as "600MB"') from None
 
 
 def _function(state: TaskState) -> str | None:

@@ -78,9 +78,7 @@ class Placement(SchedulerPlugin):
         action = msg.get("action") if isinstance(msg, dict) else None
         if self._session and action in ("worker-status-change", "remove-worker"):
             roster = self._session.dispatcher.roster
-            gone = [
-                state for state in roster.accounts if state.address == topic and action == "remove-worker"
-            ]
+            gone = [state for state in roster.accounts if state.address == topic and action == "remove-worker"]
             if gone and not msg["expected"]:
                 roster.died(gone[0])
             roster.changed()

@@ -28,9 +28,7 @@ def resolve(strategy: str | Strategy, seed: int = 0) -> Strategy:
     if isinstance(strategy, Strategy):
         return strategy
     if not isinstance(strategy, str):
-        raise BallastError(
-            f"a strategy is a name or an instance of a ballast.Strategy subclass, not {strategy!r}"
-        )
+        raise BallastError(f"a strategy is a name or an instance of a ballast.Strategy subclass, not {strategy!r}")
     if strategy in BUILT_IN:
         return Random(seed) if strategy == "random" else BUILT_IN[strategy]()
     installed = entry_points(group=ENTRY_POINT_GROUP)
@@ -39,7 +37,5 @@ def resolve(strategy: str | Strategy, seed: int = 0) -> Strategy:
     try:
         made = installed[strategy].load()()
     except Exception as error:
-        raise BallastError(
-            f"strategy {strategy!r} ({installed[strategy].value}) does not load: {error!r}"
-        ) from error
+        raise BallastError(f"strategy {strategy!r} ({installed[strategy].value}) does not load: {error!r}") from error
     return resolve(made)

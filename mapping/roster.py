@@ -52,9 +52,7 @@ class Roster:
         self._read_at = {state: self._read_at.get(state, 0.0) for state in self.accounts}
         now = monotonic()
         self._restarting = {
-            name: entry
-            for name, entry in self._restarting.items()
-            if name not in self.states and entry[1] > now
+            name: entry for name, entry in self._restarting.items() if name not in self.states and entry[1] > now
         }
         # With queuing switched off, strategies that wait for a slot still need a number of them.
         saturation = scheduler.WORKER_SATURATION if math.isfinite(scheduler.WORKER_SATURATION) else 1.1
@@ -68,9 +66,7 @@ class Roster:
 
     def expected(self) -> list[Worker]:
         """The workers that run, or will again: paused and restarting ones too."""
-        staying = [
-            a.worker for state, a in self.accounts.items() if state.status != Status.closing_gracefully
-        ]
+        staying = [a.worker for state, a in self.accounts.items() if state.status != Status.closing_gracefully]
         restarting = [worker for worker, _ in self._restarting.values()]
         return sorted(staying + restarting, key=lambda worker: worker.name)
 
@@ -112,9 +108,7 @@ def _unmanaged_bytes(state: WorkerState) -> int:
 
 def _open(state: WorkerState) -> Account:
     # Dask does not tell the scheduler a host's memory, so the scheduler's own stands in for it.
-    worker = Worker(
-        str(state.name), state.memory_limit or MEMORY_LIMIT, state.nthreads, metrics=state.metrics
-    )
+    worker = Worker(str(state.name), state.memory_limit or MEMORY_LIMIT, state.nthreads, metrics=state.metrics)
     account = Account(worker)
     worker.unmanaged_bytes = _unmanaged_bytes(state)
     return account

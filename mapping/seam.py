@@ -14,6 +14,7 @@ import distributed
 from distributed import Scheduler
 from distributed.protocol import pickle
 from distributed.scheduler import TaskState, WorkerState
+from distributed.utils import nbytes
 
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.store.errors import BallastError
@@ -48,7 +49,7 @@ class Decider(Protocol):
 
     def thieves(self, task: TaskState, allowed: set[WorkerState] | None) -> set[WorkerState] | None: ...
 
-    def shuffle_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None: ...
+    def piece_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None: ...
 
 
 def require_known_scheduler(scheduler: Scheduler) -> None:
@@ -81,6 +82,8 @@ class Seam:
         self._patches.attribute(scheduler, "stimulus_queue_slots_maybe_opened", decider.retry)
         self._patches.attribute(scheduler, "valid_workers", self._valid_workers)
         self._patches.attribute(scheduler, "send_task_to_worker", self._stolen)
+        self._stock_scatter = scheduler.handlers["scatter"]
+        self._patches.item(scheduler.handlers, "scatter", self._scatter)
         if shuffles := scheduler.plugins.get("shuffle"):
             self._stock_worker_for = shuffles._calculate_worker_for  # type: ignore[attr-defined]
             self._patches.attribute(shuffles, "_calculate_worker_for", self._worker_for)
@@ -141,9 +144,7 @@ class Seam:
             return scheduler._add_to_processing(task, decision, stimulus_id=stimulus_id)
         if isinstance(decision, BaseException):
             error: Any = _pickled(decision)
-            return scheduler._propagate_erred(
-                task, cause=task.key, exception=error, exception_text=repr(decision)
-            )
+            return scheduler._propagate_erred(task, cause=task.key, exception=error, exception_text=repr(decision))
         task.state = "queued"
         scheduler.queued.add(task)
         self._decider.hold(task)
@@ -162,6 +163,12 @@ class Seam:
         if stealing := self._scheduler.extensions.get("stealing"):
             stealing.remove_key_from_stealable(task)
 
+    async def _scatter(self, data: dict[Any, Any], workers: Any, broadcast: Any = False, **options: Any) -> Any:
+        if workers is None and not broadcast and data:
+            sizes = [sum(map(nbytes, getattr(value, "frames", ()))) for value in data.values()]
+            workers = self._decider.piece_workers(len(data), max(sizes))
+        return await self._stock_scatter(data=data, workers=workers, broadcast=broadcast, **options)
+
     def _worker_for(self, spec: Any) -> Any:
         from distributed.shuffle._core import barrier_key
 
@@ -169,12 +176,10 @@ class Seam:
         if barrier.worker_restrictions:
             return self._stock_worker_for(spec)
         partitions = sum(1 for _ in spec.output_partitions)
-        inputs = [
-            sum(d.get_nbytes() for d in t.dependencies) for t in barrier.dependencies if t.processing_on
-        ]
+        inputs = [sum(d.get_nbytes() for d in t.dependencies) for t in barrier.dependencies if t.processing_on]
         piece_bytes = max(inputs, default=0) * len(barrier.dependencies) // max(1, partitions)
         # Dask deals the partitions over this list, and keeps joined shuffles aligned.
-        workers: Any = self._decider.shuffle_workers(partitions, piece_bytes or None)
+        workers: Any = self._decider.piece_workers(partitions, piece_bytes or None)
         before, barrier.worker_restrictions = barrier.worker_restrictions, workers
         try:
             return self._stock_worker_for(spec)

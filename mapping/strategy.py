@@ -113,7 +113,7 @@ class Strategy:
         return False
 
     def shares(self, piece_bytes: int | None, workers: Sequence[Worker]) -> dict[str, float] | None:
-        """Each worker's weight among the outputs of a P2P shuffle. None is Dask's even spread."""
+        """Each worker's weight for scattered data and a P2P shuffle's outputs. None is Dask's even spread."""
         return None
 
     def table(self, homes: Sequence[str], workers: Sequence[Worker], demand: Demand) -> Table | None:

@@ -97,9 +97,7 @@ class Recorder(SchedulerPlugin):
     async def _finish(self) -> dict[str, Any]:
         scheduler = self._scheduler
         assert self._watch
-        request = scheduler.broadcast(
-            msg={"op": FINISH_HANDLER}, workers=list(self._reporting), on_error="ignore"
-        )
+        request = scheduler.broadcast(msg={"op": FINISH_HANDLER}, workers=list(self._reporting), on_error="ignore")
         with suppress(TimeoutError):
             async with asyncio.timeout(ANSWER_SECONDS):
                 await request
@@ -207,8 +205,7 @@ class Recorder(SchedulerPlugin):
                 # What a worker receives from another is counted by the sender.
                 peer = "scheduler" if peer_address in self._own_sockets else "client"
                 self._rows.transfer(when, peer, name, received_bytes)
-            if peer != name:
-                sent[peer] = sent.get(peer, 0) + sent_bytes
+            sent[peer] = sent.get(peer, 0) + sent_bytes
         for peer, count in sent.items():
             self._rows.transfer(when, name, peer, count)
         if "interfaces" in report and (state := self._scheduler.workers.get(address)):

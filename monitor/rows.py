@@ -80,9 +80,7 @@ class Rows:
         for name, sent, received in interfaces:
             sent_before, received_before = self._interfaces.setdefault((host, name), (sent, received))
             if (sent, received) != (sent_before, received_before):
-                self._add(
-                    "hosts", (self._since(time), host, name, sent - sent_before, received - received_before)
-                )
+                self._add("hosts", (self._since(time), host, name, sent - sent_before, received - received_before))
 
     def attempt(self, key: Any, worker: str, intended: str | None, step: int | None, it: Attempt) -> None:
         if it.status == "rescheduled":

@@ -27,6 +27,7 @@ class WireCounter:
         self.sent_bytes = 0
         self.received_bytes = 0
         self._peers: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        self._own = {worker.address, *own_sockets()}
         self._scheduler_address = worker.scheduler.address
         self._patches = Patches()
         write, read, read_frame = tcp.TCP.write, tcp.TCP.read, tcp.read_bytes_rw
@@ -63,6 +64,8 @@ class WireCounter:
         self._patches.attribute(Comm, "handshake_info", named_handshake)
 
     def _count(self, peer: str | None, sent: int, received: int) -> None:
+        if peer in self._own:  # a P2P shuffle sends to its own worker through a socket too
+            return
         self.sent_bytes += sent
         self.received_bytes += received
         if peer:

@@ -85,8 +85,7 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
             (found,) = db.execute("PRAGMA user_version").fetchone()
             if found > FORMAT_VERSION:
                 raise BallastError(
-                    f"{path}: has format {found}, and this Ballast reads up to {FORMAT_VERSION}; "
-                    "upgrade dask-ballast"
+                    f"{path}: has format {found}, and this Ballast reads up to {FORMAT_VERSION}; upgrade dask-ballast"
                 )
             yield db
     except sqlite3.DatabaseError as error:

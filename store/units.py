@@ -20,9 +20,7 @@ def size(count: Any) -> str:
 def duration(seconds: Any) -> str:
     if seconds is None or math.isnan(seconds):
         return MISSING
-    return (
-        f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s" if seconds < 100 else f"{seconds:,.0f} s"
-    )
+    return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 
 def counted(count: int, noun: str) -> str:

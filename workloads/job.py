@@ -42,9 +42,7 @@ def load_reference(reference: str) -> tuple[Any, dict[str, Any]]:
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         line = frames[-1].lineno if frames else getattr(error, "lineno", 1)
-        raise BallastError(
-            f"{file}, line {line}: {type(error).__name__}: {error}; correct the file"
-        ) from None
+        raise BallastError(f"{file}, line {line}: {type(error).__name__}: {error}; correct the file") from None
     if name not in names:
         defined = [key for key, value in names.items() if getattr(value, "__module__", None) == "ballast_job"]
         raise BallastError(f"{file}: {unknown('name', name, defined)}")
@@ -68,9 +66,7 @@ class Job(Workload):
         try:
             inspect.signature(self._function).bind(None)
         except TypeError:
-            raise BallastError(
-                f"{settings.job} must be a function that takes one argument, the client"
-            ) from None
+            raise BallastError(f"{settings.job} must be a function that takes one argument, the client") from None
 
     def load(self, client: Client) -> None:
         client.run(import_all, self._modules)

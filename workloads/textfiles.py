@@ -32,9 +32,7 @@ def require_file(path: Path) -> None:
 def open_text(path: Path) -> Iterator[IO[str]]:
     require_file(path)
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(
-            path, "rt", encoding="utf-8-sig", errors="replace"
-        ) as file:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
             yield file
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise BallastError(f"{path}: cannot be read ({error}); check that the file is whole") from None

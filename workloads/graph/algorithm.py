@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dask_ballast.workloads.graph.spool import Edges
 
 # An algorithm's blocks by name. The one called "frontier" is sent along the edges in the next superstep.
+# A recommender never recommends what is in the one called "known".
 State = dict[str, Block]
 
 

@@ -53,18 +53,14 @@ class Block:
         return Block(self.indptr, self.vertices, values)
 
     def where(self, keep: Array) -> Block:
-        kept = np.flatnonzero(keep)
-        return Block(np.searchsorted(kept, self.indptr), self.vertices[kept], self.values[kept])
+        return self._taken(np.flatnonzero(keep))
 
     def lookup(self, other: Block, default: Any) -> Array:
         """The other block's value at each of these entries."""
-        return np.asarray(
-            np.append(other.values, np.array(default, other.values.dtype))[self._matches(other)]
-        )
+        return np.asarray(np.append(other.values, np.array(default, other.values.dtype))[self._matches(other)])
 
     def without(self, other: Block) -> Block:
-        found = other._matches(self)
-        gone = found[found >= 0]
+        gone = self._positions(other)
         keep = np.ones(len(self), bool)
         keep[gone] = False
         return Block(self.indptr - np.searchsorted(gone, self.indptr), self.vertices[keep], self.values[keep])
@@ -73,12 +69,14 @@ class Block:
         """The entries of both. Where they meet, values are added or the least is kept."""
         return merged([self, other], combine, np.result_type(self.values, other.values))
 
-    def top(self, count: int) -> Block:
-        """The ``count`` greatest positive values of each lane; ties go to the smaller vertex."""
-        chosen = np.zeros(len(self), bool)
-        kernels.best(self.indptr, self.values, max(1, min(count, len(self))), chosen)
-        best = self.where(chosen)
-        return best.where(best.values > 0)
+    def top(self, count: int, but: Block | None = None) -> Block:
+        """The ``count`` greatest positive values of each lane, outside ``but``. Ties go to the smaller vertex."""
+        skipped = np.zeros(len(self), bool)
+        if but is not None:
+            skipped[self._positions(but)] = True
+        count = max(1, min(count, int(np.diff(self.indptr).max())))
+        chosen = np.empty(min(len(self), count * self.lanes), np.int64)
+        return self._taken(chosen[: kernels.best(self.arrays, skipped, count, chosen)])
 
     def split(self, owner: Array, parts: int) -> list[Block]:
         """A block per owner of its vertices."""
@@ -87,18 +85,49 @@ class Block:
         kernels.split(self.arrays, owner, indptrs, (vertices, values))
         return [Block(row - row[0], vertices[row[0] : row[-1]], values[row[0] : row[-1]]) for row in indptrs]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travels and spills as bitmaps and narrow integers, where that is smaller."""
+        if not len(self):
+            return Block, self.arrays
+        vertices, values = self.vertices, self.values
+        words = self.last_vertex // 64 + 1
+        if self.lanes * words * 8 < vertices.nbytes // 2:
+            vertices = np.zeros((self.lanes, words), np.uint64)
+            kernels.to_bitmaps(self.indptr, self.vertices, vertices)
+        if values.dtype.kind == "i" and values.min() >= 0:
+            values = values.astype(np.min_scalar_type(values.max()))
+        return _unpacked, (self.indptr, vertices, values, self.values.dtype)
+
+    @property
+    def last_vertex(self) -> int:
+        return int(self.vertices[self.indptr[1:] - 1].max())
+
+    def _taken(self, entries: Array) -> Block:
+        return Block(np.searchsorted(entries, self.indptr), self.vertices[entries], self.values[entries])
+
+    def _positions(self, other: Block) -> Array:
+        """Where the other block's entries are in this one, for those that are."""
+        found = other._matches(self)
+        return np.asarray(found[found >= 0])
+
     def _matches(self, other: Block) -> Array:
         found = np.empty(len(self), np.int64)
         kernels.matches(self.indptr, self.vertices, other.indptr, other.vertices, found)
         return found
 
 
+def _unpacked(indptr: Array, packed: Array, values: Array, dtype: np.dtype[Any]) -> Block:
+    vertices = packed
+    if packed.ndim == 2:
+        vertices = np.empty(len(values), np.int32)
+        kernels.from_bitmaps(packed, vertices)
+    return Block(indptr, vertices, values.astype(dtype, copy=False))
+
+
 class Accumulator:
     """The dense row in which a kernel combines one lane, and the arrays to which it drains it."""
 
-    def __init__(
-        self, vertex_count: int, lane_entries: Array, combine: Combine, dtype: np.dtype[Any]
-    ) -> None:
+    def __init__(self, vertex_count: int, lane_entries: Array, combine: Combine, dtype: np.dtype[Any]) -> None:
         greatest = np.iinfo(dtype).max if dtype.kind == "i" else np.inf
         # A vertex whose value is this has not been reached, so a sum of zero is no entry.
         self.nothing = dtype.type(greatest if combine == "min" else 0)
@@ -131,7 +160,7 @@ def merged(blocks: Sequence[Block], combine: Combine, dtype: np.dtype[Any]) -> B
         *[np.empty(0, common)] * padding,
     )
     indptrs = np.stack([block.indptr for block in filled])
-    vertex_count = 1 + max(int(block.vertices[block.indptr[1:] - 1].max()) for block in filled)
+    vertex_count = 1 + max(block.last_vertex for block in filled)
     sums = Accumulator(vertex_count, np.diff(indptrs).sum(axis=0), combine, dtype)
     kernels.merge(indptrs, vertices, values, combine == "min", sums.sums, sums.nothing, sums.out)
     return sums.block()

@@ -48,14 +48,10 @@ class Dialect:
 def sniff(path: Path, columns: Sequence[str] | None, header: bool | None, text_ids: bool | None) -> Dialect:
     with open_text(path) as file:
         read = iter(lambda: file.readline(_MAX_LINE_CHARACTERS), "")
-        filled = (
-            (number, line.strip("\n ")) for number, line in enumerate(read, 1) if not re.match(BLANK, line)
-        )
+        filled = ((number, line.strip("\n ")) for number, line in enumerate(read, 1) if not re.match(BLANK, line))
         lines = list(itertools.islice(filled, _SAMPLE_LINES))
     if any("\0" in line for _, line in lines):
-        raise BallastError(
-            f"{path}: is not UTF-8 text; save it as UTF-8, or give a compressed file its suffix"
-        )
+        raise BallastError(f"{path}: is not UTF-8 text; save it as UTF-8, or give a compressed file its suffix")
     symmetric = bool(lines) and re.match(r"%\s*sym\b", lines[0][1]) is not None  # KONECT
     for comment in (_COMMENT, _COMMENT_AMONG_TEXT):
         body = [line for line in lines if not re.match(comment, line[1])]
@@ -87,9 +83,7 @@ def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | N
             if name.lower() not in plain:
                 raise BallastError(f"{path}: {unknown('column', name, names)}")
         return tuple(plain.index(name.lower()) for name in wanted)
-    found = [
-        next((at for at, name in enumerate(names) if role.fullmatch(_bare(name))), None) for role in _ROLES
-    ]
+    found = [next((at for at, name in enumerate(names) if role.fullmatch(_bare(name))), None) for role in _ROLES]
     if None not in found[:2]:
         return tuple(at for at in found if at is not None)
     # pandas writes its index as a first column without a name.
@@ -108,29 +102,19 @@ def _cut_header(
         bare = [_bare(field) for field in fields]
         usual = all(any(role.fullmatch(name) for name in bare) for role in _ROLES[:2])
         generic = len(bare) > 1 and all(_GENERIC_NAME.fullmatch(name) for name in bare[:2])
-        if (
-            usual
-            or (generic and at == 0 and "id" in bare[0])
-            or (wanted and wanted <= {f.lower() for f in fields})
-        ):
+        if usual or (generic and at == 0 and "id" in bare[0]) or (wanted and wanted <= {f.lower() for f in fields}):
             return fields, rows[at + 1 :]
     numeric = [_has_integers(fields) for _, fields in rows]
     if any(numeric) and 2 * sum(numeric) >= len(rows) - numeric.index(True):
         # A line that starts with a number is an edge, be it a broken one, and is never skipped.
-        first = next(
-            at for at, (_, fields) in enumerate(rows) if numeric[at] or _INTEGER.fullmatch(fields[0])
-        )
+        first = next(at for at, (_, fields) in enumerate(rows) if numeric[at] or _INTEGER.fullmatch(fields[0]))
         above = rows[first - 1][1] if first else []
         if len(above) == 2 and _INTEGER.fullmatch(above[1]) and first == 1:
             return [], rows
         return (above if len(above) == len(rows[first][1]) else []), rows[first:]
     first_fields = rows[0][1]
     third_is_number = [bool(_NUMBER.fullmatch(fields[2])) for _, fields in rows if len(fields) > 2]
-    if (
-        header
-        or columns
-        or (len(third_is_number) > 1 and not third_is_number[0] and all(third_is_number[1:]))
-    ):
+    if header or columns or (len(third_is_number) > 1 and not third_is_number[0] and all(third_is_number[1:])):
         return first_fields, rows[1:]
     return [], rows
 

@@ -37,9 +37,7 @@ class Lines:
     def ids(self, column: Any, text_ids: bool) -> Ids:
         if text_ids:
             self.require(pc.not_equal(column, ""), "lacks an id; fill it in or remove the line")
-            self.require(
-                pc.invert(pc.match_substring(column, UNDECODED)), "is not UTF-8; save the file as UTF-8"
-            )
+            self.require(pc.invert(pc.match_substring(column, UNDECODED)), "is not UTF-8; save the file as UTF-8")
             return column
         if not pc.all(pc.ascii_is_decimal(column)).as_py():
             problem = 'has an id that is not an integer; correct it, or set ids = "text"'

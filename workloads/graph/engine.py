@@ -11,31 +11,46 @@ from distributed import Client, Future
 from dask_ballast.mapping.strategy import Demand
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.fragment import Recipe
-from dask_ballast.workloads.graph.models import Held, Loaded, Mapping, Model
+from dask_ballast.workloads.graph.models import ForkJoin, Held, Loaded, Mapping, Model
 from dask_ballast.workloads.graph.source import Array
 from dask_ballast.workloads.supersteps import Superstep, bucket_table, finish
 from dask_ballast.workloads.workload import Step, StepTimer
 
 # An entry of a partial sum, with the copy that splitting or merging it makes.
 _BYTES_PER_ENTRY = 24
+# Beyond this, a larger batch saves no time.
+_MOST_BATCH_ENTRIES = 48_000_000
 
 
 def load(client: Client, recipe: Recipe, limits: dict[str, int], parent: str, vertex_count: int) -> Loaded:
     names, step = list(limits), Superstep(client)
     surveyed = step.add("graph-survey", max(limits, key=limits.__getitem__), fragment.survey, recipe)
     fragments = [
-        step.add("graph-load", name, fragment.build_fragment, recipe, surveyed, own)
-        for own, name in enumerate(names)
+        step.add("graph-load", name, fragment.build_fragment, recipe, surveyed, own) for own, name in enumerate(names)
     ]
     degrees = [
-        step.add("graph-degrees", name, fragment.degrees_of, f)
-        for name, f in zip(names, fragments, strict=True)
+        step.add("graph-degrees", name, fragment.degrees_of, f) for name, f in zip(names, fragments, strict=True)
     ]
     # A key per worker: Dask drops replicas of one key within seconds.
     atlases = [step.add("graph-atlas", name, fragment.build_atlas, surveyed, degrees) for name in names]
     futures = step.submit(fragments + atlases)
     finish(futures)
-    return Loaded(names, futures[: len(names)], futures[len(names) :], names.index(parent), vertex_count)
+    return Loaded(
+        names,
+        list(limits.values()),
+        futures[: len(names)],
+        futures[len(names) :],
+        names.index(parent),
+        vertex_count,
+    )
+
+
+def default_batch(graph: Loaded, model: type[Model]) -> int:
+    """As many sources as fit in a third of each worker's memory, should every one reach every vertex."""
+    entries = min(graph.limits) / 3 / _BYTES_PER_ENTRY
+    if model is ForkJoin:
+        entries = min(entries, graph.limits[graph.parent] / 3 / (_BYTES_PER_ENTRY + 12 * len(graph.names)))
+    return max(1, int(min(entries, _MOST_BATCH_ENTRIES)) // graph.vertex_count)
 
 
 def traverse(client: Client, model: Model, top: int, timer: StepTimer) -> list[Future[Any]]:
@@ -80,9 +95,7 @@ def _mapping(client: Client, model: Model, counts: Array | None) -> Mapping:
         home_bytes = np.full(len(graph.names), reached * counts[1].sum() / counts[0].sum() * _BYTES_PER_ENTRY)
     else:
         home_bytes = counts[1].sum(axis=1) * _BYTES_PER_ENTRY
-    table = bucket_table(
-        client, graph.names, Demand(dict(zip(graph.names, map(int, home_bytes), strict=True)), most)
-    )
+    table = bucket_table(client, graph.names, Demand(dict(zip(graph.names, map(int, home_bytes), strict=True)), most))
     if table is None:
         return Mapping(graph.at_home, pinned=False)
     # A worker that joined after loading has no atlas, so its buckets stay at home.

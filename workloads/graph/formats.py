@@ -56,24 +56,18 @@ class MatrixMarket(EdgeList):
         with open_text(path) as file:
             banner = file.readline(1000).lower().split()
         if len(banner) != 5 or banner[:3] != ["%%matrixmarket", "matrix", "coordinate"]:
-            raise BallastError(
-                f"{path}, line 1: must start with '%%MatrixMarket matrix coordinate'; add that line"
-            )
+            raise BallastError(f"{path}, line 1: must start with '%%MatrixMarket matrix coordinate'; add that line")
         lines = next(data_lines(path, _COMMENT), None)
         sizes = re.fullmatch(r"\s*(\d+)\s+(\d+)\s+(\d+)\s*", lines.text[0].as_py()) if lines else None
         if lines is None or sizes is None:
             place = f", line {lines.numbers[0]}" if lines else ""
-            raise BallastError(
-                f"{path}{place}: the line of sizes must give rows, columns and entries; add it"
-            )
+            raise BallastError(f"{path}{place}: the line of sizes must give rows, columns and entries; add it")
         self.id_range = range(1, max(int(sizes[1]), int(sizes[2])) + 1)
         self._entries = int(sizes[3])
         width = {"pattern": 2, "complex": 4}.get(banner[3], 3)
         columns = (0, 1, 2)[:width]
         first = int(lines.numbers[0]) + 1
-        super().__init__(
-            path, Dialect(WHITESPACE, _COMMENT, first, width, columns, False, banner[4] != "general")
-        )
+        super().__init__(path, Dialect(WHITESPACE, _COMMENT, first, width, columns, False, banner[4] != "general"))
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         assert self.id_range is not None
@@ -130,9 +124,7 @@ class Adjacency(Source):
         for lines in data_lines(self._path, _COMMENT):
             fields = pc.split_pattern_regex(pc.ascii_trim(lines.text, " \t,;:"), r"[\s,;:]+")
             line_of = np.asarray(pc.list_parent_indices(fields))
-            each = Lines(
-                self._path, lines.numbers[line_of], pa.DictionaryArray.from_arrays(line_of, lines.text)
-            )
+            each = Lines(self._path, lines.numbers[line_of], pa.DictionaryArray.from_arrays(line_of, lines.text))
             yield each.ids(fields.flatten(), self.text_ids), np.asarray(fields.offsets)
 
 
@@ -158,14 +150,10 @@ class Parquet(Source):
         try:
             for batch in pq.ParquetFile(self._path).iter_batches(batch_size=500_000, columns=names):
                 for name in names:
-                    self._require(
-                        batch[name].is_valid(), row, f"{name!r} is empty; fill it in or drop the row"
-                    )
+                    self._require(batch[name].is_valid(), row, f"{name!r} is empty; fill it in or drop the row")
                 weights = np.asarray(batch[names[2]].cast(pa.float64())) if len(names) > 2 else None
                 if weights is not None:
-                    self._require(
-                        weights >= 0, row, f"{names[2]!r} is not a weight of zero or more; correct it"
-                    )
+                    self._require(weights >= 0, row, f"{names[2]!r} is not a weight of zero or more; correct it")
                 yield EdgeBatch(self._ids(batch[names[0]]), self._ids(batch[names[1]]), weights)
                 row += len(batch)
         except (pa.ArrowException, OSError) as error:
@@ -184,6 +172,4 @@ class Parquet(Source):
 
     def _unreadable(self, error: Exception) -> BallastError:
         reason = " ".join(str(error).split())
-        return BallastError(
-            f"{self._path}: cannot be read as Parquet edges ({reason}); check the file and `columns`"
-        )
+        return BallastError(f"{self._path}: cannot be read as Parquet edges ({reason}); check the file and `columns`")

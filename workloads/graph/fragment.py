@@ -92,9 +92,7 @@ def build_fragment(recipe: Recipe, surveyed: Survey, own: int) -> Fragment:
                 weights[direction].append(batch_weights[kept])
     vertices = np.flatnonzero(is_own).astype(np.int32)
     return {
-        direction: _rows(
-            vertices, np.concatenate(keys.pop(direction)), np.concatenate(weights.pop(direction))
-        )
+        direction: _rows(vertices, np.concatenate(keys.pop(direction)), np.concatenate(weights.pop(direction)))
         for direction in recipe.directions
     }
 

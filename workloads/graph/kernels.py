@@ -34,15 +34,13 @@ def _mark(bits: Array, vertices: Array) -> None:
 
 
 @kernel
-def _drain(
-    sums: Array, bits: Array, sparse: bool, nothing: Any, vertices: Array, values: Array, at: int
-) -> int:
+def _drain(sums: Array, bits: Array, sparse: bool, nothing: Any, vertices: Array, values: Array, at: int) -> int:
     """Move a lane from the dense ``sums`` to the output, and leave ``sums`` and ``bits`` clear."""
     if sparse:
         for index in range(len(bits)):
             word = bits[U(index)]
             while word:
-                vertex = U(index * 64 + trailing_zeros(word))
+                vertex = U(index * 64) + U(trailing_zeros(word))
                 word &= word - U(1)
                 vertices[U(at)], values[U(at)] = vertex, sums[vertex]
                 at += sums[vertex] != nothing
@@ -101,9 +99,7 @@ def expand(
                 row_weights = weights[fetched][start:]
                 for edge in range(len(row)):
                     target, weight = U(row[U(edge)]), row_weights[U(edge)]
-                    sums[target] = (
-                        min(sums[target], value + weight) if least else sums[target] + value * weight
-                    )
+                    sums[target] = min(sums[target], value + weight) if least else sums[target] + value * weight
             elif least:
                 for edge in range(len(row)):
                     target = U(np.uint32(row[U(edge)]))
@@ -186,17 +182,16 @@ def matches(indptr: Array, vertices: Array, other_indptr: Array, other: Array, f
 
 
 @kernel
-def best(indptr: Array, values: Array, count: int, chosen: Array) -> None:
-    """Flag the ``count`` greatest values of each lane, the earliest first among equals."""
+def best(block: tuple[Array, Array, Array], skipped: Array, count: int, chosen: Array) -> int:
+    """List the entries with the ``count`` greatest positive values of each lane, the earliest among equals."""
+    indptr, _, values = block
     heap = np.empty(count, values.dtype)
+    found = 0
     for lane in range(len(indptr) - 1):
-        start, stop = indptr[lane], indptr[lane + 1]
-        if stop - start <= count:
-            chosen[start:stop] = True
-            continue
-        heap[:] = 0  # scores are positive
-        for value in values[start:stop]:
-            if value > heap[0]:
+        heap[:] = 0
+        for entry in range(indptr[lane], indptr[lane + 1]):
+            value = values[U(entry)]
+            if value > heap[0] and not skipped[U(entry)]:
                 at = 0
                 while 2 * at + 1 < count:
                     child = 2 * at + 1
@@ -209,11 +204,32 @@ def best(indptr: Array, values: Array, count: int, chosen: Array) -> None:
                 heap[at] = value
         floor, ties = heap[0], 0
         for value in heap:
-            ties += value == floor
-        for entry in range(start, stop):
-            if values[U(entry)] >= floor and (values[U(entry)] > floor or ties > 0):
-                ties -= values[U(entry)] == floor
-                chosen[U(entry)] = True
+            ties += value == floor and floor > 0
+        for entry in range(indptr[lane], indptr[lane + 1]):
+            value = values[U(entry)]
+            if value >= floor and (value > floor or ties > 0) and not skipped[U(entry)]:
+                ties -= value == floor
+                chosen[found] = entry
+                found += 1
+    return found
+
+
+@kernel
+def to_bitmaps(indptr: Array, vertices: Array, bitmaps: Array) -> None:
+    for lane in range(len(bitmaps)):
+        _mark(bitmaps[lane], vertices[indptr[lane] : indptr[lane + 1]])
+
+
+@kernel
+def from_bitmaps(bitmaps: Array, vertices: Array) -> None:
+    at = 0
+    for lane in range(len(bitmaps)):
+        for index in range(bitmaps.shape[1]):
+            word = bitmaps[lane, index]
+            while word:
+                vertices[U(at)] = index * 64 + np.int64(trailing_zeros(word))
+                word &= word - U(1)
+                at += 1
 
 
 @kernel

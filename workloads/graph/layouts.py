@@ -44,9 +44,7 @@ def _by_min_cut(count: int, shares: Array, edges: Iterator[EdgeBatch]) -> Array:
     adjacency = pymetis.CSRAdjacency(starts, unique & 0xFFFFFFFF)
     targets = [*shares[:-1], 1 - sum(shares[:-1])]
     # Seeded, so that a fragment rebuilt after a death has the same vertices.
-    return np.asarray(
-        pymetis.part_graph(len(shares), adjacency, tpwgts=targets, options=pymetis.Options(seed=1))[1]
-    )
+    return np.asarray(pymetis.part_graph(len(shares), adjacency, tpwgts=targets, options=pymetis.Options(seed=1))[1])
 
 
 LAYOUTS: dict[str, Layout] = {"hash": _by_hash, "range": _by_range, "min-cut": _by_min_cut}

@@ -24,6 +24,7 @@ class Loaded:
     """The graph on the cluster. Workers are numbered as ``names`` lists them."""
 
     names: list[str]
+    limits: list[int]
     fragments: list[Held]
     atlases: list[Held]
     parent: int
@@ -72,9 +73,7 @@ class Model:
         """Take the frontier's census. Returns the counts for the client, which add up."""
         graph = self.graph
         censuses = [self._census(step, worker, hop) for worker in self._keeping()]
-        joined = self.held["ids", graph.parent] = self._on(
-            step, "ids", graph.parent, tasks.join_censuses, censuses
-        )
+        joined = self.held["ids", graph.parent] = self._on(step, "ids", graph.parent, tasks.join_censuses, censuses)
         return [self._on(step, "counts", graph.parent, attrgetter("counts"), joined)]
 
     def hop(self, step: Superstep, number: int, hop: Hop, mapping: Mapping, entries: Array) -> Array:
@@ -84,8 +83,7 @@ class Model:
     def answers(self, step: Superstep, top: int) -> list[Held]:
         algorithm = self.traversal.algorithm
         parts = [
-            self._on(step, "answer", w, tasks.answer, algorithm, self.held["state", w], top)
-            for w in self._keeping()
+            self._on(step, "answer", w, tasks.answer, algorithm, self.held["state", w], top) for w in self._keeping()
         ]
         if algorithm.sources != "many" or len(parts) == 1:
             return parts
@@ -151,9 +149,7 @@ class Model:
         """One of a task's several results, taken out where they lie so that only it travels."""
         return step.add("graph-pick", None if at is None else self.graph.names[at], getitem, parts, index)
 
-    def _update(
-        self, step: Superstep, number: int, worker: int, states: list[Held], messages: list[Held]
-    ) -> None:
+    def _update(self, step: Superstep, number: int, worker: int, states: list[Held], messages: list[Held]) -> None:
         atlas = self.graph.atlases[worker]
         self._keep(
             step,
@@ -168,13 +164,8 @@ class Model:
             messages,
         )
 
-    def _deliveries(
-        self, step: Superstep, sent: dict[int, Held], mapping: Mapping, worker: int
-    ) -> list[Held]:
-        return [
-            self._pick(step, parts, sender if mapping.pinned else None, worker)
-            for sender, parts in sent.items()
-        ]
+    def _deliveries(self, step: Superstep, sent: dict[int, Held], mapping: Mapping, worker: int) -> list[Held]:
+        return [self._pick(step, parts, sender if mapping.pinned else None, worker) for sender, parts in sent.items()]
 
 
 def _homes_by_target(table: Array, entries: Array) -> dict[int, list[int]]:
@@ -207,9 +198,7 @@ class ForkJoin(Model):
             len(graph.names),
         )
         messages = [
-            self._expand(
-                step, hop, mapping, target, homes, [self._pick(step, fork, parent, target)], ids, None
-            )
+            self._expand(step, hop, mapping, target, homes, [self._pick(step, fork, parent, target)], ids, None)
             for target, homes in _homes_by_target(mapping.table, entries).items()
         ]
         self._update(step, number, parent, [state], messages)
@@ -239,14 +228,10 @@ class Dpm(Model):
         }
         sent = {}
         for target, homes in work.items():
-            frontiers = [
-                self._pick(step, forks[h], h, target) if h in giving else self.held["state", h] for h in homes
-            ]
+            frontiers = [self._pick(step, forks[h], h, target) if h in giving else self.held["state", h] for h in homes]
             sent[target] = self._expand(step, hop, mapping, target, homes, frontiers, ids, self.keepers)
         for home in self._keeping():
-            self._update(
-                step, number, home, [self.held["state", home]], self._deliveries(step, sent, mapping, home)
-            )
+            self._update(step, number, home, [self.held["state", home]], self._deliveries(step, sent, mapping, home))
         return mapping.table
 
 
@@ -262,9 +247,7 @@ class Pregel(Model):
     def count(self, step: Superstep, hop: Hop) -> list[Held]:
         for worker in self._keeping():
             self.held["ids", worker] = self._census(step, worker, hop)
-        return [
-            self._on(step, "counts", w, attrgetter("counts"), self.held["ids", w]) for w in self._keeping()
-        ]
+        return [self._on(step, "counts", w, attrgetter("counts"), self.held["ids", w]) for w in self._keeping()]
 
     def hop(self, step: Superstep, number: int, hop: Hop, mapping: Mapping, entries: Array) -> Array:
         graph, before, held = self.graph, Mapping(self.keepers, mapping.pinned), self.held

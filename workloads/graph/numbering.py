@@ -25,9 +25,7 @@ class Numbering:
                 self.ids = _distinct(source)
         self._text = source.text_ids
         if not 0 < len(self) <= MAX_VERTICES:
-            raise BallastError(
-                f"{source}: has {len(self):,} vertices; a graph may have from 1 to {MAX_VERTICES:,}"
-            )
+            raise BallastError(f"{source}: has {len(self):,} vertices; a graph may have from 1 to {MAX_VERTICES:,}")
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -67,9 +65,7 @@ class Numbering:
         if not self._text:
             return self.ids[numbers]
         ids = self.ids.take(numbers)
-        unsigned = (
-            _all_integers(self.ids) and int(self.ids[0].as_py()) >= 0 and int(self.ids[-1].as_py()) < 2**64
-        )
+        unsigned = _all_integers(self.ids) and int(self.ids[0].as_py()) >= 0 and int(self.ids[-1].as_py()) < 2**64
         return (ids.cast("uint64") if unsigned and int(self.ids[-1].as_py()) >= 2**63 else ids).to_pandas()
 
     def _numbers(self, ids: Ids) -> Array:
@@ -83,9 +79,7 @@ class Numbering:
 
 
 def _distinct(source: Source) -> Ids:
-    columns = itertools.chain(
-        source.lone_vertices(), (ids for edges in source.batches(False) for ids in edges[:2])
-    )
+    columns = itertools.chain(source.lone_vertices(), (ids for edges in source.batches(False) for ids in edges[:2]))
     parts: list[Ids] = []
     for column in columns:
         parts.append(column)

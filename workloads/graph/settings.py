@@ -26,16 +26,12 @@ class HighestDegree(Settings):
 
 
 def _form(value: Any) -> str:
-    return (
-        "(table)" if isinstance(value, dict | Settings) else "(list)" if isinstance(value, list) else "(file)"
-    )
+    return "(table)" if isinstance(value, dict | Settings) else "(list)" if isinstance(value, list) else "(file)"
 
 
 class GraphSettings(Settings):
     kind: Literal["graph"]
-    graph: Annotated[
-        Annotated[InputPath, Tag("(file)")] | Annotated[Generated, Tag("(table)")], Discriminator(_form)
-    ]
+    graph: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[Generated, Tag("(table)")], Discriminator(_form)]
     format: Literal["edges", "adjacency", "matrix-market", "parquet", "graphalytics"] | None = None
     columns: list[str] | None = Field(None, min_length=2, max_length=3)
     header: bool | None = None

@@ -17,9 +17,7 @@ from dask_ballast.workloads.textfiles import open_text
 _HEADERS = {"id", "ids", "source", "sources", "user", "users", "vertex", "node"}
 
 
-def choose_sources(
-    settings: GraphSettings, wanted: str, graph: str, numbering: Numbering, edges: Edges
-) -> Array:
+def choose_sources(settings: GraphSettings, wanted: str, graph: str, numbering: Numbering, edges: Edges) -> Array:
     """Their numbers, each once, in the order given."""
     given, name = settings.sources, settings.algorithm
     if wanted == "none":
@@ -34,22 +32,16 @@ def choose_sources(
                 raise BallastError(f"{place}: {source!r} is not a vertex of {graph}; use the file's own ids")
         found = list(dict.fromkeys(numbers))
     if not found:
-        raise BallastError(
-            f"sources: {name} needs a source; give ids, a file of ids, or {{ highest_degree = 1 }}"
-        )
+        raise BallastError(f"sources: {name} needs a source; give ids, a file of ids, or {{ highest_degree = 1 }}")
     if wanted == "one" and len(found) > 1:
-        raise BallastError(
-            f"sources: {name} takes one source and has {len(found)}; sweep `sources` to run several"
-        )
+        raise BallastError(f"sources: {name} takes one source and has {len(found)}; sweep `sources` to run several")
     return np.array(found, np.int64)
 
 
 def _read(path: Path) -> list[tuple[str, int | str]]:
     with open_text(path) as file:
         lines = [(number, text) for number, line in enumerate(file, 1) if (text := line.strip(" \t\n,;"))]
-    ids = [
-        (number, next(csv.reader([text], delimiter="\0"))[0]) for number, text in lines if text[:2] != "# "
-    ]
+    ids = [(number, next(csv.reader([text], delimiter="\0"))[0]) for number, text in lines if text[:2] != "# "]
     if ids and ids[0][1].lower() in _HEADERS:
         del ids[0]
     return [(f"{path}, line {number}", text) for number, text in ids]

@@ -73,16 +73,12 @@ def start(traversal: Traversal, atlas: Atlas, share: Share) -> State:
 
 def take_census(state: State, atlas: Atlas, direction: str) -> Census:
     uses, counts = np.zeros(len(atlas.home), np.int32), np.zeros((2, atlas.homes, BUCKETS), np.int64)
-    kernels.census(
-        state["frontier"].vertices, atlas.home, atlas.bucket, atlas.degrees[direction], uses, counts
-    )
+    kernels.census(state["frontier"].vertices, atlas.home, atlas.bucket, atlas.degrees[direction], uses, counts)
     return Census(np.packbits(uses > 0), counts)
 
 
 def join_censuses(parts: list[Census]) -> Census:
-    return Census(
-        np.bitwise_or.reduce([part.bitmap for part in parts]), np.sum([p.counts for p in parts], axis=0)
-    )
+    return Census(np.bitwise_or.reduce([part.bitmap for part in parts]), np.sum([p.counts for p in parts], axis=0))
 
 
 def cut_rows(fragment: Fragment, atlas: Atlas, direction: str, census: Census, share: Share) -> Rows:
@@ -123,13 +119,9 @@ def expand(
     if hop.divided:
         own = degrees[frontier.vertices]
         dead_ends = frontier.where(own == 0)
-        stranded += np.bincount(
-            dead_ends.per_entry(np.arange(frontier.lanes)), dead_ends.values, frontier.lanes
-        )
+        stranded += np.bincount(dead_ends.per_entry(np.arange(frontier.lanes)), dead_ends.values, frontier.lanes)
         frontier = frontier.with_values(frontier.values / np.maximum(own, 1))
-    sums = _spread(
-        algorithm, frontier, degrees, fragment[hop.direction] if fragment else NO_ROWS, Rows.joined(fetched)
-    )
+    sums = _spread(algorithm, frontier, degrees, fragment[hop.direction] if fragment else NO_ROWS, Rows.joined(fetched))
     if deliver is None:
         return Message(sums, stranded)
     return [Message(block, stranded) for block in sums.split(_owners(atlas, deliver[0]), deliver[1])]
@@ -139,10 +131,7 @@ def update(
     traversal: Traversal, step: int, atlas: Atlas, share: Share, states: list[State], messages: list[Message]
 ) -> State:
     algorithm = traversal.algorithm
-    state = {
-        name: _gathered([part[name] for part in states], block.values.dtype)
-        for name, block in states[0].items()
-    }
+    state = {name: _gathered([part[name] for part in states], block.values.dtype) for name, block in states[0].items()}
     inbox = merged([message.block for message in messages], algorithm.combine, np.dtype(algorithm.dtype))
     stranded = np.sum([message.stranded for message in messages], axis=0)
     return algorithm.update(step, traversal.scope(atlas, share), state, inbox, stranded)
@@ -150,7 +139,7 @@ def update(
 
 def answer(algorithm: Algorithm, state: State, top: int) -> Block:
     block = algorithm.answer(state)
-    return block.top(top) if algorithm.sources == "many" else block
+    return block.top(top, but=state.get("known")) if algorithm.sources == "many" else block
 
 
 def best_of(blocks: list[Block], top: int) -> Block:

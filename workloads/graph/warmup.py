@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
+
 import numpy as np
 
 from dask_ballast.mapping.strategy import BUCKETS
@@ -24,3 +26,4 @@ def warm_up(algorithm: Algorithm) -> None:
     assert isinstance(messages, list)
     inbox = merged([messages[1].block] * 2, algorithm.combine, np.dtype(algorithm.dtype))
     tasks.split_frontier({"frontier": inbox.combined(inbox).without(frontier).top(3)}, atlas, table, 2)
+    pickle.loads(pickle.dumps(inbox))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from distributed import Client
+from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.workloads.graph import engine
@@ -34,8 +35,6 @@ from dask_ballast.workloads.textfiles import require_file
 from dask_ballast.workloads.warm import trim
 from dask_ballast.workloads.workload import StepTimer, Workload
 
-# By default a batch has as many sources as keep a dense partial sum within this many entries.
-_BATCH_ENTRIES = 8_000_000
 # Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
 _CHECKED_EDGES, _CHECKED_SOURCES = 10_000_000, (3, 50)
 
@@ -95,9 +94,7 @@ class Graph(Workload):
             )
         )
         self._symmetric = symmetric or self._source.symmetric
-        self._sources = choose_sources(
-            settings, algorithm.sources, str(self._source), self._numbering, self._edges
-        )
+        self._sources = choose_sources(settings, algorithm.sources, str(self._source), self._numbering, self._edges)
 
     def check_workers(self, names: list[str]) -> None:
         if self._settings.parent not in (None, *names):
@@ -106,7 +103,7 @@ class Graph(Workload):
     def load(self, client: Client) -> Loaded:
         settings, algorithm = self._settings, self._algorithm
         limits = memory_limits(client)
-        largest = max(limits.values()) or 1
+        largest = max(limits.values()) or MEMORY_LIMIT
         limits = {name: limit or largest for name, limit in limits.items()}
         weights = tuple(float(limit) if settings.balance == "memory" else 1.0 for limit in limits.values())
         recipe = Recipe(
@@ -121,7 +118,7 @@ class Graph(Workload):
 
     def run(self, client: Client, loaded: Loaded, step: StepTimer) -> list[list[Any]]:
         settings = self._settings
-        size = settings.batch or max(1, _BATCH_ENTRIES // len(self._numbering))
+        size = settings.batch or engine.default_batch(loaded, MODELS[settings.model])
         batches = [self._sources[at : at + size] for at in range(0, max(1, len(self._sources)), size)]
         model = MODELS[settings.model]
         return [
@@ -150,9 +147,7 @@ class Graph(Workload):
     def result(self, answer: pd.DataFrame) -> pd.DataFrame:
         ids_of = self._numbering.ids_of
         if self._algorithm.sources == "many":
-            return answer.assign(
-                source=ids_of(answer["source"].to_numpy()), vertex=ids_of(answer["vertex"].to_numpy())
-            )
+            return answer.assign(source=ids_of(answer["source"].to_numpy()), vertex=ids_of(answer["vertex"].to_numpy()))
         values = answer["value"].to_numpy()
         labels = ids_of(values) if self._algorithm.values_are_vertices else values
         return pd.DataFrame({"vertex": ids_of(np.arange(len(values))), "value": labels})
@@ -174,9 +169,7 @@ class Graph(Workload):
         sources: list[int | None] = [None]
         if len(self._sources):
             count = np.clip(_CHECKED_EDGES // max(1, self._edges.out_degrees().sum()), *_CHECKED_SOURCES)
-            sources = self._sources[
-                np.unique(np.linspace(0, len(self._sources) - 1, count).astype(int))
-            ].tolist()
+            sources = self._sources[np.unique(np.linspace(0, len(self._sources) - 1, count).astype(int))].tolist()
         references = {source: self._algorithm.reference(self._edges, source) for source in sources}
         return {source: values for source, values in references.items() if values is not None}
 

@@ -45,9 +45,6 @@ class PersonalizedPageRank(PageRank):
             "known": state["known"].combined(inbox) if step == 0 else state["known"],
         }
 
-    def answer(self, state: State) -> Block:
-        return state["frontier"].without(state["known"])
-
     def reference(self, edges: Edges, source: int | None) -> Array:
         start = edges.unit(source)
         return np.asarray(_iterate(self, edges, start) * (start + edges.push(start) == 0))

@@ -23,7 +23,7 @@ class Tfr(Algorithm):
     def update(self, step: int, scope: Scope, state: State, inbox: Block, stranded: Array) -> State:
         if step == 0:
             return {"frontier": inbox, "known": state["known"].combined(inbox)}
-        return {"frontier": inbox.without(state["known"]), "known": state["known"]}
+        return state | {"frontier": inbox.without(state["known"]) if step == 1 else inbox}
 
     def reference(self, edges: Edges, source: int | None) -> Array:
         followed = edges.push(edges.unit(source, np.int64))

@@ -26,7 +26,7 @@ class _Walks(Algorithm):
         return {"frontier": inbox, "known": known, "score": score}
 
     def answer(self, state: State) -> Block:
-        return state["score"].without(state["known"])
+        return state["score"]
 
     def reference(self, edges: Edges, source: int | None) -> Array:
         walks = edges.unit(source)

@@ -1,0 +1,39 @@
+"""Interleaves contenders, and prints ratios with their spread."""
+
+import os
+import statistics
+import sys
+from pathlib import Path
+
+DATA = Path(os.environ.get("BALLAST_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+JOBS = DATA.parent / "jobs"
+
+
+def need(path):
+    if not path.exists():
+        sys.exit(f"skipped: {path} is missing; set BALLAST_TEST_DATA to the folder of public data")
+    return path
+
+
+def interleave(contenders, rounds):
+    """Each contender's results, a round at a time. The order rotates, so that drift favours none."""
+    names = list(contenders)
+    results = {name: [] for name in names}
+    for turn in range(rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            results[name].append(contenders[name]())
+    return results
+
+
+def spread(values, digits=2):
+    """The median, then the least and the greatest."""
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f}-{max(values):.{digits}f})"
+
+
+def ratios(values, peer):
+    """Round by round."""
+    return [value / other for value, other in zip(values, peer, strict=True)]
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,137 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support import cli, until
+
+import dask_ballast as ballast
+
+JOBS = """
+import time
+import numpy as np
+
+def fine(client):
+    print("chatter")
+    return sum(client.gather(client.map(lambda x: x + 1, range(10))))
+
+def hog(client):
+    client.submit(lambda: (np.ones(10**8), time.sleep(5))[1], key="hog").result()
+
+def slow(client):
+    client.submit(time.sleep, 600).result()
+"""
+
+
+def experiment(folder, jobs, head="", cluster='workers = ["300MB"]'):
+    (folder / "jobs.py").write_text(JOBS)
+    listed = json.dumps([f"jobs.py:{job}" for job in jobs])
+    (folder / "e.toml").write_text(
+        f'{head}\n[cluster]\n{cluster}\n[workload]\nkind = "python"\n[sweep]\njob = {listed}\n'
+    )
+    return folder / "e.toml"
+
+
+def test_failed_runs_are_results_and_the_next_starts_healthy(tmp_path):
+    file = experiment(tmp_path, ["hog", "slow", "fine"], 'strategy = "adaptive"\ntimeout = "5s"')
+    done = cli("run", file, "--json", cwd=tmp_path)
+    runs = json.loads(done.stdout)
+    assert done.returncode == 0
+    assert [(run["status"], run["worker_deaths"]) for run in runs] == [
+        ("failed", 1),
+        ("timeout", 0),
+        ("ok", 0),
+    ]
+    assert "Traceback" not in done.stderr
+    assert ballast.open_store(tmp_path / "ballast-runs").run("latest").result["value"].tolist() == [55]
+    assert (tmp_path / "ballast-runs" / "e-report.html").exists()
+    assert "job=jobs.py:slow" in cli("runs", cwd=tmp_path).stdout
+    explained = json.loads(cli("explain", runs[0]["run_id"], "--json", cwd=tmp_path).stdout)
+    assert explained["deaths"][0]["task"] == "hog"
+
+
+def test_a_graph_experiment_ends_in_a_table(tmp_path):
+    (tmp_path / "e.toml").write_text(
+        '[cluster]\nworkers = ["600MB", "1GB"]\n[workload]\nkind = "graph"\nsources = [1, 2]\n'
+        'graph = { vertices = 500, edges = 5000 }\n[sweep]\nstrategy = ["location", "round-robin"]\n'
+    )
+    done = cli("run", "e.toml", cwd=tmp_path)
+    assert done.returncode == 0
+    assert [line.split()[:2] for line in done.stdout.splitlines()[2:4]] == [
+        ["location", "1/1"],
+        ["round-robin", "1/1"],
+    ]
+    store = ballast.open_store(tmp_path / "ballast-runs")
+    second = store.run("latest")
+    assert "graph-load" not in set(second.tasks["prefix"])
+    assert second.samples.groupby("worker")["sent_bytes"].first().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_ends_the_run_and_every_process(tmp_path, number):
+    command = [
+        sys.executable,
+        "-m",
+        "dask_ballast.cli",
+        "run",
+        experiment(tmp_path, ["slow"]),
+        "--store",
+        tmp_path,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        until(lambda: any(tmp_path.glob("*.sqlite")))
+        store = ballast.open_store(tmp_path)
+        until(lambda: len(store.run(store.runs["run_id"][0]).samples) > 12)
+        family = psutil.Process(process.pid).children(recursive=True)
+        # A terminal sends Ctrl-C to the whole group.
+        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+        errors = process.communicate()[1]
+    assert process.returncode == 130
+    assert "Traceback" not in errors
+    assert store.runs["status"].tolist() == ["interrupted"]
+    until(lambda: not any(child.is_running() and child.status() != "zombie" for child in family), seconds=5)
+
+
+def test_bad_input_is_one_line_and_status_2(tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        silent = experiment(tmp_path, ["fine"], cluster=f'address = "tcp://127.0.0.1:{unused.getsockname()[1]}"')
+        cases = {
+            "does not answer": ["run", silent],
+            "No such file": ["run", "missing.toml"],
+            "no such store": ["runs"],
+            "holds no run": ["explain", "x", "--store", tmp_path],
+            "cannot read the size": ["exec", "jobs.py", "--workers", "2xbig"],
+            "No such option": ["runs", "--jsno"],
+        }
+        for message, arguments in cases.items():
+            done = cli(*arguments, cwd=tmp_path)
+            assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+            assert message in done.stderr
+
+
+def test_exec_runs_an_unchanged_script_and_starts_from_its_last_profile(tmp_path):
+    (tmp_path / "helper.py").write_text("def double(x): return 2 * x\n")
+    (tmp_path / "script.py").write_text(
+        "import sys\nfrom dask.distributed import Client, LocalCluster\nfrom helper import double\n"
+        "client = Client(n_workers=7) if sys.argv[1] == '0' else Client(LocalCluster(n_workers=7))\n"
+        "print(len(client.nthreads()), client.submit(double, 21).result())\nsys.exit(int(sys.argv[1]))\n"
+    )
+    first, second = (cli("exec", "script.py", "--workers", "500MB,1GB", "--", code, cwd=tmp_path) for code in "03")
+    runs = ballast.open_store(tmp_path / "ballast-runs").runs
+    assert [(done.returncode, done.stdout) for done in (first, second)] == [(0, "2 42\n"), (1, "2 42\n")]
+    assert runs["status"].tolist() == ["ok", "failed"]
+    assert "profile" not in first.stderr
+    assert f"profile of run {runs['run_id'][0]}" in second.stderr
+
+
+def test_help_and_plugins_import_nothing_heavy():
+    code = (
+        "import sys, dask_ballast.cli.main, dask_ballast.mapping.plugin, dask_ballast.monitor.recorder;"
+        "print(*{'pandas', 'numba', 'bokeh.plotting'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -1,0 +1,83 @@
+from collections import Counter
+
+import pytest
+
+from dask_ballast.mapping.adaptive import Adaptive
+from dask_ballast.mapping.strategy import Demand, Task, TaskTooLarge, Worker
+
+MB = 10**6
+
+
+def small(**state):
+    return Worker("small", 500 * MB, **{"unmanaged_bytes": 100 * MB} | state)
+
+
+def large(**state):
+    return Worker("tall", 3000 * MB, **{"unmanaged_bytes": 100 * MB} | state)
+
+
+def choose(workers, on=None, inputs=0, **known):
+    local = {on: inputs * MB} if on else {}
+    task = Task("t", "t", inputs * MB, local, on, root=not on, largest_limit_bytes=3000 * MB, **known)
+    return Adaptive().choose(task, workers)
+
+
+def test_a_kind_never_measured_waits_for_a_large_worker():
+    assert choose([small(), large()]) == "tall"
+    assert choose([small(), large(free_slots=0, assigned=2)]) is None
+
+
+def test_what_fits_stays_with_its_inputs_and_what_does_not_leaves():
+    assert choose([small(), large()], on="small", inputs=50, peak_bytes=50 * MB) == "small"
+    assert choose([small(), large()], on="small", inputs=50, peak_bytes=600 * MB) == "tall"
+
+
+def test_promised_outputs_count_as_held():
+    busy = large(assigned=1)
+    assert choose([small(), busy], peak_bytes=0, output_bytes=60 * MB) == "small"
+    assert choose([small(promised_bytes=180 * MB), busy], peak_bytes=0, output_bytes=60 * MB) == "tall"
+
+
+def test_inputs_that_must_be_fetched_count():
+    workers = [small(), large(busy_seconds=100, beside_peak_bytes=2000 * MB, assigned=1, threads=2)]
+    assert choose(workers, on="tall", inputs=40, peak_bytes=50 * MB, output_bytes=20 * MB) == "small"
+    assert choose(workers, on="tall", inputs=400, peak_bytes=50 * MB, output_bytes=20 * MB) is None
+
+
+def test_peaks_that_run_at_once_add_up():
+    crowded = large(threads=4, assigned=2, free_slots=3, beside_peak_bytes=1800 * MB)
+    assert choose([small(), crowded], peak_bytes=900 * MB) is None
+    assert choose([crowded], peak_bytes=100 * MB) == "tall"
+
+
+def test_a_paused_large_worker_is_waited_for():
+    assert choose([small()], peak_bytes=600 * MB) is None
+
+
+def test_a_killer_goes_only_to_a_larger_worker():
+    assert choose([small(), large(assigned=1)], peak_bytes=0, killed_limit_bytes=500 * MB) == "tall"
+
+
+def test_a_full_cluster_spills_and_does_not_wait():
+    workers = [small(held_bytes=900 * MB), large(held_bytes=5000 * MB, assigned=1)]
+    assert choose(workers, peak_bytes=0, output_bytes=40 * MB) == "small"
+
+
+def test_only_a_certain_need_fails_a_task():
+    assert choose([small(), large()], peak_bytes=9000 * MB) == "tall"
+    with pytest.raises(TaskTooLarge):
+        choose([small(), large()], peak_bytes=9000 * MB, certain_bytes=9000 * MB)
+
+
+def test_shuffle_outputs_go_where_they_can_be_held():
+    assert Adaptive().shares(200 * MB, [small(), large()]).keys() == {"tall"}
+    assert Adaptive().shares(10 * MB, [small(), large()]).keys() == {"small", "tall"}
+
+
+def test_a_superstep_stays_at_home_as_far_as_it_fits():
+    workers, homes = [small(), large()], ["small", "tall"]
+    light = Adaptive().table(homes, workers, Demand(dict.fromkeys(homes, 100 * MB), 1500 * MB))
+    heavy = Adaptive().table(homes, workers, Demand(dict.fromkeys(homes, 1000 * MB), 1500 * MB))
+    assert Counter(light["small"]) == {"small": 100}
+    assert Counter(heavy["small"]) == {"small": 25, "tall": 75}
+    assert Counter(heavy["tall"]) == {"tall": 100}

@@ -1,0 +1,134 @@
+import asyncio
+import time
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from distributed import Client, wait
+from support import cluster_client, hold, kill, set_paused, until, wait_for_restart
+
+import dask_ballast as ballast
+from dask_ballast.monitor import rows
+from dask_ballast.monitor.peaks import PeakMeter
+
+MB = 1_000_000
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster_client(["600MB", {"memory": "2GB", "threads": 2}]) as client:
+        yield client
+
+
+def test_a_peak_too_short_to_sample_is_caught(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        for index in range(5):
+            client.submit(hold, 150, 0, key=f"spike-{index}", workers=["w1"]).result()
+            client.submit(hold, 1, 0, key=f"calm-{index}", workers=["w1"]).result()
+    peaks = run.tasks.groupby("prefix")["peak_bytes"]
+    assert peaks.min()["spike"] == pytest.approx(150 * MB, rel=0.05)
+    assert peaks.max()["calm"] < 5 * MB
+    assert not run.tasks["peak_shared"].any()
+
+
+def test_a_reset_does_not_erase_the_peak_of_an_open_span():
+    meter = PeakMeter()
+    long = meter.open()
+    hold(100, 0)
+    short = meter.open()
+    for span in (short, long):
+        meter.close(span)
+    assert long.peak_rss_bytes - long.rss_before_bytes > 90 * MB
+    assert short.peak_rss_bytes - short.rss_before_bytes < 10 * MB
+
+
+def test_tasks_that_overlap_say_so(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        wait([client.submit(hold, 50, 0.5, workers=["w1"], pure=False) for _ in range(2)])
+    assert list(run.tasks["peak_shared"]) == [True, True]
+
+
+def test_a_peak_that_arrow_hides_still_counts_as_need(client, tmp_path):
+    def arrow():
+        return len(pa.repeat(1, 20_000_000))
+
+    with ballast.record(client, store=tmp_path) as run:
+        for _ in range(3):
+            client.submit(arrow, workers=["w1"], pure=False).result()
+    assert run.tasks["need_bytes"].min() > 150 * MB
+
+
+def test_every_attempt_has_a_row(client, tmp_path):
+    async def later():
+        await asyncio.sleep(0)
+
+    with ballast.record(client, store=tmp_path) as run:
+        wait(client.submit(lambda: 1 / 0, key="bad", retries=1))
+        wait([client.submit(later, key="async"), *client.map(abs, range(3000))])
+        cancelled = client.submit(time.sleep, 0.4, key="cancelled", workers=["w0"])
+        until(lambda: any(client.run(lambda dask_worker: bool(dask_worker.active_keys)).values()))
+        cancelled.cancel()
+        client.submit(np.zeros, 1000, key=("block", 0), workers=["w0"]).result()
+    tasks = run.tasks.set_index("key")
+    assert len(tasks) == 3005
+    assert tasks.loc["bad", ["attempt", "status"]].to_numpy().tolist() == [[1, "error"], [2, "error"]]
+    assert tasks.loc["('block', 0)", ["prefix", "output_bytes"]].tolist() == ["block", 8000]
+    assert tasks.loc["cancelled", "stop"] - tasks.loc["cancelled", "start"] >= 0.4
+
+
+def test_samples_show_memory_spill_and_cpu_and_are_stored_while_the_run_goes_on(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        blocks = client.map(lambda seed: np.random.default_rng(seed).random(5_000_000), range(12), workers=["w0"])
+        wait(blocks)
+        until(lambda: run.samples["spilled_bytes"].max() > 0)
+        assert ballast.open_store(tmp_path).runs["status"].tolist() == ["running"]
+    samples = run.samples.query("worker == 'w0'")
+    last = samples.iloc[-1]
+    assert last["managed_bytes"] + last["spilled_bytes"] == pytest.approx(480 * MB, rel=0.01)
+    assert last["rss_bytes"] > last["managed_bytes"]
+    assert samples["cpu_percent"].max() > 20
+    assert samples["time"].diff().median() == pytest.approx(0.1, abs=0.03)
+    assert run.info["figures"]["spilled_bytes"] >= last["spilled_bytes"]
+
+
+def test_a_worker_is_the_same_across_a_pause_and_a_restart(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        client.submit(np.ones, 1_000_000, workers=["w0"]).result()
+        for paused, kind in ((True, "paused"), (False, "resumed")):
+            set_paused(client, "w0", paused)
+            until(lambda kind=kind: kind in set(run.events["kind"]))
+        wait_for_restart(client, "w0", kill(client, "w0"))
+        client.submit(abs, 1, workers=["w0"], key="afterwards").result()
+    assert run.events.query("worker == 'w0'")["kind"].tolist() == [
+        "joined",
+        "paused",
+        "resumed",
+        "crash",
+        "joined",
+    ]
+    assert run.workers.query("worker == 'w0'")["incarnation"].tolist() == [0, 1]
+    sent = run.samples.query("worker == 'w0'")["sent_bytes"]
+    assert sent.is_monotonic_increasing
+    assert sent.iloc[-1] > 8 * MB
+    assert "afterwards" in set(run.tasks["key"])
+
+
+def test_what_cannot_be_measured_is_null(tmp_path):
+    with (
+        Client(processes=False, n_workers=2, dashboard_address="127.0.0.1:0") as client,
+        ballast.record(client, "adaptive", store=tmp_path) as run,
+    ):
+        assert client.submit(sum, client.map(abs, range(5))).result() == 10
+    assert len(run.tasks) == 6
+    assert run.samples["sent_bytes"].isna().all()
+    assert ballast.open_store(tmp_path).runs["network_bytes"].isna().all()
+
+
+def test_rows_that_nobody_fetches_are_dropped_aloud(monkeypatch):
+    monkeypatch.setattr(rows, "MAX_WAITING_ROWS", 3)
+    buffer = rows.Rows(0.0)
+    for _ in range(5):
+        buffer.transfer(1.0, "w0", "w1", 10)
+    taken = buffer.take()
+    assert len(taken["transfers"]) == 3
+    assert "2 rows were dropped" in taken["events"][0][4]

@@ -1,0 +1,72 @@
+"""What several tests share. Workers import this module, so it stays light."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import dask
+import numpy as np
+from distributed import Client, get_worker
+
+import dask_ballast as ballast
+
+
+@contextmanager
+def cluster_client(workers, **config):
+    with (
+        dask.config.set({"distributed.scheduler.validate": True} | config),
+        ballast.local_cluster(workers, silence_logs=logging.CRITICAL) as cluster,
+        Client(cluster) as client,
+    ):
+        logging.getLogger("distributed.scheduler").setLevel(logging.INFO)
+        yield client
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def addresses(client):
+    return {worker["name"]: address for address, worker in client.scheduler_info(n_workers=-1)["workers"].items()}
+
+
+def kill(client, name):
+    address = addresses(client)[name]
+    os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
+    return address
+
+
+def wait_for_restart(client, name, old_address):
+    until(lambda: addresses(client).get(name, old_address) != old_address)
+
+
+def set_paused(client, name, paused):
+    def change(dask_worker):
+        # Dask's own way to pause: any memory at all is then too much.
+        dask_worker.memory_manager.memory_pause_fraction = 1e-9 if paused else 0.8
+
+    client.run(change, workers=[addresses(client)[name]])
+
+
+def where(*inputs, seconds=0.0):
+    time.sleep(seconds)
+    return get_worker().name
+
+
+def hold(megabytes, seconds=0.3):
+    block = np.ones(megabytes * 1_000_000, np.uint8)
+    time.sleep(seconds)
+    return int(block[0])
+
+
+def cli(*arguments, cwd=None):
+    command = [sys.executable, "-m", "dask_ballast.cli", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)

@@ -1,0 +1,167 @@
+"""The graph workload on real workers, against SciPy and the Graphalytics outputs."""
+
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import assert_same, recommendations
+from support import cluster_client, kill, until
+
+import dask_ballast as ballast
+from dask_ballast.experiments.files import build_experiment
+from dask_ballast.experiments.recording import Recording, conclude
+from dask_ballast.experiments.runner import Runner, run_order
+from dask_ballast.mapping.registry import BUILT_IN
+from dask_ballast.store.writer import RunWriter
+
+MODELS = ["fork-join", "pregel", "dpm"]
+WIKI, WIKI_SOURCES = "wiki-vote/wiki-Vote.txt", [2565, 766, 11]
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster_client(["1GB", "2GB", "2GB"]) as client:
+        yield client
+
+
+@pytest.fixture
+def run_all(client, tmp_path):
+    def run(folder, sweep, **workload):
+        document = {
+            "cluster": {"address": client.scheduler.address},
+            "workload": {"kind": "graph"} | workload,
+        }
+        experiment = build_experiment(document | {"strategy": "location", "sweep": sweep}, folder, "test")
+        runner = Runner(experiment, tmp_path / "runs")
+        runs = {variant.label: runner.run(variant, repeat) for variant, repeat in run_order(experiment)}
+        assert {label: run.info["error"] for label, run in runs.items() if run.status != "ok"} == {}
+        return runs
+
+    return run
+
+
+def test_tfr_on_twitter_is_exact_and_strategies_differ_as_they_should(data, run_all):
+    file = "ego-twitter/twitter_combined.rebuilt.txt.gz"
+    edges = np.loadtxt(data / file, np.int64)
+    ids, degrees = np.unique(edges[:, 0], return_counts=True)
+    sources = ids[np.argsort(-degrees, kind="stable")[:8]].tolist()
+    runs = run_all(data, {"strategy": ["location", "round-robin", "max-memory"]}, graph=file, sources=sources)
+    for run in runs.values():
+        assert_same(run.result, recommendations(edges, sources, "tfr"))
+    sent = {label: run.info["figures"]["network_bytes"] for label, run in runs.items()}
+    assert sent["location"] < sent["max-memory"] < sent["round-robin"]
+    assert sent["round-robin"] > 2 * sent["location"]
+    at_home, moved = (runs[label].steps.groupby("worker")["items"].sum() for label in ("location", "max-memory"))
+    given = at_home["w0"] / 4
+    assert moved.tolist() == pytest.approx([2 * given, at_home["w1"] + given, at_home["w2"] + given], rel=0.03)
+
+
+def test_tfr_is_exact_under_every_model_and_strategy(data, run_all):
+    runs = run_all(data, {"model": MODELS, "strategy": list(BUILT_IN)}, graph=WIKI, sources=WIKI_SOURCES)
+    expected = recommendations(np.loadtxt(data / WIKI, np.int64), WIKI_SOURCES, "tfr")
+    for run in runs.values():
+        assert_same(run.result, expected)
+        steps = run.steps
+        assert len(steps) == 4 * 3
+        parts = steps[["compute_seconds", "transfer_seconds", "wait_seconds"]]
+        assert (parts >= 0).all(axis=None)
+        assert parts.sum(axis=1).tolist() == pytest.approx((steps["stop"] - steps["start"]).tolist())
+        assert (parts.sum() > 0).all()
+
+
+@pytest.mark.parametrize("algorithm", ["katz", "local-path", "personalized-pagerank"])
+def test_the_other_recommenders_match_scipy(data, run_all, algorithm):
+    sweep = {"model": MODELS, "strategy": ["available-memory"]}
+    runs = run_all(data, sweep, graph=WIKI, sources=WIKI_SOURCES, algorithm=algorithm, iterations=4, batch=2)
+    expected = recommendations(np.loadtxt(data / WIKI, np.int64), WIKI_SOURCES, algorithm, iterations=4)
+    for run in runs.values():
+        assert_same(run.result, expected)
+
+
+@pytest.mark.parametrize("graph", ["dir", "undir", "example-directed", "example-undirected"])
+@pytest.mark.parametrize("algorithm", ["bfs", "sssp", "wcc", "pagerank"])
+def test_graphalytics_outputs_match_under_each_model(data, run_all, algorithm, graph):
+    short = algorithm.replace("pagerank", "pr")
+    keys = {"iterations": {"dir": 14, "undir": 26}.get(graph, 2), "directed": "undir" not in graph}
+    keys["sources"] = [2 if graph == "example-undirected" else 1]
+    if graph.startswith("example"):
+        keys["graph"], output = f"example/{graph}.e", f"example/{graph}-{short.upper()}"
+    else:
+        keys |= (
+            {"graph": f"sssp/{graph}-input.e"}
+            if algorithm == "sssp"
+            else {"graph": f"{short}/{graph}-input", "format": "adjacency"}
+        )
+        output = f"{short}/{graph}-output"
+    expected = pd.read_csv(data / "graphalytics" / output, sep=" ", names=["vertex", "value"]).sort_values("vertex")
+    for run in run_all(data / "graphalytics", {"model": MODELS}, algorithm=algorithm, **keys).values():
+        assert run.result["vertex"].tolist() == expected["vertex"].tolist()
+        assert run.result["value"].tolist() == pytest.approx(
+            expected["value"].tolist(), rel=1e-5 * (short in ("pr", "sssp"))
+        )
+
+
+def test_the_models_differ_in_who_merges(run_all, tmp_path):
+    graph = {"vertices": 2000, "edges": 20_000}
+    runs = run_all(
+        tmp_path,
+        {"model": MODELS, "strategy": ["max-memory"]},
+        graph=graph,
+        sources={"highest_degree": 9},
+        parent="w1",
+    )
+    merged = [
+        run.tasks.query("prefix == 'graph-update'").groupby("worker")["output_bytes"].sum() for run in runs.values()
+    ]
+    fork_join, pregel, dpm = (sizes / sizes.sum() for sizes in merged)
+    assert fork_join.to_dict() == {"w1": 1}
+    assert pregel["w0"] == pytest.approx(1 / 6, abs=0.04)
+    assert dpm["w0"] == pytest.approx(1 / 3, abs=0.04)
+
+
+def test_a_users_algorithm_runs_on_text_ids_and_a_wrong_answer_is_caught(client, run_all, tmp_path):
+    (tmp_path / "g.csv").write_text("from,to\nann,bob\nann,cy\nbob,dee\ncy,dee\ncy,eve\n")
+    (tmp_path / "mine.py").write_text(
+        "from dask_ballast import Algorithm, Hop\n"
+        "class TwoHops(Algorithm):\n"
+        "    def hop(self, step): return Hop() if step < 2 else None\n"
+        "    def start(self, scope): return {'frontier': scope.seeds}\n"
+        "    def update(self, step, scope, state, inbox, stranded): return {'frontier': inbox}\n"
+        "class Wrong(TwoHops):\n"
+        "    def reference(self, edges, source): return edges.push(edges.unit(source))\n"
+    )
+    keys = {"graph": "g.csv", "sources": ["ann"]}
+    for run in run_all(tmp_path, {"model": MODELS}, algorithm="mine.py:TwoHops", **keys).values():
+        assert run.result.to_numpy().tolist() == [["ann", 1, "dee", 2], ["ann", 2, "eve", 1]]
+    with pytest.raises(AssertionError, match="recommendations for ann differ"):
+        run_all(tmp_path, {}, algorithm="mine.py:Wrong", **keys)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_worker_killed_in_a_superstep_costs_time_and_not_the_answer(client, model, tmp_path):
+    keys = {
+        "kind": "graph",
+        "graph": {"vertices": 5000, "edges": 50_000},
+        "algorithm": "pagerank",
+        "model": model,
+    }
+    document = {"cluster": {"workers": ["1GB"]}, "workload": keys | {"iterations": 12}}
+    workload = build_experiment(document, tmp_path, "test").variants[0].workload
+    recording = Recording(client, ballast.Placement("round-robin"))
+    writer = RunWriter(tmp_path, experiment=None, strategy="round-robin")
+    scheduler = client.cluster.scheduler
+    with recording.into(writer):
+        loaded = workload.load(client)
+        dispatched = scheduler.n_tasks
+        killer = threading.Thread(
+            target=lambda: until(lambda: scheduler.n_tasks > dispatched + 60) and kill(client, "w1")
+        )
+        killer.start()
+        answer = workload.collect(client, workload.run(client, loaded, recording.steps.step))
+        killer.join()
+    conclude(writer, "ok", recording.seconds)
+    run = ballast.open_store(tmp_path).run("latest")
+    assert workload.verify(answer) is None
+    assert run.info["figures"]["worker_deaths"] == 1
+    assert run.tasks.query("prefix == 'graph-load' and attempt == 2")["worker"].tolist() == ["w1"]
