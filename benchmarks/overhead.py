@@ -11,6 +11,7 @@ from functools import partial
 
 import dask
 import numpy as np
+from dask.task_spec import Task
 from distributed import Client, Scheduler, wait
 from distributed.core import Status
 from distributed.scheduler import WorkerState
@@ -68,7 +69,7 @@ def empty():
     def job(client):
         wait(client.map(abs, range(20_000), pure=False))
 
-    against_plain("20,000 empty tasks", job, ["adaptive", "available-memory"], 5)
+    against_plain("20,000 empty tasks", job, ["adaptive"], 5)
 
 
 def memory():
@@ -107,13 +108,14 @@ async def decision_microseconds(strategy, queued, completions=2000):
         placement = ballast.Placement(strategy)
         placement._profile = [Observation("work", 0, 50_000_000, 1000, False)]
         await scheduler.register_scheduler_plugin(placement, name=placement.name, idempotent=False)
-        scheduler.send_all = lambda *_: None
+        scheduler.send_all = lambda *_: None  # nothing is ever sent to these addresses
         for index in range(100):
-            address = f"inproc://record/{index}"
+            address = f"tcp://127.0.0.1:{index + 1}"
             state = WorkerState(
                 address=address, status=Status.running, pid=0, name=f"w{index}", nthreads=1, local_directory="",
                 memory_limit=(500 if index % 2 else 3000) * 10**6, nanny=None, server_id=address, scheduler=scheduler,
             )  # fmt: skip
+            state.metrics = {"spilled_bytes": {"memory": 0}}
             scheduler.workers[address] = state
             scheduler.running.add(state)
             scheduler.total_nthreads += 1
@@ -122,7 +124,7 @@ async def decision_microseconds(strategy, queued, completions=2000):
         keys = [("work", index) for index in range(queued + completions + 200)]
         for priority, key in enumerate(keys):
             task = scheduler.new_task(key, None, "released")
-            task.run_spec, task.priority = dask.task_spec.Task(key, abs, 1), (priority,)
+            task.run_spec, task.priority = Task(key, abs, 1), (priority,)
         scheduler.client_desires_keys(keys=keys, client="benchmark")
         scheduler.transitions(dict.fromkeys(reversed(keys), "waiting"), "benchmark")
 

@@ -114,6 +114,7 @@ class Dispatcher:
 
         self._lanes.offer(take, self._idle if insist else self._has_free_slot, refusals)
         if not insist and self._lanes and self._idle():
+            self.roster.current()
             everyone_runs = len(self.roster.running) == len(self.roster.expected())
             if everyone_runs or monotonic() - self._progress_at > PATIENCE_SECONDS:
                 self.retry(stimulus_id=stimulus_id, refusals=refusals, insist=True)
@@ -270,11 +271,11 @@ class Dispatcher:
         return "it did not fit on the idle workers"
 
     def _has_free_slot(self) -> bool:
-        return any(worker.free_slots > 0 for worker in self.roster.current())
+        return bool(self._scheduler.idle_task_count)
 
     def _idle(self) -> bool:
-        workers = self.roster.current()
-        return bool(workers) and not any(worker.assigned for worker in workers)
+        running = self._scheduler.running
+        return bool(running) and not any(len(state.processing) > len(state.long_running) for state in running)
 
     def _report_once(self, kind: str, state: TaskState | None, detail: str, about: Hashable) -> bool:
         if (kind, about) in self._reported:

@@ -56,7 +56,9 @@ class Placement(SchedulerPlugin):
         session = _Session(scheduler, self)
         if self.strategy.learns:
             session.watch = await Watch.join(scheduler, session)
-        if isinstance(scheduler.plugins.get(self.name), Placement):
+        if self._session:  # a scheduler starts the plugins of its preloads once more
+            self._session.close()
+        if scheduler.plugins.get(self.name, self) is not self:
             scheduler.remove_plugin(self.name)
         # A copy, so that a plugin that is registered again starts afresh.
         session.open(Dispatcher(scheduler, copy.deepcopy(self.strategy), self._profile))
@@ -109,14 +111,14 @@ class _Session:
             # Dask calls nothing of a plugin that it removes.
             remove_plugin(name)
             if name == Placement.name:
-                self._close()
+                self.close()
 
         self._patches.attribute(scheduler, "remove_plugin", remove)
         self._patches.item(scheduler.handlers, "ballast_table", self._table)
         self.timer = PeriodicCallback(lambda: dispatcher.tick(_TICK_SECONDS), _TICK_SECONDS * 1000)
         self.timer.start()
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._open = False
         self._plugin._session = None
         self.timer.stop()

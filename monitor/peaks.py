@@ -6,8 +6,10 @@ folded into every span that is still open.
 
 from __future__ import annotations
 
+import mmap
 import os
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -24,39 +26,49 @@ class PeakMeter:
     def __init__(self) -> None:
         self._open: set[Span] = set()
         self._lock = threading.Lock()
-        self._files: tuple[int, int] | None
-        try:
-            reset = os.open("/proc/self/clear_refs", os.O_WRONLY)
-            os.write(reset, b"5")
-            self._files = (os.open("/proc/self/status", os.O_RDONLY), reset)
-        except OSError:
-            self._files = None  # not Linux: peaks are null
+        self._faults = -1
+        # The mark as last read or set; None where there is none to read.
+        self._peak: int | None = None
+        with suppress(OSError):
+            self._reset = os.open("/proc/self/clear_refs", os.O_WRONLY)
+            os.write(self._reset, b"5")
+            self._status = os.open("/proc/self/status", os.O_RDONLY)
+            self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+            self._peak = 0
 
     def open(self) -> Span:
         with self._lock:
-            peak, rss = self._fold()
-            if self._files and peak != rss:
-                os.write(self._files[1], b"5")
-            span = Span(rss, None if peak is None else rss)
+            rss = self._fold()
+            if self._peak is not None and self._peak > rss:
+                os.write(self._reset, b"5")
+                self._peak = rss
+            span = Span(rss, None if self._peak is None else rss)
             self._open.add(span)
         return span
 
     def close(self, span: Span) -> int:
         """End the span, and return the RSS now."""
         with self._lock:
-            _, rss = self._fold()
+            rss = self._fold()
             self._open.discard(span)
         return rss
 
-    def _fold(self) -> tuple[int | None, int]:
-        if self._files is None:
-            return None, psutil.Process().memory_info().rss
-        status = os.pread(self._files[0], 65536, 0)
+    def _fold(self) -> int:
+        if self._peak is None:
+            return psutil.Process().memory_info().rss
+        import resource  # not on Windows
+
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        if usage.ru_minflt + usage.ru_majflt == self._faults:
+            # Without a page fault the mark cannot have risen, and this file is ten times quicker to read.
+            return int(os.pread(self._statm, 256, 0).split(None, 2)[1]) * mmap.PAGESIZE
+        self._faults = usage.ru_minflt + usage.ru_majflt
+        status = os.pread(self._status, 65536, 0)
         _, peak_kib, _, _, rss_kib, _ = status[status.index(b"VmHWM") :].split(None, 5)
-        peak = int(peak_kib) * 1024
+        self._peak = int(peak_kib) * 1024
         for span in self._open:
-            span.peak_rss_bytes = max(span.peak_rss_bytes or 0, peak)
-        return peak, int(rss_kib) * 1024
+            span.peak_rss_bytes = max(span.peak_rss_bytes or 0, self._peak)
+        return int(rss_kib) * 1024
 
 
 @cache

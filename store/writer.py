@@ -19,6 +19,7 @@ from dask_ballast.store.schema import SUFFIX, TABLES, Row, create_statements
 if TYPE_CHECKING:
     import pandas as pd
 
+_STATEMENT_ROWS = 100
 _FRAME_PART_ROWS = 1_000_000  # SQLite refuses a blob over 1 GB
 
 
@@ -53,7 +54,12 @@ class RunWriter:
     def append(self, rows: Mapping[str, Sequence[Row]]) -> None:
         with self._transaction() as db:
             for table, batch in rows.items():
-                db.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(TABLES[table]))})", batch)
+                slots = f"({','.join('?' * len(TABLES[table]))})"
+                # Many rows to a statement: each one takes the GIL back from a scheduler in this process.
+                for start in range(0, len(batch), _STATEMENT_ROWS):
+                    part = batch[start : start + _STATEMENT_ROWS]
+                    values = [value for row in part for value in row]
+                    db.execute(f"INSERT INTO {table} VALUES {','.join([slots] * len(part))}", values)
             _put_meta(db, {})
 
     def update(self, **meta: Any) -> None:
