@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dask_ballast.store import reader
-from dask_ballast.store.schema import DEFAULT_STORE, FIGURES
+from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, WORKLOAD_FIGURES
 
 if TYPE_CHECKING:
     from dask_ballast.analysis.explanation import Explanation
@@ -73,6 +73,21 @@ class Run:
     def result(self) -> pd.DataFrame:
         return reader.read_frame(self.path, "result")
 
+    @property
+    def queries(self) -> pd.DataFrame:
+        """Of a query batch: each query's arrival and latency."""
+        return reader.read_frame(self.path, "queries")
+
+    @property
+    def phases(self) -> pd.DataFrame:
+        """Of a query batch: the five phases and the bytes, per superstep and worker."""
+        return reader.read_frame(self.path, "phases")
+
+    @property
+    def supersteps(self) -> pd.DataFrame:
+        """Of a query batch: w, h, the barrier and the imbalance of each superstep."""
+        return reader.read_frame(self.path, "supersteps")
+
     def explain(self) -> Explanation:
         """Why workers died, and where memory and time went."""
         from dask_ballast.analysis.explain import explain
@@ -99,8 +114,8 @@ class Store:
             for path, meta in reader.list_runs(self.path)
         ]
         runs = pd.DataFrame(rows)
-        swept = [name for name in runs.columns if name not in _LEADING + _TRAILING]
-        runs = runs.reindex(columns=_LEADING + swept + _TRAILING)
+        own = [name for name in WORKLOAD_FIGURES if name in runs]
+        runs = runs.reindex(columns=_LEADING + swept_columns(runs) + own + _TRAILING)
         runs[list(FIGURES)] = runs[list(FIGURES)].apply(pd.to_numeric)
         return runs.assign(started=pd.to_datetime(runs["started"], unit="s", utc=True))
 
@@ -111,7 +126,8 @@ class Store:
 
 def swept_columns(runs: pd.DataFrame) -> list[str]:
     """The swept keys that these runs have."""
-    return [name for name in runs.columns if name not in _LEADING + _TRAILING and runs[name].notna().any()]
+    fixed = {*_LEADING, *WORKLOAD_FIGURES, *_TRAILING}
+    return [name for name in runs.columns if name not in fixed and runs[name].notna().any()]
 
 
 def open_store(path: str | Path = DEFAULT_STORE) -> Store:

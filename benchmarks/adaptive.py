@@ -45,9 +45,10 @@ class Bench:
         slots = self.job.get("SLOTS", 1)
 
         async def offer(dask_worker):
-            await dask_worker.set_resources(BIG=slots)
+            if dask_worker.name in LARGE:
+                await dask_worker.set_resources(BIG=slots)
 
-        client.run(offer, workers=LARGE)
+        client.run(offer)
 
     def close(self):
         if self.client:

@@ -1,60 +1,15 @@
 """The graph engine on two workers against SciPy, GraphBLAS and NetworKit: graph_speed.py [tfr] [large]"""
 
-import logging
 import sys
-import tempfile
-import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from distributed import Client
-from harness import DATA, interleave, need, ratios, row, spread
+from harness import DATA, interleave, need, ratios, row, spread, timed
+from loaded import engine
 
-import dask_ballast as ballast
-from dask_ballast.experiments.files import build_experiment
 from dask_ballast.workloads.graph.generator import PowerLaw
 
 ROUNDS = 5
-
-
-@contextmanager
-def engine(**keys):
-    """A function that runs the workload once, as the runner does, and returns the run's seconds."""
-    from dask_ballast.experiments.steps import StepLog
-
-    document = {"cluster": {"workers": "2x8GB"}, "workload": {"kind": "graph", "model": "dpm"} | keys}
-    workload = build_experiment(document, Path.cwd(), "benchmark").variants[0].workload
-    with (
-        ballast.local_cluster("2x8GB", silence_logs=logging.ERROR) as cluster,
-        Client(cluster) as client,
-        tempfile.TemporaryDirectory() as store,
-    ):
-        with ballast.record(client, "location", store=store):
-            loaded = workload.load(client)
-        held = client.run_on_scheduler(lambda dask_scheduler: sum(w.nbytes for w in dask_scheduler.workers.values()))
-
-        def once():
-            with ballast.record(client, "location", store=store) as run:
-                answer = workload.run(client, loaded, StepLog(time.time).step)
-            once.answer = workload.collect(client, answer)
-            once.peak_bytes = run.info["figures"]["peak_memory_bytes"]
-            once.run = run
-            assert workload.verify(once.answer) is None
-            return run.info["figures"]["seconds"]
-
-        once.held_bytes = held
-        yield once
-
-
-def timed(function):
-    def once():
-        began = time.perf_counter()
-        once.answer = function()
-        return time.perf_counter() - began
-
-    return once
 
 
 def matrix(tails, heads, count):
@@ -95,7 +50,7 @@ def tfr():
         scores = peers.mxm(a, gb.semiring.plus_first).new(mask=~known.S)
         return top_scores(gb.io.to_scipy_sparse(scores))
 
-    with engine(graph=str(path), sources={"highest_degree": 500}) as ours:
+    with engine(kind="graph", model="dpm", graph=str(path), sources={"highest_degree": 500}) as ours:
         contenders = {"Ballast": ours, "SciPy": timed(by_scipy), "GraphBLAS": timed(by_graphblas)}
         seconds = interleave(contenders, ROUNDS)
     for name in ("SciPy", "GraphBLAS"):
@@ -132,7 +87,9 @@ def large():
             "bfs": lambda graph=graph, source=source: nk.distance.BFS(graph, source, storePaths=False).run(),
         }
         for name, peer in peers.items():
-            with engine(graph={"vertices": count, "edges": edges}, algorithm=name, sources=[source]) as ours:
+            with engine(
+                kind="graph", model="dpm", graph={"vertices": count, "edges": edges}, algorithm=name, sources=[source]
+            ) as ours:
                 seconds = interleave({"Ballast": ours, "NetworKit": (theirs := timed(peer))}, ROUNDS)
             values = ours.answer["value"].to_numpy()
             if name == "bfs":

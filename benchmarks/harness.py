@@ -3,6 +3,7 @@
 import os
 import statistics
 import sys
+import time
 from pathlib import Path
 
 DATA = Path(os.environ.get("BALLAST_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -37,3 +38,14 @@ def ratios(values, peer):
 
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def timed(function):
+    """A contender that times ``function``, and keeps its last answer."""
+
+    def once():
+        began = time.perf_counter()
+        once.answer = function()
+        return time.perf_counter() - began
+
+    return once

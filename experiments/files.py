@@ -22,7 +22,7 @@ from dask_ballast.workloads.workload import Settings, Workload
 MAX_RUNS = 100_000
 _MAX_FILE_BYTES = 50_000_000
 # Imported when named, since each brings heavy libraries of its own.
-_WORKLOADS = {"graph": ("graph.workload", "Graph"), "python": ("job", "Job")}
+_WORKLOADS = {"graph": ("graph.workload", "Graph"), "queries": ("text.workload", "Queries"), "python": ("job", "Job")}
 _S = TypeVar("_S", bound=Settings)
 
 
@@ -39,7 +39,7 @@ class _File(Settings):
     schedule: str | None = None
     strategy: str = "dask"
     profile: str | None = None
-    cluster: _Cluster
+    cluster: _Cluster = _Cluster()
     workload: dict[str, Any]
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
 

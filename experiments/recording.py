@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -127,9 +127,15 @@ class Recording:
         return answer
 
 
-def conclude(writer: RunWriter, status: Status, seconds: float | None, error: str | None = None) -> None:
+def conclude(
+    writer: RunWriter,
+    status: Status,
+    seconds: float | None,
+    error: str | None = None,
+    own_figures: Mapping[str, float | None] | None = None,
+) -> None:
     try:
-        writer.update(status=status, error=error, figures=figures(Run(writer.path), seconds))
+        writer.update(status=status, error=error, figures=figures(Run(writer.path), seconds) | dict(own_figures or {}))
     except Exception as failure:
         logger.warning("Run %s could not be completed in the store: %r", writer.run_id, failure)
     finally:

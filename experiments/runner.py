@@ -26,6 +26,7 @@ from dask_ballast.store.schema import Status
 from dask_ballast.store.writer import RunWriter
 from dask_ballast.workloads.supersteps import memory_limits
 from dask_ballast.workloads.warm import trim
+from dask_ballast.workloads.workload import Measured
 
 _T = TypeVar("_T")
 # A worker that has grown by more than this since its first run is replaced, lest the next run inherit it.
@@ -103,6 +104,7 @@ class Runner:
         timed: Recording | None = None
         status: Status = "interrupted"
         problem: str | None = None
+        measured = Measured()
         try:
             # Loading is recorded only so that a run that dies there can show why.
             with loading.into(writer):
@@ -115,6 +117,9 @@ class Runner:
                 raise StrategyError(timed.strategy_error)
             answer = _within(max(timeout, 60), workload.collect, client, answer)
             writer.put_frame("result", workload.result(answer))
+            measured = workload.measure(answer, Run(writer.path).steps)
+            for name, table in measured.tables.items():
+                writer.put_frame(name, table)
             problem = workload.verify(answer)
             status = "wrong" if problem else "ok"
         except _OutOfTime:
@@ -122,7 +127,7 @@ class Runner:
         except (Exception, SystemExit) as error:
             status, problem = "failed", one_line(error)
         finally:
-            conclude(writer, status, timed.seconds if timed else None, problem)
+            conclude(writer, status, timed.seconds if timed else None, problem, measured.figures)
 
     @contextmanager
     def _client(self, shape: Shape | None) -> Iterator[Client]:

@@ -15,6 +15,16 @@ Row = tuple[object, ...]
 # The events that count as a worker's death. A retirement is not one.
 DEATHS = ("memory-kill", "crash", "vanished")
 FIGURES = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes", "worker_deaths")
+# Figures that only some workloads have.
+WORKLOAD_FIGURES = (
+    "queries_per_second",
+    "latency_p50_seconds",
+    "latency_p95_seconds",
+    "latency_p99_seconds",
+    "imbalance",
+    "recall",
+    "index_seconds",
+)
 
 TABLES: dict[str, dict[str, str]] = {
     "workers": {

@@ -70,3 +70,17 @@ def hold(megabytes, seconds=0.3):
 def cli(*arguments, cwd=None):
     command = [sys.executable, "-m", "dask_ballast.cli", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+
+
+def run_sweep(client, store, folder, sweep, **workload):
+    """Each variant's run, by its label, on a cluster that is running. All must succeed."""
+    from dask_ballast.experiments.files import build_experiment
+    from dask_ballast.experiments.runner import Runner, run_order
+
+    document = {"cluster": {"address": client.scheduler.address}, "workload": workload}
+    experiment = build_experiment(document | {"strategy": "location", "sweep": sweep}, folder, "test")
+    runner = Runner(experiment, store)
+    runs = {variant.label: runner.run(variant, repeat) for variant, repeat in run_order(experiment)}
+    failed = {label: run.info["error"] for label, run in runs.items() if run.status != "ok"}
+    assert not failed, failed
+    return runs

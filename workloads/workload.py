@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, ValidationInfo
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +39,22 @@ class Settings(BaseModel):
     """A table of an experiment file."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+def _form(value: Any) -> str:
+    return "(table)" if isinstance(value, dict | Settings) else "(list)" if isinstance(value, list) else "(file)"
+
+
+# For a key that may be a file, a list or a table: errors then speak only of the form that was given.
+BY_FORM = Discriminator(_form)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A workload's own figures for ``store.runs``, and its own tables."""
+
+    figures: dict[str, float | None] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
 class Workload:
@@ -72,3 +88,6 @@ class Workload:
     def verify(self, answer: Any) -> str | None:
         """What is wrong with the answer, if anything."""
         return None
+
+    def measure(self, answer: Any, steps: pd.DataFrame) -> Measured:
+        return Measured()

@@ -4,6 +4,7 @@ import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
@@ -16,9 +17,10 @@ from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.fragment import Recipe
 from dask_ballast.workloads.graph.generator import PowerLaw
-from dask_ballast.workloads.graph.models import MODELS, Loaded, Mapping
+from dask_ballast.workloads.graph.models import MODELS, Loaded
 from dask_ballast.workloads.graph.source import EdgeBatch, Source
 from dask_ballast.workloads.graph.tasks import Traversal
+from dask_ballast.workloads.supersteps import AtOnce, Mapping, at_home
 
 graphs = st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11), st.integers(1, 5)), min_size=1, max_size=40)
 clusters = st.tuples(st.sampled_from(list(MODELS)), st.sampled_from([1, 2, 5, 11]), st.integers(0, 99))
@@ -30,13 +32,6 @@ class Listed(Source):
 
     def batches(self, weighted):
         yield EdgeBatch(self.edges[:, 0], self.edges[:, 1], self.edges[:, 2].astype(float) if weighted else None)
-
-
-class AtOnce:
-    """In place of a superstep: runs each task as it is added, and copies its result as the network would."""
-
-    def add(self, name, worker, function, *args):
-        return pickle.loads(pickle.dumps(function(*args)))
 
 
 def traverse(edges, name, cluster, sources=(), top=3):
@@ -65,7 +60,7 @@ def traverse(edges, name, cluster, sources=(), top=3):
 
     def mapping():
         return Mapping(
-            random.integers(0, workers, (workers, 100)).astype(np.uint16) if seed % 3 else graph.at_home, True
+            random.integers(0, workers, (workers, 100)).astype(np.uint16) if seed % 3 else at_home(workers), True
         )
 
     model.start(AtOnce(), mapping())
@@ -91,8 +86,6 @@ def values_of(edges, name, cluster, sources=()):
 @pytest.mark.parametrize("name", ["tfr", "katz", "local-path", "personalized-pagerank"])
 @given(graphs, clusters)
 def test_recommenders_match_matrix_products(name, edges, cluster):
-    import pandas as pd
-
     sources = sorted({edge[0] for edge in edges} | {edges[0][1]})
     top = 3 if name == "tfr" else 20
     (block,), ids = traverse(edges, name, cluster, sources, top)

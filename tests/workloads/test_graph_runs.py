@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import assert_same, recommendations
-from support import cluster_client, kill, until
+from support import cluster_client, kill, run_sweep, until
 
 import dask_ballast as ballast
 from dask_ballast.experiments.files import build_experiment
 from dask_ballast.experiments.recording import Recording, conclude
-from dask_ballast.experiments.runner import Runner, run_order
 from dask_ballast.mapping.registry import BUILT_IN
 from dask_ballast.store.writer import RunWriter
 
@@ -27,18 +26,7 @@ def client():
 
 @pytest.fixture
 def run_all(client, tmp_path):
-    def run(folder, sweep, **workload):
-        document = {
-            "cluster": {"address": client.scheduler.address},
-            "workload": {"kind": "graph"} | workload,
-        }
-        experiment = build_experiment(document | {"strategy": "location", "sweep": sweep}, folder, "test")
-        runner = Runner(experiment, tmp_path / "runs")
-        runs = {variant.label: runner.run(variant, repeat) for variant, repeat in run_order(experiment)}
-        assert {label: run.info["error"] for label, run in runs.items() if run.status != "ok"} == {}
-        return runs
-
-    return run
+    return lambda folder, sweep, **keys: run_sweep(client, tmp_path, folder, sweep, kind="graph", **keys)
 
 
 def test_tfr_on_twitter_is_exact_and_strategies_differ_as_they_should(data, run_all):

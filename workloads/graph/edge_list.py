@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph.dialect import BLANK, WHITESPACE, Dialect
-from dask_ballast.workloads.graph.source import Array, EdgeBatch, Ids, IdsTooLarge, Source
+from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
 from dask_ballast.workloads.textfiles import UNDECODED, open_text
 
 _BLOCK_CHARACTERS = 2**21

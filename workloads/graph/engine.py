@@ -9,11 +9,11 @@ import numpy as np
 from distributed import Client, Future
 
 from dask_ballast.mapping.strategy import Demand
+from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.fragment import Recipe
-from dask_ballast.workloads.graph.models import ForkJoin, Held, Loaded, Mapping, Model
-from dask_ballast.workloads.graph.source import Array
-from dask_ballast.workloads.supersteps import Superstep, bucket_table, finish
+from dask_ballast.workloads.graph.models import ForkJoin, Loaded, Model
+from dask_ballast.workloads.supersteps import Held, Mapping, Superstep, finish, map_buckets
 from dask_ballast.workloads.workload import Step, StepTimer
 
 # An entry of a partial sum, with the copy that splitting or merging it makes.
@@ -95,13 +95,8 @@ def _mapping(client: Client, model: Model, counts: Array | None) -> Mapping:
         home_bytes = np.full(len(graph.names), reached * counts[1].sum() / counts[0].sum() * _BYTES_PER_ENTRY)
     else:
         home_bytes = counts[1].sum(axis=1) * _BYTES_PER_ENTRY
-    table = bucket_table(client, graph.names, Demand(dict(zip(graph.names, map(int, home_bytes), strict=True)), most))
-    if table is None:
-        return Mapping(graph.at_home, pinned=False)
-    # A worker that joined after loading has no atlas, so its buckets stay at home.
-    number = {name: index for index, name in enumerate(graph.names)}
-    rows = [[number.get(name, number[home]) for name in table[home]] for home in graph.names]
-    return Mapping(np.array(rows, np.uint16), pinned=True)
+    demand = Demand(dict(zip(graph.names, map(int, home_bytes), strict=True)), most)
+    return map_buckets(client, graph.names, demand)
 
 
 def _count_work(record: Step, names: list[str], table: Array, counts: Array) -> None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dask_ballast.workloads.compiled import Array, first_of_each
 from dask_ballast.workloads.graph import layouts
-from dask_ballast.workloads.graph.numbering import Numbering, first_of_each
-from dask_ballast.workloads.graph.source import Array, Source
+from dask_ballast.workloads.graph.numbering import Numbering
+from dask_ballast.workloads.graph.source import Source
 
 _NO_WEIGHTS = np.empty(0)
 

@@ -7,24 +7,15 @@ and NumPy asks for huge pages where numba does not.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from dask_ballast.workloads.graph.source import Array
+from dask_ballast.workloads.compiled import Array, U, kernel
 
-F = TypeVar("F", bound=Callable[..., Any])
-# Indices are made unsigned, which spares numba's check for negative ones in the inner loops.
-U = np.uint64
 # A lane that touches fewer than one vertex in this many is read out through a bitmap, not by a scan.
 _SPARSE = 8
-
-
-def kernel(function: F) -> F:
-    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
 @kernel

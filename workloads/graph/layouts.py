@@ -7,26 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from dask_ballast.mapping.strategy import BUCKETS
-from dask_ballast.workloads.graph.source import Array, EdgeBatch
+from dask_ballast.workloads.compiled import Array, mixed
+from dask_ballast.workloads.graph.source import EdgeBatch
 
 # From the number of vertices, each home's share of them, and the edges in both directions.
 Layout = Callable[[int, Array, Iterator[EdgeBatch]], Array]
 
 
-def _mixed(count: int, salt: int) -> Array:
-    """SplitMix64 of each vertex, from 0 to 1. With linear hashes, a home would reach few of its buckets."""
-    z = (np.arange(count, dtype=np.uint64) + np.uint64(salt << 40)) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53)
-
-
 def buckets(count: int) -> Array:
-    return (_mixed(count, salt=2) * BUCKETS).astype(np.uint8)
+    return (mixed(np.arange(count), salt=2) * BUCKETS).astype(np.uint8)
 
 
 def _by_hash(count: int, shares: Array, edges: Iterator[EdgeBatch]) -> Array:
-    return np.searchsorted(np.cumsum(shares)[:-1], _mixed(count, salt=1), side="right")
+    return np.searchsorted(np.cumsum(shares)[:-1], mixed(np.arange(count), salt=1), side="right")
 
 
 def _by_range(count: int, shares: Array, edges: Iterator[EdgeBatch]) -> Array:

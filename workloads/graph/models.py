@@ -8,15 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dask_ballast.mapping.strategy import BUCKETS
+from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import tasks
 from dask_ballast.workloads.graph.algorithm import Hop
-from dask_ballast.workloads.graph.source import Array
 from dask_ballast.workloads.graph.tasks import Share, Traversal
-from dask_ballast.workloads.supersteps import Superstep
-
-# A result on the cluster: a future, or a task of the superstep that is being built.
-Held = Any
+from dask_ballast.workloads.supersteps import Held, Mapping, Superstep, at_home
 
 
 @dataclass(frozen=True)
@@ -30,19 +26,6 @@ class Loaded:
     parent: int
     vertex_count: int
 
-    @property
-    def at_home(self) -> Array:
-        return np.repeat(np.arange(len(self.names), dtype=np.uint16)[:, None], BUCKETS, axis=1)
-
-
-@dataclass(frozen=True)
-class Mapping:
-    """The strategy's answer for one superstep."""
-
-    table: Array
-    # False where the strategy has no table: work is cut by home, and the strategy places those tasks.
-    pinned: bool
-
 
 class Model:
     """Adds each superstep's tasks. ``held`` is all that lives on from one superstep to the next."""
@@ -55,7 +38,7 @@ class Model:
         self.traversal = traversal
         self.held: dict[tuple[str, int], Held] = {}
         # Who keeps each vertex's state.
-        self.keepers = graph.at_home
+        self.keepers = at_home(len(graph.names))
 
     def start(self, step: Superstep, mapping: Mapping) -> None:
         for worker in self._keeping():
@@ -182,7 +165,7 @@ class ForkJoin(Model):
 
     def __init__(self, graph: Loaded, traversal: Traversal) -> None:
         super().__init__(graph, traversal)
-        self.keepers = np.full_like(graph.at_home, graph.parent)
+        self.keepers = np.full_like(at_home(len(graph.names)), graph.parent)
 
     def hop(self, step: Superstep, number: int, hop: Hop, mapping: Mapping, entries: Array) -> Array:
         graph, parent = self.graph, self.graph.parent

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.graph.source import Array, EdgeBatch, Ids, IdsTooLarge, Source
+from dask_ballast.workloads.compiled import Array, first_of_each
+from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
 
 MAX_VERTICES = 2**31 - 2
 
@@ -101,17 +102,8 @@ def _unique(parts: list[Ids], text: bool) -> Ids:
         import pyarrow as pa
 
         return pa.chunked_array(parts).unique()
-    return without_repeats(np.sort(np.concatenate(parts)))
-
-
-def without_repeats(ordered: Array) -> Array:
+    ordered = np.sort(np.concatenate(parts))
     return ordered[first_of_each(ordered)]
-
-
-def first_of_each(ordered: Array) -> Array:
-    first = np.ones(len(ordered), bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
-    return first
 
 
 def _all_integers(ids: Ids) -> bool:

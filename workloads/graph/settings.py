@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator
+from pydantic import Field, Tag, ValidationInfo, field_validator
 
 from dask_ballast.store.errors import unknown
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.numbering import MAX_VERTICES
 from dask_ballast.workloads.job import resolve_reference
-from dask_ballast.workloads.workload import InputPath, Settings
+from dask_ballast.workloads.workload import BY_FORM, InputPath, Settings
 
 MAX_SOURCES = 10_000_000
 
@@ -25,13 +25,9 @@ class HighestDegree(Settings):
     highest_degree: int = Field(ge=1, le=MAX_SOURCES)
 
 
-def _form(value: Any) -> str:
-    return "(table)" if isinstance(value, dict | Settings) else "(list)" if isinstance(value, list) else "(file)"
-
-
 class GraphSettings(Settings):
     kind: Literal["graph"]
-    graph: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[Generated, Tag("(table)")], Discriminator(_form)]
+    graph: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[Generated, Tag("(table)")], BY_FORM]
     format: Literal["edges", "adjacency", "matrix-market", "parquet", "graphalytics"] | None = None
     columns: list[str] | None = Field(None, min_length=2, max_length=3)
     header: bool | None = None
@@ -44,7 +40,7 @@ class GraphSettings(Settings):
             Annotated[list[int | str], Field(max_length=MAX_SOURCES), Tag("(list)")]
             | Annotated[InputPath, Tag("(file)")]
             | Annotated[HighestDegree, Tag("(table)")],
-            Discriminator(_form),
+            BY_FORM,
         ]
         | None
     ) = None

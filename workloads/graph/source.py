@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 # A column of ids: 64-bit integers in NumPy, or text in Arrow.
 Ids = Any
-Array = NDArray[Any]
 
 
 class EdgeBatch(NamedTuple):

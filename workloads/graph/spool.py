@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dask_ballast.workloads.graph.source import Array, EdgeBatch
+from dask_ballast.workloads.compiled import Array
+from dask_ballast.workloads.graph.source import EdgeBatch
 
 _PARTS = 64
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from dask_ballast.mapping.strategy import BUCKETS
+from dask_ballast.workloads.compiled import Array, ranges
 from dask_ballast.workloads.graph import kernels
 from dask_ballast.workloads.graph.algorithm import Algorithm, Hop, Scope, State
 from dask_ballast.workloads.graph.block import Accumulator, Block, merged
 from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, Rows
-from dask_ballast.workloads.graph.source import Array
 
 _INT32_MAX = np.iinfo(np.int32).max
 
@@ -86,9 +86,7 @@ def cut_rows(fragment: Fragment, atlas: Atlas, direction: str, census: Census, s
     rows = fragment[direction]
     active = np.flatnonzero(np.unpackbits(census.bitmap)[rows.vertices])
     chosen = active[share.holds(atlas, rows.vertices[active])]
-    starts, lengths = rows.indptr[chosen], rows.indptr[chosen + 1] - rows.indptr[chosen]
-    indptr = np.concatenate([[0], np.cumsum(lengths)])
-    edges = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+    indptr, edges = ranges(rows.indptr, chosen)
     weights = rows.weights[edges] if len(rows.weights) else rows.weights
     return Rows(rows.vertices[chosen], indptr, rows.neighbours[edges], weights)
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from distributed import Client
-from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import engine
 from dask_ballast.workloads.graph.algorithm import Algorithm
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
@@ -23,7 +23,7 @@ from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.models import MODELS, Loaded
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.settings import Generated, GraphSettings
-from dask_ballast.workloads.graph.source import Array, Source
+from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.graph.starts import choose_sources
 from dask_ballast.workloads.graph.tasks import Traversal
@@ -103,8 +103,6 @@ class Graph(Workload):
     def load(self, client: Client) -> Loaded:
         settings, algorithm = self._settings, self._algorithm
         limits = memory_limits(client)
-        largest = max(limits.values()) or MEMORY_LIMIT
-        limits = {name: limit or largest for name, limit in limits.items()}
         weights = tuple(float(limit) if settings.balance == "memory" else 1.0 for limit in limits.values())
         recipe = Recipe(
             self._source, algorithm.directions, self._symmetric, algorithm.weighted, settings.layout, weights

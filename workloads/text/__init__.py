@@ -1,0 +1,1 @@
+"""Batches of text queries, answered in supersteps over a distributed inverted index."""

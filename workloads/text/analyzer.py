@@ -1,0 +1,31 @@
+"""Turns text into terms, in the same way for documents and for queries."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import Stemmer
+
+from dask_ballast.workloads.text.stopwords import STOPWORDS
+
+_WORD = re.compile(r"\w\w+")
+
+
+def tokens(text: str) -> list[str]:
+    # Composed first: a separate accent is no word character, and would cut its word in two.
+    return _WORD.findall(unicodedata.normalize("NFC", text).lower())
+
+
+@dataclass(frozen=True)
+class Analyzer:
+    stemmer: str = "none"
+    stopwords: str = "none"
+
+    def terms(self, words: Sequence[str]) -> list[str | None]:
+        """Each token's term, or None for a stop word. Give it distinct tokens: stemming is slow."""
+        stopped = set(STOPWORDS.get(self.stopwords, "").split())
+        stems = words if self.stemmer == "none" else Stemmer.Stemmer(self.stemmer, 0).stemWords(words)
+        return [None if word in stopped else stem for word, stem in zip(words, stems, strict=True)]

@@ -1,0 +1,53 @@
+"""Where documents come from. Any process can read a corpus for itself, and keep only some of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.text import records
+from dask_ballast.workloads.text.records import Record, Wanted
+from dask_ballast.workloads.textfiles import content_suffix, open_text
+
+Corpus = Callable[[Wanted], Iterator[Record]]
+
+
+def open_corpus(path: Path) -> Corpus:
+    if path.is_dir():
+        return partial(_folder, path)
+    lines = records.first_lines(path)
+    if not lines:
+        raise BallastError(f"{path}: has no documents; name a corpus")
+    if lines[0].startswith("{") or content_suffix(path) in (".jsonl", ".ndjson", ".json"):
+        return partial(records.json_lines, path)
+    if dialect := records.table_dialect(lines):
+        return partial(records.table, path, dialect[0])
+    if any(re.match(r"(<[^<>]*>\s*)*<doc[\s>]", line, re.IGNORECASE) for line in lines):
+        return partial(_trec, path)
+    if "\t" in lines[0]:
+        return partial(records.id_lines, path, "\t")
+    raise BallastError(
+        f"{path}, line 1: is not JSON Lines, TREC or a table; a table needs a header with the columns id and text"
+    )
+
+
+def _trec(path: Path, wanted: Wanted) -> Iterator[Record]:
+    for place, element in records.tagged(path, "doc", wanted):
+        name = "".join(records.fields_of(element, "docno")[:1])
+        texts = records.fields_of(element, "title", "headline", "text")
+        yield Record(place, name, " ".join(texts) if texts else records.plain(element).replace(name, "", 1))
+
+
+def _folder(folder: Path, wanted: Wanted) -> Iterator[Record]:
+    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    visible = (name for name in names if not any(part.startswith(".") for part in name.parts))
+    for position, name in enumerate(visible):
+        if wanted(position):
+            with open_text(folder / name) as file:
+                text = file.read()
+            if "\0" in text:
+                raise BallastError(f"{folder / name}: is not UTF-8 text; convert it, or move it out of the corpus")
+            yield Record(str(folder / name), name.as_posix(), text)

@@ -1,0 +1,82 @@
+"""Feeds queries to the pipeline as they arrive, and times their answers."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from distributed import Client
+
+from dask_ballast.mapping.strategy import Demand
+from dask_ballast.workloads.compiled import Array
+from dask_ballast.workloads.supersteps import Superstep, map_buckets
+from dask_ballast.workloads.text.broker import Broker
+from dask_ballast.workloads.text.pipeline import Pipeline
+from dask_ballast.workloads.text.server import Report
+from dask_ballast.workloads.workload import StepTimer
+
+# A hit in a heap, and again in a message.
+_BYTES_PER_HIT = 40
+
+
+@dataclass(frozen=True)
+class Served:
+    names: list[str]
+    # Each worker's report, by the number of the superstep.
+    reports: dict[int, list[Report]]
+    # Seconds from the start, for each query.
+    answered: Array
+
+
+def serve_all(
+    client: Client,
+    names: list[str],
+    pipeline: Pipeline,
+    broker: Broker,
+    texts: Sequence[str],
+    arrivals: Array,
+    batch_size: int,
+    top: int,
+    timer: StepTimer,
+) -> Served:
+    began = time.perf_counter()
+    served = Served(names, {}, np.zeros(len(texts)))
+    spans: dict[int, slice] = {}
+    numbers, taken = itertools.count(), 0
+    step_bytes = min(batch_size, len(texts)) * top * _BYTES_PER_HIT
+    demand = Demand(dict.fromkeys(names, step_bytes), step_bytes * len(names))
+
+    def admit_arrived() -> None:
+        nonlocal taken
+        arrived = min(taken + batch_size, int(np.searchsorted(arrivals, time.perf_counter() - began, side="right")))
+        if arrived > taken and not pipeline.has_newcomer:
+            number = next(numbers)
+            spans[number] = slice(taken, arrived)
+            pipeline.admit(number, broker.plan(number, taken, texts[taken:arrived]))
+            taken = arrived
+
+    while taken < len(texts) or pipeline.batches:
+        if not pipeline.batches:
+            time.sleep(max(0.0, arrivals[taken] - (time.perf_counter() - began)))
+        admit_arrived()
+        with timer() as record:
+            step = Superstep(client, record.number)
+            # Kept until the step ends: a release could overtake the graph that needs them.
+            inputs = list(pipeline.mail.values())
+            wanted, due = pipeline.advance(step, map_buckets(client, names, demand))
+            futures = step.submit([*wanted, *pipeline.mail.values()])
+            pipeline.mail = dict(zip(pipeline.mail, futures[len(wanted) :], strict=True))
+            # A full batch can be planned while the workers work; one that is not may yet grow.
+            if taken + batch_size <= len(texts) and arrivals[taken + batch_size - 1] <= time.perf_counter() - began:
+                admit_arrived()
+            reports = served.reports[record.number] = client.gather(futures[: len(wanted)])
+            inputs.clear()
+            record.items.update({name: report.queries for name, report in zip(names, reports, strict=True)})
+            record.work.update({name: report.postings for name, report in zip(names, reports, strict=True)})
+        for number in due:
+            served.answered[spans.pop(number)] = time.perf_counter() - began
+            broker.answered(number)
+    return served

@@ -1,0 +1,186 @@
+"""The query workload, from its settings to its checked result."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.compiled import Array, first_of_each
+from dask_ballast.workloads.supersteps import Held, Superstep, finish, memory_limits
+from dask_ballast.workloads.text import costs, verify
+from dask_ballast.workloads.text.analyzer import Analyzer, tokens
+from dask_ballast.workloads.text.broker import Broker, Lexicon
+from dask_ballast.workloads.text.building import Recipe, add_index
+from dask_ballast.workloads.text.corpus import Corpus, open_corpus
+from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
+from dask_ballast.workloads.text.messages import Hits
+from dask_ballast.workloads.text.pipeline import Pipeline
+from dask_ballast.workloads.text.queries import read_queries
+from dask_ballast.workloads.text.records import Record, distinct, everything
+from dask_ballast.workloads.text.server import Rules
+from dask_ballast.workloads.text.serving import Served, serve_all
+from dask_ballast.workloads.text.settings import GeneratedCorpus, GeneratedQueries, QuerySettings
+from dask_ballast.workloads.text.shard import SCALE
+from dask_ballast.workloads.text.warmup import warm_up
+from dask_ballast.workloads.warm import trim
+from dask_ballast.workloads.workload import Measured, StepTimer, Workload
+
+_CHECKED_QUERIES = 100
+# Generated queries draw on the words of this many documents.
+_SURVEYED_DOCUMENTS = 5000
+# By default a batch has this many queries, or fewer if it would then have more than this many hits.
+_BATCH_QUERIES, _BATCH_HITS = 5000, 500_000
+
+
+@dataclass(frozen=True)
+class Index:
+    names: list[str]
+    shards: list[Held]
+    lexicon: Lexicon
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    served: Served
+    index_seconds: float
+    hits: Hits | None = None
+
+
+@lru_cache(maxsize=8)
+def _read(
+    corpus_given: Path | GeneratedCorpus,
+    queries_given: Path | GeneratedQueries,
+    analyzer: Analyzer,
+    seed: int,
+    changed: tuple[int, ...],
+) -> tuple[Corpus, list[Record], verify.Reference]:
+    """Shared by the variants of a sweep that read the same."""
+    corpus: Corpus
+    if isinstance(corpus_given, Path):
+        corpus = open_corpus(corpus_given)
+    else:
+        corpus = ZipfCorpus(corpus_given.documents, corpus_given.vocabulary, corpus_given.length, seed)
+    if isinstance(queries_given, Path):
+        queries = read_queries(queries_given)
+    else:
+        surveyed = itertools.islice(corpus(everything), _SURVEYED_DOCUMENTS)
+        words = [word for word, _ in Counter(w for document in surveyed for w in tokens(document.text)).most_common()]
+        queries = zipf_queries(words or [" "], queries_given.count, queries_given.skewed, seed)
+    sample = {int(at): queries[int(at)].text for at in np.linspace(0, len(queries) - 1, _CHECKED_QUERIES)}
+    reference = verify.Reference(distinct(corpus(everything), "document"), analyzer, sample)
+    if not reference.ids:
+        raise BallastError(f"{corpus_given}: has no documents; name a corpus")
+    return corpus, queries, reference
+
+
+class Queries(Workload):
+    settings_type = QuerySettings
+
+    def __init__(self, settings: QuerySettings, seed: int) -> None:
+        self._settings = settings
+        analyzer = Analyzer(settings.stemmer, settings.stopwords)
+        files = [given for given in (settings.corpus, settings.queries) if isinstance(given, Path) and given.exists()]
+        changed = tuple(file.stat().st_mtime_ns for file in files)
+        corpus, self._queries, self._reference = _read(settings.corpus, settings.queries, analyzer, seed, changed)
+        self._texts = [query.text for query in self._queries]
+        documents = len(self._reference.ids)
+        self._top = min(settings.top, documents)
+        self._recipe = Recipe(
+            corpus, documents, analyzer, settings.layout, settings.terms == "hashed", settings.block,
+            settings.k1, settings.b, self._top, seed,
+        )  # fmt: skip
+        self._arrivals: Array = np.zeros(len(self._queries))
+        if settings.rate:
+            self._arrivals = (
+                np.random.default_rng([seed, 3]).exponential(1 / settings.rate, len(self._queries)).cumsum()
+            )
+        self._truncated = settings.merge == "truncated" and settings.layout != "local"
+
+    def load(self, client: Client) -> Index:
+        warm_up(self._settings.layout)  # first here, so that local workers find the kernels in numba's cache
+        client.run(warm_up, self._settings.layout)
+        limits, step, began = memory_limits(client), Superstep(client), time.perf_counter()
+        shards, lexicon = add_index(step, self._recipe, list(limits), max(limits, key=limits.__getitem__))
+        *shard_futures, lexicon_future = step.submit([*shards, lexicon])
+        finish(shard_futures)
+        index = Index(list(limits), shard_futures, lexicon_future.result(), time.perf_counter() - began)
+        client.run(trim)
+        return index
+
+    def run(self, client: Client, loaded: Index, step: StepTimer) -> Answer:
+        settings, workers, top = self._settings, len(loaded.names), self._top
+        rules = Rules(
+            workers, top, "whole" if settings.layout == "local" else "truncated" if self._truncated else "relay"
+        )
+        batch = settings.batch or max(1, min(_BATCH_QUERIES, _BATCH_HITS // top))
+        pipeline, broker = (
+            Pipeline(loaded.names, loaded.shards, rules),
+            Broker(loaded.lexicon, self._recipe.analyzer, workers, top),
+        )
+        served = serve_all(client, loaded.names, pipeline, broker, self._texts, self._arrivals, batch, top, step)
+        return Answer(served, loaded.seconds)
+
+    def collect(self, client: Client, answer: Answer) -> Answer:
+        hits = Hits.joined(
+            [part for reports in answer.served.reports.values() for report in reports for part in report.answers]
+        )
+        return Answer(answer.served, answer.index_seconds, hits.take(np.argsort(hits.queries, kind="stable")))
+
+    def result(self, answer: Answer) -> pd.DataFrame:
+        hits = answer.hits
+        assert hits
+        positions = np.arange(len(hits.queries))
+        return pd.DataFrame(
+            {
+                "query": self._query_ids().take(hits.queries),
+                "rank": positions - np.maximum.accumulate(positions * first_of_each(hits.queries)) + 1,
+                "document": pd.array(self._reference.ids, dtype=str).take(hits.documents),
+                "score": hits.scores / SCALE,
+            }
+        )
+
+    def verify(self, answer: Answer) -> str | None:
+        for query in self._reference.sampled:
+            found = self._against_reference(answer, query)
+            if not (verify.is_possible(*found) if self._truncated else verify.is_exact(*found, self._top)):
+                return f"the answer to query {self._queries[query].id} differs from the verifier's"
+        return None
+
+    def measure(self, answer: Answer, steps: pd.DataFrame) -> Measured:
+        answered = answer.served.answered
+        latencies = answered - self._arrivals
+        figures = costs.figures(latencies, answered, steps) | {"index_seconds": answer.index_seconds}
+        if self._truncated:
+            found = [self._against_reference(answer, query) for query in self._reference.sampled]
+            recalls = [
+                share
+                for documents, _, expected in found
+                if (share := verify.recall(documents, expected, self._top)) is not None
+            ]
+            figures["recall"] = float(np.mean(recalls)) if recalls else None
+        phases = costs.phases(answer.served, steps)
+        queries = pd.DataFrame({"query": self._query_ids(), "arrival": self._arrivals, "latency_seconds": latencies})
+        return Measured(figures, {"queries": queries, "phases": phases, "supersteps": costs.supersteps(phases, steps)})
+
+    def _query_ids(self) -> pd.api.extensions.ExtensionArray:
+        return pd.array([query.id for query in self._queries], dtype=str)
+
+    def _against_reference(self, answer: Answer, query: int) -> tuple[Array, Array, Array]:
+        hits = answer.hits
+        assert hits
+        rows = slice(*np.searchsorted(hits.queries, np.array([query, query + 1], np.int32)))
+        return (
+            hits.documents[rows],
+            hits.scores[rows] / SCALE,
+            self._reference.scores(query, self._settings.k1, self._settings.b),
+        )
