@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,13 @@ import pandas as pd
 from dask_ballast.analysis.runs import swept_columns
 from dask_ballast.store import units
 
-_MEDIANS = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes")
+# Shown only for the workloads that have them.
+_OPTIONAL: dict[str, tuple[str, Callable[[float], str]]] = {
+    "queries_per_second": ("queries/s", "{:,.0f}".format),
+    "latency_p95_seconds": ("p95 latency", units.duration),
+    "recall": ("recall", "{:.3f}".format),
+}
+_MEDIANS = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes", *_OPTIONAL)
 
 
 def variant_labels(runs: pd.DataFrame) -> pd.Series[str]:
@@ -31,7 +38,9 @@ def _plain(value: Any) -> Any:
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     """A row per variant. Medians are of the runs that finished; the others are counted, never averaged."""
     rows = []
-    for label, variant in runs.groupby(variant_labels(runs), sort=False):
+    labels = variant_labels(runs)
+    runs = runs.assign(**{name: None for name in _OPTIONAL if name not in runs})
+    for label, variant in runs.groupby(labels, sort=False):
         finished = variant[variant["status"] == "ok"]
         others = variant.loc[variant["status"] != "ok", "status"].value_counts()
         typical = finished.sort_values("seconds").iloc[(len(finished) - 1) // 2] if len(finished) else variant.iloc[-1]
@@ -51,6 +60,7 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
 
 def readable(summary: pd.DataFrame) -> pd.DataFrame:
     """The summary as text, for a terminal or a page."""
+    optional = {name: form for name, form in _OPTIONAL.items() if summary[name].notna().any()}
     return pd.DataFrame(
         {
             "variant": row["variant"],
@@ -62,5 +72,6 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "spilled": units.size(row["spilled_bytes"]),
             "deaths": str(row["worker_deaths"]),
         }
+        | {title: units.MISSING if pd.isna(row[name]) else show(row[name]) for name, (title, show) in optional.items()}
         for row in summary.to_dict("records")
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 import dask
+import numpy as np
 from distributed import Client, KilledWorker
 from harness import JOBS, interleave, need, ratios, row, spread
 
@@ -67,6 +68,8 @@ class Bench:
         if not self.client:
             self.start()
         client = self.client
+        # A virtual machine gives idle pages back to its host, and the first run to need them again would pay.
+        np.ones(3_500_000_000, np.uint8)
         try:
             with ballast.record(client, strategy, store=self.store, profile=profile) as run:
                 assert (self.tuned if tuned else self.job["job"])(client) == self.job["EXPECTED"]

@@ -1,6 +1,7 @@
 """Interleaves contenders, and prints ratios with their spread."""
 
 import os
+import random
 import statistics
 import sys
 import time
@@ -17,11 +18,11 @@ def need(path):
 
 
 def interleave(contenders, rounds):
-    """Each contender's results, a round at a time. The order rotates, so that drift favours none."""
-    names = list(contenders)
+    """Each contender's results, a round at a time. The order is shuffled, so that none always follows another."""
+    names, order = list(contenders), random.Random(0)
     results = {name: [] for name in names}
-    for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+    for _ in range(rounds):
+        for name in order.sample(names, len(names)):
             results[name].append(contenders[name]())
     return results
 

@@ -13,9 +13,10 @@ _WHO_TO_FOLLOW = {
     "cluster": {"workers": ["500MB", "500MB", "1500MB", "1500MB"]},
     "workload": {
         "kind": "graph",
-        "graph": {"vertices": 50_000, "edges": 1_000_000},
+        "graph": {"vertices": 50_000, "edges": 2_000_000},
         "algorithm": "tfr",
-        "sources": {"highest_degree": 160},
+        "sources": {"highest_degree": 24},
+        "batch": 6,
     },
     "sweep": {
         "strategy": [
@@ -29,6 +30,12 @@ _WHO_TO_FOLLOW = {
         ]
     },
 }
+_QUERIES = {
+    "strategy": "location",
+    "cluster": _WHO_TO_FOLLOW["cluster"],
+    "workload": {"kind": "queries", "corpus": {"documents": 10_000}, "queries": {"count": 2000}, "batch": 500},
+    "sweep": {"layout": ["local", "global"]},
+}
 
 
 @click.command()
@@ -36,7 +43,10 @@ _WHO_TO_FOLLOW = {
 @json_option
 def demo(store: Path, as_json: bool) -> int:
     """Compare the strategies on generated data."""
-    click.echo("Followee recommendation on two small and two large workers, under each strategy.", err=True)
+    click.echo("Two small and two large workers: followee recommendation by each strategy, then queries.", err=True)
     from dask_ballast.experiments.files import build_experiment
 
-    return run_and_report([build_experiment(_WHO_TO_FOLLOW, Path.cwd(), "demo")], store, as_json)
+    documents = {"demo": _WHO_TO_FOLLOW, "demo-queries": _QUERIES}
+    return run_and_report(
+        [build_experiment(document, Path.cwd(), name) for name, document in documents.items()], store, as_json
+    )

@@ -14,6 +14,7 @@ from dask_ballast.cli.output import json_option, print_json, print_table, printa
 
 if TYPE_CHECKING:
     from dask_ballast.experiments.files import Experiment
+    from dask_ballast.experiments.runner import Runner
 
 
 @click.command()
@@ -34,9 +35,10 @@ def run_and_report(experiments: list[Experiment], store: Path, as_json: bool) ->
     from dask_ballast.analysis.runs import open_store
     from dask_ballast.analysis.summary import readable, summarise
     from dask_ballast.dashboards.report import write_report
+    from dask_ballast.experiments.runner import Runner
 
-    with _job_output(as_json):
-        ids = [run_id for experiment in experiments for run_id in _run_all(experiment, store)]
+    with _job_output(as_json), closing(Runner(experiments[0], store)) as runner:
+        ids = [run_id for experiment in experiments for run_id in _run_all(runner, experiment)]
     runs = open_store(store).runs
     runs = runs[runs["run_id"].isin(ids)]
     report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
@@ -56,13 +58,14 @@ def _job_output(as_json: bool) -> redirect_stdout[Any] | nullcontext[None]:
     return redirect_stdout(sys.stderr) if as_json else nullcontext()
 
 
-def _run_all(experiment: Experiment, store: Path) -> list[str]:
+def _run_all(runner: Runner, experiment: Experiment) -> list[str]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-    from dask_ballast.experiments.runner import Runner, run_order
+    from dask_ballast.experiments.runner import run_order
     from dask_ballast.store.units import counted, duration
 
+    runner.turn_to(experiment)
     order, ids = run_order(experiment), []
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = (
@@ -73,7 +76,7 @@ def _run_all(experiment: Experiment, store: Path) -> list[str]:
     )
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     # rich prints an empty line when even a disabled bar ends.
-    with closing(Runner(experiment, store)) as runner, progress if console.is_terminal else nullcontext():
+    with progress if console.is_terminal else nullcontext():
         bar = progress.add_task("", total=len(order))
         for number, (variant, repeat) in enumerate(order, 1):
             progress.update(bar, description=printable(variant.label), completed=number - 1)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from bokeh.models import ColumnDataSource, FixedTicker, PlainText, Range1d
+from bokeh.models import FixedTicker, PlainText, Range1d
 from bokeh.plotting import figure
 
 from dask_ballast.analysis.runs import Run
-from dask_ballast.dashboards.style import MEGABYTE, hover, natural, panel
+from dask_ballast.dashboards.style import MEGABYTE, columns, hover, natural, panel
 from dask_ballast.store.schema import DEATHS
 
 # Points drawn per figure, whatever the number of workers and the length of the run.
@@ -58,7 +58,7 @@ def memory_panel(run: RunData, colours: dict[str, str], time: Range1d, megabytes
     labels = [
         f"limit of {', '.join(names) if len(names) <= 4 else f'{len(names)} workers'}" for names in by_limit.values()
     ]
-    limits = ColumnDataSource({"y": list(by_limit), "label": labels})
+    limits = columns(y=list(by_limit), label=labels)
     plot.hspan(y="y", source=limits, line_color="#555555", line_dash="dashed")
     plot.text(
         x=0,
@@ -73,11 +73,9 @@ def memory_panel(run: RunData, colours: dict[str, str], time: Range1d, megabytes
     _lines(plot, run, "memory", colours)
     deaths = run.deaths
     if len(deaths):
-        at = [min(run.limits[name], megabytes.end) if pd.notna(run.limits[name]) else 0 for name in deaths["worker"]]  # type: ignore[type-var]
-        source = ColumnDataSource(
-            {"time": deaths["time"], "y": at, "colour": deaths["worker"].map(colours)}
-            | {name: deaths[name].fillna("").tolist() for name in ("worker", "kind", "task")}
-        )
+        at = [min(run.limits[name], megabytes.end) if pd.notna(run.limits[name]) else 0 for name in deaths["worker"]]
+        texts = {name: deaths[name].fillna("").tolist() for name in ("worker", "kind", "task")}
+        source = columns(time=deaths["time"], y=at, colour=deaths["worker"].map(colours).tolist(), **texts)
         marks = plot.scatter("time", "y", source=source, marker="x", size=13, line_width=3, color="colour")
         hover(plot, [marks], ("worker", "@worker"), ("event", "@kind"), ("running", "@task"))
     return plot
@@ -91,11 +89,9 @@ def traffic_panel(run: RunData, colours: dict[str, str], time: Range1d, megabyte
 
 def work_panel(run: RunData, colours: dict[str, str], seconds: Range1d) -> figure:
     names = list(run.busy_seconds.index)
-    plot = panel("worker", "time in tasks (s)", Range1d(-0.6, len(names) - 0.4), seconds)
-    source = ColumnDataSource(
-        {"at": np.arange(len(names)), "worker": names, "seconds": run.busy_seconds.to_numpy()}
-        | {"colour": [colours[name] for name in names]}
-    )
+    plot = panel("worker", "time in tasks (s)", Range1d(start=-0.6, end=len(names) - 0.4), seconds)
+    colour = [colours[name] for name in names]
+    source = columns(at=np.arange(len(names)), worker=names, seconds=run.busy_seconds.to_numpy(), colour=colour)
     bars = plot.vbar(x="at", top="seconds", width=0.7, color="colour", source=source)
     ticks = list(range(0, len(names), 1 + len(names) // 12))
     plot.xaxis.ticker = FixedTicker(ticks=ticks)
@@ -117,7 +113,7 @@ def _lines(plot: figure, run: RunData, column: str, colours: dict[str, str]) -> 
             plot.line(
                 "time",
                 "value",
-                source=ColumnDataSource(data),
+                source=columns(**data),
                 color=colours[str(name)],
                 line_width=2,
                 name=str(name),

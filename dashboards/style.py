@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from bokeh.models import HoverTool, Range1d
+from bokeh.models import ColumnDataSource, HoverTool, Range1d
 from bokeh.plotting import figure
 
 # Okabe and Ito's colours, then Paul Tol's muted ones: both stay apart under colour blindness.
@@ -53,5 +53,9 @@ def hover(plot: figure, renderers: list[Any], *tooltips: tuple[str, str]) -> Non
     plot.add_tools(HoverTool(renderers=renderers, tooltips=list(tooltips), visible=False))
 
 
+def columns(**data: Any) -> ColumnDataSource:
+    return ColumnDataSource(data=data)
+
+
 def from_zero(top: float) -> Range1d:
-    return Range1d(0, top * 1.05 if top > 0 else 1)
+    return Range1d(start=0, end=top * 1.05 if top > 0 else 1)

@@ -45,16 +45,16 @@ class LocalCluster(SpecCluster):
             for index, worker in enumerate(shape)
         }
         options = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-        super().__init__(workers, {"cls": Scheduler, "options": options}, silence_logs=silence_logs)
+        super().__init__(workers, {"cls": Scheduler, "options": options}, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
         # SpecCluster closes a nanny whose worker is slow to restart, which is likely just when memory is short.
         with dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}):
-            super()._update_worker_status(op, msg)
+            super()._update_worker_status(op, msg)  # type: ignore[no-untyped-call]
 
     async def _close(self) -> None:
         try:
-            await super()._close()
+            await super()._close()  # type: ignore[no-untyped-call]
         finally:
             self._scratch.cleanup()
 

@@ -51,11 +51,15 @@ class Runner:
     """Holds the local cluster between runs, for as long as it is as good as new."""
 
     def __init__(self, experiment: Experiment, store: Path) -> None:
-        self._experiment = experiment
         self._store = store
-        self._profile = self._starting_profile()
+        self.turn_to(experiment)
         self._cluster: LocalCluster | None = None
         self._shape: Shape | None = None
+
+    def turn_to(self, experiment: Experiment) -> None:
+        """Go on with another experiment, on the same cluster if the shape allows."""
+        self._experiment = experiment
+        self._profile = self._starting_profile()
         self._clean_rss: dict[str, int] | None = None
 
     def close(self) -> None:
@@ -161,7 +165,7 @@ class Runner:
         return False
 
     def _starting_profile(self) -> str | None:
-        """ "latest" is this experiment's last run before today's, so that all its repeats start alike."""
+        """The latest is the experiment's last run before this command, so that all its repeats start alike."""
         profile = self._experiment.profile
         if profile != "latest":
             return profile

@@ -37,7 +37,7 @@ class _Borrowed:
 
 
 def _redirect_clients() -> None:
-    connect = distributed.Client.__init__
+    connect: Any = distributed.Client.__init__
     own = set(inspect.signature(connect).parameters)
 
     def redirected(client: distributed.Client, address: Any = None, *args: Any, **options: Any) -> None:
@@ -47,7 +47,7 @@ def _redirect_clients() -> None:
 
     distributed.Client.__init__ = redirected  # type: ignore[assignment, method-assign]
     # Shutting the cluster down would end the recording before its last rows are fetched.
-    distributed.Client.shutdown = distributed.Client.close  # type: ignore[assignment, method-assign]
+    distributed.Client.shutdown = distributed.Client.close  # type: ignore[method-assign]
     for module in (distributed, distributed.deploy):
         module.LocalCluster = _Borrowed  # type: ignore[attr-defined]
 

@@ -28,7 +28,7 @@ def last_run_of(script: Path, store: Path) -> str | None:
     """The script's latest run that got as far as running a task."""
     for path, meta in reversed(list_runs(store) if store.is_dir() else []):
         if meta["settings"].get("script") == str(script.resolve()) and len(Run(path).tasks):
-            return path.stem
+            return str(path.stem)
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from dask_ballast.mapping.buckets import apportion, assign
 from dask_ballast.mapping.strategy import Demand, Strategy, Table, Task, TaskTooLarge, Worker
@@ -44,8 +45,11 @@ class Adaptive(Strategy):
     def may_steal(self, task: Task, thief: Worker) -> bool:
         if task.peak_bytes is None:
             return _may_try(task, thief)
+        if thief.memory_limit_bytes <= task.killed_limit_bytes:
+            return False
         # Several steals can be under way before the first is counted, so all its threads must have room.
-        return thief.memory_limit_bytes > task.killed_limit_bytes and _fits(task, thief, copies=thief.threads)
+        crowd = replace(task, peak_bytes=task.peak_bytes * thief.threads)
+        return _fits(crowd, thief) or (_leaves_little(task, thief) and _safe(crowd, thief))
 
     def shares(self, piece_bytes: int | None, workers: Sequence[Worker]) -> dict[str, float] | None:
         largest = max(worker.memory_limit_bytes for worker in workers)
@@ -93,10 +97,15 @@ def _place_near_inputs(task: Task, workers: Sequence[Worker]) -> str | None:
         return _soonest(task, fitting)
     safe = [worker for worker in holders if _safe(task, worker)]
     # A full worker may spill for a task that leaves nothing behind, but moving its inputs costs more.
-    if staying := [w for w in safe if _fetch(task, w) + task.output_bytes <= _TRIFLE * w.memory_limit_bytes]:
+    if staying := [worker for worker in safe if _leaves_little(task, worker)]:
         return _soonest(task, staying)
     fitting = [worker for worker in workers if _fits(task, worker)]
-    later = [worker for worker in holders if worker.assigned and _fits_alone(task, worker)]
+    later = [
+        worker
+        for worker in holders
+        if worker.assigned
+        and (_fits_alone(task, worker) or (_leaves_little(task, worker) and _safe(task, worker, alone=True)))
+    ]
     if fitting or later:
         soonest = _soonest(task, fitting + later)
         return soonest if any(worker.name == soonest for worker in fitting) else None
@@ -156,9 +165,9 @@ def _last_resort(task: Task, workers: Sequence[Worker]) -> str | None:
     return max(idle, key=lambda worker: worker.available_bytes).name if idle else None
 
 
-def _fits(task: Task, worker: Worker, copies: int = 1) -> bool:
+def _fits(task: Task, worker: Worker) -> bool:
     """Whether the worker can run the task without spilling."""
-    peak = worker.beside_peak_bytes + max(copies * (task.peak_bytes or 0), worker.next_peak_bytes)
+    peak = worker.beside_peak_bytes + max(task.peak_bytes or 0, worker.next_peak_bytes)
     return _has_room(task, worker, worker.held_bytes + worker.promised_bytes, peak)
 
 
@@ -182,6 +191,11 @@ def _safe(task: Task, worker: Worker, alone: bool = False) -> bool:
     peak = (task.peak_bytes or 0) + task.output_bytes + (0 if alone else worker.beside_peak_bytes)
     resident = max(_in_memory(worker) + _fetch(task, worker), worker.unmanaged_bytes + task.input_bytes)
     return resident + peak <= _SAFE * limit
+
+
+def _leaves_little(task: Task, worker: Worker) -> bool:
+    limit = worker.memory_limit_bytes
+    return task.output_bytes <= _TRIFLE * limit and _fetch(task, worker) <= 4 * _TRIFLE * limit
 
 
 def _in_memory(worker: Worker) -> float:

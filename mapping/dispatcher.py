@@ -175,7 +175,7 @@ class Dispatcher:
 
     def failed(self, error: Exception, state: TaskState | None) -> None:
         detail = f"strategy {self._strategy.name} raised {error!r}"
-        if self._report_once("strategy-error", state, detail, type(error)):
+        if self._report_once("strategy-error", state, detail, type(error).__name__):
             logger.error(detail, exc_info=error)
 
     def _decide(self, state: TaskState, arriving: bool = False, insist: bool = False) -> Decision:

@@ -19,7 +19,7 @@ class Observation(NamedTuple):
     input_bytes: int
     need_bytes: int
     output_bytes: int
-    # Another task ran beside it, so the need may be partly that one's.
+    # Another task ran beside it, so the need is only an estimate of its share.
     shared: bool
 
 
@@ -62,8 +62,7 @@ class _SizeClass:
     def __init__(self) -> None:
         self.input_bytes = 0
         self.alone: Ceiling | None = None
-        # What a neighbour added must be forgotten sooner than what the kind did itself.
-        self.shared = Ceiling(patience=4)
+        self.shared = Ceiling(patience=12)
         self.output = Ceiling(patience=12)
 
     def add(self, seen: Observation) -> None:

@@ -83,7 +83,7 @@ class Needs:
             return
         alone = len(departure.running) == 1
         for mark in departure.running:
-            if (state := self._scheduler.tasks.get(departure.assigned.get(mark.key))) is None:
+            if (state := self._scheduler.tasks.get(departure.assigned.get(mark.key, mark.key))) is None:
                 continue
             reached = max(limit, departure.rss_bytes or 0)
             proven = of_memory and alone and mark.other_bytes < _NEARLY_EMPTY * limit

@@ -143,7 +143,7 @@ class Seam:
             self._decider.placed(task, decision, by_dask=False)
             return scheduler._add_to_processing(task, decision, stimulus_id=stimulus_id)
         if isinstance(decision, BaseException):
-            error: Any = _pickled(decision)
+            error = _pickled(decision)
             return scheduler._propagate_erred(task, cause=task.key, exception=error, exception_text=repr(decision))
         task.state = "queued"
         scheduler.queued.add(task)
@@ -187,7 +187,7 @@ class Seam:
             barrier.worker_restrictions = before
 
 
-def _pickled(error: BaseException) -> bytes:
+def _pickled(error: BaseException) -> Any:
     try:
         return pickle.dumps(error)
     except Exception:

@@ -30,7 +30,7 @@ class Attempt(NamedTuple):
     peak_bytes: int | None
     peak_shared: bool
     peak_rss_bytes: int | None
-    # The peak without inputs read back from disk, and with what an allocator may have hidden.
+    # The task's own part of the peak, less inputs read back from disk, plus what an allocator may have hidden.
     need_bytes: int | None
     transfer_seconds: float
     unmanaged_bytes: int

@@ -74,7 +74,7 @@ class Recorder(SchedulerPlugin):
 
     def _name_own_connections(self) -> set[str]:
         """Let workers tell the scheduler's connections from a client's. Returns what they will call them."""
-        pool = self._scheduler.rpc
+        pool: Any = self._scheduler.rpc
         handshake = {
             **pool.connection_args.get("handshake_overrides", {}),
             HANDSHAKE_KEY: messages.SCHEDULER_PEER,
@@ -123,8 +123,8 @@ class Recorder(SchedulerPlugin):
     async def _close(self) -> None:
         scheduler = self._scheduler
         try:
-            if self._placement is not None and scheduler.plugins.get(self._placement.name) is self._placement:
-                scheduler.remove_plugin(self._placement.name)
+            if self._placement in scheduler.plugins.values():
+                scheduler.remove_plugin(messages.PLACEMENT_PLUGIN)
             if self._displaced is not None and self._displaced.name not in scheduler.plugins:
                 await self._displaced.start(scheduler)
                 scheduler.add_plugin(self._displaced, name=self._displaced.name)
@@ -153,7 +153,8 @@ class Recorder(SchedulerPlugin):
             self._plans.pop(key, None)
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
-        self._rows.attempt(key, str(worker.name), *self._plans.pop(key, (None, None)), attempt)
+        intended, step = self._plans.pop(key, None) or (None, None)
+        self._rows.attempt(key, str(worker.name), intended, step, attempt)
 
     def leaving(self, departure: Departure) -> None:
         self._reporting.discard(departure.address)

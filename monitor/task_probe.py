@@ -15,7 +15,9 @@ from dask_ballast.monitor.marks import MarkFile, marks_path
 from dask_ballast.monitor.messages import ATTEMPT_TOPIC, METADATA_KEY, Attempt, Mark
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import Span, process_meter
+from dask_ballast.monitor.threads import ThreadTimes
 
+_WORTH_DIVIDING_BYTES = 16 * 2**20
 # The spans of the tasks that run in this process, and whether each has had company.
 _shared: dict[Span, bool] = {}
 
@@ -49,6 +51,8 @@ class TaskProbe(WorkerPlugin):
         # The nanny deletes the worker's own folder before anyone can look into it.
         scratch = Path(worker.local_directory).parent
         self._marks = MarkFile(marks_path(scratch, worker.address)) if worker.nanny else None
+        self._times = ThreadTimes() if worker.state.nthreads > 1 else None
+        self._task_threads: set[int] = set()
         self._execute = worker.execute
         self._patches = Patches()
         self._patches.attribute(worker, "execute", self._measured)
@@ -70,6 +74,7 @@ class TaskProbe(WorkerPlugin):
         unmanaged = max(0, before - managed_bytes(worker))
         self._idle_bytes = min(self._idle_bytes, unmanaged)
         arrow_before = _arrow_allocated_bytes()
+        times_before = self._times.before(before) if self._times else {}
         began = time.time() + self._offset
         other = max(0, before - self._idle_bytes - input_bytes + unspilled_bytes)
         marks = self._marks
@@ -83,13 +88,19 @@ class TaskProbe(WorkerPlugin):
             shared = _shared.pop(span)
 
         succeeded = isinstance(event, ExecuteSuccessEvent)
-        output_bytes = event.nbytes if succeeded else None
+        output_bytes = event.nbytes if isinstance(event, ExecuteSuccessEvent) else None
         peak = need = None
         if span.peak_rss_bytes is not None:
             peak = span.peak_rss_bytes - before
             # Arrow's allocator keeps freed pages, so a task can reuse them without raising the RSS.
             hidden = min(unmanaged - self._idle_bytes, _arrow_allocated_bytes() - arrow_before)
             need = max(0, peak - unspilled_bytes) + hidden
+            if self._times:
+                thread = worker.threads.get(key)
+                self._task_threads.update([thread or 0], list(worker.active_threads))
+                if shared and peak > _WORTH_DIVIDING_BYTES:
+                    share = self._times.share(times_before, after, thread, self._task_threads)
+                    need = int((need - hidden) * share) + hidden
         attempt = Attempt(
             serial=next(self._serials),
             status="ok" if succeeded else "rescheduled" if isinstance(event, RescheduleEvent) else "error",

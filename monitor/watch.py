@@ -41,13 +41,13 @@ async def install(scheduler: Scheduler, probe: Any) -> None:
     nanny = isinstance(probe, NannyPlugin)
     register = scheduler.register_nanny_plugin if nanny else scheduler.register_worker_plugin
     try:
-        answers = await register(None, pickle.dumps(probe), probe.name, idempotent=False)
+        answers: dict[str, Any] = await register(None, pickle.dumps(probe), probe.name, idempotent=False)
     except OSError as error:
         logger.warning("A worker left while %s was being set up: %s", probe.name, error)
         return
     for address, answer in answers.items():
         if answer["status"] == "error":
-            raise BallastError(f"{address}: cannot set up {probe.name}: {dict(answer)['exception_text']}")
+            raise BallastError(f"{address}: cannot set up {probe.name}: {answer['exception_text']}")
 
 
 async def uninstall(scheduler: Scheduler, probe: type[WorkerPlugin | NannyPlugin], name: str) -> None:

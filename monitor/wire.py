@@ -30,7 +30,9 @@ class WireCounter:
         self._own = {worker.address, *own_sockets()}
         self._scheduler_address = worker.scheduler.address
         self._patches = Patches()
-        write, read, read_frame = tcp.TCP.write, tcp.TCP.read, tcp.read_bytes_rw
+        write: Any = tcp.TCP.write
+        read: Any = tcp.TCP.read
+        read_frame = tcp.read_bytes_rw
         handshake_info = Comm.handshake_info
         readers: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 

@@ -48,6 +48,14 @@ def test_tasks_that_overlap_say_so(client, tmp_path):
     assert list(run.tasks["peak_shared"]) == [True, True]
 
 
+def test_a_shared_peak_is_the_need_of_the_task_that_took_it(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        wait([client.submit(time.sleep, 1, workers=["w1"]), client.submit(hold, 900, 0, workers=["w1"])])
+    tasks = run.tasks.set_index("prefix")
+    assert tasks["peak_bytes"].min() > 500 * MB
+    assert tasks["need_bytes"]["sleep"] < 200 * MB < 700 * MB < tasks["need_bytes"]["hold"]
+
+
 def test_a_peak_that_arrow_hides_still_counts_as_need(client, tmp_path):
     def arrow():
         return len(pa.repeat(1, 20_000_000))

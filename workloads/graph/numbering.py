@@ -76,7 +76,7 @@ class Numbering:
             import pyarrow.compute as pc
 
             return np.asarray(pc.index_in(ids, value_set=self.ids))
-        return np.searchsorted(self.ids, ids).astype(np.int32)
+        return np.asarray(np.searchsorted(self.ids, ids), np.int32)
 
 
 def _distinct(source: Source) -> Ids:

@@ -84,7 +84,7 @@ def _survivors(
     count = 0
     # Each pass stores every candidate and advances only past the survivors: a branch would be unpredictable.
     for at in range(len(documents)):
-        score = np.int64(values[U(at)]) * weight
+        score = int(values[U(at)]) * weight
         kept[U(count)], scores[U(count)] = documents[U(at)], score
         count += score + left >= threshold
     for term in range(len(later)):

@@ -120,7 +120,8 @@ def id_lines(path: Path, separator: str, wanted: Wanted) -> Iterator[Record]:
 def tagged(path: Path, tag: str, wanted: Wanted) -> Iterator[tuple[str, str]]:
     """The place and the inside of each ``tag`` element. TREC's files are not XML: they have no root."""
     boundary = re.compile(rf"<(/?){tag}(?:\s[^>]*)?>", re.IGNORECASE)
-    opened, parts, position = 0, [], 0
+    opened = position = 0
+    parts: list[str] = []
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
             start = 0
