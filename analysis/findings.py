@@ -80,7 +80,8 @@ def _pauses(run: Evidence) -> Iterator[str]:
     paused = events.assign(seconds=until - events["time"])[events["kind"] == "paused"]
     if len(paused):
         names = _some(sorted(set(paused["worker"])))
-        yield f"{counted(len(paused), 'pause')} for lack of memory took {duration(paused['seconds'].sum())}, on {names}."
+        lost = duration(paused["seconds"].sum())
+        yield f"{counted(len(paused), 'pause')} for lack of memory took {lost}, on {names}."
 
 
 def _growth(run: Evidence) -> Iterator[str]:

@@ -13,9 +13,9 @@ _WHO_TO_FOLLOW = {
     "cluster": {"workers": ["500MB", "500MB", "1500MB", "1500MB"]},
     "workload": {
         "kind": "graph",
-        "graph": {"vertices": 50_000, "edges": 2_000_000},
+        "graph": {"vertices": 50_000, "edges": 1_200_000},
         "algorithm": "tfr",
-        "sources": {"highest_degree": 24},
+        "sources": {"highest_degree": 12},
         "batch": 6,
     },
     "sweep": {

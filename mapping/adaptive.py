@@ -117,7 +117,7 @@ def _place_near_inputs(task: Task, workers: Sequence[Worker]) -> str | None:
 
 def _try_on_large(task: Task, workers: Sequence[Worker]) -> str | None:
     """A kind never measured runs on large workers, and only as their slots open, until one has finished."""
-    large = [worker for worker in workers if worker.memory_limit_bytes >= _LARGE * task.largest_limit_bytes]
+    large = [worker for worker in workers if _counts_as_large(task, worker)]
     free = [worker for worker in large if worker.free_slots > task.root * worker.backlog]
     if not (free := [worker for worker in free if _may_try(task, worker)]):
         return None
@@ -133,9 +133,17 @@ def _try_on_large(task: Task, workers: Sequence[Worker]) -> str | None:
     return soonest if any(worker.name == soonest for worker in idle) else None
 
 
+def _counts_as_large(task: Task, worker: Worker) -> bool:
+    limit = worker.memory_limit_bytes
+    if limit >= _LARGE * task.largest_limit_bytes:
+        return True
+    # What has run for long on the large workers would have fitted here.
+    return task.standstill_bytes is not None and task.standstill_bytes <= _LASTING * limit and not worker.assigned
+
+
 def _may_try(task: Task, worker: Worker) -> bool:
     limit = worker.memory_limit_bytes
-    if limit < _LARGE * task.largest_limit_bytes or worker.untried >= max(2, worker.threads // 2):
+    if not _counts_as_large(task, worker) or worker.untried >= max(2, worker.threads // 2):
         return False
     return _in_memory(worker) + worker.beside_peak_bytes + _UNTRIED_ROOM * limit <= _KILL * limit or (
         not worker.beside_peak_bytes

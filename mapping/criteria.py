@@ -10,7 +10,7 @@ from dask_ballast.mapping.baselines import queued_for
 from dask_ballast.mapping.buckets import apportion, assign, bucket_of, criteria_shares, normalised
 from dask_ballast.mapping.strategy import Demand, Strategy, Table, Task, Worker
 
-# After this long without a placement, the worker whose turn it is counts as stuck and is passed over.
+# After this long without a placement, a full worker counts as stuck, and is passed over until it has a slot.
 _PATIENCE_SECONDS = 5.0
 
 
@@ -27,6 +27,7 @@ class Criteria(Strategy):
         self._counts: dict[str, dict[str, int]] = {}
         # How many tasks without inputs each worker is owed.
         self._owed: defaultdict[str, float] = defaultdict(float)
+        self._stuck: set[str] = set()
 
     @property
     def name(self) -> str:
@@ -40,11 +41,15 @@ class Criteria(Strategy):
         if not free:
             return None
         owed = self._owed
+        if task.stalled_seconds > _PATIENCE_SECONDS:
+            self._stuck = {worker.name for worker in workers}
+        self._stuck.difference_update(free)
+        moving = [worker for worker in workers if worker.name not in self._stuck]
         chosen = max(free, key=owed.__getitem__)
         # Running ahead of the others would pile results up in front of their slower consumers.
-        if owed[chosen] < max(owed[worker.name] for worker in workers) - 1:
-            return chosen if task.stalled_seconds > _PATIENCE_SECONDS else None
-        weights = self._weights(workers)
+        if owed[chosen] < max(owed[worker.name] for worker in moving) - 1:
+            return None
+        weights = self._weights(moving)
         total = sum(weights.values())
         for name, weight in weights.items():
             owed[name] += weight / total

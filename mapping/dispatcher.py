@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 # How long the whole cluster may stand still for a worker that is paused or restarting.
 PATIENCE_SECONDS = 20.0
+# After this long without a start or an end, what the running tasks use counts as evidence.
+STANDSTILL_SECONDS = 10.0
 # Lanes looked past after a task ends, and on the timer. The bound keeps a decision's cost level.
 _REFUSALS, _REFUSALS_ON_TIMER = 32, 1000
 # Inputs of this share of their home's limit hold back new root tasks there while their task waits.
@@ -52,7 +54,7 @@ class Dispatcher:
             self.hold(state)
 
     def arrive(self, state: TaskState) -> Decision:
-        if not self._lanes:
+        if not self._lanes and self._idle():
             self._progress_at = monotonic()
         return self._decide(state, arriving=True)
 
@@ -109,6 +111,7 @@ class Dispatcher:
             if decision is STOCK and (decision := self.seam.dask_choice(state)) is not None:
                 self._left_to_dask.add(state)
             if decision is not None:
+                self._lanes.discard(state)
                 self.seam.dispatch(state, decision, stimulus_id)
             return decision is not None
 
@@ -248,6 +251,11 @@ class Dispatcher:
         task.home = _home(task, workers)
         task.largest_limit_bytes = self.roster.largest_limit_bytes
         task.stalled_seconds = monotonic() - self._progress_at
+        if task.stalled_seconds > STANDSTILL_SECONDS:
+            busy = [worker for worker in workers if worker.assigned]
+            # Tasks that use no CPU for this long may be waiting for the very task that is held back.
+            blocked = task.stalled_seconds > 6 * STANDSTILL_SECONDS and all(w.cpu_percent < 15 for w in busy)
+            task.standstill_bytes = 0 if blocked else max((worker.unmanaged_bytes for worker in busy), default=0)
         self._described = (state, task)
         return task
 

@@ -86,7 +86,8 @@ class Needs:
             if (state := self._scheduler.tasks.get(departure.assigned.get(mark.key, mark.key))) is None:
                 continue
             reached = max(limit, departure.rss_bytes or 0)
-            proven = of_memory and alone and mark.other_bytes < _NEARLY_EMPTY * limit
+            others = max(mark.other_bytes, departure.held_bytes - mark.input_bytes)
+            proven = of_memory and alone and not departure.shuffling and others < _NEARLY_EMPTY * limit
             self._blame(state.key, limit, reached if proven else 0)
             if of_memory:
                 need = max(0, reached - mark.rss_bytes)

@@ -58,8 +58,9 @@ class Placement(SchedulerPlugin):
             session.watch = await Watch.join(scheduler, session)
         if self._session:  # a scheduler starts the plugins of its preloads once more
             self._session.close()
-        if scheduler.plugins.get(self.name, self) is not self:
-            scheduler.remove_plugin(self.name)
+        for name, plugin in list(scheduler.plugins.items()):
+            if isinstance(plugin, Placement) and plugin is not self:
+                scheduler.remove_plugin(name)
         # A copy, so that a plugin that is registered again starts afresh.
         session.open(Dispatcher(scheduler, copy.deepcopy(self.strategy), self._profile))
         self._session = session
@@ -110,7 +111,7 @@ class _Session:
         def remove(name: str | None = None) -> None:
             # Dask calls nothing of a plugin that it removes.
             remove_plugin(name)
-            if name == Placement.name:
+            if self._plugin not in scheduler.plugins.values():
                 self.close()
 
         self._patches.attribute(scheduler, "remove_plugin", remove)

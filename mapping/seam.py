@@ -166,7 +166,8 @@ class Seam:
     async def _scatter(self, data: dict[Any, Any], workers: Any, broadcast: Any = False, **options: Any) -> Any:
         if workers is None and not broadcast and data:
             sizes = [sum(map(nbytes, getattr(value, "frames", ()))) for value in data.values()]
-            workers = self._decider.piece_workers(len(data), max(sizes))
+            able = self._decider.piece_workers(len(data), max(sizes)) or ()
+            workers = [state.address for state in self._scheduler.running if state.address in able] or None
         return await self._stock_scatter(data=data, workers=workers, broadcast=broadcast, **options)
 
     def _worker_for(self, spec: Any) -> Any:

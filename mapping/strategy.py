@@ -68,6 +68,8 @@ class Task:
     largest_limit_bytes: int = 0
     # How long no task at all has been placed.
     stalled_seconds: float = 0.0
+    # Set after a long standstill: the most that any busy worker uses beyond its results.
+    standstill_bytes: int | None = None
     bytes_per_second: float = 100e6
 
 
@@ -113,7 +115,7 @@ class Strategy:
         return False
 
     def shares(self, piece_bytes: int | None, workers: Sequence[Worker]) -> dict[str, float] | None:
-        """Each worker's weight for scattered data and a P2P shuffle's outputs. None is Dask's even spread."""
+        """Each worker's weight among a shuffle's outputs; scattered data goes evenly to those named."""
         return None
 
     def table(self, homes: Sequence[str], workers: Sequence[Worker], demand: Demand) -> Table | None:

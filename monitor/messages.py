@@ -75,6 +75,9 @@ class Departure:
     running: list[Mark] | None = None
     # Keys of the tasks that the scheduler had given it, by their text.
     assigned: dict[str, Any] = field(default_factory=dict)
+    # Results that it held or was fetching, and whether a shuffle may have been sending it more.
+    held_bytes: int = 0
+    shuffling: bool = False
     largest_results: list[tuple[str, int]] = field(default_factory=list)
     lost_results: int = 0
     lost_bytes: int = 0

@@ -143,4 +143,5 @@ class TaskProbe(WorkerPlugin):
 def _arrow_allocated_bytes() -> int:
     """All that Arrow has ever allocated in this process. Arrow is never imported for this."""
     pool = getattr(sys.modules.get("pyarrow"), "default_memory_pool", None)
-    return int(pool().total_bytes_allocated()) if pool else 0
+    total = getattr(pool(), "total_bytes_allocated", None) if pool else None  # older versions lack it
+    return int(total()) if total else 0

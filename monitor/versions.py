@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from distributed import Scheduler
-from distributed.protocol import Serialized, deserialize
+from distributed.protocol import Serialize, Serialized, deserialize
 
 from dask_ballast.store.errors import BallastError
 
@@ -38,4 +38,6 @@ async def require_on_cluster(scheduler: Scheduler, wanted: str) -> None:
 
 def _result(answer: Mapping[str, Any]) -> object:
     result = answer.get("result")
+    if isinstance(result, Serialize):  # from a worker in this process
+        return result.data
     return deserialize(result.header, result.frames) if isinstance(result, Serialized) else result

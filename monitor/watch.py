@@ -134,6 +134,13 @@ class Watch(SchedulerPlugin):
                 self._leaving(state, expected=options.get("expected", False))
             return await remove(address, **options)
 
+        async def restart_workers(workers: list[str] | None = None, **options: Any) -> Any:
+            self._retiring.update(scheduler.workers if workers is None else workers)
+            return await restart(workers=workers, **options)
+
+        restart = scheduler.restart_workers
+        self._patches.item(scheduler.handlers, "restart_workers", restart_workers)
+        self._patches.attribute(scheduler, "restart_workers", restart_workers)
         self._patches.item(scheduler.stream_handlers, "task-finished", task_finished)
         self._patches.item(scheduler.handlers, "unregister", remove_worker)
         self._patches.attribute(scheduler, "remove_worker", remove_worker)
@@ -175,6 +182,8 @@ class Watch(SchedulerPlugin):
         assert departure
         departure.time = time.time()
         departure.assigned = {marked_key(str(task.key)): task.key for task in worker.processing}
+        departure.held_bytes = worker.nbytes + sum(task.nbytes for task in worker.needs_what)
+        departure.shuffling = bool(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", None))
         largest = heapq.nlargest(5, worker.has_what, key=lambda task: task.nbytes)
         departure.largest_results = [(str(task.key), task.nbytes) for task in largest]
         lost = [task for task in worker.has_what if len(task.who_has or ()) == 1]

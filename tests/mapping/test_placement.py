@@ -7,11 +7,11 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, wait
-from support import addresses, until, where
+from distributed import Client, Event, wait
+from support import addresses, set_paused, until, where
 
 import dask_ballast as ballast
-from dask_ballast.mapping import registry
+from dask_ballast.mapping import criteria, dispatcher, registry
 
 STRATEGIES = list(registry.BUILT_IN)
 
@@ -199,3 +199,33 @@ def test_another_version_is_refused_with_what_to_install(unequal):
     with pytest.raises(ValueError, match="install dask-ballast==99"):
         unequal.register_plugin(plugin)
     assert "ballast-placement" not in unequal.cluster.scheduler.plugins
+
+
+def test_a_placement_under_another_name_is_removed_too(unequal):
+    unequal.register_plugin(ballast.Placement(LastWorker()), name="mine")
+    unequal.unregister_scheduler_plugin("mine")
+    assert len(set(unequal.gather(unequal.map(where, range(30), seconds=0.02, pure=False)))) == 4
+
+
+@pytest.mark.parametrize("strategy", ["adaptive", "max-memory"])
+def test_tasks_that_block_the_large_workers_do_not_block_the_rest(unequal, strategy, tmp_path, monkeypatch):
+    monkeypatch.setattr(dispatcher, "STANDSTILL_SECONDS", 0.3)
+    monkeypatch.setattr(criteria, "_PATIENCE_SECONDS", 0.3)
+    event = Event(strategy, client=unequal)
+    with ballast.record(unequal, strategy, store=tmp_path):
+        waiting = [unequal.submit(event.wait, 60, workers=[name], pure=False) for name in ("w2", "w3") * 2]
+        wait(unequal.map(where, range(60), pure=False), timeout=20)
+        event.set()
+        assert all(unequal.gather(waiting))
+
+
+def test_scattering_does_not_wait_for_paused_workers(unequal, tmp_path):
+    with ballast.record(unequal, "adaptive", store=tmp_path):
+        try:
+            for name in ("w2", "w3"):
+                set_paused(unequal, name, True)
+            until(lambda: len(unequal.cluster.scheduler.running) == 2)
+            assert unequal.scatter(np.ones(60_000_000, np.uint8)).status == "finished"
+        finally:
+            for name in ("w2", "w3"):
+                set_paused(unequal, name, False)

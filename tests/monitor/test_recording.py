@@ -121,6 +121,13 @@ def test_a_worker_is_the_same_across_a_pause_and_a_restart(client, tmp_path):
     assert "afterwards" in set(run.tasks["key"])
 
 
+def test_a_restart_on_request_is_no_death(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        client.restart()
+    assert run.info["figures"]["worker_deaths"] == 0
+    assert len(run.workers) == 4
+
+
 def test_what_cannot_be_measured_is_null(tmp_path):
     with (
         Client(processes=False, n_workers=2, dashboard_address="127.0.0.1:0") as client,

@@ -30,7 +30,8 @@ def read_corpus(path):
         ("c.json", '\ufeff{"id": 1, "contents": "red fox"}\r\n{"ID": 2, "Contents": "blue, sky"}\r\n'),
         (
             "c.trec",
-            "<DOC>\n<DOCNO> 1 </DOCNO>\n<TITLE>red</TITLE><AUTHOR>x</AUTHOR>\n<TEXT><P>fox</P></TEXT>\n</DOC><doc><docno>2</docno>blue&#44; sky</doc>",
+            "<DOC>\n<DOCNO> 1 </DOCNO>\n<TITLE>red</TITLE><AUTHOR>x</AUTHOR>\n<TEXT><P>fox</P></TEXT>\n"
+            "</DOC><doc><docno>2</docno>blue&#44; sky</doc>",
         ),
         ("c.csv", 'My corpus\n\nText,Doc ID\n"red\nfox",1\n,\n"blue, sky",2\n'),
         ("c.csv", "id;title;text\r\n1;red;fox\r\n2;;blue, sky\r\n"),
@@ -60,7 +61,8 @@ def test_a_folder_is_a_corpus_of_its_visible_files(tmp_path):
         ("q.jsonl", '{"_id": "1", "text": "red fox", "metadata": {}}\n{"_id": "2", "text": "blue, sky"}\n'),
         (
             "topics",
-            "<top>\n<num> Number: 1\n<title> red fox\n<desc> More\n</top>\n<top><num>2</num><title>blue, sky</title></top>",
+            "<top>\n<num> Number: 1\n<title> red fox\n<desc> More\n</top>\n"
+            "<top><num>2</num><title>blue, sky</title></top>",
         ),
     ],
 )

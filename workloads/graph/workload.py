@@ -159,7 +159,8 @@ class Graph(Workload):
                 ):
                     return f"the recommendations for {self._id(source)} differ from the verifier's"
             elif (vertex := wrong_value(answer["value"].to_numpy(), expected)) is not None:
-                return f"vertex {self._id(vertex)} has {answer['value'][vertex]}, and the verifier gives {expected[vertex]}"
+                found = answer["value"][vertex]
+                return f"vertex {self._id(vertex)} has {found}, and the verifier gives {expected[vertex]}"
         return None
 
     @cached_property
