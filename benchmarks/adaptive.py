@@ -69,7 +69,7 @@ class Bench:
             self.start()
         client = self.client
         # A virtual machine gives idle pages back to its host, and the first run to need them again would pay.
-        np.ones(3_500_000_000, np.uint8)
+        np.ones(2_500_000_000, np.uint8)
         try:
             with ballast.record(client, strategy, store=self.store, profile=profile) as run:
                 assert (self.tuned if tuned else self.job["job"])(client) == self.job["EXPECTED"]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 # Below this, input says nothing about a task's memory: the noise of measuring is as large.
 _SMALL_INPUT_BYTES = 2**20
+# A measurement is scaled up by at most this many doublings of the input: its error grows as much.
+_FURTHEST_CLASSES = 2
 _NOISE_BYTES = 8 * 2**20
 # A function that has run this light under this many names is trusted under the next.
 _LIGHT_BYTES = 32 * 2**20
@@ -108,7 +110,7 @@ class Knowledge:
         index = size_class(input_bytes)
         if index in classes:
             return classes[index].estimate(input_bytes)
-        below = max((known for known in classes if known < index), default=0)
+        below = max((known for known in classes if index - _FURTHEST_CLASSES <= known < index), default=0)
         above = min((known for known in classes if known > index), default=0)
         found = [classes[known].estimate(input_bytes) for known in (below, above) if known]
         return min(found, key=sum, default=None)

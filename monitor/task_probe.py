@@ -51,8 +51,7 @@ class TaskProbe(WorkerPlugin):
         # The nanny deletes the worker's own folder before anyone can look into it.
         scratch = Path(worker.local_directory).parent
         self._marks = MarkFile(marks_path(scratch, worker.address)) if worker.nanny else None
-        self._times = ThreadTimes() if worker.state.nthreads > 1 else None
-        self._task_threads: set[int] = set()
+        self._times = ThreadTimes(worker) if worker.state.nthreads > 1 else None
         self._execute = worker.execute
         self._patches = Patches()
         self._patches.attribute(worker, "execute", self._measured)
@@ -96,10 +95,9 @@ class TaskProbe(WorkerPlugin):
             hidden = min(unmanaged - self._idle_bytes, _arrow_allocated_bytes() - arrow_before)
             need = max(0, peak - unspilled_bytes) + hidden
             if self._times:
-                thread = worker.threads.get(key)
-                self._task_threads.update([thread or 0], list(worker.active_threads))
+                self._times.finished(task)
                 if shared and peak > _WORTH_DIVIDING_BYTES:
-                    share = self._times.share(times_before, after, thread, self._task_threads)
+                    share = self._times.share(task, time.time() + self._offset - began, times_before, after)
                     need = int((need - hidden) * share) + hidden
         attempt = Attempt(
             serial=next(self._serials),

@@ -8,34 +8,57 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Hashable
+from typing import Any
 
 import psutil
+from distributed import Worker
 
 # Reading every thread is slow, so a reading is reused until this much memory or time has changed.
 _STALE_BYTES, _STALE_SECONDS = 4 * 2**20, 0.5
+# System time is counted in ticks of 10 ms, so a task may have taken this much unseen.
+_UNSEEN_SECONDS = 0.002
 
 Reading = dict[int, float]
 
 
 class ThreadTimes:
-    def __init__(self) -> None:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
         self._process = psutil.Process()
         self._last: tuple[Reading, int, float] = ({}, 0, 0.0)
+        # For each thread, the kind of the last task that it finished, and when.
+        self._finished: dict[int | None, tuple[Hashable, float]] = {}
 
     def before(self, rss_bytes: int) -> Reading:
         reading, rss_then, when = self._last
         fresh = abs(rss_bytes - rss_then) < _STALE_BYTES and time.monotonic() - when < _STALE_SECONDS
         return reading if fresh else self._read(rss_bytes)
 
-    def share(self, before: Reading, rss_bytes: int, own_thread: int | None, task_threads: set[int]) -> float:
-        """What other tasks' threads did not take. A library's own threads count for every task."""
-        spent = {thread: seconds - before.get(thread, 0.0) for thread, seconds in self._read(rss_bytes).items()}
-        others = task_threads - {own_thread}
-        theirs = sum(spent.get(t.native_id or 0, 0.0) for t in threading.enumerate() if t.ident in others)
-        total = sum(spent.values())
-        return 1 - theirs / total if total > 0 else 1.0
+    def finished(self, task: Any) -> None:
+        self._finished[self._worker.threads.get(task.key)] = (_kind(task), time.monotonic())
+
+    def share(self, task: Any, seconds: float, before: Reading, rss_bytes: int) -> float:
+        """The part of the peak that a task took, once it has finished. A library's threads count for every task."""
+        worker, began = self._worker, time.monotonic() - seconds
+        spent = {thread: now - before.get(thread, 0.0) for thread, now in self._read(rss_bytes).items()}
+        kinds = {thread: kind for thread, (kind, ended) in self._finished.items() if ended > began}
+        running = dict(worker.active_threads).items()
+        kinds |= {thread: _kind(worker.state.tasks[key]) for thread, key in running if key in worker.state.tasks}
+        kinds.pop(worker.threads.get(task.key), None)
+        others = [(kinds[t.ident], spent.get(t.native_id or 0, 0.0)) for t in threading.enumerate() if t.ident in kinds]
+        # This thread is the event loop, which works for no task.
+        total = sum(spent.values()) - spent.get(threading.get_native_id(), 0.0) + _UNSEEN_SECONDS
+        own = total - sum(taken for _, taken in others)
+        # Time is too rough to tell alike tasks apart, so they share evenly.
+        alike = [own, *(taken for kind, taken in others if kind == _kind(task))]
+        return sum(alike) / len(alike) / total
 
     def _read(self, rss_bytes: int) -> Reading:
         reading = {thread.id: thread.system_time for thread in self._process.threads()}
         self._last = (reading, rss_bytes, time.monotonic())
         return reading
+
+
+def _kind(task: Any) -> Hashable:
+    return task.prefix, (sum(dependency.nbytes or 0 for dependency in task.dependencies) >> 20).bit_length()

@@ -39,7 +39,7 @@ def test_promised_outputs_count_as_held():
 
 
 def test_inputs_that_must_be_fetched_count():
-    workers = [small(), large(busy_seconds=100, beside_peak_bytes=2000 * MB, assigned=1, threads=2)]
+    workers = [small(), large(busy_seconds=100, beside_peak_bytes=2800 * MB, assigned=1, threads=2)]
     assert choose(workers, on="tall", inputs=40, peak_bytes=50 * MB, output_bytes=20 * MB) == "small"
     assert choose(workers, on="tall", inputs=400, peak_bytes=50 * MB, output_bytes=20 * MB) is None
 

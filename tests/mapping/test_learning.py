@@ -16,7 +16,7 @@ def test_the_output_is_not_counted_twice():
 
 
 def test_need_grows_with_the_input():
-    assert peak(Knowledge([seen(30, inputs=10)]), inputs=200) == 600
+    assert peak(Knowledge([seen(30, inputs=10)]), inputs=40) == 120
 
 
 def test_small_inputs_stay_light_beside_large_ones():
@@ -24,8 +24,8 @@ def test_small_inputs_stay_light_beside_large_ones():
     assert (peak(knowledge, 10), peak(knowledge, 20), peak(knowledge, 200)) == (30, 60, 600)
 
 
-def test_tiny_inputs_say_nothing_of_large_ones():
-    assert Knowledge([seen(1)]).estimate("f", 500 * MB) is None
+def test_small_inputs_say_nothing_of_large_ones():
+    assert Knowledge([seen(1), seen(30, inputs=10)]).estimate("f", 500 * MB) is None
 
 
 def test_one_outlier_is_forgotten_and_a_second_is_not():
