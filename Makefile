@@ -1,25 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # A strict editable install links each file, so it is redone when a folder gains or loses one.
-FOLDERS := $(shell find api analysis cli dashboards experiments mapping monitor store workloads \
+SOURCES := pyproject.toml $(shell find api analysis cli dashboards experiments mapping monitor store workloads \
 	-type d -not -name __pycache__)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) \
+	--config-settings editable_mode=strict --editable
 
 .PHONY: demo test lint
 
-demo: .venv/installed
+demo: .venv/for-use
 	$(BIN)/ballast demo
 
-test: .venv/installed
+test: .venv/for-checks
 	$(BIN)/pytest
 
-lint: .venv/installed
+lint: .venv/for-checks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml $(FOLDERS)
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --editable ".[test,lint]" \
-		--config-settings editable_mode=strict
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/for-use: $(SOURCES) | .venv/pyvenv.cfg
+	$(INSTALL) .
 	touch $@
+
+.venv/for-checks: $(SOURCES) | .venv/pyvenv.cfg
+	$(INSTALL) ".[test,lint]"
+	touch $@ .venv/for-use

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from dask_ballast.analysis.export import export
 from dask_ballast.store import reader
+from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, WORKLOAD_FIGURES
 
 if TYPE_CHECKING:
+    from dask_ballast.analysis.compare import Comparison
     from dask_ballast.analysis.explanation import Explanation
 
 _LEADING = ["run_id", "experiment", "strategy", "status", *FIGURES]
@@ -122,6 +125,32 @@ class Store:
     def run(self, run_id: str) -> Run:
         """The run with this id; ``"latest"`` is the last to have ended."""
         return Run(reader.find_run(self.path, run_id))
+
+    def select(self, *names: str) -> pd.DataFrame:
+        """The rows of ``runs`` for run ids, ``"latest"``, experiments or ``"experiment:strategy"``; else all."""
+        runs = self.runs
+        if runs.empty:
+            raise BallastError(f"{self.path}: holds no runs; make one with 'ballast run' or 'ballast demo'")
+        experiments = runs["experiment"].astype("string")
+        ways = [runs["run_id"], experiments, experiments + ":" + runs["strategy"].astype("string")]
+        chosen = pd.Series(not names, runs.index)
+        for name in names:
+            named = next((way.isin([name]) for way in ways if way.isin([name]).any()), None)
+            if named is None and name != "latest":
+                known = {"latest", *experiments.dropna()}
+                raise BallastError(f"{self.path}: {unknown('experiment or run', name, known)}")
+            chosen |= runs["run_id"] == self.run(name).run_id if named is None else named
+        return runs[chosen]
+
+    def compare(self, a: str, b: str) -> Comparison:
+        """B against A, each named as for ``select``."""
+        from dask_ballast.analysis.compare import compare
+
+        return compare(self, a, b)
+
+    def export(self, output: str | Path, *names: str, format: str) -> None:
+        """Write the named runs, or all, as csv, parquet, json, xlsx or trec."""
+        export(self, self.select(*names), format, Path(output))
 
 
 def swept_columns(runs: pd.DataFrame) -> list[str]:

@@ -69,7 +69,7 @@ def empty():
     def job(client):
         wait(client.map(abs, range(20_000), pure=False))
 
-    against_plain("20,000 empty tasks", job, ["adaptive"], 5)
+    against_plain("20,000 empty tasks", job, ["adaptive"], 3)
 
 
 def memory():

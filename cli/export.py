@@ -7,20 +7,17 @@ from pathlib import Path
 import click
 
 from dask_ballast.cli.output import store_option
-from dask_ballast.store.errors import BallastError
 
 
 @click.command()
-@click.argument("run", default="latest")
-@click.option("--format", "file_format", type=click.Choice(["trec"]), required=True)
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The file to write.")
+@click.argument("names", nargs=-1, metavar="[EXPERIMENT | RUN]...")
+@click.option(
+    "--format", "file_format", required=True, help="csv or parquet (a folder of tables), json, xlsx, or trec."
+)
+@click.option("--output", type=click.Path(path_type=Path), required=True, help="The file or folder to write.")
 @store_option
-def export(run: str, file_format: str, output: Path, store: Path) -> None:
-    """Write a query batch's answers as a TREC run file."""
-    from dask_ballast.analysis.export import write_trec
+def export(names: tuple[str, ...], file_format: str, output: Path, store: Path) -> None:
+    """Export the tables of experiments or runs; by default, of the whole store."""
     from dask_ballast.analysis.runs import open_store
 
-    try:
-        write_trec(open_store(store).run(run), output)
-    except OSError as error:
-        raise BallastError(f"{output}: cannot be written ({error.strerror}); choose another path") from None
+    open_store(store).export(output, *names, format=file_format)

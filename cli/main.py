@@ -8,11 +8,22 @@ import warnings
 
 import click
 
-from dask_ballast.cli import demo, exec_, explain, export, report, run, runs
+from dask_ballast.cli import compare, demo, exec_, explain, export, report, run, runs
 from dask_ballast.store.errors import BallastError
 
 
-@click.group(commands=[demo.demo, run.run, exec_.exec_, runs.runs, explain.explain, report.report, export.export])
+@click.group(
+    commands=[
+        demo.demo,
+        run.run,
+        exec_.exec_,
+        runs.runs,
+        explain.explain,
+        report.report,
+        compare.compare,
+        export.export,
+    ]
+)
 @click.version_option(package_name="dask-ballast")
 def ballast() -> None:
     """Place Dask's tasks by memory, record every worker, and compare runs."""

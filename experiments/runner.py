@@ -51,6 +51,10 @@ class Runner:
     """Holds the local cluster between runs, for as long as it is as good as new."""
 
     def __init__(self, experiment: Experiment, store: Path) -> None:
+        try:
+            store.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BallastError(f"{store}: cannot be made ({error.strerror}); choose another store") from None
         self._store = store
         self.turn_to(experiment)
         self._cluster: LocalCluster | None = None
@@ -169,7 +173,7 @@ class Runner:
         profile = self._experiment.profile
         if profile != "latest":
             return profile
-        runs = list_runs(self._store) if self._store.is_dir() else []
+        runs = list_runs(self._store)
         return next((path.stem for path, meta in reversed(runs) if meta["experiment"] == self._experiment.name), None)
 
 

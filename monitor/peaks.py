@@ -36,9 +36,11 @@ class PeakMeter:
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)
             self._peak = 0
 
-    def open(self) -> Span:
+    def open(self, instead_of: Span | None = None) -> Span:
         with self._lock:
             rss = self._fold()
+            if instead_of:
+                self._open.discard(instead_of)
             if self._peak is not None and self._peak > rss:
                 os.write(self._reset, b"5")
                 self._peak = rss

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
@@ -16,7 +17,7 @@ from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
 from dask_ballast.monitor.wire import WireCounter, own_sockets
 
 FINISH_HANDLER = "ballast_last_report"
-_HOST_INTERVAL_SECONDS = 0.5
+_REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.45, 0.9
 
 
 class Sampler(WorkerPlugin):
@@ -34,7 +35,8 @@ class Sampler(WorkerPlugin):
         self._spill_before = self._spill_totals()
         self._span = process_meter().open()
         self._samples: deque[Sample] = deque()
-        self._hosts_at = 0.0
+        self._hosts_at = self._reported_at = 0.0
+        self._danger_bytes = (worker.memory_manager.memory_limit or math.inf) / 2
         # Workers that are threads of one process share their sockets' counters, or have no sockets.
         alone = len(Worker._instances) == 1 and threading.current_thread() is threading.main_thread()
         counted = alone and worker.address.startswith(("tcp://", "tls://"))
@@ -67,15 +69,17 @@ class Sampler(WorkerPlugin):
     def _keep_sampling(self) -> None:
         while not self._stopped.wait(self._interval_seconds - time.time() % self._interval_seconds):
             self._sample()
-            self._worker.loop.add_callback(self._flush)
+            # A message costs several samples' time, so they go in batches, unless the worker may be about to die.
+            last = self._samples[-1] if self._samples else None
+            if last and (last.rss_bytes > self._danger_bytes or last.time - self._reported_at >= _REPORT_SECONDS):
+                self._worker.loop.add_callback(self._flush)
 
     def _flush(self) -> None:
         if self._samples:
             send(self._worker, REPORT_TOPIC, self._report())
 
     def _sample(self, first: bool = False) -> None:
-        ended, self._span = self._span, process_meter().open()
-        process_meter().close(ended)
+        ended, self._span = self._span, process_meter().open(instead_of=self._span)
         spilled = getattr(self._worker.data, "spilled_total", None)
         written, seconds = self._spill_totals()
         self._samples.append(
@@ -100,6 +104,7 @@ class Sampler(WorkerPlugin):
 
     def _report(self) -> dict[str, Any]:
         now = time.time()
+        self._reported_at = now + self._offset
         report: dict[str, Any] = {
             "recording": self._recording,
             "time": now + self._offset,

@@ -78,7 +78,10 @@ class Job(Workload):
     def result(self, answer: Any) -> pd.DataFrame:
         if isinstance(answer, pd.DataFrame | pd.Series):
             frame = pd.DataFrame(answer).rename(columns=str)
-            return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
+            frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
+            # Parquet holds neither mixed columns nor arbitrary objects.
+            mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]).startswith("mixed")]
+            return frame.astype(dict.fromkeys(mixed, str))
         if answer is None:
             return pd.DataFrame()
         plain = pd.api.types.is_scalar(answer) and pd.Series([answer]).dtype != object

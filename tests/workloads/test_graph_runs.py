@@ -60,7 +60,7 @@ def test_tfr_is_exact_under_every_model_and_strategy(data, run_all):
 
 @pytest.mark.parametrize("algorithm", ["katz", "local-path", "personalized-pagerank"])
 def test_the_other_recommenders_match_scipy(data, run_all, algorithm):
-    sweep = {"model": MODELS, "strategy": ["available-memory"]}
+    sweep = {"model": MODELS, "strategy": ["available-memory", "round-robin"]}
     runs = run_all(data, sweep, graph=WIKI, sources=WIKI_SOURCES, algorithm=algorithm, iterations=4, batch=2)
     expected = recommendations(np.loadtxt(data / WIKI, np.int64), WIKI_SOURCES, algorithm, iterations=4)
     for run in runs.values():

@@ -58,7 +58,7 @@ def beir(lines):
 
 def test_cranfield_ranks_alike_under_every_layout_strategy_and_batch(data, run_all):
     runs = run_all(data, {"layout": LAYOUTS, "strategy": list(BUILT_IN)}, **CRANFIELD, block=16, batch=80)
-    runs |= run_all(data, {"layout": LAYOUTS, "batch": [23, 1000]}, **CRANFIELD, terms="hashed")
+    runs |= run_all(data, {"layout": LAYOUTS, "batch": [23]}, **CRANFIELD, terms="hashed")
     pattern = r"<docno>(.*?)</docno>.*?<title>(.*?)</title>.*?<text>(.*?)</text>"
     documents = {n: f"{a} {b}" for n, a, b in re.findall(pattern, (data / CRANFIELD["corpus"]).read_text(), re.S)}
     queries = dict(

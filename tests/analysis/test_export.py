@@ -1,0 +1,45 @@
+import json
+
+import openpyxl
+import pandas as pd
+import pytest
+
+import dask_ballast as ballast
+from dask_ballast.analysis import export
+from dask_ballast.experiments.recording import conclude
+from dask_ballast.store.writer import RunWriter
+
+
+@pytest.fixture
+def store(tmp_path):
+    for experiment, vertex in (("=1+1", 7), ("other", "ann")):
+        writer = RunWriter(tmp_path / "runs", experiment=experiment, strategy="dask", settings={})
+        samples = [(time / 7, "=w", 10**8, 0, 0, None, 5, 6, 0, 0.0, None) for time in range(3)]
+        writer.append({"workers": [("=w", 0, "host", 1, None, 0.0)], "samples": samples})
+        writer.put_frame("result", pd.DataFrame({"vertex": [vertex]}))
+        conclude(writer, "ok", 1.0)
+    return ballast.open_store(tmp_path / "runs")
+
+
+def test_parquet_reads_back_as_stored(store, tmp_path):
+    store.export(tmp_path / "one", "other", format="parquet")
+    found = pd.read_parquet(tmp_path / "one" / "samples.parquet").drop(columns="run_id")
+    pd.testing.assert_frame_equal(found, store.run("latest").samples, check_exact=True)
+    store.export(tmp_path / "all", format="parquet")
+    assert pd.read_parquet(tmp_path / "all" / "result.parquet")["vertex"].tolist() == ["7", "ann"]
+
+
+def test_names_stay_text_in_a_workbook_a_csv_and_json(store, tmp_path):
+    for name in ("xlsx", "csv", "json"):
+        store.export(tmp_path / f"out.{name}", format=name)
+    cell = openpyxl.load_workbook(tmp_path / "out.xlsx").worksheets[0]["B2"]
+    assert (cell.value, cell.data_type) == ("=1+1", "s")
+    assert pd.read_csv(tmp_path / "out.csv" / "workers.csv")["worker"].tolist() == ["'=w"] * 2
+    assert json.loads((tmp_path / "out.json").read_text())["runs"][0]["experiment"] == "=1+1"
+
+
+def test_too_many_rows_for_excel_are_refused_with_a_way_out(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_EXCEL_ROWS", 5)
+    with pytest.raises(ballast.BallastError, match=r"samples has 6 rows.*parquet"):
+        store.export(tmp_path / "out.xlsx", format="xlsx")
+    assert not (tmp_path / "out.xlsx").exists()
