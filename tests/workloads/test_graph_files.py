@@ -71,6 +71,7 @@ def test_ids_are_the_files_own(tmp_path, text, edges):
 
 def test_weights_with_a_decimal_comma(tmp_path):
     assert read(written(tmp_path, "from;to;Weight\n1;2;0,5\n"), weighted=True) == [(1, 2, 0.5)]
+    assert read(written(tmp_path, "1;2;\n"), weighted=True) == [(1, 2, 1.0)]
 
 
 def test_a_symmetric_matrix_has_both_directions_and_its_lone_vertices(tmp_path):
@@ -84,6 +85,7 @@ def test_a_symmetric_matrix_has_both_directions_and_its_lone_vertices(tmp_path):
     [
         ("g.txt", "# c\n1 2\n\n3\n4 5\n", "line 4.*too few fields"),
         ("g.txt", "1 2\n2 3\n3 x\n", 'line 3.*not an integer.*ids = "text"'),
+        ("g.txt", "1E+00 2\n2E+00 3\n", "line 1.*not an integer"),
         ("g.txt", "1 x\n2 3\n3 4\n", "line 1.*not an integer"),
         ("g.txt", "1 2\n2 3 4 5\n3 4\n", "line 2.*adjacency"),
         ("g.csv", "a,b\nb,\nc,d\n", "line 2.*lacks an id"),

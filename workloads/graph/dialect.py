@@ -68,10 +68,14 @@ def sniff(path: Path, columns: Sequence[str] | None, header: bool | None, text_i
         raise BallastError(f"{path}: has a header and no edges; each line needs a source and a target")
     width = len(names) or Counter(len(fields) for _, fields in rows).most_common(1)[0][0]
     positions = column_positions(path, names or [""] * max(2, width), columns)
+    if not names and not any(field for _, fields in rows for field in fields[2:]):
+        positions = positions[:2]  # lines that end in a separator
     if text_ids is None:
         ids = [fields[at] for _, fields in rows for at in positions[:2] if at < len(fields)]
         padded = any(re.fullmatch(r"0\d+", value) for value in ids)
-        text_ids = padded or 2 * sum(bool(_INTEGER.fullmatch(value)) for value in ids) <= len(ids)
+        # A spreadsheet's 1E+05 counts as a number, so that it is refused and not taken for a name.
+        numbers = sum(bool(_INTEGER.fullmatch(value) or re.fullmatch(r"[\d.]+[eE]\+\d+", value)) for value in ids)
+        text_ids = padded or 2 * numbers <= len(ids)
     return Dialect(separator, comment, rows[0][0], max(2, width), positions, text_ids, symmetric)
 
 
