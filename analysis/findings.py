@@ -90,7 +90,10 @@ def _growth(run: Evidence) -> Iterator[str]:
     for worker, samples in run.samples.groupby("worker"):
         joins = run.workers.loc[run.workers["worker"] == worker, "joined"].to_numpy()[1:]
         for _, life in samples.groupby(np.searchsorted(joins, samples["time"])):
-            if len(life) >= 2 * _GROWTH_PERIODS:
+            starts = run.tasks.loc[run.tasks["worker"] == worker, "start"]
+            # What one task takes slowly is its peak, and no leak.
+            one_task = starts.between(life["time"].min() - 1, life["time"].max()).sum() == 1
+            if len(life) >= 2 * _GROWTH_PERIODS and not one_task:
                 unmanaged = (life["rss_bytes"] - life["managed_bytes"]).to_numpy()
                 floors = np.array([part.min() for part in np.array_split(unmanaged, _GROWTH_PERIODS)])
                 if floors[-1] - floors[0] > _GROWTH_BYTES and (np.diff(floors) > (floors[-1] - floors[0]) / 20).all():

@@ -18,7 +18,8 @@ def caption(page):
 
 
 def job(client):
-    return sum(client.gather(client.map(poster, range(8)) + client.map(caption, range(40))))
+    futures = client.map(poster, range(8), pure=False) + client.map(caption, range(40), pure=False)
+    return sum(client.gather(futures))
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ def test_bad_input_is_one_line_and_status_2(tmp_path):
         cases = {
             "does not answer": ["run", silent],
             "No such file": ["run", "missing.toml"],
-            "no such store": ["runs"],
+            "no such store": ["runs", "--store", "nowhere"],
             "holds no run": ["explain", "x", "--store", tmp_path],
             "cannot read the size": ["exec", "jobs.py", "--workers", "2xbig"],
             "No such option": ["runs", "--jsno"],
