@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pyarrow as pa
 import pytest
-from distributed import Client, wait
+from distributed import Client, Event, wait
 from support import cluster_client, hold, kill, set_paused, until, wait_for_restart
 
 import dask_ballast as ballast
@@ -50,10 +50,14 @@ def test_tasks_that_overlap_say_so(client, tmp_path):
 
 def test_a_shared_peak_is_the_need_of_the_task_that_took_it(client, tmp_path):
     with ballast.record(client, store=tmp_path) as run:
-        wait([client.submit(time.sleep, 1, workers=["w1"]), client.submit(hold, 900, 0, workers=["w1"])])
+        done = Event(client=client)
+        idler = client.submit(done.wait, key="idler", workers=["w1"])
+        wait(client.submit(hold, 900, 0, workers=["w1"]))
+        done.set()
+        wait(idler)
     tasks = run.tasks.set_index("prefix")
     assert tasks["peak_bytes"].min() > 500 * MB
-    assert tasks["need_bytes"]["sleep"] < 200 * MB < 700 * MB < tasks["need_bytes"]["hold"]
+    assert tasks["need_bytes"]["idler"] < 200 * MB < 700 * MB < tasks["need_bytes"]["hold"]
 
 
 def test_a_peak_that_arrow_hides_still_counts_as_need(client, tmp_path):
