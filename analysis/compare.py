@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
-from dask_ballast.analysis.runs import Store, swept_columns
+from dask_ballast.analysis.runs import Store, infos, swept_columns
 from dask_ballast.store.schema import FIGURES
 from dask_ballast.store.units import counted
 
@@ -73,7 +73,7 @@ def difference(pairs: Sequence[Pair]) -> Difference:
     margin = 0.0
     if variances.sum() > 1e-24:
         freedom = variances.sum() ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, samples, strict=True))
-        margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * math.sqrt(variances.sum()) / len(sides))
+        margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum()) / len(sides))
     verdict: Verdict = "no-difference" if abs(change) <= margin + 1e-12 else "higher" if change > 0 else "lower"
     return Difference(as_ratio(change), as_ratio(change - margin), as_ratio(change + margin), verdict)
 
@@ -97,8 +97,9 @@ def compare(store: Store, a: str, b: str) -> Comparison:
             )
         if wounded := int((runs["worker_deaths"] > 0).sum()):
             warnings.append(f"{label}: {counted(wounded, 'run')} lost a worker")
-    infos = [[store.run(run_id).info for run_id in runs["run_id"]] for runs in sides.values()]
-    warnings += [f"the runs differ in {aspect}" for aspect in _differences(*infos)]
+    known = infos(store)
+    described = [[known[run_id] for run_id in runs["run_id"]] for runs in sides.values()]
+    warnings += [f"the runs differ in {aspect}" for aspect in differences(*described)]
     first, second = (float((runs["status"] != "ok").mean()) for runs in sides.values())
     return Comparison(figures, warnings, (first, second))
 
@@ -114,7 +115,7 @@ def _finished(runs: pd.DataFrame, figure: str) -> list[float]:
     return runs.loc[runs["status"] == "ok", figure].dropna().tolist()
 
 
-def _differences(a: list[dict[str, Any]], b: list[dict[str, Any]]) -> list[str]:
+def differences(a: list[dict[str, Any]], b: list[dict[str, Any]]) -> list[str]:
     def distinct(infos: list[dict[str, Any]], *path: str) -> set[str]:
         values: list[Any] = infos
         for key in path:
@@ -122,7 +123,10 @@ def _differences(a: list[dict[str, Any]], b: list[dict[str, Any]]) -> list[str]:
         return {json.dumps(value, sort_keys=True) for value in values}
 
     aspects = [name for name in ("machine", "versions") if len(distinct(a + b, name)) > 1]
-    settings = {"input or its settings": "workload", "workers": "workers"}
-    return aspects + [
-        name for name, key in settings.items() if distinct(a, "settings", key) != distinct(b, "settings", key)
-    ]
+    paths = {
+        "input or its settings": ("settings", "workload"),
+        "the content of input files": ("inputs",),
+        "workers": ("settings", "workers"),
+        "faults": ("settings", "faults"),
+    }
+    return aspects + [name for name, path in paths.items() if distinct(a, *path) != distinct(b, *path)]

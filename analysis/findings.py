@@ -74,14 +74,19 @@ def _spill(run: Evidence) -> Iterator[str]:
         yield f"Spilling wrote {size(written.sum())} and took {lost} of the workers' time; {most}."
 
 
+def pauses(events: pd.DataFrame, end: float) -> pd.DataFrame:
+    """The events that begin a pause, each with its length in ``seconds``."""
+    events = events[events["kind"].isin(["paused", "resumed", "memory-kill", "crash", "vanished", "retired"])]
+    until = events.groupby("worker")["time"].shift(-1).fillna(end)
+    return events.assign(seconds=until - events["time"])[events["kind"] == "paused"]
+
+
 def _pauses(run: Evidence) -> Iterator[str]:
-    events = run.events[run.events["kind"].isin(["paused", "resumed", "memory-kill", "crash", "vanished", "retired"])]
-    until = events.groupby("worker")["time"].shift(-1).fillna(run.seconds)
-    paused = events.assign(seconds=until - events["time"])[events["kind"] == "paused"]
+    paused = pauses(run.events, run.seconds)
     if len(paused):
         names = _some(sorted(set(paused["worker"])))
         lost = duration(paused["seconds"].sum())
-        yield f"{counted(len(paused), 'pause')} for lack of memory took {lost}, on {names}."
+        yield f"{counted(len(paused), 'pause')} took {lost}, on {names}."
 
 
 def _growth(run: Evidence) -> Iterator[str]:

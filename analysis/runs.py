@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dask_ballast.analysis.export import export
 from dask_ballast.store import reader
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, WORKLOAD_FIGURES
@@ -104,6 +104,7 @@ class Run:
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
+        self._known: reader.Known = {}
 
     def __repr__(self) -> str:
         return f"<Store {self.path}>"
@@ -112,9 +113,9 @@ class Store:
     def runs(self) -> pd.DataFrame:
         """A row per run, oldest first, with a column for each key that an experiment swept."""
         rows = [
-            {"run_id": path.stem, **meta.get("variant", {}), **meta.get("figures", {})}
+            {"run_id": run_id, **meta.get("variant", {}), **meta.get("figures", {})}
             | {name: meta.get(name) for name in ("experiment", "strategy", "status", *_TRAILING)}
-            for path, meta in reader.list_runs(self.path)
+            for run_id, meta in infos(self).items()
         ]
         runs = pd.DataFrame(rows)
         own = [name for name in WORKLOAD_FIGURES if name in runs]
@@ -148,9 +149,19 @@ class Store:
 
         return compare(self, a, b)
 
-    def export(self, output: str | Path, *names: str, format: str) -> None:
-        """Write the named runs, or all, as csv, parquet, json, xlsx or trec."""
-        export(self, self.select(*names), format, Path(output))
+    def export(self, output: str | Path, *names: str, format: str, tables: Sequence[str] = ()) -> None:
+        """Write the named runs, or all, as csv, parquet, json, xlsx, markdown, trace or trec.
+
+        The first four hold every table, or only ``tables``.
+        """
+        from dask_ballast.analysis.export import Selection, export
+
+        export(Selection(self, self.select(*names), tables), format, Path(output))
+
+
+def infos(store: Store) -> dict[str, dict[str, Any]]:
+    """Each run's ``info`` by its id, oldest first. They are shared between calls: change none."""
+    return {path.stem: meta for path, meta in reader.list_runs(store.path, store._known)}
 
 
 def swept_columns(runs: pd.DataFrame) -> list[str]:

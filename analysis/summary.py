@@ -10,24 +10,30 @@ import pandas as pd
 from dask_ballast.analysis.runs import swept_columns
 from dask_ballast.store import units
 
+UNNAMED = "recorded runs"
 # Shown only for the workloads that have them.
 _OPTIONAL: dict[str, tuple[str, Callable[[float], str]]] = {
     "queries_per_second": ("queries/s", "{:,.0f}".format),
     "latency_p95_seconds": ("p95 latency", units.duration),
     "recall": ("recall", "{:.3f}".format),
+    "recovery_seconds": ("recovery", units.duration),
 }
 _MEDIANS = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes", *_OPTIONAL)
 
 
-def variant_labels(runs: pd.DataFrame) -> pd.Series[str]:
+def by_experiment(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {str(name): group for name, group in runs.groupby(runs["experiment"].fillna(UNNAMED), sort=False)}
+
+
+def variant_labels(runs: pd.DataFrame, without: str | None = None) -> pd.Series[str]:
     """What tells each run's variant from the others."""
-    keys = [key for key in swept_columns(runs) if runs[key].astype(str).nunique() > 1]
+    keys = [key for key in swept_columns(runs) if key != without and runs[key].map(str).nunique() > 1]
 
     def label(run: Any) -> str:
         swept = [f"{key}={_plain(run[key])}" for key in keys if pd.notna(run[key])]
         return ", ".join([run["strategy"], *swept])
 
-    return pd.Series([label(run) for _, run in runs.iterrows()], index=runs.index, dtype=str)
+    return pd.Series([label(run) for run in runs.to_dict("records")], index=runs.index, dtype=str)
 
 
 def _plain(value: Any) -> Any:

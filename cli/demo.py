@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from dask_ballast.cli.output import json_option, store_option
+from dask_ballast.cli.output import dashboard_option, json_option, store_option
 from dask_ballast.cli.run import run_and_report
 
 _WHO_TO_FOLLOW = {
@@ -39,14 +39,14 @@ _QUERIES = {
 
 
 @click.command()
+@dashboard_option
 @store_option
 @json_option
-def demo(store: Path, as_json: bool) -> int:
+def demo(dashboard: bool, store: Path, as_json: bool) -> int:
     """Compare the strategies on generated data."""
     click.echo("Two small and two large workers: followee recommendation by each strategy, then queries.", err=True)
     from dask_ballast.experiments.files import build_experiment
 
     documents = {"demo": _WHO_TO_FOLLOW, "demo-queries": _QUERIES}
-    return run_and_report(
-        [build_experiment(document, Path.cwd(), name) for name, document in documents.items()], store, as_json
-    )
+    experiments = [build_experiment(document, Path.cwd(), name) for name, document in documents.items()]
+    return run_and_report(experiments, store, as_json, dashboard)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from dask_ballast.cli.output import json_option, print_json, printable, store_option
+from dask_ballast.cli.output import dashboard_option, json_option, print_json, printable, store_option
 
 
 @click.command("exec")
@@ -16,6 +16,7 @@ from dask_ballast.cli.output import json_option, print_json, printable, store_op
 @click.option("--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="Threads per worker.")
 @click.option("--strategy", default="adaptive", show_default=True, help="The strategy that places the tasks.")
 @click.option("--profile", help="The run to start from, or 'none'.  [default: this script's last run]")
+@dashboard_option
 @store_option
 @json_option
 def exec_(
@@ -25,6 +26,7 @@ def exec_(
     threads: int,
     strategy: str,
     profile: str | None,
+    dashboard: bool,
     store: Path,
     as_json: bool,
 ) -> int:
@@ -32,6 +34,7 @@ def exec_(
     from dask_ballast.analysis.runs import open_store
     from dask_ballast.experiments.scripts import last_run_of, run_script
     from dask_ballast.experiments.shapes import host_shape, parse_shape
+    from dask_ballast.experiments.viewer import dashboard_beside
     from dask_ballast.mapping.registry import resolve
 
     shape = host_shape(threads) if workers is None else parse_shape(workers, threads)
@@ -41,7 +44,8 @@ def exec_(
     start_from = (profile or last_run_of(script, store)) if learns and profile != "none" else None
     if start_from:
         click.echo(f"ballast: starting from the profile of run {start_from}", err=True)
-    run = run_script(script, arguments, shape, strategy, start_from, store, output_to_stderr=as_json)
+    with dashboard_beside(store, dashboard):
+        run = run_script(script, arguments, shape, strategy, start_from, store, output_to_stderr=as_json)
     if as_json:
         runs = open_store(store).runs
         print_json(runs[runs["run_id"] == run.run_id])

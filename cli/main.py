@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import signal
 import sys
-import warnings
 
 import click
 
-from dask_ballast.cli import compare, demo, exec_, explain, export, report, run, runs
+from dask_ballast.cli import compare, dashboard, demo, exec_, explain, export, prune, report, run, runs, schedule
+from dask_ballast.cli.output import take_over_process
 from dask_ballast.store.errors import BallastError
 
 
@@ -22,6 +21,9 @@ from dask_ballast.store.errors import BallastError
         report.report,
         compare.compare,
         export.export,
+        dashboard.dashboard,
+        schedule.schedule,
+        prune.prune,
     ]
 )
 @click.version_option(package_name="dask-ballast")
@@ -30,11 +32,7 @@ def ballast() -> None:
 
 
 def main() -> None:
-    # Both leave through the same `finally` blocks as Ctrl-C, which close the cluster and the run.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
-    warnings.formatwarning = lambda message, *_, **__: f"ballast: warning: {message}\n"
+    take_over_process()
     try:
         sys.exit(ballast(prog_name="ballast", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +22,15 @@ store_option = click.option(
     help="The folder that holds the runs.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dashboard_option = click.option("--dashboard", is_flag=True, help="Serve the live dashboard meanwhile.")
+
+
+def take_over_process() -> None:
+    # Both leave through the same `finally` blocks as Ctrl-C, which close the cluster and the run.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    warnings.formatwarning = lambda message, *_, **__: f"ballast: warning: {message}\n"
 
 
 def print_table(table: pd.DataFrame, left: int = 1) -> None:

@@ -10,47 +10,74 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dask_ballast.cli.output import json_option, print_json, print_table, printable, store_option
+from dask_ballast.cli.output import dashboard_option, json_option, print_json, print_table, printable, store_option
+from dask_ballast.store.units import counted, duration
 
 if TYPE_CHECKING:
+    from dask_ballast.analysis.runs import Run
     from dask_ballast.experiments.files import Experiment
     from dask_ballast.experiments.runner import Runner
+    from dask_ballast.experiments.series import Series
 
 
 @click.command()
 @click.argument("experiment", type=click.Path(path_type=Path))
+@click.option("--resume", is_flag=True, help="Do only the runs that its last series lacks.")
+@dashboard_option
 @store_option
 @json_option
-def run(experiment: Path, store: Path, as_json: bool) -> int:
+def run(experiment: Path, resume: bool, dashboard: bool, store: Path, as_json: bool) -> int:
     """Run an experiment file, and write its report."""
     from dask_ballast.experiments.files import read_experiment
 
     with _job_output(as_json):
         parsed = read_experiment(experiment)
-    return run_and_report([parsed], store, as_json)
+    return run_and_report([parsed], store, as_json, dashboard, resume)
 
 
-def run_and_report(experiments: list[Experiment], store: Path, as_json: bool) -> int:
+def run_and_report(
+    experiments: list[Experiment], store: Path, as_json: bool, dashboard: bool, resume: bool = False
+) -> int:
     """Returns the exit status."""
     from dask_ballast.analysis.runs import open_store
-    from dask_ballast.analysis.summary import readable, summarise
+    from dask_ballast.analysis.summary import by_experiment, readable, summarise
     from dask_ballast.dashboards.report import write_report
-    from dask_ballast.experiments.runner import Runner
+    from dask_ballast.experiments.viewer import dashboard_beside
 
-    with _job_output(as_json), closing(Runner(experiments[0], store)) as runner:
-        ids = [run_id for experiment in experiments for run_id in _run_all(runner, experiment)]
-    runs = open_store(store).runs
+    with _job_output(as_json), dashboard_beside(store, dashboard):
+        ids = run_all(experiments, store, resume)
+    opened = open_store(store)
+    runs = opened.runs
     runs = runs[runs["run_id"].isin(ids)]
-    report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
-    write_report(open_store(store), runs, report)
     if as_json:
         print_json(runs)
     else:
-        for _, group in runs.groupby("experiment", sort=False):
+        for group in by_experiment(runs).values():
             click.echo()
             print_table(readable(summarise(group)))
+    report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
+    write_report(opened, runs, report)
     click.echo(f"\nReport: {report}", err=as_json)
     return int((runs["status"] == "wrong").any() or not (runs["status"] == "ok").any())
+
+
+def run_all(experiments: list[Experiment], store: Path, resume: bool = False) -> list[str]:
+    """Returns the ids of the runs, those that were resumed included."""
+    from dask_ballast.experiments.runner import Runner
+    from dask_ballast.experiments.series import Series, resumed
+
+    ids = []
+    with closing(Runner(experiments[0], store)) as runner:
+        for experiment in experiments:
+            series = resumed(experiment, store) if resume else Series()
+            if series.outdated:
+                stale = counted(series.outdated, "earlier run")
+                click.echo(f"The experiment or its input has changed: {stale} cannot be used.", err=True)
+            if resume:
+                planned = len(experiment.variants) * experiment.repeats
+                click.echo(f"Resuming with {len(series.done)} of {counted(planned, 'run')} done.", err=True)
+            ids += _run_series(runner, experiment, series)
+    return ids
 
 
 def _job_output(as_json: bool) -> redirect_stdout[Any] | nullcontext[None]:
@@ -58,36 +85,34 @@ def _job_output(as_json: bool) -> redirect_stdout[Any] | nullcontext[None]:
     return redirect_stdout(sys.stderr) if as_json else nullcontext()
 
 
-def _run_all(runner: Runner, experiment: Experiment) -> list[str]:
+def _run_series(runner: Runner, experiment: Experiment, series: Series) -> list[str]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-    from dask_ballast.experiments.runner import run_order
-    from dask_ballast.store.units import counted, duration
+    from dask_ballast.experiments.series import run_order
 
     runner.turn_to(experiment)
-    order, ids = run_order(experiment), []
+    order, ids = run_order(experiment), list(series.done.values())
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     # rich prints an empty line when even a disabled bar ends.
     with progress if console.is_terminal else nullcontext():
         bar = progress.add_task("", total=len(order))
         for number, (variant, repeat) in enumerate(order, 1):
-            progress.update(bar, description=printable(variant.label), completed=number - 1)
-            finished = runner.run(variant, repeat)
-            ids.append(finished.run_id)
-            info = finished.info
-            figures = info.get("figures", {})
-            line = f"[{number}/{len(order)}] {variant.label}: {info['status']}"
-            if figures.get("seconds") is not None:
-                line += f" in {duration(figures['seconds'])}"
-            if deaths := figures.get("worker_deaths"):
-                line += f", {counted(deaths, 'death')} (ballast explain {finished.run_id})"
-            console.print(printable(f"{line}: {info['error']}" if info.get("error") else line))
+            if number not in series.done:
+                progress.update(bar, description=printable(variant.label), completed=len(ids))
+                finished = runner.run(variant, repeat, series=series.name, number=number, planned=len(order))
+                ids.append(finished.run_id)
+                console.print(printable(f"[{number}/{len(order)}] {variant.label}: {_outcome(finished)}"))
     return ids
+
+
+def _outcome(run: Run) -> str:
+    info = run.info
+    figures, line = info.get("figures", {}), info["status"]
+    if figures.get("seconds") is not None:
+        line += f" in {duration(figures['seconds'])}"
+    if deaths := figures.get("worker_deaths"):
+        line += f", {counted(deaths, 'death')} (ballast explain {run.run_id})"
+    return f"{line}: {info['error']}" if info.get("error") else str(line)

@@ -1,4 +1,4 @@
-"""Starts local clusters of unequal workers, and reaches running ones."""
+"""Starts local clusters of unequal workers."""
 
 from __future__ import annotations
 
@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask.config
-from distributed import Client, Nanny, Scheduler, SpecCluster
+from distributed import Nanny, Scheduler, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
-from dask_ballast.experiments.shapes import Shape, WorkerLike, parse_shape
-from dask_ballast.store.errors import BallastError
+from dask_ballast.experiments.shapes import WorkerLike, parse_shape
+from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import size
-
-_CONNECT_SECONDS = 5
 
 
 class LocalCluster(SpecCluster):
@@ -66,11 +64,3 @@ def local_cluster(workers: str | Sequence[WorkerLike], *, threads: int = 1, **op
     such as ``"2x500MB,2x3GB"``. Other keywords go to each ``distributed.Nanny``.
     """
     return LocalCluster(parse_shape(workers, threads), **options)
-
-
-def connect(address: str) -> Client:
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=True)
-    except (OSError, ValueError) as error:
-        reason = "does not answer" if isinstance(error, OSError) else f"is not an address ({error})"
-        raise BallastError(f"{address} {reason}; start a scheduler there, or correct the address") from None

@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,23 @@ from typing import Any
 from distributed import Client, KilledWorker
 
 from dask_ballast.analysis.figures import figures
+from dask_ballast.analysis.overview import store_overview
 from dask_ballast.analysis.runs import Run
 from dask_ballast.experiments.steps import StepLog
+from dask_ballast.experiments.viewer import dashboard_beside
 from dask_ballast.mapping.plugin import Placement
 from dask_ballast.mapping.registry import resolve
 from dask_ballast.mapping.strategy import Strategy
 from dask_ballast.monitor.recorder import Recorder
 from dask_ballast.monitor.versions import DISTRIBUTION, require_same
 from dask_ballast.store.errors import BallastError
-from dask_ballast.store.schema import DEFAULT_STORE, TABLES, Status
+from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, TABLES, Status
 from dask_ballast.store.writer import RunWriter
 
 logger = logging.getLogger(__name__)
 
 SAMPLE_SECONDS = 0.1
-_FETCH_SECONDS = 0.4
+_FETCH_SECONDS = 0.25
 _CALL_SECONDS = 40
 _KIND, _DETAIL = (list(TABLES["events"]).index(name) for name in ("kind", "detail"))
 
@@ -58,6 +60,7 @@ class Recording:
         self.steps = StepLog(self.clock)
         self.seconds: float | None = None
         self.strategy_error: str | None = None
+        self.lost_scheduler = False
 
     @property
     def strategy(self) -> str:
@@ -83,7 +86,8 @@ class Recording:
                 stopped.set()
                 thread.join()
         finally:
-            self._fetch("ballast_finish")
+            if not self.lost_scheduler:
+                self._fetch("ballast_finish")
 
     def abandon(self) -> None:
         with suppress(OSError):
@@ -101,10 +105,14 @@ class Recording:
             if ended:
                 self._writer.append({"steps": self.steps.rows(ended)})
         except Exception as error:
-            detail = f"recording broke off ({error!r}), so later rows are missing"
-            logger.warning("Run %s: %s", self._writer.run_id, detail)
-            with suppress(Exception):
+            if isinstance(error, TimeoutError) and operation == "ballast_fetch":
+                # The scheduler was only busy, but it may have handed these rows to a caller that had left.
+                detail = f"the scheduler did not answer for {_CALL_SECONDS} s, so rows of that time may be missing"
                 self._writer.append({"events": [(self.clock(), None, "missing-data", None, detail, None)]})
+                return True
+            self.lost_scheduler = isinstance(error, OSError)
+            cause = "the connection to the scheduler was lost" if self.lost_scheduler else f"recording raised {error!r}"
+            self._writer.break_off(f"{cause}, so later rows are missing")
             return False
         return True
 
@@ -133,9 +141,13 @@ def conclude(
     seconds: float | None,
     error: str | None = None,
     own_figures: Mapping[str, float | None] | None = None,
+    cut_short: bool = False,
 ) -> None:
     try:
-        writer.update(status=status, error=error, figures=figures(Run(writer.path), seconds) | dict(own_figures or {}))
+        # Figures from a part of the rows would pass for those of the whole.
+        found = dict.fromkeys(FIGURES) | {"seconds": seconds} if writer.missing else figures(Run(writer.path), seconds)
+        writer.update(status=status, error=error, figures=found | dict(own_figures or {}), cut_short=cut_short)
+        store_overview(writer)
     except Exception as failure:
         logger.warning("Run %s could not be completed in the store: %r", writer.run_id, failure)
     finally:
@@ -152,6 +164,7 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:1000]
 
 
+@contextmanager
 def record(
     client: Client,
     strategy: str | Strategy = "dask",
@@ -160,14 +173,20 @@ def record(
     name: str | None = None,
     profile: str | None = None,
     interval: float = SAMPLE_SECONDS,
-) -> AbstractContextManager[Run]:
+    dashboard: bool = False,
+) -> Iterator[Run]:
     """Record all that the cluster does inside the block, and place its tasks by ``strategy``.
 
     The default strategy only watches. ``name`` is the experiment under which the run is listed.
     ``profile`` is an earlier run in the store, by id or as ``"latest"``, that placement starts from.
     ``interval`` is the time between samples, in seconds.
+    With ``dashboard``, the dashboard runs until the block ends, and its address is printed.
     """
-    return recorded(client, strategy, Path(store), name, profile, {}, interval)
+    with (
+        dashboard_beside(Path(store), dashboard),
+        recorded(client, strategy, Path(store), name, profile, {}, interval) as run,
+    ):
+        yield run
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -13,22 +12,13 @@ from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.store.schema import Shape, WorkerShape
 
 MAX_WORKERS = 1000
 # An idle worker takes about 60 MB, and is paused at 80% of its limit.
 MIN_MEMORY_BYTES = 100_000_000
 
 WorkerLike = str | int | Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class WorkerShape:
-    memory_bytes: int  # 0 means no limit
-    threads: int = 1
-    group: str | None = None
-
-
-Shape = tuple[WorkerShape, ...]
 
 
 def parse_shape(workers: str | Sequence[WorkerLike], threads: int = 1) -> Shape:

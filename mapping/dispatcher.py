@@ -35,7 +35,11 @@ _BACKLOG_SHARE = 0.005
 
 
 class Dispatcher:
-    def __init__(self, scheduler: Scheduler, strategy: Strategy, profile: Iterable[Observation]) -> None:
+    def __init__(
+        self, scheduler: Scheduler, strategy: Strategy, profile: Iterable[Observation], only_for: str | None = None
+    ) -> None:
+        self._only_for = only_for
+        self._own: set[Hashable] = set()
         self._scheduler = scheduler
         self._strategy = strategy
         self.roster = Roster(scheduler)
@@ -52,6 +56,13 @@ class Dispatcher:
         self.roster.read_heartbeats()
         for state in scheduler.queued:
             self.hold(state)
+
+    def submitted(self, client: str, keys: Iterable[Hashable]) -> None:
+        if client == self._only_for:
+            self._own.update(keys)
+
+    def governs(self, key: Hashable = None, client: str | None = None) -> bool:
+        return self._only_for is None or key in self._own or client == self._only_for
 
     def arrive(self, state: TaskState) -> Decision:
         if not self._lanes and self._idle():
@@ -101,6 +112,7 @@ class Dispatcher:
             self._ledger.release(state.key)
         elif finish == "forgotten":
             self.needs.forget(state.key)
+            self._own.discard(state.key)
 
     def retry(self, *, stimulus_id: str, refusals: int = _REFUSALS, insist: bool = False) -> None:
         if not self._lanes:
@@ -136,7 +148,7 @@ class Dispatcher:
     def thieves(self, state: TaskState, allowed: set[WorkerState] | None) -> set[WorkerState] | None:
         if _pin(state):
             return set()
-        if state in self._left_to_dask:
+        if state in self._left_to_dask or not self.governs(state.key):
             return allowed
         task = self._describe(state)
         idle = self._scheduler.idle.values()
@@ -183,6 +195,8 @@ class Dispatcher:
 
     def _decide(self, state: TaskState, arriving: bool = False, insist: bool = False) -> Decision:
         """Never raises: an exception in a transition would cost the cluster a healthy worker."""
+        if not self.governs(state.key):
+            return STOCK
         try:
             task = self._describe(state)
             if (pin := _pin(state)) is not None:

@@ -49,6 +49,8 @@ class Placement(SchedulerPlugin):
         self._profile = load_profile(Path(store), profile) if profile else []
         self._version = version(DISTRIBUTION)
         self._session: _Session | None = None
+        # Set by the runner on a cluster that others use too: the one client whose tasks are placed.
+        self._only_for: str | None = None
 
     async def start(self, scheduler: Scheduler) -> None:
         require_known_scheduler(scheduler)
@@ -62,7 +64,7 @@ class Placement(SchedulerPlugin):
             if isinstance(plugin, Placement) and plugin is not self:
                 scheduler.remove_plugin(name)
         # A copy, so that a plugin that is registered again starts afresh.
-        session.open(Dispatcher(scheduler, copy.deepcopy(self.strategy), self._profile))
+        session.open(Dispatcher(scheduler, copy.deepcopy(self.strategy), self._profile, self._only_for))
         self._session = session
 
     async def before_close(self) -> None:
@@ -72,6 +74,10 @@ class Placement(SchedulerPlugin):
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if session := self._session:
             session.dispatcher.moved(session.scheduler.tasks[key], start, finish)
+
+    def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Any], **kwargs: Any) -> None:
+        if self._session:
+            self._session.dispatcher.submitted(client, tasks)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         if self._session:

@@ -38,6 +38,9 @@ _SCHEDULER_NAMES = (
 
 
 class Decider(Protocol):
+    def governs(self, key: Any = None, client: str | None = None) -> bool:
+        """Whether that task, or that client's data, is placed by the strategy."""
+
     def arrive(self, task: TaskState) -> Decision:
         """The decision for a task that has just become ready."""
 
@@ -164,7 +167,7 @@ class Seam:
             stealing.remove_key_from_stealable(task)
 
     async def _scatter(self, data: dict[Any, Any], workers: Any, broadcast: Any = False, **options: Any) -> Any:
-        if workers is None and not broadcast and data:
+        if workers is None and not broadcast and data and self._decider.governs(client=options.get("client")):
             sizes = [sum(map(nbytes, getattr(value, "frames", ()))) for value in data.values()]
             able = self._decider.piece_workers(len(data), max(sizes)) or ()
             workers = [state.address for state in self._scheduler.running if state.address in able] or None
@@ -174,7 +177,7 @@ class Seam:
         from distributed.shuffle._core import barrier_key
 
         barrier = self._scheduler.tasks[barrier_key(spec.id)]
-        if barrier.worker_restrictions:
+        if barrier.worker_restrictions or not self._decider.governs(barrier.key):
             return self._stock_worker_for(spec)
         partitions = sum(1 for _ in spec.output_partitions)
         inputs = [sum(d.get_nbytes() for d in t.dependencies) for t in barrier.dependencies if t.processing_on]

@@ -17,7 +17,7 @@ from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
 from dask_ballast.monitor.wire import WireCounter, own_sockets
 
 FINISH_HANDLER = "ballast_last_report"
-_REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.45, 0.9
+_REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.25, 0.85
 
 
 class Sampler(WorkerPlugin):

@@ -19,19 +19,36 @@ from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TA
 
 _DTYPES = {"INTEGER": "int64", "REAL": "float64", "BOOLEAN": "bool"}
 _DTYPES_WITH_NULLS = {"INTEGER": "float64", "REAL": "float64", "BOOLEAN": "boolean"}
+Known = dict[Path, tuple[tuple[int, int], dict[str, Any]]]
 
 
-def list_runs(store: Path) -> list[tuple[Path, dict[str, Any]]]:
-    """Each run's file and facts, oldest first. A file that cannot be read is reported and left out."""
+def list_runs(store: Path, known: Known | None = None) -> list[tuple[Path, dict[str, Any]]]:
+    """Each run's file and facts, oldest first. A file that cannot be read is reported and left out.
+
+    ``known`` remembers the runs that have ended, so that the next call opens only the others.
+    """
     if not store.is_dir():
         raise BallastError(f"{store}: no such store; name the folder that holds your runs")
-    runs = []
+    runs, known = [], {} if known is None else known
     for path in store.glob(f"*{SUFFIX}"):
         try:
-            runs.append((path, read_meta(path)))
+            stamp = stamp_of(path)
+            if path not in known or known[path][0] != stamp or known[path][1]["status"] == "running":
+                known[path] = (stamp, read_meta(path))
+            runs.append((path, known[path][1]))
         except BallastError as error:
-            warnings.warn(str(error), stacklevel=2)
+            if path.exists():  # else it was pruned just now
+                warnings.warn(str(error), stacklevel=2)
     return sorted(runs, key=lambda run: run[1]["started"])
+
+
+def stamp_of(path: Path) -> tuple[int, int]:
+    """Changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise BallastError(f"{path}: cannot be read ({error.strerror}); restore or delete the file") from None
+    return status.st_mtime_ns, status.st_size
 
 
 def find_run(store: Path, run: str) -> Path:
@@ -49,15 +66,23 @@ def find_run(store: Path, run: str) -> Path:
 def read_meta(path: Path) -> dict[str, Any]:
     with _opened(path) as db:
         meta = {key: json.loads(text) for key, text in db.execute("SELECT key, json FROM meta")}
+    if not {"status", "started", "writer", "written"} <= meta.keys():
+        raise BallastError(f"{path}: is damaged (its description is missing); restore or delete the file")
     if meta["status"] == "running" and not provenance.writer_is_alive(meta["writer"], meta["written"]):
         meta["status"] = "interrupted"
     return meta
 
 
-def read_table(path: Path, table: str) -> pd.DataFrame:
+def count_rows(path: Path) -> int:
+    with _opened(path) as db:
+        return sum(db.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in TABLES)
+
+
+def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.DataFrame:
+    """In the order of writing, without the first ``after`` rows."""
     columns = TABLES[table]
     with _opened(path) as db:
-        cursor = db.execute(f"SELECT * FROM {table}")
+        cursor = db.execute(f"SELECT * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?", (after, limit))
         frame = pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
     frame = frame.reindex(columns=list(columns))
     dtypes = {
@@ -71,7 +96,10 @@ def read_table(path: Path, table: str) -> pd.DataFrame:
 def read_frame(path: Path, name: str) -> pd.DataFrame:
     with _opened(path) as db:
         blobs = db.execute("SELECT parquet FROM frames WHERE name = ? ORDER BY rowid", (name,)).fetchall()
-    parts = [pd.read_parquet(io.BytesIO(blob)) for (blob,) in blobs]
+    try:
+        parts = [pd.read_parquet(io.BytesIO(blob)) for (blob,) in blobs]
+    except (OSError, ValueError):
+        raise BallastError(f"{path}: its table {name} is damaged; restore or delete the file") from None
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
@@ -88,5 +116,5 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
                     f"{path}: has format {found}, and this Ballast reads up to {FORMAT_VERSION}; upgrade dask-ballast"
                 )
             yield db
-    except sqlite3.DatabaseError as error:
+    except (sqlite3.DatabaseError, json.JSONDecodeError, UnicodeDecodeError) as error:
         raise BallastError(f"{path}: cannot be read ({error}); restore or delete the file") from None

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x424C5354  # "BLST"
 SUFFIX = ".sqlite"
 DEFAULT_STORE = "ballast-runs"
+# The folder of a store that has the report and exports of each scheduled firing.
+FIRINGS = "firings"
 
+
+@dataclass(frozen=True)
+class WorkerShape:
+    memory_bytes: int  # 0 means no limit
+    threads: int = 1
+    group: str | None = None
+
+
+Shape = tuple[WorkerShape, ...]
 Status = Literal["running", "ok", "wrong", "failed", "timeout", "interrupted"]
 Row = tuple[object, ...]
 
@@ -24,6 +36,9 @@ WORKLOAD_FIGURES = (
     "imbalance",
     "recall",
     "index_seconds",
+    "hand_overs",
+    "recovery_seconds",
+    "recovery_bytes",
 )
 
 TABLES: dict[str, dict[str, str]] = {

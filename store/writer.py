@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import logging
+import os
 import secrets
 import sqlite3
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,13 +24,23 @@ if TYPE_CHECKING:
 
 _STATEMENT_ROWS = 100
 _FRAME_PART_ROWS = 1_000_000  # SQLite refuses a blob over 1 GB
+# Held back in the file and beside it, so that a run on a full disk can still say what it lacks.
+_SPARE_BYTES, _RESERVE_BYTES = 2**14, 2**17
+
+logger = logging.getLogger(__name__)
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
 class RunWriter:
-    """The only writer of a run's file. It may be called from several threads."""
+    """The only writer of a run's file. It may be called from several threads, and a full disk never raises."""
 
     def __init__(self, store: Path, **meta: Any) -> None:
-        self.run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+        self.run_id = new_id()
+        # What could not be recorded, and why. Once it is set, rows are dropped.
+        self.missing: str | None = None
         self.path = store.absolute() / f"{self.run_id}{SUFFIX}"
         self._lock = threading.Lock()
         meta |= {
@@ -37,22 +50,31 @@ class RunWriter:
             "machine": provenance.machine(),
             "writer": provenance.this_writer(),
         }
+        # Renamed when whole, so that a reader never meets a run without its tables.
+        draft = self.path.with_suffix(".new")
         try:
             store.mkdir(parents=True, exist_ok=True)
-            # Renamed when whole, so that a reader never meets a run without its tables.
-            draft = self.path.with_suffix(".new")
+            self._reserve = tempfile.TemporaryFile(dir=store, buffering=0)  # noqa: SIM115
+            self._reserve.write(os.urandom(_RESERVE_BYTES))
             with closing(sqlite3.connect(draft)) as db, db:
                 db.execute("BEGIN")
                 for statement in create_statements():
                     db.execute(statement)
+                db.execute("INSERT INTO frames VALUES ('spare', zeroblob(?))", (_SPARE_BYTES,))
                 _put_meta(db, meta)
             draft.rename(self.path)
             self._db = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
-            raise BallastError(f"{store}: cannot write a run there ({error}); choose another store") from None
+            with suppress(OSError):
+                draft.unlink()
+            raise BallastError(
+                f"{store}: cannot write a run there ({error}); make room, or use another store"
+            ) from None
 
     def append(self, rows: Mapping[str, Sequence[Row]]) -> None:
-        with self._transaction() as db:
+        if self.missing:
+            return
+        with self._transaction("later rows") as db:
             for table, batch in rows.items():
                 slots = f"({','.join('?' * len(TABLES[table]))})"
                 # Many rows to a statement: each one takes the GIL back from a scheduler in this process.
@@ -63,29 +85,51 @@ class RunWriter:
             _put_meta(db, {})
 
     def update(self, **meta: Any) -> None:
-        with self._transaction() as db:
+        with self._transaction("the run's last facts") as db:
             _put_meta(db, meta)
 
     def put_frame(self, name: str, frame: pd.DataFrame) -> None:
-        with self._transaction() as db:
+        if self.missing:
+            return
+        with self._transaction(f"the table {name} and those after it") as db:
             for start in range(0, max(len(frame), 1), _FRAME_PART_ROWS):
                 part = frame.iloc[start : start + _FRAME_PART_ROWS]
                 db.execute("INSERT INTO frames VALUES (?, ?)", (name, part.to_parquet(index=False)))
 
     def clear(self) -> None:
         """Drop all rows, for a recording that starts over once loading has succeeded."""
-        with self._transaction() as db:
+        if self.missing:
+            return
+        with self._transaction("later rows") as db:
             for table in TABLES:
                 db.execute(f"DELETE FROM {table}")
+            _put_meta(db, {"loading": False})
+
+    def break_off(self, reason: str) -> None:
+        """Write no more rows, and say so in the run."""
+        if self.missing:
+            return
+        self.missing = reason
+        logger.warning("Run %s: %s", self.run_id, reason)
+        self._reserve.close()
+        with suppress(sqlite3.Error), self._lock, self._db as db:
+            db.execute("DELETE FROM frames WHERE name = 'spare'")
+            last = "SELECT time FROM samples ORDER BY rowid DESC LIMIT 1"
+            db.execute(f"INSERT INTO events (time, kind, detail) VALUES (({last}), 'missing-data', ?)", (reason,))
+            _put_meta(db, {"missing": reason})
 
     def close(self) -> None:
+        self._reserve.close()
         with self._lock:
             self._db.close()
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._db:
-            yield self._db
+    def _transaction(self, what: str) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._db:
+                yield self._db
+        except sqlite3.DatabaseError as error:
+            self.break_off(f"the store could not be written ({error}), so {what} are missing")
 
 
 def _put_meta(db: sqlite3.Connection, meta: Mapping[str, Any]) -> None:

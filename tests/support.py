@@ -75,7 +75,8 @@ def cli(*arguments, cwd=None):
 def run_sweep(client, store, folder, sweep, **workload):
     """Each variant's run, by its label, on a cluster that is running. All must succeed."""
     from dask_ballast.experiments.files import build_experiment
-    from dask_ballast.experiments.runner import Runner, run_order
+    from dask_ballast.experiments.runner import Runner
+    from dask_ballast.experiments.series import run_order
 
     document = {"cluster": {"address": client.scheduler.address}, "workload": workload}
     experiment = build_experiment(document | {"strategy": "location", "sweep": sweep}, folder, "test")

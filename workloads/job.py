@@ -62,11 +62,17 @@ class Job(Workload):
 
     def __init__(self, settings: JobSettings, seed: int) -> None:
         self._function, names = load_reference(settings.job)
+        self._file = Path(settings.job.rpartition(":")[0])
         self._modules = [value.__name__ for value in names.values() if isinstance(value, ModuleType)]
         try:
             inspect.signature(self._function).bind(None)
         except TypeError:
             raise BallastError(f"{settings.job} must be a function that takes one argument, the client") from None
+
+    def inputs(self) -> list[Path]:
+        """Its file, and the modules beside it that have been imported."""
+        files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+        return [self._file, *sorted(file for file in self._file.parent.glob("*.py") if str(file) in files)]
 
     def load(self, client: Client) -> None:
         client.run(import_all, self._modules)

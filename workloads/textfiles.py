@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.shipping import here
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # What stands in the text for bytes that are not UTF-8.
@@ -24,7 +25,7 @@ def content_suffix(path: Path) -> str:
 
 
 def require_file(path: Path) -> None:
-    if not path.is_file():
+    if not here(path).is_file():
         raise BallastError(f"{path}: no such file; paths are relative to the experiment file")
 
 
@@ -32,7 +33,7 @@ def require_file(path: Path) -> None:
 def open_text(path: Path) -> Iterator[IO[str]]:
     require_file(path)
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        with _OPENERS.get(path.suffix.lower(), open)(here(path), "rt", encoding="utf-8-sig", errors="replace") as file:
             yield file
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise BallastError(f"{path}: cannot be read ({error}); check that the file is whole") from None

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
+from distributed import Worker
 
 
 def import_all(modules: Iterable[str]) -> None:
@@ -26,3 +27,8 @@ def trim() -> int:
     if release := getattr(ctypes.CDLL(None), "malloc_trim", None):
         release(0)
     return int(psutil.Process().memory_info().rss)
+
+
+def cancelled_tasks(dask_worker: Worker) -> int:
+    """Those that nobody wants any more, and that still hold a thread."""
+    return sum(task.state == "cancelled" for task in dask_worker.state.executing)

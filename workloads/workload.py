@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, ValidationInfo
 
+from dask_ballast.store.schema import Shape
+
 if TYPE_CHECKING:
     import pandas as pd
     from distributed import Client
@@ -63,9 +65,23 @@ class Workload:
     settings_type: ClassVar[type[Settings]]
     # Built-in workloads pin tasks through the placement plugin, and clean up after themselves.
     built_in: ClassVar[bool] = True
+    # One that overrides ``reshape`` is made once per shape.
+    shapes_cluster: ClassVar[bool] = False
 
     def __init__(self, settings: Any, seed: int) -> None:
         raise NotImplementedError
+
+    def inputs(self) -> list[Path]:
+        """The files and folders that decide what it does."""
+        return self.worker_inputs()
+
+    def worker_inputs(self) -> list[Path]:
+        """Those that the workers read."""
+        return []
+
+    def reshape(self, shape: Shape) -> Shape:
+        """The local cluster to start, given the experiment's."""
+        return shape
 
     def check_workers(self, names: list[str]) -> None:
         """Refuse workers on which it cannot run."""

@@ -1,7 +1,7 @@
 import pytest
 
 from dask_ballast.experiments.files import read_experiment
-from dask_ballast.experiments.runner import run_order
+from dask_ballast.experiments.series import run_order
 from dask_ballast.experiments.shapes import WorkerShape, parse_shape
 from dask_ballast.store.errors import BallastError
 

@@ -16,6 +16,7 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.graph.dialect import WHITESPACE, Dialect, column_positions, sniff
 from dask_ballast.workloads.graph.edge_list import EdgeList, Lines, data_lines
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
+from dask_ballast.workloads.shipping import here
 from dask_ballast.workloads.textfiles import content_suffix, open_text, require_file
 
 _COMMENT = r"^\s*[#%]"
@@ -94,9 +95,10 @@ class Graphalytics(EdgeList):
         edges = path if content_suffix(path) == ".e" else sibling(".e")
         self._vertices = sibling(".v")
         super().__init__(edges, sniff(edges, None, None, text_ids))
+        self.files = [edges, self._vertices] if self._vertices != edges and self._vertices.is_file() else [edges]
 
     def lone_vertices(self) -> Iterator[Ids]:
-        if self._vertices != self._path and self._vertices.is_file():
+        if len(self.files) > 1:
             for lines in data_lines(self._vertices, _COMMENT):
                 yield lines.ids(pc.ascii_trim_whitespace(lines.text), self.text_ids)
 
@@ -148,7 +150,7 @@ class Parquet(Source):
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         names, row = self._names if weighted else self._names[:2], 1
         try:
-            for batch in pq.ParquetFile(self._path).iter_batches(batch_size=500_000, columns=names):
+            for batch in pq.ParquetFile(here(self._path)).iter_batches(batch_size=500_000, columns=names):
                 for name in names:
                     self._require(batch[name].is_valid(), row, f"{name!r} is empty; fill it in or drop the row")
                 weights = np.asarray(batch[names[2]].cast(pa.float64())) if len(names) > 2 else None

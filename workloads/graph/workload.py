@@ -17,7 +17,7 @@ from dask_ballast.workloads.graph import engine
 from dask_ballast.workloads.graph.algorithm import Algorithm
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.block import Block
-from dask_ballast.workloads.graph.formats import open_graph
+from dask_ballast.workloads.graph.formats import Graphalytics, open_graph
 from dask_ballast.workloads.graph.fragment import Recipe
 from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.models import MODELS, Loaded
@@ -95,6 +95,18 @@ class Graph(Workload):
         )
         self._symmetric = symmetric or self._source.symmetric
         self._sources = choose_sources(settings, algorithm.sources, str(self._source), self._numbering, self._edges)
+
+    def inputs(self) -> list[Path]:
+        settings = self._settings
+        listed = [settings.sources] if isinstance(settings.sources, Path) else []
+        own = [] if settings.algorithm in ALGORITHMS else [Path(settings.algorithm.rpartition(":")[0])]
+        return [*self.worker_inputs(), *listed, *own]
+
+    def worker_inputs(self) -> list[Path]:
+        graph = self._settings.graph
+        return (
+            self._source.files if isinstance(self._source, Graphalytics) else [graph] if isinstance(graph, Path) else []
+        )
 
     def check_workers(self, names: list[str]) -> None:
         if self._settings.parent not in (None, *names):

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.shipping import files_in, here
 from dask_ballast.workloads.text import records
 from dask_ballast.workloads.text.records import Record, Wanted
 from dask_ballast.workloads.textfiles import content_suffix, open_text
@@ -42,7 +43,7 @@ def _trec(path: Path, wanted: Wanted) -> Iterator[Record]:
 
 
 def _folder(folder: Path, wanted: Wanted) -> Iterator[Record]:
-    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    names = sorted(path.relative_to(here(folder)) for path in files_in(here(folder)))
     visible = (name for name in names if not any(part.startswith(".") for part in name.parts))
     for position, name in enumerate(visible):
         if wanted(position):

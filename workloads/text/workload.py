@@ -106,6 +106,12 @@ class Queries(Workload):
             )
         self._truncated = settings.merge == "truncated" and settings.layout != "local"
 
+    def inputs(self) -> list[Path]:
+        return [given for given in (self._settings.corpus, self._settings.queries) if isinstance(given, Path)]
+
+    def worker_inputs(self) -> list[Path]:
+        return [corpus] if isinstance(corpus := self._settings.corpus, Path) else []
+
     def load(self, client: Client) -> Index:
         warm_up(self._settings.layout)  # first here, so that local workers find the kernels in numba's cache
         client.run(warm_up, self._settings.layout)

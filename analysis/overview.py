@@ -1,0 +1,122 @@
+"""What is drawn of a run: small whatever the run's size, and kept up to date by reading only new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from dask_ballast.analysis.deaths import departures
+from dask_ballast.analysis.runs import Run
+from dask_ballast.analysis.thinning import merge_bars, thin_samples
+from dask_ballast.store import reader
+from dask_ballast.store.writer import RunWriter
+
+# A run with more rows than this has its overview stored when it ends.
+LARGE_ROWS = 100_000
+_CHUNK_ROWS = 200_000
+_STORED = ("samples", "bars", "pairs", "work", "notes")
+_SAMPLED = ["time", "worker", "rss_bytes", "managed_bytes", "spilled_bytes", "sent_bytes", "memory_bytes"]
+
+
+class Overview:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.info: dict[str, Any] = {}
+        self._start_over()
+        self.refresh()
+
+    def _start_over(self) -> None:
+        self._rows_read: dict[str, int] = {}
+        self.workers = self.events = self.steps = pd.DataFrame()
+        # Thinned samples; attempts, merged where there are many; bytes by pair; time and attempts by worker.
+        self.samples = self.bars = self.pairs = self.work = pd.DataFrame()
+        # What ``explain`` says: a sentence, and any lines that belong under it.
+        self.notes = pd.DataFrame(columns=["text", "lines"])
+
+    @property
+    def running(self) -> bool:
+        return bool(self.info["status"] == "running")
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Each worker's limit in bytes, or NaN, with w2 before w10."""
+        limits = dict(zip(self.workers["worker"], self.workers["memory_limit_bytes"], strict=True))
+        return {name: limits[name] for name in sorted(limits, key=lambda name: (len(name), name))}
+
+    @property
+    def seconds(self) -> float:
+        return float(self.samples["time"].max()) if len(self.samples) else 0.0
+
+    def refresh(self) -> bool:
+        """Returns whether anything is new."""
+        if self.info and not self.running:
+            return False
+        before, self.info = self.info, self.run.info
+        if (before.get("written"), before.get("status")) == (self.info["written"], self.info["status"]):
+            return False
+        if before.get("loading") != self.info.get("loading"):
+            self._start_over()
+        for table in ("workers", "events", "steps"):
+            for rows in self._new_rows(table):
+                setattr(self, table, _joined(getattr(self, table), rows))
+        self.events = self.events.sort_values("time", kind="stable", ignore_index=True)
+        if self.info.get("overview"):
+            for name in _STORED:
+                setattr(self, name, reader.read_frame(self.run.path, f"overview-{name}"))
+        else:
+            self._digest()
+            self._explain()
+        return True
+
+    def _digest(self) -> None:
+        workers = max(1, len(self.limits))
+        for rows in self._new_rows("samples"):
+            rows["memory_bytes"] = rows[["rss_bytes", "peak_rss_bytes"]].max(axis=1)
+            self.samples = thin_samples(_joined(self.samples, rows[_SAMPLED]), max(32, min(600, 20_000 // workers)))
+        for rows in self._new_rows("tasks"):
+            rows = rows.assign(count=1, seconds=rows["stop"] - rows["start"])
+            bars = rows[["worker", "status", "start", "stop", "count", "peak_bytes", "key"]]
+            self.bars = merge_bars(_joined(self.bars, bars), max(4000, min(30_000, 200 * workers)))
+            self.work = _summed(self.work, rows[["worker", "seconds", "count"]], ["worker"])
+        for rows in self._new_rows("transfers"):
+            self.pairs = _summed(self.pairs, rows[["source", "target", "bytes"]], ["source", "target"])
+
+    def _explain(self) -> None:
+        # The findings need every row, so they wait for the end.
+        if self.running:
+            deaths, findings = departures(self.events, self.samples, self.workers, self.info["strategy"]), []
+        else:
+            explanation = self.run.explain()
+            deaths, findings = explanation.deaths, explanation.findings
+        notes = [(death.verdict, death.lines()) for death in deaths] + [(found.text, []) for found in findings]
+        self.notes = pd.DataFrame(notes, columns=["text", "lines"])
+
+    def _new_rows(self, table: str) -> Iterator[pd.DataFrame]:
+        """In chunks, so that memory stays low and the writer is never kept waiting. The first may be empty."""
+        while True:
+            first, done = table not in self._rows_read, self._rows_read.get(table, 0)
+            rows = reader.read_table(self.run.path, table, done, _CHUNK_ROWS)
+            self._rows_read[table] = done + len(rows)
+            if first or len(rows):
+                yield rows
+            if len(rows) < _CHUNK_ROWS:
+                return
+
+
+def store_overview(writer: RunWriter) -> None:
+    """For a large run that has ended, so that nobody who opens it has to wait."""
+    if not writer.missing and reader.count_rows(writer.path) > LARGE_ROWS:
+        overview = Overview(Run(writer.path))
+        for name in _STORED:
+            writer.put_frame(f"overview-{name}", getattr(overview, name))
+        writer.update(overview=True)
+
+
+def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([old, new], ignore_index=True) if len(old) else new
+
+
+def _summed(old: pd.DataFrame, new: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    return _joined(old, new).groupby(keys, as_index=False).sum()

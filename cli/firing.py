@@ -1,0 +1,92 @@
+"""One firing of a scheduled experiment: its runs, report and exports, and what got worse.
+
+It has a process of its own, so that nothing a job does or leaves behind reaches the scheduler or the next firing.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from dask_ballast.cli.output import take_over_process
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.schema import FIRINGS
+
+_CLOSING_SECONDS = 30
+
+
+def failure(text: str) -> dict[str, Any]:
+    return {"outcome": "failure", "runs": [], "report": None, "findings": [{"kind": "failure", "text": text}]}
+
+
+def fire(file: Path, store: Path) -> dict[str, Any]:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_in_own_process, args=(file, store, theirs))
+    process.start()
+    try:
+        with ours:
+            theirs.close()
+            found: dict[str, Any] = ours.recv()
+            return found
+    except EOFError:
+        process.join(_CLOSING_SECONDS)
+        return failure(f"the process that ran {file} ended with status {process.exitcode}")
+    except KeyboardInterrupt:
+        process.terminate()
+        raise
+    finally:
+        process.join(_CLOSING_SECONDS)
+        process.kill()
+        process.join()
+        process.close()
+
+
+def _in_own_process(file: Path, store: Path, pipe: Connection) -> None:
+    def exit_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    if hasattr(os, "setsid"):
+        os.setsid()  # so that Ctrl-C reaches it once, through its parent
+    os.dup2(2, 1)  # what a job prints must not end up in the JSON
+    take_over_process()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        try:
+            pipe.send(_carry_out(file, store))
+        except BallastError as error:
+            pipe.send(failure(str(error)))
+
+
+def _carry_out(file: Path, store: Path) -> dict[str, Any]:
+    from dask_ballast.analysis.export import FORMATS
+    from dask_ballast.analysis.history import Alarm, alarms
+    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.cli.run import run_all
+    from dask_ballast.dashboards.report import write_report
+    from dask_ballast.experiments.files import read_experiment
+
+    experiment = read_experiment(file)
+    ids = run_all([experiment], store)
+    opened = open_store(store)
+    found = alarms(opened, ids, experiment.tolerance)
+    folder = opened.path / FIRINGS / opened.run(ids[0]).info["series"]
+    try:
+        write_report(opened, opened.select(*ids), folder / "report.html")
+        for name in experiment.exports:
+            opened.export(folder / f"runs{FORMATS[name][1]}", *ids, format=name)
+    except BallastError as error:
+        found.append(Alarm("failure", str(error)))
+    return {
+        "outcome": min((alarm.kind for alarm in found), default="ok"),
+        "runs": ids,
+        "report": str(folder / "report.html"),
+        "findings": [asdict(alarm) for alarm in found],
+    }

@@ -1,0 +1,80 @@
+"""The view that lists experiments and runs."""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+import pandas as pd
+from bokeh.models import DataTable, HTMLTemplateFormatter, NumberFormatter, Select, TableColumn, TextInput
+
+from dask_ballast.analysis.runs import Store, infos
+from dask_ballast.analysis.summary import UNNAMED, by_experiment, variant_labels
+from dask_ballast.dashboards.blocks import Block, html, text
+from dask_ballast.dashboards.style import MEGABYTE, columns
+from dask_ballast.store.schema import Status
+
+_EXPERIMENTS = 10
+_TEXTS = {"experiment": 150, "variant": 260, "status": 80}  # with their widths
+_NUMBERS = {
+    "seconds": ("time (s)", "0,0.00", 1),
+    "peak_memory_bytes": ("peak (MB)", "0,0", MEGABYTE),
+    "network_bytes": ("network (MB)", "0,0.0", MEGABYTE),
+    "spilled_bytes": ("spilled (MB)", "0,0", MEGABYTE),
+    "worker_deaths": ("deaths", "0", 1),
+}
+_LINK = '<a href="run?id=<%- encodeURIComponent(value) %>" style="color: #005a8e"><%- value %></a>'
+
+
+class Listing:
+    def __init__(self) -> None:
+        self._experiments = text()
+        self._words = TextInput(placeholder="Filter by run, experiment or variant", width=340, margin=(4, 12, 8, 0))
+        self._status = Select(value="any status", options=["any status", *get_args(Status)], margin=(4, 0))
+        self._words.on_change("value_input", self._filter)
+        self._status.on_change("value", self._filter)
+        self._source = columns("run_id", *_TEXTS, *_NUMBERS)
+        listed = [TableColumn(field="run_id", title="run", width=170, formatter=HTMLTemplateFormatter(template=_LINK))]
+        listed += [TableColumn(field=name, title=name, width=width) for name, width in _TEXTS.items()]
+        for name, (title, form, _) in _NUMBERS.items():
+            shown = NumberFormatter(format=form, text_align="right", nan_format="-")
+            listed.append(TableColumn(field=name, title=title, width=90, formatter=shown))
+        table = DataTable(
+            source=self._source, columns=listed, index_position=None, selectable=False, reorderable=False,
+            sizing_mode="stretch_width", height=520, margin=0,
+        )  # fmt: skip
+        self.blocks: list[Block] = [self._experiments, [self._words, self._status], [table]]
+
+    def show(self, store: Store) -> None:
+        runs, known = store.runs, infos(store)
+        groups = by_experiment(runs[::-1])
+        rows = [_progress(name, group, known) for name, group in list(groups.items())[:_EXPERIMENTS]]
+        self._experiments.text = html("experiments", rows, len(groups) - _EXPERIMENTS)
+        labels = pd.concat([variant_labels(group) for group in groups.values()])
+        self._runs = runs.assign(experiment=runs["experiment"].fillna(UNNAMED), variant=labels)[::-1]
+        self._filter("", None, None)
+
+    def _filter(self, attr: str, old: Any, new: Any) -> None:
+        runs = self._runs
+        if self._status.value in get_args(Status):
+            runs = runs[runs["status"] == self._status.value]
+        for word in self._words.value_input.lower().split():
+            described = runs["run_id"].str.cat([runs["experiment"], runs["variant"]], sep=" ").str.lower()
+            runs = runs[described.str.contains(word, regex=False)]
+        self._source.data = {name: runs[name].tolist() for name in ("run_id", *_TEXTS)} | {
+            name: runs[name].to_numpy(float) / divisor for name, (_, _, divisor) in _NUMBERS.items()
+        }
+
+
+def _progress(name: str, newest_first: pd.DataFrame, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    described = [known[run_id] for run_id in newest_first["run_id"] if run_id in known] or [{}]
+    series = [info for info in described if info.get("series") == described[0].get("series")]
+    ended = [info for info in series if info.get("status") != "running"]
+    return {
+        "name": name,
+        "runs": len(newest_first),
+        "failed": int((~newest_first["status"].isin(["ok", "running"])).sum()),
+        # A run that was cut short and resumed has its number twice.
+        "done": len({info.get("number", at) for at, info in enumerate(ended)}),
+        "planned": described[0].get("planned", len(series)),
+        "running": len(ended) < len(series),
+    }

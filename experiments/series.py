@@ -1,0 +1,48 @@
+"""The runs that one command makes of an experiment, and those of them that are still missing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dask_ballast.experiments.files import Experiment, Variant
+from dask_ballast.store.reader import list_runs
+from dask_ballast.store.writer import new_id
+
+
+def run_order(experiment: Experiment) -> list[tuple[Variant, int]]:
+    """Repeats are interleaved, and each starts at another variant, so that drift favours none."""
+    variants = experiment.variants
+    return [
+        (variants[(index + repeat) % len(variants)], repeat + 1)
+        for repeat in range(experiment.repeats)
+        for index in range(len(variants))
+    ]
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str = field(default_factory=new_id)
+    # The ids of the runs that it has, by their number in the order of runs, from 1.
+    done: dict[int, str] = field(default_factory=dict)
+    # Runs that it had, of an experiment or input that has changed since.
+    outdated: int = 0
+
+
+def resumed(experiment: Experiment, store: Path) -> Series:
+    """The experiment's last series. A run that failed is a result; one that was cut short is not."""
+    runs = {path.stem: meta for path, meta in list_runs(store) if meta.get("experiment") == experiment.name}
+    last = next((meta["series"] for meta in reversed(runs.values()) if "series" in meta), None)
+    results: dict[Any, list[str]] = {}
+    for run_id, meta in runs.items():
+        if last and meta.get("series") == last and meta["status"] != "interrupted" and not meta.get("cut_short"):
+            results.setdefault((meta["fingerprint"], meta["repeat"]), []).append(run_id)
+    done = {
+        number: found.pop()
+        for number, (variant, repeat) in enumerate(run_order(experiment), 1)
+        if (found := results.get((variant.fingerprint, repeat)))
+    }
+    current = {variant.fingerprint for variant in experiment.variants}
+    outdated = sum(len(found) for (fingerprint, _), found in results.items() if fingerprint not in current)
+    return Series(last if last and (done or not outdated) else new_id(), done, outdated)

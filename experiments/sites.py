@@ -1,0 +1,155 @@
+"""Where an experiment's runs take place: a local cluster, one made from a class, or one that runs already."""
+
+from __future__ import annotations
+
+import json
+import logging
+import pkgutil
+import ssl
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, Security
+
+from dask_ballast.experiments.clusters import LocalCluster
+from dask_ballast.experiments.deadlines import OutOfTime, within
+from dask_ballast.experiments.keys import ClusterKeys, Tls
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.schema import Shape
+from dask_ballast.store.units import counted
+from dask_ballast.workloads import shipping
+from dask_ballast.workloads.warm import cancelled_tasks, trim
+
+_CONNECT_SECONDS, _ANSWER_SECONDS = 5, 20
+# For workers to appear: those of a class may stand in a job queue.
+_WAIT_SECONDS, _QUEUE_SECONDS = 30, 600
+# A worker that has grown by more than this since its first run is replaced, lest the next run inherit it.
+_LEFTOVER_BYTES = 16 * 2**20
+
+
+class Site:
+    """Holds a cluster that Ballast started for as long as it is as good as new. Any other is only ever joined."""
+
+    def __init__(self, keys: ClusterKeys) -> None:
+        self.keys = keys
+        self._cluster: Any = None
+        self._shape: Shape | None = None
+        self._clean_rss: dict[str, int] | None = None
+        self._unsettled = self._shipped = False
+
+    @contextmanager
+    def client(self, shape: Shape | None) -> Iterator[Client]:
+        """A client per run: closing it releases all that the run left on the cluster."""
+        if shape != self._shape:
+            self.discard()
+        self._shape = shape
+        if not (self._cluster or self.keys.borrowed):
+            self._cluster = LocalCluster(shape, silence_logs=logging.CRITICAL) if shape else _start(self.keys)
+        client = self._connect()
+        try:
+            self._await_workers(client, len(shape) if shape else self.keys.scale or 1)
+            yield client
+        finally:
+            with suppress(OSError):
+                client.close(timeout=_ANSWER_SECONDS)
+
+    def ship(self, client: Client, inputs: list[Path]) -> None:
+        if self._shape is None:
+            self._shipped |= shipping.ship(client, inputs)
+
+    def after_run(self, client: Client, succeeded: bool, built_in: bool) -> bool:
+        """Whether the cluster may be kept."""
+        self._unsettled = self.keys.borrowed and not succeeded
+        if self._shape is None:
+            return succeeded or self.keys.borrowed
+        with suppress(OSError, OutOfTime):
+            return succeeded and built_in and within(_ANSWER_SECONDS, self._is_clean, client)
+        return False
+
+    def another_workload(self) -> None:
+        """It brings other libraries, so the workers' clean size is measured anew."""
+        self._clean_rss = None
+
+    def discard(self) -> None:
+        if self._shipped:
+            self._shipped = False
+            with suppress(BallastError, OSError, OutOfTime), self._connect() as client:
+                within(_ANSWER_SECONDS, shipping.remove, client)
+        cluster, self._cluster, self._clean_rss = self._cluster, None, None
+        if cluster:
+            cluster.close()
+
+    def _connect(self) -> Client:
+        if self._cluster:
+            return Client(self._cluster)
+        keys = self.keys
+        address = keys.address or _address_in(keys.scheduler_file)
+        try:
+            return Client(address, timeout=_CONNECT_SECONDS, security=_security(keys.tls) if keys.tls else None)
+        except (ssl.SSLError, FileNotFoundError, TypeError, RuntimeError) as error:
+            raise BallastError(f"{address}: no TLS connection ({error}); check [cluster.tls] and tls://") from None
+        except (OSError, ValueError) as error:
+            reason = "does not answer" if isinstance(error, OSError) else f"is not an address ({error})"
+            remedy = "correct the address" + " or [cluster.tls]" * address.startswith("tls")
+            raise BallastError(f"{address} {reason}; start a scheduler there, or {remedy}") from None
+
+    def _await_workers(self, client: Client, count: int) -> None:
+        seconds = self.keys.wait or (_QUEUE_SECONDS if self.keys.class_name else _WAIT_SECONDS)
+        try:
+            client.wait_for_workers(count, timeout=seconds)
+        except TimeoutError:
+            lack = f"the cluster did not have {counted(count, 'running worker')} within {seconds:g} s"
+            raise BallastError(f"{lack}; start more, or raise cluster.wait") from None
+        # Dask cannot stop a task that has begun, and these workers are not ours to restart.
+        deadline = time.monotonic() + seconds
+        with suppress(OSError, OutOfTime):
+            while self._unsettled and any(within(_ANSWER_SECONDS, client.run, cancelled_tasks).values()):
+                if time.monotonic() > deadline:
+                    warnings.warn("cancelled tasks still run on the cluster, and may slow the next run", stacklevel=1)
+                    break
+                time.sleep(0.2)
+
+    def _is_clean(self, client: Client) -> bool:
+        deadline = time.monotonic() + 3
+        while any(client.has_what().values()):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        now = client.run(trim)
+        self._clean_rss = first = self._clean_rss or now
+        return now.keys() == first.keys() and all(now[key] - first[key] < _LEFTOVER_BYTES for key in now)
+
+
+def _security(tls: Tls) -> Security:
+    files = {"tls_ca_file": tls.ca_file, "tls_client_cert": tls.cert, "tls_client_key": tls.key or tls.cert}
+    return Security(require_encryption=True, **{name: str(file) for name, file in files.items()})
+
+
+def _address_in(file: Path | None) -> str:
+    # Dask would wait for ever for a file that is missing.
+    assert file
+    try:
+        return str(json.loads(file.read_bytes())["address"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise BallastError(f"{file}: is no scheduler file; make it with 'dask scheduler --scheduler-file'") from None
+
+
+def _start(keys: ClusterKeys) -> Any:
+    try:
+        make = pkgutil.resolve_name(str(keys.class_name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise BallastError(f"cluster.class: cannot import {keys.class_name} ({error}); install or correct it") from None
+    cluster = None
+    try:
+        cluster = make(**keys.options)
+        if keys.scale:
+            cluster.scale(keys.scale)
+    except Exception as error:
+        if cluster:
+            cluster.close()
+        raise BallastError(f"{keys.class_name} did not start ({error!r}); check cluster.options") from None
+    return cluster

@@ -1,0 +1,1 @@
+"""Table scans over replicated fragments, balanced while they run."""
