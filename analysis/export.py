@@ -18,7 +18,8 @@ from dask_ballast.analysis.workbook import write_workbook
 from dask_ballast.store.errors import BallastError, unknown
 
 _TABLES = (
-    "workers", "samples", "tasks", "transfers", "hosts", "events", "steps", "result", "queries", "phases", "supersteps",
+    "workers", "samples", "tasks", "dependencies", "transfers", "hosts", "events", "steps", "result", "queries",
+    "phases", "supersteps",
 )  # fmt: skip
 
 

@@ -11,13 +11,21 @@ from dask_ballast.store.schema import DEATHS
 def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
     samples, events = run.samples, run.events
     measured = samples["sent_bytes"].notna().any()
-    return {
-        "seconds": seconds,
-        "peak_memory_bytes": int(total_rss(samples, events).max()) if len(samples) else None,
-        "network_bytes": int(between_workers(run)["bytes"].sum()) if measured else None,
-        "spilled_bytes": int(samples.groupby("worker")["spill_written_bytes"].max().sum()) if len(samples) else None,
-        "worker_deaths": int(events["kind"].isin(DEATHS).sum()),
-    }
+    scanned = run.info["settings"].get("workload", {}).get("kind") == "scan"
+    own = {"hand_overs": int((events["kind"] == "hand-over").sum())} if scanned else {}
+    return (
+        own
+        | _recovery(run, events, seconds)
+        | {
+            "seconds": seconds,
+            "peak_memory_bytes": int(total_rss(samples, events).max()) if len(samples) else None,
+            "network_bytes": int(between_workers(run)["bytes"].sum()) if measured else None,
+            "spilled_bytes": int(samples.groupby("worker")["spill_written_bytes"].max().sum())
+            if len(samples)
+            else None,
+            "worker_deaths": int(events["kind"].isin(DEATHS).sum()),
+        }
+    )
 
 
 def between_workers(run: Run) -> pd.DataFrame:
@@ -32,3 +40,21 @@ def total_rss(samples: pd.DataFrame, events: pd.DataFrame) -> pd.Series[float]:
     readings = readings.sort_values("time", kind="stable")
     change = readings.groupby("worker")["rss_bytes"].diff().fillna(readings["rss_bytes"])
     return pd.Series(change.cumsum().to_numpy(), index=readings["time"])
+
+
+def _recovery(run: Run, events: pd.DataFrame, seconds: float | None) -> dict[str, float | None]:
+    """From each planned fault until it is made good, or else until the run's end."""
+    faults, recoveries = (events[events["kind"] == kind] for kind in ("fault", "recovered"))
+    if faults.empty or seconds is None:
+        return {}
+    transfers, tasks = between_workers(run), run.tasks
+    loads = tasks[tasks["prefix"].str.endswith("-load")]
+    total, until, moved = 0.0, 0.0, 0.0
+    for began, worker in zip(faults["time"], faults["worker"], strict=True):
+        later = recoveries.loc[(recoveries["worker"] == worker) & (recoveries["time"] >= began), "time"]
+        # Faults that overlap count once.
+        start, until = max(began, until), max(until, began, later.min() if len(later) else seconds)
+        total += until - start
+        moved += transfers.loc[transfers["time"].between(start, until, inclusive="right"), "bytes"].sum()
+        moved += loads.loc[loads["start"].between(start, until, inclusive="right"), "output_bytes"].sum()
+    return {"recovery_seconds": float(total), "recovery_bytes": int(moved)}

@@ -57,6 +57,14 @@ class Run:
         return tasks
 
     @property
+    def dependencies(self) -> pd.DataFrame:
+        """A row for each input of each task: ``key`` needs ``dependency``."""
+        tasks = [task for _, graph in reader.read_submissions(self.path) for task in graph.get("tasks", ())]
+        keys = {number: key for number, key, *_ in tasks}
+        pairs = [(key, keys[need]) for _, key, needs, *_ in tasks for need in needs if need in keys]
+        return pd.DataFrame(pairs, columns=["key", "dependency"]).drop_duplicates(ignore_index=True)
+
+    @property
     def transfers(self) -> pd.DataFrame:
         return self._in_order("transfers", "time")
 

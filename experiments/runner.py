@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from distributed import Client
 
 from dask_ballast.analysis.runs import Run
@@ -112,6 +114,9 @@ class Runner:
                 measured = workload.measure(answer, Run(writer.path).steps)
             for name, table in measured.tables.items():
                 writer.put_frame(name, table)
+            if workload.built_in:
+                outline = measured.outline | {"steps": timed.steps.outlines}
+                writer.put_frame("outline", pd.DataFrame({"json": [json.dumps(outline)]}))
             problem = workload.verify(answer)
             status = "wrong" if problem else "ok"
         except OutOfTime as error:

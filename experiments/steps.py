@@ -19,6 +19,7 @@ class StepLog:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._count = 0
+        self.outlines: list[dict[str, int]] = []
         self._ended: list[_Ended] = []
         self._workers: set[str] = set()
         self._spans: defaultdict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
@@ -29,6 +30,8 @@ class StepLog:
         step, start = Step(self._count), self._clock()
         self._count += 1
         yield step
+        if step.outline:
+            self.outlines.append({"step": step.number, **step.outline})
         self._ended.append((step, start, self._clock()))
 
     def see(self, rows: Mapping[str, Sequence[Sequence[Any]]]) -> None:

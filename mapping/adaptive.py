@@ -80,6 +80,10 @@ class Adaptive(Strategy):
 
 
 def _place_root(task: Task, workers: Sequence[Worker]) -> str | None:
+    # The usual case on a large cluster, where sorting would be the decision's cost.
+    for worker in workers:
+        if not worker.assigned and worker.free_slots > worker.backlog and _fits(task, worker):
+            return worker.name
     free = [worker for worker in workers if worker.free_slots > worker.backlog]
     free.sort(key=_load)
     for worker in free:

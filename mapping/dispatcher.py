@@ -11,6 +11,7 @@ from typing import Any
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
+from dask_ballast.mapping.balancer import Balancer
 from dask_ballast.mapping.buckets import apportion
 from dask_ballast.mapping.lanes import Lanes
 from dask_ballast.mapping.learning import Observation, size_class
@@ -53,6 +54,7 @@ class Dispatcher:
         self._described: tuple[TaskState, Task] | None = None
         self.waits: defaultdict[tuple[str, str], float] = defaultdict(float)
         self.seam = Seam(scheduler, self)
+        self.balancer = Balancer(scheduler, self.roster, self.seam.dispatch)
         self.roster.read_heartbeats()
         for state in scheduler.queued:
             self.hold(state)
@@ -65,11 +67,16 @@ class Dispatcher:
         return self._only_for is None or key in self._own or client == self._only_for
 
     def arrive(self, state: TaskState) -> Decision:
+        if self.balancer.claims(state):
+            return None
         if not self._lanes and self._idle():
             self._progress_at = monotonic()
         return self._decide(state, arriving=True)
 
     def hold(self, state: TaskState) -> None:
+        if self.balancer.claims(state):
+            self.balancer.hold(state)
+            return
         task = self._last_description(state)
         self._lanes.add(state, self._lane(state, task), state.priority)
         if task.home is not None and not task.root:
@@ -113,8 +120,10 @@ class Dispatcher:
         elif finish == "forgotten":
             self.needs.forget(state.key)
             self._own.discard(state.key)
+            self.balancer.forget(state)
 
     def retry(self, *, stimulus_id: str, refusals: int = _REFUSALS, insist: bool = False) -> None:
+        self.balancer.deal(stimulus_id)
         if not self._lanes:
             return
 
@@ -136,6 +145,7 @@ class Dispatcher:
 
     def tick(self, interval_seconds: float) -> None:
         self.roster.read_heartbeats()
+        self.balancer.recall_from_paused()
         self.retry(stimulus_id="ballast-timer", refusals=_REFUSALS_ON_TIMER)
         if self._lanes and any(worker.assigned < worker.threads for worker in self.roster.current()):
 

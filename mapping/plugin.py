@@ -73,7 +73,10 @@ class Placement(SchedulerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if session := self._session:
-            session.dispatcher.moved(session.scheduler.tasks[key], start, finish)
+            state = session.scheduler.tasks[key]
+            session.dispatcher.moved(state, start, finish)
+            if finish == "memory":
+                session.dispatcher.balancer.finished(state, kwargs.get("startstops", ()))
 
     def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Any], **kwargs: Any) -> None:
         if self._session:
@@ -130,6 +133,7 @@ class _Session:
         self._plugin._session = None
         self.timer.stop()
         self._patches.undo()
+        self.dispatcher.balancer.close()
         self.dispatcher.seam.close("ballast-removed")
         if self.watch:
             self.watch.leave(self)

@@ -18,6 +18,10 @@ SCHEDULER_PEER = "scheduler"
 # Annotations on the tasks of built-in workloads.
 PIN_ANNOTATION = "ballast_worker"
 STEP_ANNOTATION = "ballast_step"
+# On a copy of a scan's fragment: the keys of all its copies.
+COPIES_ANNOTATION = "ballast_copies"
+# On a piece of a scan: those keys, the piece's bytes, whether to balance, and the speed of a transfer.
+PIECE_ANNOTATION = "ballast_piece"
 
 
 class Attempt(NamedTuple):
@@ -34,6 +38,8 @@ class Attempt(NamedTuple):
     need_bytes: int | None
     transfer_seconds: float
     unmanaged_bytes: int
+    cpu_seconds: float | None = None
+    blocked_seconds: float | None = None
 
 
 class Mark(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import secrets
 import time
 from contextlib import suppress
@@ -14,8 +15,10 @@ from distributed.scheduler import WorkerState
 from dask_ballast.monitor import messages
 from dask_ballast.monitor.messages import Attempt, Departure, Sample
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.recovery import Recovery
 from dask_ballast.monitor.rows import Rows
 from dask_ballast.monitor.sampler import FINISH_HANDLER, Sampler
+from dask_ballast.monitor.submissions import Submissions
 from dask_ballast.monitor.versions import require_on_cluster
 from dask_ballast.monitor.watch import ANSWER_SECONDS, Watch, install, uninstall
 from dask_ballast.monitor.wire import HANDSHAKE_KEY
@@ -48,6 +51,8 @@ class Recorder(SchedulerPlugin):
         self._patches.item(scheduler.handlers, "ballast_fetch", self._fetch)
         self._patches.item(scheduler.handlers, "ballast_finish", self._finish)
         self._rows = Rows(time.time())
+        self._recovery = Recovery(scheduler)
+        self._submissions = Submissions(scheduler)
         self._watch: Watch | None = None
         self._displaced: Any = None
         self._closing: asyncio.Task[None] | None = None
@@ -104,6 +109,7 @@ class Recorder(SchedulerPlugin):
                 while self._reporting or self._watch.awaiting_verdicts:
                     await asyncio.sleep(0.005)
         self._read_early_reports()
+        self._rows.submission(time.time(), json.dumps(self._submissions.let_go()))
         for address in self._reporting:
             detail = "did not answer at the end of the run, so its last samples are missing"
             self._rows.event(time.time(), self._names[address], "missing-data", detail=detail)
@@ -142,15 +148,26 @@ class Recorder(SchedulerPlugin):
         name = self._names[worker] = str(state.name)
         self._rows.joined(time.time(), name, state.host, state.nthreads, state.memory_limit)
 
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], keys: set[Any], **kwargs: Any) -> None:
+        for graph in self._submissions.rows(tasks, keys):
+            self._rows.submission(time.time(), graph)
+
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        if self._recovery.owed:
+            for name in self._recovery.settled(key, finish):
+                self._rows.event(time.time(), name, "recovered", detail="all that it ran and held exists again")
         if finish == "processing":
             task = self._scheduler.tasks[key]
             assert task.processing_on
             notes = task.annotations or {}
             intended = notes.get(messages.PIN_ANNOTATION) or str(task.processing_on.name)
             self._plans[key] = (intended, notes.get(messages.STEP_ANNOTATION))
-        elif finish == "forgotten":
-            self._plans.pop(key, None)
+        elif finish in ("released", "forgotten"):
+            if key in self._submissions.wanted and not self._scheduler.tasks[key].who_wants:
+                self._submissions.released(key, kwargs.get("stimulus_id", ""))
+            if finish == "forgotten":
+                self._plans.pop(key, None)
+                self._submissions.numbers.pop(key, None)
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         intended, step = self._plans.pop(key, None) or (None, None)
@@ -158,6 +175,8 @@ class Recorder(SchedulerPlugin):
 
     def leaving(self, departure: Departure) -> None:
         self._reporting.discard(departure.address)
+        if departure.cause != "retired" and not self._recovery.died(self._scheduler.workers[departure.address]):
+            self._rows.event(time.time(), departure.worker, "recovered", detail="nothing was lost with it")
 
     def left(self, departure: Departure) -> None:
         self._rows.departure(departure)

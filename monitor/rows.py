@@ -89,7 +89,11 @@ class Rows:
         names = (str(key), key_split(key), worker, intended)
         span = (self._since(it.start), self._since(it.stop), it.status)
         sizes = (it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes)
-        self._add("tasks", (*names, *span, *sizes, it.need_bytes, it.transfer_seconds, step))
+        times = (it.cpu_seconds, it.blocked_seconds)
+        self._add("tasks", (*names, *span, *sizes, it.need_bytes, it.transfer_seconds, step, *times))
+
+    def submission(self, time: float, graph: str) -> None:
+        self._add("submissions", (self._since(time), graph))
 
     def departure(self, gone: Departure) -> None:
         assert gone.time is not None

@@ -11,6 +11,7 @@ from typing import Any
 from distributed import Worker, WorkerPlugin
 from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEvent
 
+from dask_ballast.monitor.cpu import CpuMeter
 from dask_ballast.monitor.marks import MarkFile, marks_path
 from dask_ballast.monitor.messages import ATTEMPT_TOPIC, METADATA_KEY, Attempt, Mark
 from dask_ballast.monitor.patches import Patches
@@ -44,6 +45,7 @@ class TaskProbe(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         self._worker = worker
         self._meter = process_meter()
+        self._cpu = CpuMeter()
         self._offset = clock_offset(worker)
         self._serials = itertools.count(time.time_ns() // 1000)
         self._idle_bytes = sys.maxsize
@@ -58,6 +60,7 @@ class TaskProbe(WorkerPlugin):
 
     def teardown(self, worker: Worker) -> None:
         self._patches.undo()
+        self._cpu.close()
         if self._marks:
             self._marks.remove()
             self._marks = None
@@ -99,6 +102,8 @@ class TaskProbe(WorkerPlugin):
                 if shared and peak > _WORTH_DIVIDING_BYTES:
                     share = self._times.share(task, time.time() + self._offset - began, times_before, after)
                     need = int((need - hidden) * share) + hidden
+        ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
+        cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
         attempt = Attempt(
             serial=next(self._serials),
             status="ok" if succeeded else "rescheduled" if isinstance(event, RescheduleEvent) else "error",
@@ -112,6 +117,8 @@ class TaskProbe(WorkerPlugin):
             need_bytes=need,
             transfer_seconds=transfer_seconds,
             unmanaged_bytes=max(self._idle_bytes, after - managed_bytes(worker) - (output_bytes or 0)),
+            cpu_seconds=cpu_seconds,
+            blocked_seconds=blocked_seconds,
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.

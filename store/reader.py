@@ -93,6 +93,11 @@ def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.Da
     return frame.astype(dtypes)
 
 
+def read_submissions(path: Path) -> list[tuple[float, dict[str, Any]]]:
+    with _opened(path) as db:
+        return [(time, json.loads(graph)) for time, graph in db.execute("SELECT * FROM submissions ORDER BY rowid")]
+
+
 def read_frame(path: Path, name: str) -> pd.DataFrame:
     with _opened(path) as db:
         blobs = db.execute("SELECT parquet FROM frames WHERE name = ? ORDER BY rowid", (name,)).fetchall()

@@ -79,7 +79,10 @@ TABLES: dict[str, dict[str, str]] = {
         "need_bytes": "INTEGER",
         "transfer_seconds": "REAL",
         "step": "INTEGER",
+        "cpu_seconds": "REAL",
+        "blocked_seconds": "REAL",
     },
+    "submissions": {"time": "REAL", "graph": "TEXT"},
     "transfers": {"time": "REAL", "source": "TEXT", "target": "TEXT", "bytes": "INTEGER"},
     "hosts": {
         "time": "REAL",

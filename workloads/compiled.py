@@ -31,11 +31,3 @@ def ranges(indptr: Array, rows: Array) -> tuple[Array, Array]:
     starts, lengths = indptr[rows], indptr[rows + 1] - indptr[rows]
     own = np.concatenate([[0], np.cumsum(lengths)])
     return own, np.repeat(starts - own[:-1], lengths) + np.arange(own[-1])
-
-
-def mixed(numbers: Array, salt: int) -> Array:
-    """SplitMix64 of each number, from 0 to 1. Linear hashes with different salts would not be independent."""
-    z = (numbers.astype(np.uint64) + U(salt * 0xD1B54A32D192ED03 % 2**64)) * U(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> U(30))) * U(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> U(27))) * U(0x94D049BB133111EB)
-    return np.asarray(((z ^ (z >> U(31))) >> U(11)) / 2.0**53)

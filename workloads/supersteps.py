@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -30,18 +31,22 @@ class Superstep:
         self._number = number
         self._token = secrets.token_hex(16)
         self._tasks: dict[Any, Task] = {}
-        self._workers: dict[Any, str | None] = {}
+        self._notes: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 
     def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Held:
         """Arguments may be futures, what ``add`` returned, or lists of those."""
         key = (f"{name}-{self._token}", len(self._tasks))
         self._tasks[key] = Task(key, function, *map(_argument, args))
-        self._workers[key] = worker
+        self._notes[PIN_ANNOTATION][key] = worker
         return TaskRef(key)
+
+    def annotate(self, task: TaskRef, name: str, value: Any) -> None:
+        self._notes[name][task.key] = value
 
     def submit(self, wanted: Sequence[TaskRef]) -> list[Future[Any]]:
         """Start the tasks. Results that are not ``wanted`` are released as soon as they have been used."""
-        with dask.annotate(**{PIN_ANNOTATION: self._workers.get, STEP_ANNOTATION: self._number}):
+        by_key = {name: values.get for name, values in self._notes.items()}
+        with dask.annotate(**by_key, **{STEP_ANNOTATION: self._number}):
             return list(self._client.get(self._tasks, [task.key for task in wanted], sync=False))
 
 

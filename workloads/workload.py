@@ -25,6 +25,8 @@ class Step:
     number: int
     items: Counter[str] = field(default_factory=Counter)
     work: Counter[str] = field(default_factory=Counter)
+    # What the simulator needs to know of this superstep, whatever the shape.
+    outline: dict[str, int] = field(default_factory=dict)
 
 
 StepTimer = Callable[[], AbstractContextManager[Step]]
@@ -53,10 +55,11 @@ BY_FORM = Discriminator(_form)
 
 @dataclass(frozen=True)
 class Measured:
-    """A workload's own figures for ``store.runs``, and its own tables."""
+    """A workload's own figures for ``store.runs``, its own tables, and what the simulator re-partitions it by."""
 
     figures: dict[str, float | None] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    outline: dict[str, Any] = field(default_factory=dict)
 
 
 class Workload:

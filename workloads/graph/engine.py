@@ -68,6 +68,10 @@ def traverse(client: Client, model: Model, top: int, timer: StepTimer) -> list[F
             elif not done and (hop := algorithm.hop(number)):
                 table = model.hop(step, number, hop, _mapping(client, model, counts), counts[0])
                 _count_work(record, model.graph.names, table, counts)
+                record.outline = dict(
+                    zip(("entries", "visits", "edges"), counts.sum(axis=(1, 2)).tolist(), strict=True)
+                )
+                record.outline["lanes"] = max(1, len(model.traversal.sources))
             if done or not (following := algorithm.hop(number + 1)):
                 answers = step.submit(model.answers(step, top))
                 finish(answers)
@@ -100,6 +104,6 @@ def _mapping(client: Client, model: Model, counts: Array | None) -> Mapping:
 
 
 def _count_work(record: Step, names: list[str], table: Array, counts: Array) -> None:
-    for counter, values in zip((record.items, record.work), counts, strict=True):
+    for counter, values in zip((record.items, record.work), counts[:2], strict=True):
         totals = np.bincount(table.ravel(), values.ravel(), len(names))
         counter.update(dict(zip(names, map(int, totals), strict=True)))

@@ -225,7 +225,7 @@ def from_bitmaps(bitmaps: Array, vertices: Array) -> None:
 
 @kernel
 def census(vertices: Array, home: Array, bucket: Array, degrees: Array, uses: Array, counts: Array) -> None:
-    """Count each vertex's entries, then the entries and edge visits of each home's buckets."""
+    """Count each vertex's entries, then the entries, edge visits and distinct edges of each home's buckets."""
     for vertex in vertices:
         uses[U(vertex)] += 1
     for index in range(len(uses)):
@@ -233,3 +233,4 @@ def census(vertices: Array, home: Array, bucket: Array, degrees: Array, uses: Ar
         if used > 0:
             counts[0, home[U(index)], bucket[U(index)]] += used
             counts[1, home[U(index)], bucket[U(index)]] += used * degrees[U(index)]
+            counts[2, home[U(index)], bucket[U(index)]] += degrees[U(index)]

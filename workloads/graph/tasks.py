@@ -58,7 +58,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Census:
-    """The ids in a frontier, and the entries and edge visits in each home's buckets."""
+    """The ids in a frontier, and the entries, edge visits and distinct edges in each home's buckets."""
 
     bitmap: Array
     counts: Array
@@ -72,7 +72,7 @@ def start(traversal: Traversal, atlas: Atlas, share: Share) -> State:
 
 
 def take_census(state: State, atlas: Atlas, direction: str) -> Census:
-    uses, counts = np.zeros(len(atlas.home), np.int32), np.zeros((2, atlas.homes, BUCKETS), np.int64)
+    uses, counts = np.zeros(len(atlas.home), np.int32), np.zeros((3, atlas.homes, BUCKETS), np.int64)
     kernels.census(state["frontier"].vertices, atlas.home, atlas.bucket, atlas.degrees[direction], uses, counts)
     return Census(np.packbits(uses > 0), counts)
 

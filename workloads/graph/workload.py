@@ -33,7 +33,7 @@ from dask_ballast.workloads.job import load_reference
 from dask_ballast.workloads.supersteps import memory_limits
 from dask_ballast.workloads.textfiles import require_file
 from dask_ballast.workloads.warm import trim
-from dask_ballast.workloads.workload import StepTimer, Workload
+from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 # Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
 _CHECKED_EDGES, _CHECKED_SOURCES = 10_000_000, (3, 50)
@@ -174,6 +174,12 @@ class Graph(Workload):
                 found = answer["value"][vertex]
                 return f"vertex {self._id(vertex)} has {found}, and the verifier gives {expected[vertex]}"
         return None
+
+    def measure(self, answer: pd.DataFrame, steps: pd.DataFrame) -> Measured:
+        algorithm = self._algorithm
+        whole_numbers = np.dtype(algorithm.dtype).kind == "i" and not algorithm.weighted
+        outline = {"vertices": len(self._numbering), "whole_numbers": whole_numbers, "weighted": algorithm.weighted}
+        return Measured(outline=outline)
 
     @cached_property
     def _expected(self) -> dict[int | None, Array]:

@@ -50,6 +50,10 @@ class Broker:
         queries = (rows[starts] + first).astype(np.int32)
         return Plan(queries, rankers, floors, np.append(starts, len(rows)), terms, weights, bounds, holders)
 
+    def postings(self, plan: Plan) -> Array:
+        """The length of each query's lists."""
+        return np.diff(np.append(0, np.cumsum(self._lexicon.frequencies[plan.terms]))[plan.indptr])
+
     def answered(self, batch: int) -> None:
         del self._pending[batch]
 

@@ -8,7 +8,8 @@ from operator import getitem
 import numpy as np
 
 from dask_ballast.mapping.strategy import BUCKETS
-from dask_ballast.workloads.compiled import Array, mixed
+from dask_ballast.workloads.compiled import Array
+from dask_ballast.workloads.hashing import mixed
 from dask_ballast.workloads.supersteps import Held, Mapping, Superstep
 from dask_ballast.workloads.text import server
 from dask_ballast.workloads.text.messages import Plan

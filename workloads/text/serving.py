@@ -29,6 +29,10 @@ class Served:
     reports: dict[int, list[Report]]
     # Seconds from the start, for each query.
     answered: Array
+    # For each query, its known terms and the postings in their lists; and the broker's time for each batch.
+    terms: Array
+    postings: Array
+    planning_seconds: list[float]
 
 
 def serve_all(
@@ -43,7 +47,7 @@ def serve_all(
     timer: StepTimer,
 ) -> Served:
     began = time.perf_counter()
-    served = Served(names, {}, np.zeros(len(texts)))
+    served = Served(names, {}, np.zeros(len(texts)), np.zeros(len(texts), int), np.zeros(len(texts), int), [])
     spans: dict[int, slice] = {}
     numbers, taken = itertools.count(), 0
     step_bytes = min(batch_size, len(texts)) * top * _BYTES_PER_HIT
@@ -55,7 +59,11 @@ def serve_all(
         if arrived > taken and not pipeline.has_newcomer:
             number = next(numbers)
             spans[number] = slice(taken, arrived)
-            pipeline.admit(number, broker.plan(number, taken, texts[taken:arrived]))
+            before = time.thread_time()
+            plan = broker.plan(number, taken, texts[taken:arrived])
+            served.terms[plan.queries], served.postings[plan.queries] = np.diff(plan.indptr), broker.postings(plan)
+            pipeline.admit(number, plan)
+            served.planning_seconds.append(time.thread_time() - before)
             taken = arrived
 
     while taken < len(texts) or pipeline.batches:

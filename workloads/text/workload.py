@@ -95,6 +95,7 @@ class Queries(Workload):
         self._texts = [query.text for query in self._queries]
         documents = len(self._reference.ids)
         self._top = min(settings.top, documents)
+        self._batch = settings.batch or max(1, min(_BATCH_QUERIES, _BATCH_HITS // self._top))
         self._recipe = Recipe(
             corpus, documents, analyzer, settings.layout, settings.terms == "hashed", settings.block,
             settings.k1, settings.b, self._top, seed,
@@ -128,12 +129,11 @@ class Queries(Workload):
         rules = Rules(
             workers, top, "whole" if settings.layout == "local" else "truncated" if self._truncated else "relay"
         )
-        batch = settings.batch or max(1, min(_BATCH_QUERIES, _BATCH_HITS // top))
         pipeline, broker = (
             Pipeline(loaded.names, loaded.shards, rules),
             Broker(loaded.lexicon, self._recipe.analyzer, workers, top),
         )
-        served = serve_all(client, loaded.names, pipeline, broker, self._texts, self._arrivals, batch, top, step)
+        served = serve_all(client, loaded.names, pipeline, broker, self._texts, self._arrivals, self._batch, top, step)
         return Answer(served, loaded.seconds)
 
     def collect(self, client: Client, answer: Answer) -> Answer:
@@ -176,7 +176,10 @@ class Queries(Workload):
             figures["recall"] = float(np.mean(recalls)) if recalls else None
         phases = costs.phases(answer.served, steps)
         queries = pd.DataFrame({"query": self._query_ids(), "arrival": self._arrivals, "latency_seconds": latencies})
-        return Measured(figures, {"queries": queries, "phases": phases, "supersteps": costs.supersteps(phases, steps)})
+        queries = queries.assign(terms=answer.served.terms, postings=answer.served.postings)
+        tables = {"queries": queries, "phases": phases, "supersteps": costs.supersteps(phases, steps)}
+        outline = {"top": self._top, "batch": self._batch, "planning_seconds": sum(answer.served.planning_seconds)}
+        return Measured(figures, tables, outline)
 
     def _query_ids(self) -> pd.api.extensions.ExtensionArray:
         return pd.array([query.id for query in self._queries], dtype=str)

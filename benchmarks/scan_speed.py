@@ -1,0 +1,131 @@
+"""Table scans under skew, against pyarrow and DuckDB, and after a kill: scan_speed.py [skew] [even] [kill]"""
+
+import logging
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from datetime import date
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+from distributed import Client
+from harness import interleave, ratios, row, spread, timed
+
+import dask_ballast as ballast
+from dask_ballast.experiments.files import build_experiment
+from dask_ballast.experiments.runner import Runner
+from dask_ballast.experiments.steps import StepLog
+from dask_ballast.workloads.scan.tables import Generated
+
+ROWS, ROUNDS = 50_000_000, 9
+QUERY = {
+    "kind": "scan",
+    "fragment_by": "key",
+    "where": [["day", ">=", "2021-01-01"]],
+    "group_by": ["kind"],
+    "aggregate": [["*", "count"], ["amount", "mean"]],
+}
+
+
+def experiment(workers, skew, faults=(), **keys):
+    workload = QUERY | {"table": {"rows": ROWS, "skew": skew}} | keys
+    document = {"strategy": "location", "cluster": {"workers": workers}, "faults": list(faults), "workload": workload}
+    return build_experiment(document, Path.cwd(), "benchmark")
+
+
+def scanner(stack, workers, skew, **keys):
+    """A contender with a cluster of its own, loaded once."""
+    (variant,) = experiment(workers, skew, **keys).variants
+    shape = [{"memory": each.memory_bytes, "threads": each.threads} for each in variant.shape]
+    cluster = stack.enter_context(ballast.local_cluster(shape, silence_logs=logging.ERROR))
+    client = stack.enter_context(Client(cluster, set_as_default=False))
+    store, workload = stack.enter_context(tempfile.TemporaryDirectory()), variant.workload
+    with ballast.record(client, "location", store=store):
+        loaded = workload.load(client)
+
+    def once():
+        with ballast.record(client, "location", store=store) as once.run:
+            answer = workload.run(client, loaded, StepLog(time.time).step)
+        assert workload.verify(workload.collect(client, answer)) is None
+        once.moved.append(once.run.info["figures"]["network_bytes"] / sum(loaded.layout.rows) / loaded.layout.row_bytes)
+        return once.run.info["figures"]["seconds"]
+
+    once.moved = []
+    once()
+    return once
+
+
+def skew():
+    row("80% in one of two fragments", "seconds", "time to clustered-disk's", "% of the table moved")
+    with ExitStack() as stack:
+        contenders = {
+            "clustered-disk": scanner(stack, "2x4GB", 0.6),
+            "shared-everything": scanner(stack, "2x4GB", 0.6, architecture="shared-everything"),
+            "shared-nothing": scanner(stack, "2x4GB", 0.6, architecture="shared-nothing"),
+            "shared-nothing, no balancing": scanner(stack, "2x4GB", 0.6, architecture="shared-nothing", balance=False),
+        }
+        seconds = interleave(contenders, ROUNDS)
+        for name, values in seconds.items():
+            moved = [100 * share for share in contenders[name].moved]
+            row(name, spread(values), spread(ratios(values, seconds["clustered-disk"])), spread(moved))
+    with ExitStack() as stack:
+        eight, worst = scanner(stack, "8x4GB", 0.77), []
+        for _ in range(5):
+            eight()
+            # Pieces are of equal size.
+            pieces = eight.run.tasks["worker"].value_counts().reindex([f"w{at}" for at in range(8)], fill_value=0)
+            pairs = pieces.to_numpy().reshape(4, 2)
+            worst.append(pairs.max() / pairs[pairs.max(axis=1).argmax()].mean())
+        row("8 workers: the busiest's pieces over its group's mean", spread(worst))
+
+
+def even():
+    source = Generated(ROWS, 0.0, 0)
+    table = pa.Table.from_batches(source.batches(source.schema(["amount", "kind", "day"])))
+    pa.set_cpu_count(2)
+    database = duckdb.connect(config={"threads": 2})
+    database.register("arrow", table)
+    database.execute("CREATE TABLE loaded AS FROM arrow")
+
+    def by_pyarrow():
+        chosen = table.filter(pc.field("day") >= date(2021, 1, 1))
+        return chosen.group_by("kind").aggregate([([], "count_all"), ("amount", "mean")])
+
+    sql = "SELECT kind, count(*), avg(amount) FROM loaded WHERE day >= '2021-01-01' GROUP BY kind"
+    row("even data", "seconds", "Ballast's time to it")
+    with ExitStack() as stack:
+        contenders = {
+            "Ballast": scanner(stack, "2x4GB", 0.0),
+            "Ballast, no balancing": scanner(stack, "2x4GB", 0.0, balance=False),
+            "pyarrow": timed(by_pyarrow),
+            "DuckDB": timed(lambda: database.execute(sql).fetchall()),
+        }
+        seconds = interleave(contenders, ROUNDS)
+        for name, values in seconds.items():
+            row(name, spread(values), spread(ratios(seconds["Ballast"], values)))
+
+
+def kill():
+    def killed(architecture):
+        fault = {"kind": "kill", "worker": "w1", "at": 0.2}
+        planned = experiment("2x4GB", 0.0, [fault], architecture=architecture)
+        with tempfile.TemporaryDirectory() as store:
+            runner = Runner(planned, Path(store))
+            run = runner.run(planned.variants[0], 0)
+            runner.close()
+            assert run.status == "ok" and run.info["figures"]["worker_deaths"] == 1
+            return run.info["figures"] | {"loads": int((run.tasks["prefix"] == "scan-load").sum())}
+
+    results = interleave({name: lambda name=name: killed(name) for name in ("clustered-disk", "shared-nothing")}, 3)
+    row("w1 killed", "seconds", "recovery seconds", "recovery MB", "fragments read again")
+    for name, runs in results.items():
+        columns = (("seconds", 1), ("recovery_seconds", 1), ("recovery_bytes", 1e6), ("loads", 1))
+        row(name, *(spread([run[column] / unit for run in runs]) for column, unit in columns))
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["skew", "even", "kill"]:
+        {"skew": skew, "even": even, "kill": kill}[name]()

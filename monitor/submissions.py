@@ -1,0 +1,83 @@
+"""Writes down the graphs that clients submit, so that a run can be replayed.
+
+A submission is JSON: ``tasks`` (number, key, numbers of its dependencies, priority, notes), the numbers that
+the client ``wants``, and those that it has let go since the last one: ``spent`` while tasks still needed
+them, and ``dropped`` afterwards. A large submission takes several rows.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from distributed import Scheduler
+from distributed.scheduler import TaskState
+
+from dask_ballast.monitor.messages import PIN_ANNOTATION
+
+_TASKS_PER_ROW = 10_000
+
+
+class Submissions:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._count = 0
+        self.numbers: dict[Any, int] = {}
+        self.wanted: set[Any] = set()
+        self._let_go: dict[str, list[int]] = {}
+
+    def released(self, key: Any, stimulus_id: str) -> None:
+        self.wanted.discard(key)
+        why = "spent" if stimulus_id.startswith("task-finished") else "dropped"
+        self._let_go.setdefault(why, []).append(self.numbers[key])
+
+    def rows(self, keys: Collection[Any], wanted: Collection[Any]) -> Iterator[str]:
+        numbers, tasks = self.numbers, self._scheduler.tasks
+        fresh = [tasks[key] for key in keys if key not in numbers]
+        earlier = {dependency for task in fresh for dependency in task.dependencies if dependency.key not in numbers}
+        fresh += earlier.difference(fresh)
+        for task in fresh:
+            numbers[task.key] = self._count
+            self._count += 1
+        rootish: dict[Any, int] = {}
+        entries = [
+            (
+                numbers[task.key],
+                str(task.key),
+                [] if task.who_has else [numbers[d.key] for d in task.dependencies if d.key in numbers],
+                task.priority,
+                self._notes(task, rootish),
+            )
+            for task in fresh
+        ]
+        while len(entries) > _TASKS_PER_ROW:
+            yield json.dumps({"tasks": entries[-_TASKS_PER_ROW:]})
+            del entries[-_TASKS_PER_ROW:]
+        wanted = [key for key in wanted if key in numbers]
+        self.wanted.update(wanted)
+        yield json.dumps({"tasks": entries, "wants": [numbers[key] for key in wanted]} | self.let_go())
+
+    def let_go(self) -> dict[str, list[int]]:
+        taken, self._let_go = self._let_go, {}
+        return taken
+
+    def _notes(self, task: TaskState, rootish: dict[Any, int]) -> dict[str, Any]:
+        if task.who_has:
+            return {"held": task.get_nbytes(), "on": [str(worker.name) for worker in task.who_has]}
+        group, scheduler = task.group, self._scheduler
+        if group not in rootish:
+            few = len(group.dependencies) < scheduler.rootish_tg_threshold and (
+                sum(map(len, group.dependencies)) < scheduler.rootish_tg_dependencies_threshold
+            )
+            rootish[group] = len(group) * few
+        # Dask queues a task whose kin outnumber twice the cluster's threads.
+        notes: dict[str, Any] = {"kin": 2**31 if getattr(task.run_spec, "data_producer", False) else rootish[group]}
+        if task.worker_restrictions or task.host_restrictions or task.resource_restrictions:
+            notes["on"] = [str(worker.name) for worker in scheduler.valid_workers(task) or scheduler.running]
+        if annotations := task.annotations:
+            if pin := annotations.get(PIN_ANNOTATION):
+                notes["on"] = [pin]
+            if isinstance(declared := annotations.get("memory"), str | int | float):
+                notes["memory"] = declared
+        return notes

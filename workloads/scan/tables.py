@@ -1,0 +1,102 @@
+"""The tables that a scan reads, a batch at a time: Parquet, and a generated one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+
+from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.shipping import here
+
+BATCH_ROWS = 2**20
+KEYS = 1_000_000
+_KINDS = ("air", "bus", "cycle", "ferry", "foot", "metro", "rail", "taxi")
+
+
+class Table(Protocol):
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        """A text column's metadata may hold, under ``example``, the value that makes it one."""
+
+    def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Always in the same order."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise BallastError(f"{path}: cannot be read ({error!s:.200}); check that it is a whole table") from None
+
+
+@dataclass(frozen=True)
+class Parquet:
+    """A file, or a folder of them."""
+
+    path: Path
+
+    def _dataset(self) -> pa.dataset.Dataset:
+        with reading(self.path):
+            return pa.dataset.dataset(here(self.path), format="parquet", partitioning="hive")
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [name for name in self._dataset().schema.names if not name.startswith("__index_level_")]
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        stored = self._dataset().schema
+        return pa.schema([(name, _plain(stored.field(name).type)) for name in columns])
+
+    def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        sparing = {"use_threads": False, "batch_readahead": 0, "fragment_readahead": 0}
+        with reading(self.path):
+            for batch in self._dataset().to_batches(columns=schema.names, batch_size=BATCH_ROWS, **sparing):
+                yield batch.cast(schema)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """Each batch would bring a dictionary of its own, and most kernels take no views."""
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    return pa.string() if pa.types.is_string_view(kind) or pa.types.is_null(kind) else kind
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The share ``skew`` of the rows has the key 0, and the other keys are spread evenly."""
+
+    rows: int
+    skew: float
+    seed: int
+    names = ("key", "amount", "kind", "day")
+
+    def __str__(self) -> str:
+        return "the generated table"
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        return pa.schema([(name, self._column(name, 0, 1).type) for name in columns])
+
+    def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        for start in range(0, self.rows, BATCH_ROWS):
+            count = min(BATCH_ROWS, self.rows - start)
+            yield pa.record_batch([self._column(name, start, count) for name in schema.names], schema=schema)
+
+    def _column(self, name: str, start: int, count: int) -> pa.Array:
+        random = np.random.default_rng([self.seed, self.names.index(name), start])
+        if name == "key":
+            return pa.array(random.integers(0, KEYS, count, np.int32) * (random.random(count) >= self.skew))
+        if name == "amount":
+            return pa.array(random.random(count) * 1000)
+        if name == "kind":
+            return pa.array(_KINDS).take(random.integers(0, len(_KINDS), count))
+        return pa.array(random.integers(18_262, 20_089, count, np.int32)).cast(pa.date32())  # 2020 to 2024

@@ -1,0 +1,53 @@
+"""The answer by one pass over the table, with no fragments and no partial aggregates."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.scan.query import ALL, ROW, Query, grouped
+from dask_ballast.workloads.scan.settings import MAX_ROWS
+from dask_ballast.workloads.scan.tables import Table
+from dask_ballast.workloads.scan.tasks import numbered
+
+MAX_ANSWER_ROWS = 100_000_000
+
+
+def expected_answer(table: Table, schema: pa.Schema, query: Query) -> pa.Table:
+    """Of a selection, only the numbers of the rows."""
+    aggregates = [(ROW if column == ALL else column, function) for column, function in query.aggregates or ()]
+    needed = [ROW] if query.aggregates is None else list({*query.columns, *(name for name, _ in aggregates)})
+    chosen, rows = [], 0
+    for batch in numbered(table, schema):
+        if (rows := rows + len(batch)) > MAX_ROWS:
+            raise BallastError(f"table: has over {MAX_ROWS:,} rows; split it")
+        part = pa.table(batch)
+        chosen.append((part if query.condition is None else part.filter(query.condition)).select(needed))
+        if query.aggregates is None and sum(map(len, chosen)) > MAX_ANSWER_ROWS:
+            raise BallastError(f"the answer has over {MAX_ANSWER_ROWS:,} rows; narrow where, or aggregate")
+    whole = pa.concat_tables(chosen)
+    if query.aggregates is not None:
+        for at, (name, function) in enumerate(aggregates):
+            if function == "mean":  # of decimals, pyarrow would round it
+                whole = whole.append_column(f"\x1f{at}", whole[name].cast(pa.float64(), safe=False))
+                aggregates[at] = (f"\x1f{at}", function)
+        whole = grouped(whole, query.columns, aggregates).rename_columns(query.labels)
+    return query.in_order(whole)
+
+
+def difference(found: pa.Table, expected: pa.Table) -> str | None:
+    if len(found) != len(expected):
+        return f"the answer has {len(found):,} rows, and the verifier's has {len(expected):,}"
+    for name in expected.column_names:
+        ours, theirs = found[name], expected[name]
+        if pa.types.is_floating(theirs.type):
+            ours, theirs = ours.to_numpy(), theirs.to_numpy()
+            # Sums depend on their order, and by more where they cancel.
+            slack = 1e-9 * np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+            same = bool(np.allclose(ours, theirs, rtol=1e-7, atol=slack, equal_nan=True))
+        else:
+            same = ours.equals(theirs)
+        if not same:
+            return f"{'the chosen rows differ' if name == ROW else f'column {name} differs'} from the verifier's"
+    return None
