@@ -172,6 +172,13 @@ def infos(store: Store) -> dict[str, dict[str, Any]]:
     return {path.stem: meta for path, meta in reader.list_runs(store.path, store._known)}
 
 
+def last_of(store: Store, name: str) -> Run:
+    """The last of the runs that ``select`` gives for the name, preferring one that finished."""
+    runs = store.select(name)
+    finished = runs[runs["status"] == "ok"]
+    return store.run((finished if len(finished) else runs)["run_id"].iloc[-1])
+
+
 def swept_columns(runs: pd.DataFrame) -> list[str]:
     """The swept keys that these runs have."""
     fixed = {*_LEADING, *WORKLOAD_FIGURES, *_TRAILING}

@@ -6,7 +6,22 @@ import sys
 
 import click
 
-from dask_ballast.cli import compare, dashboard, demo, exec_, explain, export, prune, report, run, runs, schedule
+from dask_ballast.cli import (
+    advise,
+    calibrate,
+    compare,
+    dashboard,
+    demo,
+    exec_,
+    explain,
+    export,
+    predict,
+    prune,
+    report,
+    run,
+    runs,
+    schedule,
+)
 from dask_ballast.cli.output import take_over_process
 from dask_ballast.store.errors import BallastError
 
@@ -24,6 +39,9 @@ from dask_ballast.store.errors import BallastError
         dashboard.dashboard,
         schedule.schedule,
         prune.prune,
+        calibrate.calibrate,
+        predict.predict,
+        advise.advise,
     ]
 )
 @click.version_option(package_name="dask-ballast")

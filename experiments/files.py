@@ -11,17 +11,18 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from dask_ballast.experiments.inputs import digests
 from dask_ballast.experiments.keys import MAX_RUNS, ClusterKeys, Fault, FileKeys
-from dask_ballast.experiments.shapes import describe_shape, parse_shape
+from dask_ballast.experiments.shapes import parse_shape
 from dask_ballast.experiments.validation import validated
 from dask_ballast.mapping.registry import resolve
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape
+from dask_ballast.store.units import describe_shape
 from dask_ballast.workloads.workload import Settings, Workload
 
 _MAX_FILE_BYTES = 50_000_000
@@ -114,7 +115,7 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
     for swept, strategy, shape, kind, settings in drafts:
         if (key := f"{settings.model_dump_json()} {shape if kind.shapes_cluster else None}") not in workloads:
             workloads[key] = kind(settings, file.seed)
-        workload = workloads[key]
+        workload, given = workloads[key], shape
         if shape:
             shape = workload.reshape(shape)
             names = [f"w{index}" for index in range(len(shape))]
@@ -127,6 +128,8 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
             "address": file.cluster.address and re.sub(r"[^/]*@", "", file.cluster.address),
             "class": file.cluster.class_name,
         } | file.model_dump(include={"seed", "profile", "timeout", "faults"})
+        if given and kind.shapes_cluster:
+            kept["given_workers"] = [asdict(worker) for worker in given]
         inputs = digests(workload.inputs())
         decisive = json.dumps([swept, strategy, kept, inputs, repr(shape), file.cluster.scale], sort_keys=True)
         kept |= {"repeats": file.repeats, "schedule": file.schedule}

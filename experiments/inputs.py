@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.shipping import files_in
+from dask_ballast.workloads.mirror import files_in
 
 
 def digests(inputs: Iterable[Path]) -> list[str]:

@@ -16,9 +16,9 @@ from dask_ballast.analysis.runs import Run
 from dask_ballast.experiments import script_host
 from dask_ballast.experiments.clusters import LocalCluster
 from dask_ballast.experiments.recording import StrategyError, recorded
-from dask_ballast.experiments.shapes import describe_shape
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.schema import Shape
+from dask_ballast.store.units import describe_shape
 
 
 class ScriptFailed(RuntimeError):

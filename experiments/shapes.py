@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,11 +11,7 @@ from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.store.schema import Shape, WorkerShape
-
-MAX_WORKERS = 1000
-# An idle worker takes about 60 MB, and is paused at 80% of its limit.
-MIN_MEMORY_BYTES = 100_000_000
+from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, WorkerShape
 
 WorkerLike = str | int | Mapping[str, Any]
 
@@ -30,7 +25,9 @@ def parse_shape(workers: str | Sequence[WorkerLike], threads: int = 1) -> Shape:
     for entry in entries:
         worker, count = _parse_entry(entry, threads)
         if len(shape) + count > MAX_WORKERS:
-            raise BallastError(f"a local cluster has at most {MAX_WORKERS} workers; connect to a running one")
+            raise BallastError(
+                f"a shape has at most {MAX_WORKERS} workers; give fewer, or connect to a running cluster"
+            )
         shape += [worker] * count
     return tuple(shape)
 
@@ -66,13 +63,3 @@ def _memory_bytes(given: Any) -> int:
     if 0 < size < MIN_MEMORY_BYTES:
         raise BallastError(f"a limit of {given!r} is too small for a worker to start; give at least 100MB")
     return size
-
-
-def describe_shape(shape: Shape) -> str:
-    """The shape as ``--workers`` writes it, with threads where there are several."""
-    parts = []
-    for worker, alike in itertools.groupby(shape):
-        size = worker.memory_bytes
-        memory = f"{size / 1e9:g}GB" if size >= 1e9 else f"{size / 1e6:g}MB"
-        parts.append(f"{len(list(alike))}x{memory}" + (f"({worker.threads} threads)" if worker.threads > 1 else ""))
-    return ",".join(parts)

@@ -13,7 +13,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_ballast.mapping.balancer import Balancer
 from dask_ballast.mapping.buckets import apportion
-from dask_ballast.mapping.lanes import Lanes
+from dask_ballast.mapping.lanes import BACKLOG_SHARE, REFUSALS, REFUSALS_ON_TIMER, Lanes
 from dask_ballast.mapping.learning import Observation, size_class
 from dask_ballast.mapping.ledger import Ledger
 from dask_ballast.mapping.needs import Needs
@@ -29,10 +29,6 @@ logger = logging.getLogger(__name__)
 PATIENCE_SECONDS = 20.0
 # After this long without a start or an end, what the running tasks use counts as evidence.
 STANDSTILL_SECONDS = 10.0
-# Lanes looked past after a task ends, and on the timer. The bound keeps a decision's cost level.
-_REFUSALS, _REFUSALS_ON_TIMER = 32, 1000
-# Inputs of this share of their home's limit hold back new root tasks there while their task waits.
-_BACKLOG_SHARE = 0.005
 
 
 class Dispatcher:
@@ -81,7 +77,7 @@ class Dispatcher:
         self._lanes.add(state, self._lane(state, task), state.priority)
         if task.home is not None and not task.root:
             home = self.roster.accounts[self.roster.states[task.home]].worker
-            if task.input_bytes >= _BACKLOG_SHARE * home.memory_limit_bytes:
+            if task.input_bytes >= BACKLOG_SHARE * home.memory_limit_bytes:
                 home.backlog += 1
                 self._backlog[state] = home
 
@@ -122,7 +118,7 @@ class Dispatcher:
             self._own.discard(state.key)
             self.balancer.forget(state)
 
-    def retry(self, *, stimulus_id: str, refusals: int = _REFUSALS, insist: bool = False) -> None:
+    def retry(self, *, stimulus_id: str, refusals: int = REFUSALS, insist: bool = False) -> None:
         self.balancer.deal(stimulus_id)
         if not self._lanes:
             return
@@ -146,7 +142,7 @@ class Dispatcher:
     def tick(self, interval_seconds: float) -> None:
         self.roster.read_heartbeats()
         self.balancer.recall_from_paused()
-        self.retry(stimulus_id="ballast-timer", refusals=_REFUSALS_ON_TIMER)
+        self.retry(stimulus_id="ballast-timer", refusals=REFUSALS_ON_TIMER)
         if self._lanes and any(worker.assigned < worker.threads for worker in self.roster.current()):
 
             def note(state: TaskState) -> bool:

@@ -9,6 +9,10 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 _Entry = tuple[Any, int, T]
+# Lanes looked past after a task ends, and on the timer. The bound keeps a decision's cost level.
+REFUSALS, REFUSALS_ON_TIMER = 32, 1000
+# Inputs of this share of their home's limit hold back new root tasks there while their task waits.
+BACKLOG_SHARE = 0.005
 
 
 class Lanes(Generic[T]):

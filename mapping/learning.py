@@ -14,6 +14,8 @@ _NOISE_BYTES = 8 * 2**20
 # A function that has run this light under this many names is trusted under the next.
 _LIGHT_BYTES = 32 * 2**20
 _NAMES_TO_TRUST = 2
+# A worker that held less than this share of its limit for others died of the one task that it ran.
+NEARLY_EMPTY = 0.1
 
 
 class Observation(NamedTuple):

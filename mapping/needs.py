@@ -10,14 +10,12 @@ from dask.utils import parse_bytes
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
-from dask_ballast.mapping.learning import Knowledge, Observation
+from dask_ballast.mapping.learning import NEARLY_EMPTY, Knowledge, Observation
 from dask_ballast.mapping.strategy import Task
 from dask_ballast.monitor.messages import Attempt, Departure
 from dask_ballast.store.errors import BallastError
 
 _SIGKILL = -9  # what the kernel's OOM killer sends
-# A worker that held less than this share of its limit for others died of the one task that it ran.
-_NEARLY_EMPTY = 0.1
 
 
 class Needs:
@@ -87,7 +85,7 @@ class Needs:
                 continue
             reached = max(limit, departure.rss_bytes or 0)
             others = max(mark.other_bytes, departure.held_bytes - mark.input_bytes)
-            proven = of_memory and alone and not departure.shuffling and others < _NEARLY_EMPTY * limit
+            proven = of_memory and alone and not departure.shuffling and others < NEARLY_EMPTY * limit
             self._blame(state.key, limit, reached if proven else 0)
             if of_memory:
                 need = max(0, reached - mark.rss_bytes)

@@ -9,7 +9,7 @@ from typing import Any
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.reader import list_runs
-from dask_ballast.store.schema import FIRINGS
+from dask_ballast.store.schema import FIRINGS, PREDICTIONS
 
 Listed = list[tuple[Path, dict[str, Any]]]
 
@@ -27,10 +27,11 @@ def expired(runs: Listed, before: float | None, keep: int | None) -> Listed:
 
 
 def remove(store: Path, runs: Listed) -> None:
-    """With the report and exports of each firing that has no run left."""
+    """With their predictions, and the report and exports of each firing that has no run left."""
     try:
         for path, _ in runs:
             path.unlink(missing_ok=True)
+            shutil.rmtree(store / PREDICTIONS / path.stem, ignore_errors=True)
         emptied = {meta.get("series") for _, meta in runs} - {meta.get("series") for _, meta in list_runs(store)}
         for folder in (store / FIRINGS).glob("*"):
             if folder.name in emptied:

@@ -11,6 +11,9 @@ SUFFIX = ".sqlite"
 DEFAULT_STORE = "ballast-runs"
 # The folder of a store that has the report and exports of each scheduled firing.
 FIRINGS = "firings"
+# Beside the runs: what the cluster was measured to cost, and a folder of predictions for each run.
+CALIBRATION = "calibration.json"
+PREDICTIONS = "predictions"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class WorkerShape:
 
 
 Shape = tuple[WorkerShape, ...]
+MAX_WORKERS = 1000
+# An idle worker takes about 60 MB, and is paused at 80% of its limit.
+MIN_MEMORY_BYTES = 100_000_000
 Status = Literal["running", "ok", "wrong", "failed", "timeout", "interrupted"]
 Row = tuple[object, ...]
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
 from typing import Any
+
+from dask_ballast.store.schema import Shape
 
 MISSING = "-"
 
@@ -25,3 +29,23 @@ def duration(seconds: Any) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_shape(shape: Shape) -> str:
+    """The shape as ``--workers`` writes it, with threads where there are several."""
+    parts = []
+    for worker, alike in itertools.groupby(shape):
+        limit = worker.memory_bytes
+        memory = f"{limit / 1e9:g}GB" if limit >= 1e9 else f"{limit / 1e6:g}MB"
+        parts.append(f"{len(list(alike))}x{memory}" + (f"({worker.threads} threads)" if worker.threads > 1 else ""))
+    return ",".join(parts)
+
+
+def link_bytes_per_second(text: str) -> float:
+    """From "1Gbit", "10 Gbps" or "100MB/s"."""
+    found = re.fullmatch(r"\s*([\d.]+)\s*([kKmMgGtT]?)((?i:bit(?:/s)?)|bps|b/s|B/s|B)\s*", text)
+    if not found or not float(found[1]):
+        raise ValueError(text)
+    return (
+        float(found[1]) * 10.0 ** (3 * " kmgt".index(found[2].lower() or " ")) / (1 if found[3] in ("B", "B/s") else 8)
+    )

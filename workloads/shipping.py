@@ -1,4 +1,4 @@
-"""Copies input files to the hosts whose workers cannot see them, and finds the copies there."""
+"""Copies input files to the hosts whose workers cannot see them."""
 
 from __future__ import annotations
 
@@ -10,21 +10,12 @@ from pathlib import Path
 
 from distributed import Client, Worker, WorkerPlugin
 
+from dask_ballast.workloads import mirror
+from dask_ballast.workloads.mirror import files_in, here
+
 _MESSAGE_BYTES, _PROBED_BYTES = 32 * 2**20, 2**16
 _FOLDER = f"ballast-inputs-{secrets.token_hex(4)}"
 _Piece = tuple[Path, int, bytes]
-# On a worker, the folder that holds the copies.
-_mirror: Path | None = None
-
-
-def here(path: Path) -> Path:
-    """Where this process can read the client's ``path``."""
-    copy = _copy_of(path) if _mirror else path
-    return copy if copy.exists() else path
-
-
-def files_in(path: Path) -> list[Path]:
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
 
 
 def ship(client: Client, inputs: list[Path]) -> bool:
@@ -56,17 +47,10 @@ class _Mirror(WorkerPlugin):
         self._folder = folder
 
     def setup(self, worker: Worker) -> None:
-        global _mirror
-        _mirror = Path(worker.local_directory).parent / self._folder
+        mirror.folder = Path(worker.local_directory).parent / self._folder
 
     def teardown(self, worker: Worker) -> None:
-        global _mirror
-        _mirror = None
-
-
-def _copy_of(path: Path) -> Path:
-    assert _mirror
-    return _mirror.joinpath(*("_up_" if part == ".." else part for part in path.parts[1:]))
+        mirror.folder = None
 
 
 def _signatures(inputs: list[Path], with_copies: bool) -> list[str | None]:
@@ -103,12 +87,12 @@ def _messages(path: Path) -> Iterator[list[_Piece]]:
 
 def _write(pieces: list[_Piece]) -> None:
     for path, offset, data in pieces:
-        copy = _copy_of(path)
+        copy = mirror.copy_of(path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         with copy.open("ab" if offset else "wb") as file:
             file.write(data)
 
 
 def _delete() -> None:
-    if _mirror:
-        shutil.rmtree(_mirror, ignore_errors=True)
+    if mirror.folder:
+        shutil.rmtree(mirror.folder, ignore_errors=True)

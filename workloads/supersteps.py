@@ -12,7 +12,7 @@ from typing import Any
 import dask
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
-from distributed import Client, Future, wait
+from distributed import Client, Future
 from distributed.system import MEMORY_LIMIT
 from numpy.typing import NDArray
 
@@ -68,8 +68,8 @@ def _argument(value: Any) -> Any:
 
 def finish(futures: Sequence[Future[Any]]) -> None:
     """Wait for results that stay on the workers, and raise the error of any that failed."""
-    wait(futures)
     for future in futures:
+        future.exception()  # distributed.wait would go through the default client, which may be another
         if future.status != "finished":
             future.result()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.shipping import here
+from dask_ballast.workloads.mirror import here
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # What stands in the text for bytes that are not UTF-8.

@@ -8,18 +8,13 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future
 
-from dask_ballast.mapping.strategy import Demand
 from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.fragment import Recipe
-from dask_ballast.workloads.graph.models import ForkJoin, Loaded, Model
+from dask_ballast.workloads.graph.models import Loaded, Model
+from dask_ballast.workloads.graph.sizing import demand
 from dask_ballast.workloads.supersteps import Held, Mapping, Superstep, finish, map_buckets
 from dask_ballast.workloads.workload import Step, StepTimer
-
-# An entry of a partial sum, with the copy that splitting or merging it makes.
-_BYTES_PER_ENTRY = 24
-# Beyond this, a larger batch saves no time.
-_MOST_BATCH_ENTRIES = 48_000_000
 
 
 def load(client: Client, recipe: Recipe, limits: dict[str, int], parent: str, vertex_count: int) -> Loaded:
@@ -43,14 +38,6 @@ def load(client: Client, recipe: Recipe, limits: dict[str, int], parent: str, ve
         names.index(parent),
         vertex_count,
     )
-
-
-def default_batch(graph: Loaded, model: type[Model]) -> int:
-    """As many sources as fit in a third of each worker's memory, should every one reach every vertex."""
-    entries = min(graph.limits) / 3 / _BYTES_PER_ENTRY
-    if model is ForkJoin:
-        entries = min(entries, graph.limits[graph.parent] / 3 / (_BYTES_PER_ENTRY + 12 * len(graph.names)))
-    return max(1, int(min(entries, _MOST_BATCH_ENTRIES)) // graph.vertex_count)
 
 
 def traverse(client: Client, model: Model, top: int, timer: StepTimer) -> list[Future[Any]]:
@@ -90,17 +77,9 @@ def _submit(step: Superstep, model: Model, wanted: list[Held]) -> list[Future[An
 
 def _mapping(client: Client, model: Model, counts: Array | None) -> Mapping:
     graph = model.graph
-    most = max(1, len(model.traversal.sources)) * graph.vertex_count * _BYTES_PER_ENTRY
-    if counts is None:
-        home_bytes = np.zeros(len(graph.names))
-    elif model.maps_ahead:
-        # The frontier that this table is for does not exist yet; its hop is taken to grow as this one does.
-        reached = min(counts[1].sum(), most / _BYTES_PER_ENTRY) / len(graph.names)
-        home_bytes = np.full(len(graph.names), reached * counts[1].sum() / counts[0].sum() * _BYTES_PER_ENTRY)
-    else:
-        home_bytes = counts[1].sum(axis=1) * _BYTES_PER_ENTRY
-    demand = Demand(dict(zip(graph.names, map(int, home_bytes), strict=True)), most)
-    return map_buckets(client, graph.names, demand)
+    cells = max(1, len(model.traversal.sources)) * graph.vertex_count
+    entries, visits = (0, np.zeros(len(graph.names))) if counts is None else (counts[0].sum(), counts[1].sum(axis=1))
+    return map_buckets(client, graph.names, demand(graph.names, cells, entries, visits, model.maps_ahead))
 
 
 def _count_work(record: Step, names: list[str], table: Array, counts: Array) -> None:

@@ -16,7 +16,7 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.graph.dialect import WHITESPACE, Dialect, column_positions, sniff
 from dask_ballast.workloads.graph.edge_list import EdgeList, Lines, data_lines
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
-from dask_ballast.workloads.shipping import here
+from dask_ballast.workloads.mirror import here
 from dask_ballast.workloads.textfiles import content_suffix, open_text, require_file
 
 _COMMENT = r"^\s*[#%]"

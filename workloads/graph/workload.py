@@ -23,6 +23,7 @@ from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.models import MODELS, Loaded
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.settings import Generated, GraphSettings
+from dask_ballast.workloads.graph.sizing import default_batch
 from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.graph.starts import choose_sources
@@ -128,7 +129,7 @@ class Graph(Workload):
 
     def run(self, client: Client, loaded: Loaded, step: StepTimer) -> list[list[Any]]:
         settings = self._settings
-        size = settings.batch or engine.default_batch(loaded, MODELS[settings.model])
+        size = settings.batch or default_batch(loaded.limits, loaded.parent, loaded.vertex_count, settings.model)
         batches = [self._sources[at : at + size] for at in range(0, max(1, len(self._sources)), size)]
         model = MODELS[settings.model]
         return [

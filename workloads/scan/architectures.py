@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape, WorkerShape
+
+Architecture = Literal["shared-everything", "shared-disk", "shared-nothing", "clustered-everything", "clustered-disk"]
+# Fine enough to balance within a few percent; each piece costs the scheduler about a millisecond.
+PIECES_PER_THREAD = 16
 
 
 def groups_of(labels: Sequence[str | None]) -> list[list[int]]:

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.mirror import here
 from dask_ballast.workloads.scan.tables import reading
-from dask_ballast.workloads.shipping import here
 from dask_ballast.workloads.textfiles import open_text
 
 _SEPARATORS = ",\t;|"

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, Tag
 
+from dask_ballast.workloads.scan.architectures import Architecture
 from dask_ballast.workloads.workload import BY_FORM, InputPath, Settings
 
 MAX_ROWS = 2**32 - 1
 Method = Literal["range", "hash", "round-robin"]
-Architecture = Literal["shared-everything", "shared-disk", "shared-nothing", "clustered-everything", "clustered-disk"]
 
 
 class GeneratedTable(Settings):

@@ -18,19 +18,17 @@ from dask_ballast.monitor.messages import COPIES_ANNOTATION, PIECE_ANNOTATION
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import size
+from dask_ballast.workloads.mirror import files_in
 from dask_ballast.workloads.scan import architectures, tasks, verify
 from dask_ballast.workloads.scan.fragmenting import Extent, Fragmenting
 from dask_ballast.workloads.scan.planning import open_table, plan
 from dask_ballast.workloads.scan.query import ROW
 from dask_ballast.workloads.scan.settings import ScanSettings
 from dask_ballast.workloads.scan.tasks import Place, Recipe
-from dask_ballast.workloads.shipping import files_in
 from dask_ballast.workloads.supersteps import Held, Superstep, finish, map_buckets, memory_limits
 from dask_ballast.workloads.warm import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
-# Fine enough to balance within a few percent; each piece costs the scheduler about a millisecond.
-_PIECES_PER_THREAD = 16
 _PROBE_BYTES = 2**24
 # Every number of workers up to 8 divides it.
 _SLICES = 840
@@ -122,7 +120,7 @@ class Scan(Workload):
         self._outline = {"row_bytes": layout.row_bytes, "slices": layout.slices, "methods": self._methods}
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         threads = sum(worker["nthreads"] for worker in workers if str(worker["name"]) in limits)
-        piece_rows = max(1, -(-sum(layout.rows) // (threads * _PIECES_PER_THREAD)))
+        piece_rows = max(1, -(-sum(layout.rows) // (threads * architectures.PIECES_PER_THREAD)))
         client.run(tasks.warm_up, self._query, pa.table(next(tasks.numbered(self._table, self._schema))))
         if settings.architecture == "shared-disk":
             loaded = Loaded(layout, list(self._stage(client, layout)), [], piece_rows)

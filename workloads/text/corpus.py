@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.shipping import files_in, here
+from dask_ballast.workloads.mirror import files_in, here
 from dask_ballast.workloads.text import records
 from dask_ballast.workloads.text.records import Record, Wanted
 from dask_ballast.workloads.textfiles import content_suffix, open_text

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
@@ -51,12 +51,13 @@ class Report:
     sent_bytes: list[int] = field(default_factory=list)
     # Of the jobs that came from other homes, by home.
     fetched_bytes: dict[int, int] = field(default_factory=dict)
+    clock: Callable[[], float] = time.perf_counter
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        began = time.perf_counter()
+        began = self.clock()
         yield
-        self.seconds[name] += time.perf_counter() - began
+        self.seconds[name] += self.clock() - began
 
 
 def job_at_home(home: int, shard: Shard, plans: dict[int, Plan], entering: int | None, inbox: list[Message]) -> Job:
@@ -97,7 +98,7 @@ def serve(
         arrived = [part for message in inbox for part in message.hits]
         outbox[own].hits += [(batch, hits) for batch, hits in arrived if batch not in due]
         ready = Hits.joined([hits for batch, hits in arrived if batch in due])
-        report.answers.append(_best_per_query(ready, rules.top, add=rules.scoring == "truncated"))
+        report.answers.append(best_per_query(ready, rules.top, add=rules.scoring == "truncated"))
     report.sent_bytes = [message.__sizeof__() for message in outbox]
     return [*outbox, report]
 
@@ -122,7 +123,7 @@ def _work(rules: Rules, job: Job, outbox: list[Message], report: Report) -> None
                     else:
                         queries = np.repeat(passed.table[:, QUERY], passed.table[:, STOP] - passed.table[:, START])
                         found.append(
-                            _best_per_query(Hits(queries, passed.documents, passed.scores), rules.top, add=False)
+                            best_per_query(Hits(queries, passed.documents, passed.scores), rules.top, add=False)
                         )
         with report.phase("sort"):
             hits = Hits.joined(found)
@@ -189,7 +190,7 @@ def _relay(
         yield int(worker), Packets(chosen[np.diff(indptr) > 0], documents[: indptr[-1]], scores[: indptr[-1]])
 
 
-def _best_per_query(hits: Hits, top: int, add: bool) -> Hits:
+def best_per_query(hits: Hits, top: int, add: bool) -> Hits:
     if not len(hits.queries):
         return hits
     if (np.diff(hits.queries) < 0).any():

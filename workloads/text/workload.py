@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -112,6 +112,10 @@ class Queries(Workload):
 
     def worker_inputs(self) -> list[Path]:
         return [corpus] if isinstance(corpus := self._settings.corpus, Path) else []
+
+    def on_one_core(self) -> tuple[Recipe, list[str]]:
+        """For timing the queries without a cluster."""
+        return replace(self._recipe, layout="local"), self._texts
 
     def load(self, client: Client) -> Index:
         warm_up(self._settings.layout)  # first here, so that local workers find the kernels in numba's cache

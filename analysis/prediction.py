@@ -1,0 +1,95 @@
+"""A prediction, its words, and its file in the store."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import warnings
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from dask_ballast.store.schema import PREDICTIONS
+from dask_ballast.store.units import counted, duration, size
+
+
+@dataclass(frozen=True)
+class Prediction:
+    run_id: str
+    workers: str
+    strategy: str
+    hardware: str
+    # The workload's keys that differ from the recorded run's.
+    changed: dict[str, str]
+    seconds: float
+    seconds_low: float
+    seconds_high: float
+    peak_memory_bytes: int
+    network_bytes: int
+    spilled_bytes: int
+    worker_deaths: int
+    # Why the job would not finish. Its figures are then those up to that moment.
+    failure: str | None
+    worker_peak_bytes: dict[str, int]
+    worker_limit_bytes: dict[str, int]
+    dying_workers: list[str]
+    # How it lies outside what was validated.
+    caveats: list[str]
+    latency_seconds: dict[str, float] = field(default_factory=dict)
+    predicted: bool = True
+
+    @property
+    def label(self) -> str:
+        changed = [f"{key}={value}" for key, value in self.changed.items()]
+        return ", ".join([self.workers, self.strategy, *changed, self.hardware])
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.failure or self.worker_deaths or self.spilled_bytes)
+
+    def lines(self) -> dict[str, str]:
+        time = f"{duration(self.seconds)} (likely {duration(self.seconds_low)} to {duration(self.seconds_high)})"
+        dying = f"{counted(self.worker_deaths, 'death')}, among {', '.join(self.dying_workers[:8])}"
+        by_limit: dict[int, list[int]] = {}
+        for name, limit in self.worker_limit_bytes.items():
+            by_limit.setdefault(limit, []).append(self.worker_peak_bytes[name])
+        return {
+            "time": f"fails after {duration(self.seconds)}: {self.failure}" if self.failure else time,
+            **{f"latency, {name}": duration(seconds) for name, seconds in self.latency_seconds.items()},
+            "peak memory, all workers": size(self.peak_memory_bytes),
+            **{
+                f"peak on {counted(len(peaks), 'worker')} of {size(limit) if limit else 'no limit'}": " to ".join(
+                    dict.fromkeys([size(min(peaks)), size(max(peaks))])
+                )
+                for limit, peaks in by_limit.items()
+            },
+            "sent between workers": size(self.network_bytes),
+            "spilled": size(self.spilled_bytes),
+            "worker deaths": dying if self.worker_deaths else "none",
+        }
+
+
+def save(prediction: Prediction, store: Path) -> None:
+    """It replaces an earlier answer to the same question."""
+    folder = store / PREDICTIONS / prediction.run_id
+    path = folder / f"{hashlib.blake2b(prediction.label.encode(), digest_size=8).hexdigest()}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".new").write_text(json.dumps(asdict(prediction)), "utf-8")
+        path.with_suffix(".new").replace(path)
+    except OSError as error:
+        warnings.warn(f"{folder}: cannot be written ({error.strerror}), so no dashboard will show this", stacklevel=1)
+
+
+def saved_files(run: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((run.parent / PREDICTIONS / run.stem).glob("*.json"), key=lambda path: path.stat().st_mtime)
+
+
+def saved(run: Path) -> list[Prediction]:
+    predictions = []
+    for path in saved_files(run):
+        try:
+            predictions.append(Prediction(**json.loads(path.read_bytes())))
+        except (OSError, ValueError, TypeError):
+            warnings.warn(f"{path}: is damaged; delete it", stacklevel=1)
+    return predictions

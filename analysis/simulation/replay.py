@@ -1,0 +1,139 @@
+"""Replays a user's job: the graphs that its client submitted, with what each task was measured to take."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from dask.utils import key_split, parse_bytes
+
+from dask_ballast.analysis.runs import Run
+from dask_ballast.analysis.simulation.job import Script, Shuffle, Work
+from dask_ballast.analysis.simulation.model import Keys, Model, own_times
+from dask_ballast.analysis.simulation.scheduler import Simulation
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.reader import read_submissions
+from dask_ballast.store.schema import Shape
+from dask_ballast.store.units import counted
+
+# A client that is silent for this long, while results that it wants arrive, was waiting for them.
+_SILENCE_SECONDS = 0.02
+_MEASURES = ["cpu_seconds", "blocked_seconds", "output_bytes", "need_bytes"]
+_Measures = tuple[float, float, int, int]
+
+
+class _Wave(NamedTuple):
+    """One submission, and what the client lets go of as soon as its tasks have used it."""
+
+    time: float
+    entries: list[Any]
+    wants: list[int]
+    lets_go: list[int]
+
+
+def _waves(run: Run) -> list[_Wave]:
+    """The last is the end of the run, and submits nothing."""
+    waves: list[_Wave] = []
+    entries: list[Any] = []
+    for time, graph in read_submissions(run.path):
+        entries += graph.get("tasks", ())
+        if waves:
+            waves[-1].lets_go.extend(graph.get("spent", ()))
+        if "wants" in graph:
+            waves.append(_Wave(time, entries, graph["wants"], graph.get("dropped", [])))
+            entries = []
+    return [*waves, _Wave(float(run.info.get("figures", {}).get("seconds") or run.samples["time"].max()), [], [], [])]
+
+
+class Replay(Model):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._waves = _waves(run)
+        names = sorted(set(run.workers["worker"]), key=lambda name: (len(name), name))
+        self._positions = {name: at for at, name in enumerate(names)}
+        tasks = own_times(run.tasks)
+        if tasks.empty or len(self._waves) < 2:
+            raise BallastError(f"run {run.run_id} ran no tasks; record a job, and predict from that")
+        good = tasks[tasks["status"] == "ok"]
+        self._prefixes = dict(zip(tasks["key"], tasks["prefix"], strict=True))
+        self._attempts: defaultdict[str, list[tuple[float, _Measures]]] = defaultdict(list)
+        for key, stop, *measures in zip(*(good[name].tolist() for name in ("key", "stop", *_MEASURES)), strict=True):
+            self._attempts[key].append((stop, (measures[0], measures[1], int(measures[2]), int(measures[3]))))
+        # A task that never finished is like those of its kind that did, or else like those that were lost.
+        typical = good.groupby("prefix")[_MEASURES].median().combine_first(tasks.groupby("prefix")[_MEASURES].max())
+        self._typical = {row[0]: (row[1], row[2], int(row[3]), int(row[4])) for row in typical.itertuples()}
+        self._finished = run.status in ("ok", "wrong")
+        self._unmeasured = sorted(set(tasks["prefix"]) - set(good["prefix"]))
+        entries = [entry for wave in self._waves for entry in wave.entries]
+        self._restricted = sum("on" in notes and "held" not in notes for *_, notes in entries)
+
+    def caveats(self, shape: Shape, keys: Keys) -> list[str]:
+        found = []
+        if not self._finished:
+            found.append("the run did not finish, so only what it submitted is replayed, partly from estimates")
+        if self._unmeasured:
+            found.append(f"no task of the kind {self._unmeasured[0]} finished, so it may need more than is simulated")
+        if self._restricted and len(shape) != len(self._positions):
+            found.append(f"{counted(self._restricted, 'task')} named workers, and go to those in the same positions")
+        return found
+
+    def script(self, simulation: Simulation, keys: Keys) -> Script:
+        works: dict[int, Work] = {}
+        stops: dict[Work, float] = {}
+        # The results that the client wants, by when they were finished in the recorded run.
+        pending: list[tuple[float, int]] = []
+        last = latest = 0.0
+        for wave in self._waves:
+            if wave.time - last > _SILENCE_SECONDS or latest < wave.time or wave is self._waves[-1]:
+                arrived = []
+                while pending and (pending[0][0] <= wave.time or (wave is self._waves[-1] and not self._finished)):
+                    stop, number = heapq.heappop(pending)
+                    arrived.append(works[number])
+                    last = max(last, min(stop, wave.time) + simulation.costs.message_seconds)
+                yield arrived
+            yield max(0.0, wave.time - last)
+            last = wave.time
+            fresh = self._made(simulation, wave.entries, works, stops, wave.time)
+            simulation.submit(fresh, [works[number] for number in wave.wants])
+            simulation.release(works[number] for number in wave.lets_go if number in works)
+            for number in wave.wants:
+                if not works[number].holders:
+                    heapq.heappush(pending, (stop := stops.get(works[number], math.inf), number))
+                    latest = max(latest, stop if stop < math.inf else 0.0)
+
+    def _made(
+        self, simulation: Simulation, entries: list[Any], works: dict[int, Work], stops: dict[Work, float], time: float
+    ) -> list[Work]:
+        names, fresh = simulation.hardware.names, []
+        for number, key, _, priority, notes in entries:
+            prefix = self._prefixes.get(key) or key_split(key)
+            on = list(dict.fromkeys(names[self._positions.get(name, 0) % len(names)] for name in notes.get("on", ())))
+            if "held" in notes:
+                works[number] = simulation.hold(Work(prefix, output_bytes=notes["held"]), (on or names)[0])
+                continue
+            stop, measures = next((each for each in self._attempts.get(key, ()) if each[0] >= time), (None, None))
+            work = works[number] = Work(prefix, (), *(measures or self._typical.get(prefix, (0.0, 0.0, 0, 0))), on)
+            work.kin, work.key, work.priority = notes["kin"], key, tuple(priority or ())
+            work.declared_bytes = parse_bytes(notes.get("memory", 0))
+            if stop is not None:
+                stops[work] = stop
+            fresh.append(work)
+        for number, _, needs, *_ in entries:
+            works[number].needs = [works[need] for need in needs if need in works]
+        _find_shuffles(fresh)
+        return fresh
+
+
+def _find_shuffles(works: list[Work]) -> None:
+    outputs: dict[Work, list[Work]] = {work: [] for work in works if work.prefix == "shuffle-barrier"}
+    for work in works if outputs else ():
+        for need in work.needs:
+            if need in outputs:
+                outputs[need].append(work)
+    for barrier, its in outputs.items():
+        if its:
+            shuffle = Shuffle(barrier.needs, barrier, sorted(its, key=lambda work: (len(work.key), work.key)))
+            for work in (*barrier.needs, *its):
+                work.shuffle = shuffle

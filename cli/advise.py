@@ -1,0 +1,106 @@
+"""``ballast advise``."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dask_ballast.cli.output import json_option, print_table, printable, store_option
+from dask_ballast.cli.what_if import cores_option, network_option, set_option
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.units import counted, duration, size
+
+if TYPE_CHECKING:
+    from dask_ballast.analysis.prediction import Prediction
+
+_SHOWN_RENTALS = 10
+
+
+@click.command()
+@click.argument("run", default="latest")
+@click.option("--machines", type=click.Path(path_type=Path), help="A CSV file: name, memory, cores, price per hour.")
+@click.option("--deadline", metavar="TIME", help="With --machines: the job must end within this, such as 10m.")
+@network_option
+@cores_option
+@set_option
+@store_option
+@json_option
+def advise(
+    run: str,
+    machines: Path | None,
+    deadline: str | None,
+    link: float | None,
+    cores: int | None,
+    changed: dict[str, str],
+    store: Path,
+    as_json: bool,
+) -> None:
+    """Find the smallest shape, the best strategy and the cheapest machines for a run."""
+    from dask_ballast.analysis.advice import Adviser
+    from dask_ballast.analysis.machines import read_machines
+    from dask_ballast.analysis.predictor import Predictor
+    from dask_ballast.analysis.runs import last_of, open_store
+    from dask_ballast.experiments.keys import seconds_of
+
+    if deadline and not machines:
+        raise BallastError("--deadline: needs --machines, a CSV file of the types that you could rent")
+    try:
+        seconds = seconds_of(deadline) if deadline else None
+    except ValueError as error:
+        raise BallastError(f"--deadline: {error}") from None
+    types = read_machines(machines) if machines else []
+    predictor = Predictor(last_of(open_store(store), run))
+    adviser = Adviser(predictor, link, cores, changed)
+    limit, strategies = adviser.smallest()
+    best = strategies[0]
+    knee, curve = adviser.scaling(limit, best.strategy)
+    rentals = adviser.rentals(types, seconds, best.strategy)
+    if as_json:
+        advice = {
+            "predicted": True,
+            "run_id": best.run_id,
+            "workers": best.workers,
+            "threads": predictor.shape[0].threads,
+        }
+        advice |= {"strategy": best.strategy, "seconds": best.seconds, "workers_that_pay": knee}
+        lists = {"strategies": strategies, "scaling": curve, "rentals": rentals}
+        click.echo(json.dumps(advice | {name: list(map(asdict, each)) for name, each in lists.items()}, indent=2))  # type: ignore[arg-type]
+        return
+    click.echo(f"Predicted, not measured, from run {best.run_id}.\n")
+    click.echo(f"The smallest equal shape without spill or deaths is {best.workers}, under {best.strategy}.")
+    click.echo(f"On {best.hardware}:")
+    _table([{"strategy": each.strategy} | _figures(each) for each in strategies])
+    if curve:
+        click.echo(f"\nPast {counted(knee, 'worker')}, twice as many save under a fifth of the time.")
+        click.echo(f"On {curve[0].hardware}:")
+        _table([{"workers": each.workers} | _figures(each) for each in curve])
+    if rentals:
+        click.echo(printable(f"\nThe cheapest is {rentals[0].count} x {rentals[0].machine}, one worker on each:"))
+        rows = [
+            {"type": r.machine, "count": r.count, "cost": f"{r.cost:.3g}"} | _figures(r.prediction) for r in rentals
+        ]
+        _table(rows[:_SHOWN_RENTALS])
+    elif types:
+        click.echo(f"\nNo type runs it without spill or deaths{f' within {deadline}' if deadline else ''}.")
+    caveats = dict.fromkeys(reason for each in (best, *curve[-1:]) for reason in each.caveats)
+    if caveats:
+        click.echo(printable(f"\nOutside what was validated: {'; '.join(caveats)}."))
+
+
+def _figures(prediction: Prediction) -> dict[str, object]:
+    return {
+        "time": "fails" if prediction.failure else duration(prediction.seconds),
+        "network": size(prediction.network_bytes),
+        "spilled": size(prediction.spilled_bytes),
+        "deaths": prediction.worker_deaths,
+    }
+
+
+def _table(rows: list[dict[str, object]]) -> None:
+    import pandas as pd
+
+    print_table(pd.DataFrame(rows))

@@ -1,0 +1,50 @@
+"""What calibration runs on the workers."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+from distributed import Event, get_worker
+from distributed.spill import SpillBuffer
+from numpy.typing import NDArray
+
+from dask_ballast.workloads.text.blocks import BlockFile
+
+_DISK_BYTES = 2**25
+
+
+def nothing(*inputs: object) -> None:
+    pass
+
+
+def gate(reached: Event, opened: Event) -> None:
+    reached.set()
+    opened.wait(600)
+
+
+def block(size: int) -> NDArray[np.uint8]:
+    """Random, so that no compression flatters it."""
+    return np.random.default_rng(0).integers(0, 256, size, np.uint8)
+
+
+def spill_seconds(size: int) -> tuple[float, float]:
+    """For a byte written as Dask spills it, and for one read back."""
+    with tempfile.TemporaryDirectory(dir=get_worker().local_directory) as folder:
+        buffer = SpillBuffer(folder, target=2 * size)
+        buffer["block"] = block(size)
+        began = time.perf_counter()
+        buffer.evict()
+        written = time.perf_counter()
+        buffer["block"]
+        return (written - began) / size, (time.perf_counter() - written) / size
+
+
+def disk_seconds() -> dict[str, Any] | None:
+    if not hasattr(os, "posix_fadvise"):
+        return None
+    with tempfile.TemporaryFile(dir=get_worker().local_directory) as file:
+        return BlockFile(file, block(_DISK_BYTES).data).survey()

@@ -1,0 +1,32 @@
+"""How much memory a traversal is expected to take. The engine and the simulator both plan by it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dask_ballast.mapping.strategy import Demand
+
+# An entry of a partial sum, with the copy that splitting or merging it makes.
+_BYTES_PER_ENTRY = 24
+# Beyond this, a larger batch saves no time.
+_MOST_BATCH_ENTRIES = 48_000_000
+
+
+def default_batch(limits: Sequence[int], parent: int, vertex_count: int, model: str) -> int:
+    """As many sources as fit in a third of each worker's memory, should every one reach every vertex."""
+    entries = min(limits) / 3 / _BYTES_PER_ENTRY
+    if model == "fork-join":
+        entries = min(entries, limits[parent] / 3 / (_BYTES_PER_ENTRY + 12 * len(limits)))
+    return max(1, int(min(entries, _MOST_BATCH_ENTRIES)) // vertex_count)
+
+
+def demand(names: Sequence[str], cells: int, entries: float, visits: NDArray[Any], ahead: bool) -> Demand:
+    """For a frontier of ``entries`` with ``visits`` at each home. ``cells`` is lanes times vertices."""
+    if ahead and entries:
+        # The frontier that this table is for does not exist yet; its hop is taken to grow as this one does.
+        visits = np.full(len(names), min(visits.sum(), cells) / len(names) * visits.sum() / entries)
+    return Demand(dict(zip(names, map(int, visits * _BYTES_PER_ENTRY), strict=True)), cells * _BYTES_PER_ENTRY)

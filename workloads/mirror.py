@@ -1,0 +1,23 @@
+"""Finds an input on this host: the client's own file, or the copy that was shipped here."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+# On a worker, the folder that holds the copies.
+folder: Path | None = None
+
+
+def here(path: Path) -> Path:
+    """Where this process can read the client's ``path``."""
+    copy = copy_of(path) if folder else path
+    return copy if copy.exists() else path
+
+
+def copy_of(path: Path) -> Path:
+    assert folder
+    return folder.joinpath(*("_up_" if part == ".." else part for part in path.parts[1:]))
+
+
+def files_in(path: Path) -> list[Path]:
+    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]

@@ -1,0 +1,52 @@
+"""Answers groups of queries on one core, and times each of the five phases."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Sequence
+from typing import IO
+
+import numpy as np
+
+from dask_ballast.workloads.compiled import Array
+from dask_ballast.workloads.supersteps import AtOnce
+from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES, BlockFile
+from dask_ballast.workloads.text.broker import Broker
+from dask_ballast.workloads.text.building import Recipe, add_index
+from dask_ballast.workloads.text.messages import Plan
+from dask_ballast.workloads.text.server import Report, Rules, best_per_query, pre_rank
+from dask_ballast.workloads.text.shard import Shard
+
+
+class Sequential:
+    def __init__(self, recipe: Recipe) -> None:
+        (shard,), lexicon = add_index(AtOnce(), recipe, [""], "")
+        self.shard: Shard = shard
+        self.top = recipe.top
+        self._broker = Broker(lexicon, recipe.analyzer, 1, recipe.top)
+
+    def plan(self, texts: Sequence[str]) -> Plan:
+        plan = self._broker.plan(0, 0, texts)
+        self._broker.answered(0)
+        return plan
+
+    def cpu_seconds(self, plan: Plan) -> dict[str, float]:
+        report = Report(clock=time.thread_time)
+        with report.phase("read"):
+            slots = self.shard.slots(plan.terms)
+        hits, _ = pre_rank(self.shard, plan, slots, Rules(1, self.top, "whole"), report)
+        with report.phase("transfer"):
+            hits = pickle.loads(pickle.dumps(hits))
+        with report.phase("merge"):
+            best_per_query(hits, self.top, add=False)
+        return dict(report.seconds)
+
+    def on_disk(self, file: IO[bytes]) -> BlockFile:
+        return BlockFile(file, np.column_stack([self.shard.documents, self.shard.impacts]).data.cast("B"))
+
+    def blocks(self, plan: Plan) -> tuple[Array, Array]:
+        """Each list's first block in that file, and its number of blocks."""
+        slots = self.shard.slots(plan.terms)
+        first = self.shard.indptr[slots] * POSTING_BYTES // BLOCK_BYTES
+        return first, -(-self.shard.indptr[slots + 1] * POSTING_BYTES // BLOCK_BYTES) - first
