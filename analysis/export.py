@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -104,7 +105,7 @@ def _markdown(selection: Selection, output: Path) -> None:
     lines = []
     for name, runs in by_experiment(selection.runs).items():
         table = readable(summarise(runs))
-        rows = [table.columns, ["---", *["---:"] * (table.shape[1] - 1)], *table.itertuples(index=False)]
+        rows: list[Any] = [table.columns, ["---", *["---:"] * (table.shape[1] - 1)], *table.itertuples(index=False)]
         lines += [f"## {escaped(name)}", "", escaped(conclusion(runs)), ""]
         lines += [*("| " + " | ".join(map(escaped, row)) + " |" for row in rows), ""]
     output.write_text("\n".join(lines), encoding="utf-8")

@@ -80,14 +80,17 @@ def save(prediction: Prediction, store: Path) -> None:
         warnings.warn(f"{folder}: cannot be written ({error.strerror}), so no dashboard will show this", stacklevel=1)
 
 
-def saved_files(run: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted((run.parent / PREDICTIONS / run.stem).glob("*.json"), key=lambda path: path.stat().st_mtime)
+def stamps(run: Path) -> list[tuple[int, Path]]:
+    """The files of a run's predictions with their times, oldest first."""
+    try:
+        return sorted((path.stat().st_mtime_ns, path) for path in (run.parent / PREDICTIONS / run.stem).glob("*.json"))
+    except OSError:  # pruned just now
+        return []
 
 
 def saved(run: Path) -> list[Prediction]:
     predictions = []
-    for path in saved_files(run):
+    for _, path in stamps(run):
         try:
             predictions.append(Prediction(**json.loads(path.read_bytes())))
         except (OSError, ValueError, TypeError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from bokeh.models import DataRange1d, HBar, VBar
+from bokeh.models import BasicTicker, DataRange1d, HBar, VBar
 from bokeh.transform import stack
 
 from dask_ballast.analysis.overview import Overview
@@ -83,14 +83,14 @@ class Supersteps:
         self._workers = workers
         if workers is None:
             self.plot = panel("Each superstep, mean over the workers", "superstep", "seconds", DataRange1d())
-            self.plot.xaxis.ticker.min_interval = 1
+            self.plot.xaxis.ticker = BasicTicker(min_interval=1)
         else:
             self.plot = panel("Each worker, over all supersteps", "worker", "seconds", slots(len(workers)))
             name_ticks(self.plot.xaxis, workers, 10, letters=7)
         self._source = columns("at", "width", *STEP_PARTS)
         bars = []
         for at, (_, shade) in enumerate(STEP_PARTS.values()):
-            ends = {"bottom": stack(*list(STEP_PARTS)[:at]), "top": stack(*list(STEP_PARTS)[: at + 1])}
+            ends: dict[str, Any] = {"bottom": stack(*list(STEP_PARTS)[:at]), "top": stack(*list(STEP_PARTS)[: at + 1])}
             bars.append(
                 self.plot.add_glyph(
                     self._source, VBar(x="at", width="width", fill_color=shade, line_color=None, **ends)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeAlias
 
 import jinja2
-from bokeh.models import Div
+from bokeh.models.widgets import Div
 
-Block = Div | list[Any]
+Block: TypeAlias = Div | list[Any]
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
 CSS = (files(__package__) / "page.css").read_text("utf-8")

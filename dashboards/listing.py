@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, get_args
 
 import pandas as pd
-from bokeh.models import DataTable, HTMLTemplateFormatter, NumberFormatter, Select, TableColumn, TextInput
+from bokeh.models.widgets import DataTable, HTMLTemplateFormatter, NumberFormatter, Select, TableColumn, TextInput
 
 from dask_ballast.analysis.runs import Store, infos
 from dask_ballast.analysis.summary import UNNAMED, by_experiment, variant_labels

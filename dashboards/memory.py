@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from bokeh.models import ColorBar, Image, Line, LinearColorMapper, Range1d, Span, VArea, VStrip
+from bokeh.models import Image, Line, LinearColorMapper, Range1d, VArea, VStrip
+from bokeh.models.annotations import ColorBar, Span
 from bokeh.palettes import Cividis256
 
 from dask_ballast.analysis.findings import pauses

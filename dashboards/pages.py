@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 from bokeh.document import Document
-from bokeh.models import Column, MultiChoice, Row
+from bokeh.models import Column, Row
+from bokeh.models.widgets import MultiChoice
 
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.runs import Store, infos
@@ -94,11 +95,12 @@ class RunPage(Page):
         if self._changed(wanted) or self._run is None:
             self._run = Overview(self._store.run(wanted))
             self._draw(self._run)
-        elif self._run.refresh():
-            if outline(self._run) == self._view.outline:
-                self._view.show(self._run)
-            else:
-                self._draw(self._run)
+            return
+        news = self._run.refresh()
+        if outline(self._run) != self._view.outline:
+            self._draw(self._run)
+        elif news:
+            self._view.show(self._run)
 
     def _draw(self, run: Overview, detailed: list[str] | None = None) -> None:
         self._view = RunView(run, linked=True, detailed=detailed)

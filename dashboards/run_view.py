@@ -6,11 +6,13 @@ from typing import Any
 
 from bokeh.models import DataRange1d, Spacer
 
+from dask_ballast.analysis import prediction
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.summary import UNNAMED
 from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, Timeline, Work
 from dask_ballast.dashboards.blocks import Block, html, rows_of, text
 from dask_ballast.dashboards.memory import MemoryMap, WorkerMemory, most_pressed
+from dask_ballast.dashboards.predicted import predicted
 from dask_ballast.dashboards.style import colours_of, panel
 from dask_ballast.dashboards.traffic import Pairs, WorkerLines, rate, sent
 from dask_ballast.store import units
@@ -31,7 +33,7 @@ _TASKS_NOTE = (
 
 def outline(run: Overview) -> object:
     """A view can show any state of its run that has the outline it was made for."""
-    return list(run.limits), run.steps.empty
+    return list(run.limits), run.steps.empty, prediction.stamps(run.run.path)
 
 
 class RunView:
@@ -45,6 +47,7 @@ class RunView:
         if run.limits:
             self._add_figures(run)
         self.blocks.append(self._notes)
+        self.blocks += predicted(run.info.get("figures") or {}, prediction.saved(run.run.path))
         self.show(run)
 
     def _add_figures(self, run: Overview) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from bokeh.models import DataRange1d, FixedTicker, Line, Plot, Scatter
+from bokeh.models import BasicTicker, DataRange1d, FixedTicker, Line, Plot, Scatter
 
 from dask_ballast.analysis.summary import variant_labels
 from dask_ballast.dashboards.blocks import Block, text
@@ -45,7 +46,7 @@ def dots(runs: pd.DataFrame, labels: pd.Series[str], name: str) -> Plot:
     plot = panel(title, unit, "", *ranges, height=90 + 21 * len(variants))
     name_ticks(plot.yaxis, variants, len(variants), letters=48)
     if name == "worker_deaths":
-        plot.xaxis.ticker.min_interval = 1
+        plot.xaxis.ticker = BasicTicker(min_interval=1)
     ok = runs["status"] == "ok"
     medians = values[ok].groupby(rows[ok]).median()
     middles = columns(x=medians.to_numpy(float), y=medians.index.to_numpy())
@@ -103,7 +104,7 @@ def line_legend(labels: list[str]) -> Block:
     return text("legend", [(a + b, c["line_color"]) for a, b, c in zip(labels, dashes, styles, strict=True)])
 
 
-def _curves(plot: Plot, curves: dict[str, tuple[object, object]], *tooltips: tuple[str, str]) -> Block:
+def _curves(plot: Plot, curves: Mapping[str, tuple[object, object]], *tooltips: tuple[str, str]) -> Block:
     """Draws them, and returns their legend."""
     lines = []
     for at, (label, (x, y)) in enumerate(curves.items()):

@@ -21,9 +21,9 @@ from bokeh.models import (
     Range1d,
     ResetTool,
     SaveTool,
-    Title,
     Toolbar,
 )
+from bokeh.models.annotations import Title
 
 # Okabe and Ito's colours, then Paul Tol's muted ones: both stay apart under colour blindness.
 PALETTE = (

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from bokeh.models import ColorBar, LinearColorMapper, MultiLine, Plot, Rect, Text
+from bokeh.models import LinearColorMapper, MultiLine, Plot, Rect, Text
+from bokeh.models.annotations import ColorBar
 from bokeh.palettes import Blues256
 
 from dask_ballast.analysis.overview import Overview
@@ -63,7 +64,7 @@ class Pairs:
         plot.ygrid.visible = False
         self._shades = LinearColorMapper(palette=Blues256[::-1][16:], low=0, high=1)
         self._source = source = columns("x", "y", "source", "target", "megabytes", "label", "ink")
-        shade = {"field": "megabytes", "transform": self._shades}
+        shade: Any = {"field": "megabytes", "transform": self._shades}
         cells = plot.add_glyph(source, Rect(x="x", y="y", width=1, height=1, fill_color=shade, line_color=None))
         hover(plot, [cells], ("from", "@source"), ("to", "@target"), ("sent", "@megabytes{0,0.000} MB"))
         if len(workers) <= _LABELLED_WORKERS:

@@ -47,9 +47,9 @@ class ClusterKeys(Settings):
     address: str | None = None
     scheduler_file: InputPath | None = None
     tls: Tls | None = None
-    class_name: str | None = Field(None, alias="class")
+    class_name: str | None = Field(default=None, alias="class")
     options: dict[str, Any] = Field(default_factory=dict)
-    scale: int | None = Field(None, ge=1)
+    scale: int | None = Field(default=None, ge=1)
     wait: Seconds | None = None
 
     @property
@@ -73,14 +73,14 @@ class Fault(Settings):
     worker: str
     at: Seconds
     lasts: Seconds | None = None
-    factor: float = Field(4.0, gt=1, le=1000)
+    factor: float = Field(default=4.0, gt=1, le=1000)
 
 
 class FileKeys(Settings):
-    name: str | None = Field(None, min_length=1, max_length=200)
-    repeats: int = Field(1, ge=1, le=MAX_RUNS)
-    seed: int = Field(0, ge=0)
-    timeout: Seconds = Field(3600.0, gt=0)
+    name: str | None = Field(default=None, min_length=1, max_length=200)
+    repeats: int = Field(default=1, ge=1, le=MAX_RUNS)
+    seed: int = Field(default=0, ge=0)
+    timeout: Seconds = Field(default=3600.0, gt=0)
     schedule: str | None = None
     timezone: str | None = None
     exports: list[str] = Field(default_factory=list)

@@ -27,7 +27,7 @@ class HandOver(NamedTuple):
 
 
 class Omega:
-    """One scan's unprocessed pieces, by owner. ``holders`` names the workers that can read a fragment where they are."""
+    """One scan's unprocessed pieces, by owner. ``holders`` names the workers that can read a fragment in place."""
 
     def __init__(self, holders: Callable[[Hashable], Sequence[str]], balancing: bool, bytes_per_second: float) -> None:
         self.balancing = balancing

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import dask
 import numpy as np
@@ -85,3 +85,28 @@ def run_sweep(client, store, folder, sweep, **workload):
     failed = {label: run.info["error"] for label, run in runs.items() if run.status != "ok"}
     assert not failed, failed
     return runs
+
+
+def task_row(key, worker, start, stop, peak_bytes=0):
+    """A row of the table of tasks, for a run that is written by hand."""
+    return (key, key, worker, worker, start, stop, "ok", 0, 8, peak_bytes, False, None, peak_bytes, 0.0, None, 0.0, 0.0)
+
+
+def write_experiment(folder, job, head="", cluster='workers = ["400MB"]', name="e"):
+    """An experiment whose workload is the function ``job`` of the given source."""
+    (folder / f"{name}_job.py").write_text(job)
+    workload = f'[workload]\nkind = "python"\njob = "{name}_job.py:job"\n'
+    (folder / f"{name}.toml").write_text(f"{head}\n[cluster]\n{cluster}\n{workload}")
+    return folder / f"{name}.toml"
+
+
+@contextmanager
+def started(*command, **options):
+    """A process that is killed, with all its children, when the block ends."""
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()

@@ -92,7 +92,7 @@ class Scans(Repartitioned):
         yield Compute(self._tail_seconds)
 
     def _fragment_rows(self, groups: list[list[int]]) -> NDArray[Any]:
-        """From the rows in fine slices of the key. Only ranges within ranges, or hashes within hashes, keep its skew."""
+        """From the rows in fine slices of the key. A second method is taken to divide each group evenly."""
         slices, count = self.outline["slices"], sum(map(len, groups))
         ends = np.interp(np.linspace(0, 1, count + 1), np.linspace(0, 1, len(slices) + 1), np.cumsum([0, *slices]))
         between, within = self.outline["methods"]

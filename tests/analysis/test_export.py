@@ -3,9 +3,10 @@ import json
 import openpyxl
 import pandas as pd
 import pytest
+from support import task_row
 
 import dask_ballast as ballast
-from dask_ballast.analysis import export
+from dask_ballast.analysis import workbook
 from dask_ballast.experiments.recording import conclude
 from dask_ballast.store.writer import RunWriter
 
@@ -15,7 +16,8 @@ def store(tmp_path):
     for experiment, vertex in (("=1+1", 7), ("other", "ann")):
         writer = RunWriter(tmp_path / "runs", experiment=experiment, strategy="dask", settings={})
         samples = [(time / 7, "=w", 10**8, 0, 0, None, 5, 6, 0, 0.0, None) for time in range(3)]
-        writer.append({"workers": [("=w", 0, "host", 1, None, 0.0)], "samples": samples})
+        tasks = [task_row("=t", "=w", 0.5, 0.75)]
+        writer.append({"workers": [("=w", 0, "host", 1, None, 0.0)], "samples": samples, "tasks": tasks})
         writer.put_frame("result", pd.DataFrame({"vertex": [vertex]}))
         conclude(writer, "ok", 1.0)
     return ballast.open_store(tmp_path / "runs")
@@ -23,8 +25,9 @@ def store(tmp_path):
 
 def test_parquet_reads_back_as_stored(store, tmp_path):
     store.export(tmp_path / "one", "other", format="parquet")
-    found = pd.read_parquet(tmp_path / "one" / "samples.parquet").drop(columns="run_id")
-    pd.testing.assert_frame_equal(found, store.run("latest").samples, check_exact=True)
+    for name in ("workers", "samples", "tasks", "result"):
+        found = pd.read_parquet(tmp_path / "one" / f"{name}.parquet").drop(columns="run_id")
+        pd.testing.assert_frame_equal(found, getattr(store.run("latest"), name), check_exact=True)
     store.export(tmp_path / "all", format="parquet")
     assert pd.read_parquet(tmp_path / "all" / "result.parquet")["vertex"].tolist() == ["7", "ann"]
 
@@ -32,14 +35,31 @@ def test_parquet_reads_back_as_stored(store, tmp_path):
 def test_names_stay_text_in_a_workbook_a_csv_and_json(store, tmp_path):
     for name in ("xlsx", "csv", "json"):
         store.export(tmp_path / f"out.{name}", format=name)
-    cell = openpyxl.load_workbook(tmp_path / "out.xlsx").worksheets[0]["B2"]
-    assert (cell.value, cell.data_type) == ("=1+1", "s")
+    book = openpyxl.load_workbook(tmp_path / "out.xlsx")
+    assert book.sheetnames[:2] == ["summary", "runs"]
+    assert [book["summary"]["A2"].value, book["runs"]["B2"].value, book["workers"]["B2"].value] == [
+        "=1+1",
+        "=1+1",
+        "=w",
+    ]
+    assert not [cell for sheet in book for row in sheet for cell in row if cell.data_type == "f"]
     assert pd.read_csv(tmp_path / "out.csv" / "workers.csv")["worker"].tolist() == ["'=w"] * 2
     assert json.loads((tmp_path / "out.json").read_text())["runs"][0]["experiment"] == "=1+1"
 
 
 def test_too_many_rows_for_excel_are_refused_with_a_way_out(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_EXCEL_ROWS", 5)
+    monkeypatch.setattr(workbook, "EXCEL_ROWS", 5)
     with pytest.raises(ballast.BallastError, match=r"samples has 6 rows.*parquet"):
         store.export(tmp_path / "out.xlsx", format="xlsx")
     assert not (tmp_path / "out.xlsx").exists()
+
+
+def test_a_trace_has_each_attempt_in_microseconds_and_markdown_has_each_experiment(store, tmp_path):
+    store.export(tmp_path / "trace.json", "other", format="trace")
+    (span,) = [
+        event for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"
+    ]
+    assert (span["ts"], span["dur"]) == (500_000, 250_000)
+    store.export(tmp_path / "summary.md", format="markdown")
+    lines = (tmp_path / "summary.md").read_text().splitlines()
+    assert [line for line in lines if line.startswith("#")] == ["## =1+1", "## other"]

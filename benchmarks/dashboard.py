@@ -1,0 +1,135 @@
+"""The dashboard and the report, in Chromium: dashboard.py [large] [listing] [live] [reopening]"""
+
+import logging
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+from distributed import Client
+from harness import row, spread, timed
+from pictures import DRAWN, QUIET
+from playwright.sync_api import sync_playwright
+
+import dask_ballast as ballast
+from dask_ballast.analysis.overview import Overview
+from dask_ballast.dashboards.report import write_report
+from dask_ballast.experiments.recording import conclude
+from dask_ballast.store.writer import RunWriter
+
+
+def generated_run(store, workers, seconds, tasks, name="generated"):
+    """Each worker has one spike, a single sample long. Returns the run and the spikes."""
+    chance, names = np.random.default_rng(0), [f"w{at}" for at in range(workers)]
+    writer, spikes = RunWriter(store, experiment=name, strategy="dask", settings={}), {}
+    writer.append({"workers": [(worker, 0, "host", 1, 4 * 10**9, 0.0) for worker in names]})
+    times, each = np.arange(0, seconds, 0.1), tasks // workers
+    for worker in names:
+        rss = (1.5e9 + 1e9 * np.sin(times / 300 + chance.random() * 6) + chance.normal(0, 3e7, len(times))).astype(int)
+        rss[chance.integers(len(times))] = spikes[worker] = int(chance.uniform(3e9, 3.7e9))
+        sent = chance.integers(0, 10**6, len(times)).cumsum()
+        columns = zip(times.tolist(), rss.tolist(), sent.tolist(), strict=True)
+        attempts = zip(
+            np.linspace(0, seconds, each, endpoint=False).tolist(),
+            chance.integers(0, 10**8, each).tolist(),
+            strict=True,
+        )
+        writer.append(
+            {
+                "samples": [(at, worker, used, used // 2, 0, 90.0, out, out, 0, 0.0, used) for at, used, out in columns],
+                "tasks": [
+                    (f"task-{worker}-{at:.2f}", "task", worker, worker, at, at + 0.8 * seconds / each, "ok", 0, 8, peak, False, None, peak, 0.0, None, 0.1, 0.0)
+                    for at, peak in attempts
+                ],
+                "transfers": [(seconds, worker, other, int(chance.integers(10**8))) for other in names if other != worker],
+            }
+        )  # fmt: skip
+    conclude(writer, "ok", seconds)
+    return ballast.Run(writer.path), spikes
+
+
+@contextmanager
+def viewing(store):
+    command = [sys.executable, "-m", "dask_ballast.cli", "dashboard", "--port", "0", "--store", store]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
+        try:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+            yield browser, server.stdout.readline().split()[-1], psutil.Process(server.pid)
+        finally:
+            server.terminate()
+
+
+def seconds_to_draw(browser, address):
+    """With an empty cache, until every figure has been painted."""
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    began = time.perf_counter()
+    page.goto(address)
+    page.wait_for_function(DRAWN, polling=20)
+    seconds = time.perf_counter() - began
+    page.close()
+    return seconds
+
+
+def large(store):
+    run, spikes = generated_run(store, 100, 3600, 1_000_000)
+    assert Overview(run).samples.groupby("worker")["memory_bytes"].max().to_dict() == spikes
+    with viewing(store) as (browser, address, _):
+        row(
+            "100 workers, an hour, a million tasks: first view (s)",
+            spread([seconds_to_draw(browser, address + "live") for _ in range(5)]),
+        )
+    opened = ballast.open_store(store)
+    write_report(opened, opened.runs, store / "report.html")
+    row("its report (MB)", f"{(store / 'report.html').stat().st_size / 1e6:.1f}")
+
+
+def listing(store):
+    run, _ = generated_run(store, 4, 10, 100)
+    for at in range(999):
+        shutil.copy(run.path, run.path.with_stem(f"copy-{at}"))
+    once = timed(lambda: ballast.open_store(store).runs)
+    row("listing 1,000 runs (s)", spread([once() for _ in range(5)]))
+    assert len(once.answer) == 1000
+
+
+def live(store):
+    newest = """() => Math.max(0, ...[...Bokeh.documents[0].all_models].filter(model => model.name == "memory")
+        .map(model => model.data_source.data.time.at(-1) ?? 0))"""
+    with (
+        viewing(store) as (browser, address, _),
+        ballast.local_cluster("4x1GB", silence_logs=logging.ERROR) as cluster,
+        Client(cluster) as client,
+    ):
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.goto(address + "live")
+        with ballast.record(client, store=store):
+            began, ages, futures = time.perf_counter(), [], client.map(time.sleep, [0.2] * 300, pure=False)
+            time.sleep(4)
+            while not futures[-1].done():
+                shown = page.evaluate(newest)
+                ages.append(time.perf_counter() - began - shown)
+                time.sleep(0.13)
+    row("age of the newest sample on the live page (s)", spread(ages))
+
+
+def reopening(store):
+    generated_run(store, 4, 60, 2000)
+    with viewing(store) as (browser, address, server):
+        sizes = []
+        for _ in range(3):
+            for _ in range(30):
+                seconds_to_draw(browser, address + "live")
+            time.sleep(15)  # sessions end
+            sizes.append(f"{server.memory_info().rss / 1e6:.0f}")
+    row("the server's MB after 30, 60 and 90 openings", ", ".join(sizes))
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["large", "listing", "live", "reopening"]:
+        with tempfile.TemporaryDirectory() as folder:
+            {"large": large, "listing": listing, "live": live, "reopening": reopening}[part](Path(folder))
