@@ -12,7 +12,7 @@ demo: .venv/for-use
 	$(BIN)/ballast demo
 
 test: .venv/for-checks
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/for-checks
 	$(BIN)/ruff check .

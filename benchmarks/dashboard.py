@@ -22,6 +22,9 @@ from dask_ballast.dashboards.report import write_report
 from dask_ballast.experiments.recording import conclude
 from dask_ballast.store.writer import RunWriter
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support import task_row
+
 
 def generated_run(store, workers, seconds, tasks, name="generated"):
     """Each worker has one spike, a single sample long. Returns the run and the spikes."""
@@ -33,22 +36,15 @@ def generated_run(store, workers, seconds, tasks, name="generated"):
         rss = (1.5e9 + 1e9 * np.sin(times / 300 + chance.random() * 6) + chance.normal(0, 3e7, len(times))).astype(int)
         rss[chance.integers(len(times))] = spikes[worker] = int(chance.uniform(3e9, 3.7e9))
         sent = chance.integers(0, 10**6, len(times)).cumsum()
-        columns = zip(times.tolist(), rss.tolist(), sent.tolist(), strict=True)
-        attempts = zip(
-            np.linspace(0, seconds, each, endpoint=False).tolist(),
-            chance.integers(0, 10**8, each).tolist(),
-            strict=True,
-        )
-        writer.append(
-            {
-                "samples": [(at, worker, used, used // 2, 0, 90.0, out, out, 0, 0.0, used) for at, used, out in columns],
-                "tasks": [
-                    (f"task-{worker}-{at:.2f}", "task", worker, worker, at, at + 0.8 * seconds / each, "ok", 0, 8, peak, False, None, peak, 0.0, None, 0.1, 0.0)
-                    for at, peak in attempts
-                ],
-                "transfers": [(seconds, worker, other, int(chance.integers(10**8))) for other in names if other != worker],
-            }
-        )  # fmt: skip
+        readings = zip(times.tolist(), rss.tolist(), sent.tolist(), strict=True)
+        samples = [(at, worker, used, used // 2, 0, 90.0, out, out, 0, 0.0, used) for at, used, out in readings]
+        starts, peaks = np.linspace(0, seconds, each, endpoint=False).tolist(), chance.integers(0, 10**8, each).tolist()
+        attempts = [
+            task_row(f"task-{worker}-{at:.2f}", worker, at, at + 0.8 * seconds / each, peak)
+            for at, peak in zip(starts, peaks, strict=True)
+        ]
+        transfers = [(seconds, worker, other, int(chance.integers(10**8))) for other in names if other != worker]
+        writer.append({"samples": samples, "tasks": attempts, "transfers": transfers})
     conclude(writer, "ok", seconds)
     return ballast.Run(writer.path), spikes
 

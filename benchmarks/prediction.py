@@ -1,6 +1,6 @@
-"""Predictions against real runs: prediction.py [pairs] [advice] [queries] [million] [curves] [--store DIR] [--plots DIR]
+"""Predictions against real runs: prediction.py [pairs] [advice] [queries] [million] [curves]
 
-Runs that the store holds already are not made again.
+Runs that --store DIR holds already are not made again. --plots DIR writes the pictures of the validation page.
 """
 
 import argparse

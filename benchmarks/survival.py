@@ -21,7 +21,12 @@ from dask_ballast.experiments.runner import Runner
 
 KILLS, RUNS = 30, 200
 JOB = "import time\ndef job(client):\n    return len(client.gather(client.map(time.sleep, [0.25] * 20, pure=False)))\n"
-EXPERIMENT = 'repeats = 14\nstrategy = "adaptive"\n[cluster]\nworkers = "2x400MB"\n[workload]\nkind = "python"\njob = "job.py:job"'
+EXPERIMENT = """
+repeats = 14
+strategy = "adaptive"
+cluster = { workers = "2x400MB" }
+workload = { kind = "python", job = "job.py:job" }
+"""
 
 
 def marked(folder):

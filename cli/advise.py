@@ -63,12 +63,16 @@ def advise(
         advice = {
             "predicted": True,
             "run_id": best.run_id,
-            "workers": best.workers,
+            "workers": f"{len(predictor.shape)}x{size(limit).replace(' ', '')}",
             "threads": predictor.shape[0].threads,
+            "strategy": best.strategy,
+            "seconds": best.seconds,
+            "workers_that_pay": knee,
+            "strategies": strategies,
+            "scaling": curve,
+            "rentals": rentals,
         }
-        advice |= {"strategy": best.strategy, "seconds": best.seconds, "workers_that_pay": knee}
-        lists = {"strategies": strategies, "scaling": curve, "rentals": rentals}
-        click.echo(json.dumps(advice | {name: list(map(asdict, each)) for name, each in lists.items()}, indent=2))  # type: ignore[arg-type]
+        click.echo(json.dumps(advice, indent=2, default=asdict))
         return
     click.echo(f"Predicted, not measured, from run {best.run_id}.\n")
     click.echo(f"The smallest equal shape without spill or deaths is {best.workers}, under {best.strategy}.")

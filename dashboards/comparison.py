@@ -46,7 +46,7 @@ def comparison(store: Store, name: str, runs: pd.DataFrame, linked: bool) -> lis
 
 def _warnings(store: Store, runs: pd.DataFrame) -> list[str]:
     """An experiment's name may cover runs that were made under other conditions."""
-    known, aspects = infos(store), set()
+    known, aspects = infos(store), set[str]()
     for _, ids in runs["run_id"].groupby(variant_labels(runs)):
         first, *others = (known[run_id] for run_id in ids if run_id in known)
         aspects.update(differences([first], others) if others else ())

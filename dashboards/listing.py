@@ -58,7 +58,7 @@ class Listing:
         if self._status.value in get_args(Status):
             runs = runs[runs["status"] == self._status.value]
         for word in self._words.value_input.lower().split():
-            described = runs["run_id"].str.cat([runs["experiment"], runs["variant"]], sep=" ").str.lower()
+            described = (runs["run_id"] + " " + runs["experiment"] + " " + runs["variant"]).str.lower()
             runs = runs[described.str.contains(word, regex=False)]
         self._source.data = {name: runs[name].tolist() for name in ("run_id", *_TEXTS)} | {
             name: runs[name].to_numpy(float) / divisor for name, (_, _, divisor) in _NUMBERS.items()

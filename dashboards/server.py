@@ -42,7 +42,7 @@ class _Site(BokehTornado):
 
 def _open(page: type[Page], store: Store, document: Document) -> None:
     request: Any = document.session_context.request  # type: ignore[union-attr]
-    document.template = (files(__package__) / "live.html").read_text("utf-8")
+    document.template = (files(__package__) / "live.html").read_text("utf-8")  # type: ignore[assignment]
     document.template_variables["css"] = CSS
     page(document, store, {name: given[-1].decode(errors="replace") for name, given in request.arguments.items()})
 

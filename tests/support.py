@@ -89,7 +89,8 @@ def run_sweep(client, store, folder, sweep, **workload):
 
 def task_row(key, worker, start, stop, peak_bytes=0):
     """A row of the table of tasks, for a run that is written by hand."""
-    return (key, key, worker, worker, start, stop, "ok", 0, 8, peak_bytes, False, None, peak_bytes, 0.0, None, 0.0, 0.0)
+    sizes = (0, 8, peak_bytes, False, None, peak_bytes)
+    return (key, key.split("-")[0], worker, worker, start, stop, "ok", *sizes, 0.0, None, 0.0, 0.0)
 
 
 def write_experiment(folder, job, head="", cluster='workers = ["400MB"]', name="e"):

@@ -30,7 +30,7 @@ def pause(paused: bool, dask_worker: Worker) -> None:
 
 def slow(factor: float, dask_worker: Worker) -> None:
     """Each task that starts from now on takes ``factor`` times as long."""
-    executor = dask_worker.executors["default"]
+    executor: Any = dask_worker.executors["default"]
     vars(executor).pop("submit", None)
     if factor > 1:
         vars(executor)["submit"] = partial(executor.submit, _stretched, factor)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 _U = np.uint64
 
 
-def mixed(numbers: NDArray[Any], salt: int) -> NDArray[Any]:
+def mixed(numbers: NDArray[Any], salt: int) -> NDArray[np.float64]:
     """SplitMix64 of each number, from 0 to 1. Linear hashes with different salts would not be independent."""
     z = (numbers.astype(np.uint64) + _U(salt * 0xD1B54A32D192ED03 % 2**64)) * _U(0x9E3779B97F4A7C15)
     z = (z ^ (z >> _U(30))) * _U(0xBF58476D1CE4E5B9)

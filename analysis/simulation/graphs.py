@@ -30,6 +30,7 @@ from dask_ballast.workloads.graph.sizing import default_batch, demand
 # Nominal costs. Only their proportions matter, since each kind of task is scaled to the recorded run.
 _VISIT_SECONDS, _ENTRY_SECONDS, _BYTE_SECONDS, _VERTEX_SECONDS = 2e-9, 1e-8, 6e-10, 3e-9
 _STATE_ENTRY_BYTES, _ATLAS_VERTEX_BYTES, _COUNTS_HOME_BYTES = 12, 9, 3 * 8 * BUCKETS
+_NARROW_BYTES = 2
 # How gradually repeated targets take over, as visits grow. Power-law graphs are near this.
 _BEND = 0.6
 
@@ -134,8 +135,10 @@ class _Cluster:
 
     def traverse(self, hops: list[Hop]) -> Script:
         count, pregel = len(self._names), self._model == "pregel"
-        self._step, cells = hops[0].step - 1, hops[0].lanes * self._graphs.vertices
-        table, _ = bucket_table(self._simulation, self._names, demand(self._names, cells, 0, np.zeros(count), pregel))
+        self._step, self._cells = hops[0].step - 1, hops[0].lanes * self._graphs.vertices
+        table, _ = bucket_table(
+            self._simulation, self._names, demand(self._names, self._cells, 0, np.zeros(count), pregel)
+        )
         self._keepers = (
             table if pregel else at_home(count) if self._model == "dpm" else np.full_like(table, self._parent)
         )
@@ -147,7 +150,7 @@ class _Cluster:
             yield from self._graphs.superstep(self._simulation, now := [*self._held(), *counts], counts)
             self._simulation.release(set(held).difference(now))
             held, self._step = now, hop.step
-            self._hop(hop, cells)
+            self._hop(hop)
         answers = [
             self._add("answer", w, [state], 0, state.output_bytes * _BYTE_SECONDS) for w, state in self._states.items()
         ]
@@ -168,9 +171,15 @@ class _Cluster:
         on = None if worker is None else self._names[worker]
         return self._graphs.add(f"graph-{name}", self._step, on, needs, seconds, output, need)
 
-    def _pick(self, parts: Work, worker: int | None, size: float) -> Work:
-        # A part is not copied, so it and the whole are in memory once, while Dask counts both.
-        return self._add("pick", worker, [parts], size)
+    def _pick(self, parts: Work, worker: int | None, size: float, entry_bytes: int = _STATE_ENTRY_BYTES) -> Work:
+        return self._packed(self._add("pick", worker, [parts], size), entry_bytes)
+
+    def _packed(self, work: Work, entry_bytes: int) -> Work:
+        """A block travels with a bitmap for its vertices where that is smaller, and with narrow integers."""
+        entries, bitmap = max(1.0, work.output_bytes / entry_bytes), self._cells / 8
+        value_bytes = _NARROW_BYTES if self._graphs.outline["whole_numbers"] else 8
+        work.packed = ((bitmap / entries if bitmap < 2 * entries else 4) + value_bytes) / entry_bytes
+        return work
 
     def _split(self, name: str, worker: int, size: float) -> Work:
         seconds = 2 * size * _BYTE_SECONDS + self._vertex_seconds
@@ -193,12 +202,12 @@ class _Cluster:
             self._ids = {self._parent: self._add("ids", self._parent, list(self._ids.values()), size)}
         return [self._add("counts", worker, [ids], counts_bytes) for worker, ids in self._ids.items()]
 
-    def _hop(self, hop: Hop, cells: int) -> None:
+    def _hop(self, hop: Hop) -> None:
         pregel, frontier = self._model == "pregel", self._weights
         if hop.entries < 10 * frontier.size:  # a small frontier leaves some buckets empty
             entries = max(1, round(hop.entries))
             frontier = self._random.multinomial(entries, frontier.ravel()).reshape(frontier.shape) / entries
-        wanted = demand(self._names, cells, hop.entries, frontier.sum(axis=1) * hop.visits, pregel)
+        wanted = demand(self._names, self._cells, hop.entries, frontier.sum(axis=1) * hop.visits, pregel)
         table, pinned = bucket_table(self._simulation, self._names, wanted)
         shares = by_pair(self._keepers if pregel else table, frontier)
         self._simulation.make_room(len(table) ** 2 * (self._model != "fork-join"))
@@ -212,12 +221,14 @@ class _Cluster:
             inbox = list(sent.values())
             if self._model != "fork-join":
                 inbox = [
-                    self._pick(parts, at if pinned else None, parts.output_bytes * share) for at, parts in sent.items()
+                    self._pick(parts, at if pinned else None, parts.output_bytes * share, self._graphs.entry_bytes)
+                    for at, parts in sent.items()
                 ]
             size = hop.state_bytes * share
             seconds = (total_bytes(inbox) + size) * _BYTE_SECONDS + self._vertex_seconds * share
             needs = [*states[worker], self._atlases[worker], *inbox]
-            self._states[worker] = self._add("update", worker, needs, size, seconds, 1.1 * size)
+            update = self._add("update", worker, needs, size, seconds, 1.1 * size)
+            self._states[worker] = self._packed(update, _STATE_ENTRY_BYTES)
 
     def _frontiers(self, hop: Hop, shares: NDArray[Any]) -> dict[int, list[Work]]:
         """For each worker that has anything to process, the results that hold its part of the frontier."""
@@ -255,9 +266,9 @@ class _Cluster:
             share * hop.visits * _VISIT_SECONDS + (sums + share * hop.entries) * _ENTRY_SECONDS + self._vertex_seconds
         )
         size = sums * self._graphs.entry_bytes
-        return self._add(
-            "expand", target if pinned else None, needs, size, seconds, size * (1 if self._model == "fork-join" else 2)
-        )
+        need = size * (1 if self._model == "fork-join" else 2)
+        work = self._add("expand", target if pinned else None, needs, size, seconds, need)
+        return self._packed(work, self._graphs.entry_bytes)
 
     def _moved(self, table: NDArray[Any]) -> dict[int, list[Work]]:
         """Each new keeper's pieces of the state."""

@@ -33,6 +33,8 @@ class Work:
     shuffle: Shuffle | None = None
     # Bytes that it moves by itself, as source, target and size.
     exchanges: Sequence[tuple[str, str, int]] = ()
+    # The size of its output on the wire or the disk, as a share of that in memory.
+    packed: float = 1.0
 
     state: int = RELEASED
     wanted: bool = False

@@ -110,5 +110,5 @@ class Memory:
         self._remove(work)
         self._on_disk.add(work)
         self._worker.spilled_bytes += work.output_bytes
-        self._meter.spilled_bytes += work.output_bytes
+        self._meter.spilled_bytes += int(work.output_bytes * work.packed)
         self._owed_seconds += work.output_bytes * self._costs.spill_seconds

@@ -97,7 +97,7 @@ class Repartitioned(Model):
         both = nominal.join(self._recorded, how="inner")
         by_kind = both.groupby(level=0).sum()
         # Memory is read in pages, and freed pages hide it, so its scale is bounded and never by step.
-        needs = (by_kind["need_bytes"] / by_kind["bytes"].clip(lower=1)).clip(0.3, 3)
+        needs = (by_kind["need_bytes"] / by_kind["bytes"].clip(lower=1)).clip(0.3, 3).to_dict()
         for kind, scale in (by_kind["cpu_seconds"] / by_kind["seconds"]).items():
             self._scales[kind] = (scale, needs[kind])
         for key, scale in zip(both.index, both["cpu_seconds"] / both["seconds"], strict=True):

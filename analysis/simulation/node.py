@@ -77,8 +77,10 @@ class Node:
         while asked and size + asked[0].output_bytes <= _TRANSFER_BYTES:
             batch.append(asked.popleft())
             size += batch[-1].output_bytes
-        reading = source.memory.reading_seconds(batch)
-        self._simulation.network.carry(source.host, self.host, size, reading, self._arrive, source, batch)
+        packed = int(sum([work.output_bytes * work.packed for work in batch]))
+        # Packing and unpacking are taken to cost what copying the bytes that they save would.
+        extra = source.memory.reading_seconds(batch) + 2 * (size - packed) * self._costs.byte_seconds
+        self._simulation.network.carry(source.host, self.host, packed, extra, self._arrive, source, batch)
 
     def _arrive(self, source: Node, batch: list[Work]) -> None:
         if not self.alive:

@@ -100,7 +100,7 @@ class Placing:
             self._knowledge.learn(Observation(work.prefix, work.input_bytes, taken, 0, not alone))
 
     def _place(self, work: Work, task: Task | None, insist: bool = False) -> bool:
-        allowed = [node for name in work.on if (node := self._nodes[name]).alive]
+        allowed = [self._nodes[name] for name in work.on if self._nodes[name].alive]
         if (work.on and not allowed) or not self.running:
             return False
         name: str | None = Strategy.DASK

@@ -20,7 +20,7 @@ from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES
 
 # Nominal costs, scaled to the recorded run: of a query on a worker, a posting in its lists, a hit, and a message.
 _QUERY_SECONDS, _POSTING_SECONDS, _HIT_SECONDS, _MESSAGE_SECONDS = 1.5e-6, 1.5e-10, 1e-7, 4e-5
-_HIT_BYTES, _PACKET_BYTES = 16, 48
+_HIT_BYTES, _CANDIDATE_BYTES = 16, 8
 # Under the term layouts, the share of postings that travel as candidates, and what the relay adds to the search.
 _RELAYED_SHARE, _RELAY_FACTOR = 0.004, 1.8
 _TYPICAL_DISK = {"seek_seconds": [1e-4], "block_seconds": 3e-6}
@@ -56,7 +56,12 @@ class Queries(Repartitioned):
         queries = run.queries
         self._terms, self._postings = queries["terms"].to_numpy(), queries["postings"].to_numpy()
         self._arrivals, self._top = queries["arrival"].to_numpy(), outline["top"]
-        self._disk = disk
+        self._disk, self._relayed_share = disk, _RELAYED_SHARE
+        workers = run.workers["worker"].nunique()
+        if self.keys["layout"] != "local" and self.keys["merge"] == "exact" and workers > 1:
+            relayed = self.tasks.loc[self.tasks["prefix"] == "query-serve", "output_bytes"].sum()
+            relayed -= np.minimum(self._top * self._terms, self._postings).sum() * _HIT_BYTES * (1 - 1 / workers)
+            self._relayed_share = max(0.0, relayed) / 12 / max(1, self._postings.sum()) / (1 - 1 / workers)
         self.latencies: NDArray[Any] = np.zeros(0)
 
     def caveats(self, shape: Shape, keys: Keys) -> list[str]:
@@ -76,7 +81,8 @@ class Queries(Repartitioned):
             arrivals = self._random.exponential(1 / keys["rate"], count).cumsum()
         step_bytes = min(batch_size, count) * self._top * 40
         demand = Demand(dict.fromkeys(names, step_bytes), step_bytes * len(names))
-        self.latencies, batches, taken = np.zeros(count), [], 0
+        self.latencies, taken = np.zeros(count), 0
+        batches: list[_Batch] = []
         mail: list[list[Work]] = []
         planned = False
         while taken < count or batches:
@@ -157,8 +163,9 @@ class Queries(Repartitioned):
                     size = 0.7 * index_bytes * asked**0.5 / (asked**0.5 + (4 * index_bytes) ** 0.5)
                     inputs = [shards[home], *inboxes[home]]
                     needs.append(self.add("query-lists", _ANY_STEP, names[home], inputs, size * 2e-9, size, 3 * size))
-            own_seconds = shares[:, worker] @ seconds + merged * _HIT_SECONDS + count * len(batches) * _MESSAGE_SECONDS
-            size, at = shares[:, worker] @ sent, name if pinned else None
+            own_seconds = float(shares[:, worker] @ seconds) + merged * _HIT_SECONDS
+            own_seconds += count * len(batches) * _MESSAGE_SECONDS
+            size, at = float(shares[:, worker] @ sent), name if pinned else None
             served = self.add("query-serve", _ANY_STEP, at, needs, own_seconds, size, 3 * size)
             if keys.get("lists") == "disk":
                 served.blocked_seconds = sum(self._reading(b, shares[:, worker]) for b in searching if not b.age)
@@ -175,7 +182,7 @@ class Queries(Repartitioned):
         # Candidates thin out from worker to worker.
         weights = np.array(batch.searching[1:]) / 2.0 ** np.arange(len(batch.searching) - 1)
         sends, receives = (np.append(weights, 0) / weights.sum())[[batch.age, batch.age - 1]]
-        relayed = batch.postings * _RELAYED_SHARE * 12 + batch.visits * _PACKET_BYTES
+        relayed = batch.postings * self._relayed_share * (1 - 1 / len(search)) * _CANDIDATE_BYTES
         first = batch.age == 0
         seconds = search * (first + (_RELAY_FACTOR - 1) * (sends + receives) / 2) + len(search) * _MESSAGE_SECONDS
         return seconds, batch.hits * _HIT_BYTES * (first + receives) / 2 + relayed * sends

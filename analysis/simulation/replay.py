@@ -114,7 +114,8 @@ class Replay(Model):
                 works[number] = simulation.hold(Work(prefix, output_bytes=notes["held"]), (on or names)[0])
                 continue
             stop, measures = next((each for each in self._attempts.get(key, ()) if each[0] >= time), (None, None))
-            work = works[number] = Work(prefix, (), *(measures or self._typical.get(prefix, (0.0, 0.0, 0, 0))), on)
+            cpu, blocked, output, need = measures or self._typical.get(prefix, (0.0, 0.0, 0, 0))
+            work = works[number] = Work(prefix, (), cpu, blocked, output, need, on)
             work.kin, work.key, work.priority = notes["kin"], key, tuple(priority or ())
             work.declared_bytes = parse_bytes(notes.get("memory", 0))
             if stop is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar, get_args
 
 import numpy as np
@@ -55,10 +55,11 @@ class Scans(Repartitioned):
         for count, its in zip(rows, holders, strict=True):
             for name in its * (keys["architecture"] != "shared-disk"):
                 simulation.hold(Work("scan-load", output_bytes=int(count * row_bytes)), name)
-        readers = [names] * len(holders) if keys["architecture"] == "shared-disk" else holders
+        shared = keys["architecture"] == "shared-disk"
+        readers: dict[Hashable, list[str]] = {at: names if shared else its for at, its in enumerate(holders)}
         link = simulation.hardware.link_bytes_per_second or np.inf
         speed = 1 / (1 / link + _FETCH_COPIES * costs.byte_seconds)
-        omega = Omega(lambda fragment: readers[fragment], str(keys["balance"]).lower() == "true", speed)  # type: ignore[index]
+        omega = Omega(readers.__getitem__, str(keys["balance"]).lower() == "true", speed)
 
         piece_rows = self._rows / (sum(worker.threads for worker in shape) * PIECES_PER_THREAD)
         piece_bytes = int(piece_rows * row_bytes)
@@ -75,7 +76,7 @@ class Scans(Repartitioned):
             if ended and not ended.exchanges:
                 omega.scanned(ended.on[0], seconds)
             for piece, name in omega.deal(simulation.placing.running):
-                work, its = piece.key, readers[piece.fragment]  # type: ignore[call-overload]
+                work, its = piece.key, readers[piece.fragment]
                 assert isinstance(work, Work)
                 work.on = (name,)
                 if name not in its:

@@ -10,7 +10,7 @@ import numpy as np
 
 def job(client):
     first, second = client.nthreads()
-    blocks = [client.submit(np.ones, size, np.uint8, workers=[at]) for at, size in ((first, 10**8), (second, 6 * 10**7))]
+    blocks = [client.submit(np.ones, size, "u1", workers=[at]) for at, size in ((first, 10**8), (second, 6 * 10**7))]
     return sum(client.submit(len, block, workers=[at]).result() for block, at in zip(blocks, (second, first)))
 """
 

@@ -75,7 +75,7 @@ def _hashed(key: pa.Array) -> NDArray[Any]:
     if not _is_text(key):
         return mixed((np.nan_to_num(_numbers(key)) + 0.0).view(np.uint64), salt=5)
     distinct, codes = _encoded(key.cast(pa.large_binary()))
-    return mixed(np.array([*map(zlib.crc32, distinct), 0]), salt=5)[codes]
+    return mixed(np.array([*map(zlib.crc32, distinct), 0]), salt=5).take(codes)
 
 
 def _is_text(key: pa.Array) -> bool:

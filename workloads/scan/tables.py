@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ KEYS = 1_000_000
 _KINDS = ("air", "bus", "cycle", "ferry", "foot", "metro", "rail", "taxi")
 
 
-class Table(Protocol):
+class Table(Hashable, Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 

@@ -107,7 +107,7 @@ def _own_piece(keys: Sequence[Any], start: int, rows: int, worker: Worker) -> pa
         return next((worker.data[key] for key in keys if key in worker.data), None)
 
     in_memory = getattr(getattr(worker.data, "fast", None), "d", worker.data)
-    fragment = next((found for key in keys if (found := in_memory.get(key)) is not None), None)
+    fragment: Any = next((found for key in keys if (found := in_memory.get(key)) is not None), None)
     fragment = sync(worker.loop, look) if fragment is None else fragment
     return None if fragment is None else fragment.slice(start, rows)
 
