@@ -63,7 +63,10 @@ class Predictor:
         given = self.info["settings"].get("given_workers")
         self.shape: Shape = tuple(WorkerShape(**worker) for worker in given) if given else actual
         unmanaged = (samples["rss_bytes"] - samples["managed_bytes"]).groupby(samples["worker"])
-        self.idle_bytes = max(0, int(unmanaged.quantile(0.1).median()))
+        tasks = run.tasks
+        # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
+        before = (tasks["peak_rss_bytes"] - tasks["peak_bytes"]).median()
+        self.idle_bytes = max(0, int(np.fmin(unmanaged.quantile(0.1).median(), before)))
 
     def hardware(self, shape: Shape, link: float | None = None, cores: int | None = None) -> Hardware:
         """The recorded host for as long as that is believable, and else a host for each worker."""

@@ -104,10 +104,9 @@ def write_experiment(folder, job, head="", cluster='workers = ["400MB"]', name="
 @contextmanager
 def started(*command, **options):
     """A process that is killed, with all its children, when the block ends."""
-    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+    with subprocess.Popen(list(map(str, command)), start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

@@ -230,6 +230,8 @@ class Simulation:
         self.placing.retry()
 
     def _assign(self, work: Work, node: Node) -> None:
+        if work.input_bytes > node.worker.memory_limit_bytes:
+            raise Unfinished(f"the inputs of a task of the kind {work.prefix} exceed the limit of {node.name}")
         work.state, work.node, work.started = ASSIGNED, node, False
         node.assigned[work] = None
         self._count_in(node, work, 1)

@@ -23,7 +23,7 @@ def client():
 @pytest.fixture(scope="module")
 def peaks(client, tmp_path_factory):
     with ballast.record(client, store=tmp_path_factory.mktemp("runs")) as run:
-        blocks = client.map(hold, [400] * 4, pure=False)
+        blocks = client.map(hold, [400] * 4, seconds=1.5, pure=False)
         assert client.submit(sum, blocks, key="total").result() == 4
     return run
 

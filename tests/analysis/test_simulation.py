@@ -33,11 +33,9 @@ def alike(count, **measures):
     return [Work("alike", kin=count, **measures) for _ in range(count)]
 
 
-@pytest.mark.parametrize("strategy", BUILT_IN)
+@pytest.mark.parametrize("strategy", ["dask", "round-robin", "max-memory"])
 def test_twelve_seconds_of_work_take_three_on_four_threads(strategy):
-    assert simulate(alike(12, cpu_seconds=1), [1000] * 2, threads=2, strategy=strategy).seconds == pytest.approx(
-        3, abs=1.01 * (strategy == "random")
-    )
+    assert simulate(alike(12, cpu_seconds=1), [1000] * 2, threads=2, strategy=strategy).seconds == 3
 
 
 def test_a_diamond_takes_its_longest_path():

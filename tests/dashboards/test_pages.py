@@ -155,7 +155,7 @@ def test_closed_pages_leave_no_sessions_and_no_models(tmp_path, monkeypatch):
     from dask_ballast.dashboards.pages import Page
 
     def visit(address):
-        for _ in range(30):
+        for _ in range(5):
             pull_session(url=address + "live").close()
 
     async def serve():

@@ -18,7 +18,7 @@ PARAMETERS = {
     Scheduler: {
         "_add_to_processing": "ts ws stimulus_id",
         "_get_prefix_duration": "prefix",
-        "_propagate_erred": "ts cause exception traceback exception_text traceback_text worker",
+        "_propagate_erred": "ts worker cause exception traceback exception_text traceback_text",
         "_transition_waiting_processing": "key stimulus_id",
         "_transition_queued_processing": "key stimulus_id",
         "decide_worker_non_rootish": "ts",

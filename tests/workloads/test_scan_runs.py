@@ -80,7 +80,7 @@ def test_nulls_text_dates_and_empty_parts_from_csv_and_parquet(client, folder, t
 
 
 @pytest.mark.parametrize(
-    ("architecture", "fragmenting"), zip(ARCHITECTURES, ["hash", "round-robin", "range"] * 2, strict=False)
+    ("architecture", "fragmenting"), list(zip(ARCHITECTURES, ["hash", "round-robin", "range"] * 2, strict=False))
 )
 def test_a_killed_worker_loses_no_row_and_repeats_none(
     client, folder, tmp_path, monkeypatch, architecture, fragmenting
