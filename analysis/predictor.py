@@ -34,6 +34,7 @@ _SEEDS, _SEEDED_TASKS = 5, 40_000
 _VALIDATED_WORKERS, _ERROR = 8, 0.25
 # A shape of more threads than this to a core, or more memory than this many times the host's, means other hosts.
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
+_MOSTLY_OVERHEAD = 0.35
 _CORRECTED = ("seconds", "peak_memory_bytes", "network_bytes")
 
 
@@ -156,11 +157,22 @@ class Predictor:
         if known and self.info["status"] == "ok" and not measured.get("worker_deaths") and not self._faulted:
             outcomes = self._outcomes(hardware, strategy, keys, _SEEDS)
             if not any(outcome.failure or outcome.deaths for outcome in outcomes):
+                if outcomes[0].tasks < _SEEDED_TASKS:
+                    self._fit_costs(hardware, _median(outcomes, "seconds"), measured["seconds"])
+                    outcomes = self._outcomes(hardware, strategy, keys, _SEEDS)
                 for name in _CORRECTED:
                     # A few bytes of traffic say nothing about many.
                     if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)):
                         corrections[name] = min(2.0, max(0.5, measured[name] / found))
         return corrections
+
+    def _fit_costs(self, hardware: Hardware, simulated: float, measured: float) -> None:
+        """A run that was mostly overhead knows the overhead better than a calibration of another day."""
+        costs = self._costs
+        self._costs = costs.with_overhead(0.5)
+        overhead = 2 * (simulated - _median(self._outcomes(hardware, self.strategy, self.model.keys, 3), "seconds"))
+        telling = overhead > _MOSTLY_OVERHEAD * simulated
+        self._costs = costs.with_overhead(min(3, max(0.3, 1 + (measured - simulated) / overhead)) if telling else 1)
 
     @cached_property
     def _faulted(self) -> bool:

@@ -1,4 +1,4 @@
-"""Table scans under skew, against pyarrow and DuckDB, and after a kill: scan_speed.py [skew] [even] [kill]"""
+"""Scans under skew, against pyarrow and DuckDB, and after a kill: scan_speed.py [skew] [eight] [even] [kill]"""
 
 import logging
 import sys
@@ -36,23 +36,26 @@ def experiment(workers, skew, faults=(), **keys):
     return build_experiment(document, Path.cwd(), "benchmark")
 
 
-def scanner(stack, workers, skew, **keys):
-    """A contender with a cluster of its own, loaded once."""
-    (variant,) = experiment(workers, skew, **keys).variants
-    shape = [{"memory": each.memory_bytes, "threads": each.threads} for each in variant.shape]
-    cluster = stack.enter_context(ballast.local_cluster(shape, silence_logs=logging.ERROR))
-    client = stack.enter_context(Client(cluster, set_as_default=False))
+def connect(stack, workers, threads=1):
+    cluster = stack.enter_context(ballast.local_cluster(workers, threads=threads, silence_logs=logging.ERROR))
+    return stack.enter_context(Client(cluster, set_as_default=False))
+
+
+def scanner(stack, client, skew, like=None, **keys):
+    """A contender that is loaded once, or that scans what ``like`` loaded. Idle clusters would take CPU, so they share."""
+    (variant,) = experiment(f"{len(client.nthreads())}x8GB", skew, **keys).variants
     store, workload = stack.enter_context(tempfile.TemporaryDirectory()), variant.workload
-    with ballast.record(client, "location", store=store):
-        loaded = workload.load(client)
 
     def once():
         with ballast.record(client, "location", store=store) as once.run:
-            answer = workload.run(client, loaded, StepLog(time.time).step)
+            answer = workload.run(client, once.loaded, StepLog(time.time).step)
         assert workload.verify(workload.collect(client, answer)) is None
-        once.moved.append(once.run.info["figures"]["network_bytes"] / sum(loaded.layout.rows) / loaded.layout.row_bytes)
+        layout = once.loaded.layout
+        once.moved.append(once.run.info["figures"]["network_bytes"] / sum(layout.rows) / layout.row_bytes)
         return once.run.info["figures"]["seconds"]
 
+    with ballast.record(client, "location", store=store):
+        once.loaded = like.loaded if like else workload.load(client)
     once.moved = []
     once()
     return once
@@ -61,22 +64,27 @@ def scanner(stack, workers, skew, **keys):
 def skew():
     row("80% in one of two fragments", "seconds", "time to clustered-disk's", "% of the table moved")
     with ExitStack() as stack:
+        pair, single = connect(stack, "2x8GB"), connect(stack, "8GB", threads=2)
+        apart = scanner(stack, pair, 0.6, architecture="shared-nothing")
         contenders = {
-            "clustered-disk": scanner(stack, "2x4GB", 0.6),
-            "shared-everything": scanner(stack, "2x4GB", 0.6, architecture="shared-everything"),
-            "shared-nothing": scanner(stack, "2x4GB", 0.6, architecture="shared-nothing"),
-            "shared-nothing, no balancing": scanner(stack, "2x4GB", 0.6, architecture="shared-nothing", balance=False),
+            "clustered-disk": scanner(stack, pair, 0.6),
+            "shared-everything": scanner(stack, single, 0.6, architecture="shared-everything"),
+            "shared-nothing": apart,
+            "shared-nothing, no balancing": scanner(stack, pair, 0.6, apart, architecture="shared-nothing", balance=False),
         }
         seconds = interleave(contenders, ROUNDS)
         for name, values in seconds.items():
             moved = [100 * share for share in contenders[name].moved]
             row(name, spread(values), spread(ratios(values, seconds["clustered-disk"])), spread(moved))
+
+
+def eight():
     with ExitStack() as stack:
-        eight, worst = scanner(stack, "8x4GB", 0.77), []
-        for _ in range(5):
-            eight()
+        scan, worst = scanner(stack, connect(stack, "8x3GB"), 0.77), []
+        for _ in range(ROUNDS):
+            scan()
             # Pieces are of equal size.
-            pieces = eight.run.tasks["worker"].value_counts().reindex([f"w{at}" for at in range(8)], fill_value=0)
+            pieces = scan.run.tasks["worker"].value_counts().reindex([f"w{at}" for at in range(8)], fill_value=0)
             pairs = pieces.to_numpy().reshape(4, 2)
             worst.append(pairs.max() / pairs[pairs.max(axis=1).argmax()].mean())
         row("8 workers: the busiest's pieces over its group's mean", spread(worst))
@@ -97,9 +105,10 @@ def even():
     sql = "SELECT kind, count(*), avg(amount) FROM loaded WHERE day >= '2021-01-01' GROUP BY kind"
     row("even data", "seconds", "Ballast's time to it")
     with ExitStack() as stack:
+        balanced = scanner(stack, client := connect(stack, "2x8GB"), 0.0)
         contenders = {
-            "Ballast": scanner(stack, "2x4GB", 0.0),
-            "Ballast, no balancing": scanner(stack, "2x4GB", 0.0, balance=False),
+            "Ballast": balanced,
+            "Ballast, no balancing": scanner(stack, client, 0.0, balanced, balance=False),
             "pyarrow": timed(by_pyarrow),
             "DuckDB": timed(lambda: database.execute(sql).fetchall()),
         }
@@ -127,5 +136,5 @@ def kill():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["skew", "even", "kill"]:
-        {"skew": skew, "even": even, "kill": kill}[name]()
+    for name in sys.argv[1:] or ["skew", "eight", "even", "kill"]:
+        {"skew": skew, "eight": eight, "even": even, "kill": kill}[name]()

@@ -20,7 +20,7 @@ from dask_ballast.workloads.text.workload import Queries
 GROUP = 50
 _LEAST_QUERIES, _MOST_QUERIES, _MOST_TESTED = 4 * GROUP, 10_000, 3500
 # The queries that are fitted to are grouped in several ways, for more points than the model has terms.
-_FITTED_GROUPS, _REPEATS = 400, 9
+_FITTED_GROUPS, _REPEATS, _DISK_REPEATS = 200, 15, 3
 
 
 def time_queries(workload: Queries, folder: Path, seed: int = 0) -> dict[str, Any]:
@@ -35,9 +35,9 @@ def time_queries(workload: Queries, folder: Path, seed: int = 0) -> dict[str, An
     tested = list(np.arange(held_out).reshape(-1, GROUP))
     fitted = [chance.choice(np.arange(held_out, count), GROUP, replace=False) for _ in range(_FITTED_GROUPS)]
     plans = [plan.where(np.isin(np.arange(count), group)) for group in [*tested, *fitted]]
-    # Two sets of repeats, interleaved: the second shows how well measuring agrees with itself.
+    # Noise only adds time, so the least of the repeats counts. A second set shows how well that agrees with itself.
     times = _times(engine, plans, chance)
-    first, second = np.median(times[::2], axis=0), np.median(times[1::2], axis=0)
+    first, second = times[::2].min(axis=0), times[1::2].min(axis=0)
 
     counts = query_model.counts(engine.shard, plan, engine.top)
     model = query_model.fit(query_model.summed(counts, fitted), dict(zip(PHASES, first[len(tested) :].T, strict=True)))
@@ -52,7 +52,7 @@ def time_queries(workload: Queries, folder: Path, seed: int = 0) -> dict[str, An
         "errors": {"memory": _errors(simulated, again, mean, measured)},
     }
     if hasattr(os, "posix_fadvise"):
-        reading, read = _disk(engine, plans[: 2 * len(tested)], len(tested), folder, chance)
+        reading, read = _disk(engine, plans[: len(tested) + 10], len(tested), folder, chance)
         on_disk = (simulated + reading, again + read[1, : len(tested)], mean + read[0, len(tested) :].mean())
         found["errors"]["disk"] = _errors(*on_disk, measured + read[0, : len(tested)])  # type: ignore[index]
     return found
@@ -74,11 +74,20 @@ def _disk(
 ) -> tuple[Vector, NDArray[Any]]:
     """The tested groups' simulated reading, and two measurements of every group's."""
     lists = [engine.blocks(plan) for plan in plans]
+    seeks, modes = [], []
+    read = np.zeros((2 * _DISK_REPEATS, len(plans)))
     with tempfile.TemporaryFile(dir=folder) as file:
         blocks = engine.on_disk(file)
-        disk = blocks.survey()
-        read = np.array([[sum(map(blocks.read_seconds, *group)) for group in lists] for _ in range(2)])
-    return np.array([query_model.disk_seconds(disk, len(n), n.sum(), chance) for _, n in lists[:tested]]), read
+        # A shared disk's speed drifts, so it is surveyed between the repeats.
+        for repeat in read:
+            disk = blocks.survey()
+            seeks += disk["seek_seconds"]
+            modes.append(disk["block_seconds"])
+            for at in chance.permutation(len(plans)):
+                repeat[at] = sum(map(blocks.read_seconds, *lists[at]))
+    disk = {"seek_seconds": seeks, "block_seconds": np.median(modes)}
+    simulated = [query_model.disk_seconds(disk, len(counts), counts.sum(), chance) for _, counts in lists[:tested]]
+    return np.array(simulated), np.array([np.median(read[::2], axis=0), np.median(read[1::2], axis=0)])
 
 
 def _errors(simulated: Vector, again: Vector, mean: float, measured: Vector) -> dict[str, float]:

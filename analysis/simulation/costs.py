@@ -6,7 +6,7 @@ import json
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +21,26 @@ class Costs:
     """In seconds. The defaults are those of a local cluster on the machine of ``docs/benchmarks.md``."""
 
     # CPU for each task: to build and unpack its part of a graph, to schedule it, and on its worker.
-    graph_seconds: float = 1e-4
-    scheduler_seconds: float = 3e-4
-    worker_seconds: float = 4e-4
+    graph_seconds: float = 1.6e-4
+    scheduler_seconds: float = 1.4e-3
+    worker_seconds: float = 1.8e-3
     # From a task's end to the start of one that needs it, beyond that CPU.
     message_seconds: float = 2e-3
     # For a worker to fetch a result of no size.
-    fetch_seconds: float = 1e-3
+    fetch_seconds: float = 3e-3
     # BSP's l, an empty superstep as the client sees it, and g, a byte from worker to worker.
-    barrier_seconds: float = 1.2e-2
-    byte_seconds: float = 6e-10
+    barrier_seconds: float = 2.4e-2
+    byte_seconds: float = 1e-9
     # For a byte written by spilling, and for one read back.
-    spill_seconds: float = 8e-10
-    unspill_seconds: float = 4e-10
+    spill_seconds: float = 2e-9
+    unspill_seconds: float = 8e-10
     # CPU that an idle, recorded worker takes in each second.
-    idle_seconds: float = 0.02
+    idle_seconds: float = 0.05
+
+    def with_overhead(self, factor: float) -> Costs:
+        """With that many times the cost of each task, message and barrier."""
+        names = [f"{part}_seconds" for part in ("graph", "scheduler", "worker", "message", "fetch", "barrier")]
+        return replace(self, **{name: getattr(self, name) * factor for name in names})
 
 
 def read_calibration(store: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dask_ballast.analysis.query_model import disk_seconds
 from dask_ballast.analysis.runs import Run
 from dask_ballast.analysis.simulation.job import Compute, Script, Work
-from dask_ballast.analysis.simulation.model import Keys, Repartitioned, Settable, bucket_table, by_pair, positive
+from dask_ballast.analysis.simulation.model import Keys, Repartitioned, Settable, bucket_table, by_pair, positive, total_bytes
 from dask_ballast.analysis.simulation.scheduler import Simulation
 from dask_ballast.mapping.strategy import BUCKETS, Demand
 from dask_ballast.store.schema import Shape
@@ -20,9 +20,11 @@ from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES
 
 # Nominal costs, scaled to the recorded run: of a query on a worker, a posting in its lists, a hit, and a message.
 _QUERY_SECONDS, _POSTING_SECONDS, _HIT_SECONDS, _MESSAGE_SECONDS = 1.5e-6, 1.5e-10, 1e-7, 4e-5
-_HIT_BYTES, _CANDIDATE_BYTES = 16, 8
+_HIT_BYTES, _CANDIDATE_BYTES = 16, 12
+# Partial scores travel in 32 bits.
+_CANDIDATE_PACKED = 8 / 12
 # Under the term layouts, the share of postings that travel as candidates, and what the relay adds to the search.
-_RELAYED_SHARE, _RELAY_FACTOR = 0.004, 1.8
+_RELAYED_SHARE, _RELAY_FACTOR = 0.12, 1.8
 _TYPICAL_DISK = {"seek_seconds": [1e-4], "block_seconds": 3e-6}
 # Recorded tasks are matched by kind alone, since other supersteps would hold other queries.
 _ANY_STEP = 0
@@ -61,7 +63,7 @@ class Queries(Repartitioned):
         if self.keys["layout"] != "local" and self.keys["merge"] == "exact" and workers > 1:
             relayed = self.tasks.loc[self.tasks["prefix"] == "query-serve", "output_bytes"].sum()
             relayed -= np.minimum(self._top * self._terms, self._postings).sum() * _HIT_BYTES * (1 - 1 / workers)
-            self._relayed_share = max(0.0, relayed) / 12 / max(1, self._postings.sum()) / (1 - 1 / workers)
+            self._relayed_share = max(0.0, relayed) / _CANDIDATE_BYTES / max(1, self._postings.sum()) / (1 - 1 / workers)
         self.latencies: NDArray[Any] = np.zeros(0)
 
     def caveats(self, shape: Shape, keys: Keys) -> list[str]:
@@ -153,6 +155,9 @@ class Queries(Repartitioned):
         # Queries share their commonest words, so the lists that they need grow slowly with their number.
         index_bytes = max(1, self.held_bytes / count)
         inboxes = mail or [[] for _ in names]
+        # A worker relays to the others, and all that it sends is counted as if it sent some to itself too.
+        relays = count > 1 and any(len(batch.searching) > 1 for batch in searching)
+        packed = _CANDIDATE_PACKED * count / (count - 1) if relays else 1.0
         outgoing: list[list[Work]] = [[] for _ in names if searching]
         reports = []
         for worker, name in enumerate(names):
@@ -160,9 +165,10 @@ class Queries(Repartitioned):
             for home in np.flatnonzero(shares[:, worker]).tolist() if searching else ():
                 if home != worker:
                     asked = shares[home, worker] * postings[home] * POSTING_BYTES
-                    size = 0.7 * index_bytes * asked**0.5 / (asked**0.5 + (4 * index_bytes) ** 0.5)
+                    size = 0.44 * index_bytes * asked**0.5 / (asked**0.5 + (4 * index_bytes) ** 0.5)
+                    size += shares[home, worker] * total_bytes(inboxes[home]) * relays * _CANDIDATE_PACKED
                     inputs = [shards[home], *inboxes[home]]
-                    needs.append(self.add("query-lists", _ANY_STEP, names[home], inputs, size * 2e-9, size, 3 * size))
+                    needs.append(self.add("query-lists", _ANY_STEP, names[home], inputs, size * 1e-9, size, 3 * size))
             own_seconds = float(shares[:, worker] @ seconds) + merged * _HIT_SECONDS
             own_seconds += count * len(batches) * _MESSAGE_SECONDS
             size, at = float(shares[:, worker] @ sent), name if pinned else None
@@ -171,6 +177,7 @@ class Queries(Repartitioned):
                 served.blocked_seconds = sum(self._reading(b, shares[:, worker]) for b in searching if not b.age)
             for inbox in outgoing:
                 inbox.append(self.add("query-pick", _ANY_STEP, at, [served], 0, size / count, 0))
+                inbox[-1].packed = packed
             reports.append(self.add("query-report", _ANY_STEP, at, [served], 0, 0, 0))
         return reports, outgoing
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import random
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -98,7 +99,8 @@ def packed(table: pa.Table) -> Packed:
 
 
 def unpacked(data: Packed) -> pa.Table:
-    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+    # A frame lies anywhere in Dask's message, and Arrow's kernels need aligned buffers.
+    return pa.ipc.open_stream(pa.py_buffer(data.copy() if data.ctypes.data % 8 else data)).read_all()
 
 
 def _own_piece(keys: Sequence[Any], start: int, rows: int, worker: Worker) -> pa.Table | None:
@@ -119,7 +121,9 @@ def _cut(key: Any, start: int, rows: int, dask_worker: Worker) -> Packed | None:
 
 def _fetched_piece(keys: Sequence[Any], start: int, rows: int, worker: Worker) -> pa.Table:
     async def fetch() -> Any:
-        for key, addresses in (await worker.scheduler.who_has(keys=keys)).items():
+        copies = list((await worker.scheduler.who_has(keys=keys)).items())
+        # Serving slows a holder's own scanning, so all the holders take their turn.
+        for key, addresses in random.Random(start).sample(copies, len(copies)):
             for address in addresses:
                 call = {"function": pickle.dumps(_cut), "args": pickle.dumps((key, start, rows))}
                 if (result := (await worker.rpc(address).run(**call)).get("result")) is not None:
