@@ -47,15 +47,15 @@ def experiment(name, workload, workers, strategy, changed=None):
     return build_experiment(document, Path.cwd(), name)
 
 
-def measured(store, name, workload, settings, rounds=ROUNDS):
-    """For each setting its runs, made in turn so that drift favours none."""
+def measured(store, name, workload, settings, once=0):
+    """For each setting its runs, made in turn so that drift favours none. The first ``once`` get only one."""
     labels = [f"{name} {setting}" for setting in settings]
-    for number in range(rounds):
-        for label, setting in zip(labels, settings, strict=True):
+    for number in range(ROUNDS):
+        for label, setting in list(zip(labels, settings, strict=True))[once * bool(number) :]:
             if sum(meta["experiment"] == label for _, meta in list_runs(store)) <= number:
                 planned = experiment(label, workload, *setting)
                 with closing(Runner(planned, store)) as runner:
-                    np.ones(2_500_000_000, np.uint8)  # as in adaptive.py
+                    np.ones(2_500_000_000 * (workload["kind"] == "python"), np.uint8)  # as in adaptive.py
                     runner.run(planned.variants[0], number + 1)
     opened = ballast.open_store(store)
     return [opened.select(label) for label in labels]
@@ -81,7 +81,8 @@ def pairs(store, plots):
         "predicted",
     )
     for name, (workload, recorded, targets) in PAIRS.items():
-        own, *others = measured(store, name, workload, [recorded, *targets])
+        # A user's job takes long enough for one recording to be typical.
+        own, *others = measured(store, name, workload, [recorded, *targets], once=workload["kind"] == "python")
         predictor = median_run(store, own)
         for (workers, strategy, *changed), runs in zip(targets, others, strict=True):
             keys = {key: str(value).lower() for key, value in (changed[0] if changed else {}).items()}
@@ -118,10 +119,10 @@ def advice(store, plots):
     row("job", "advised", "deaths", "spilled MB", "with 30% less: deaths", "spilled MB")
     for name in ("persisted_array", "wide_shuffle", "hidden_peaks", "long_peaks"):
         workload, recorded, _ = PAIRS[name]
-        (own,) = measured(store, name, workload, [recorded])
+        (own,) = measured(store, name, workload, [recorded], once=1)
         limit, (best, *_) = Adviser(median_run(store, own), None, None, {}).smallest()
         settings = [(f"4x{int(limit * share)}", best.strategy) for share in (1, 0.7)]
-        harm = [runs.iloc[0] for runs in measured(store, name, workload, settings, rounds=1)]
+        harm = [runs.iloc[0] for runs in measured(store, name, workload, settings, once=2)]
         cells = [cell for run in harm for cell in (run["worker_deaths"], f"{run['spilled_bytes'] / 1e6:,.0f}")]
         row(name, f"{best.workers}, {best.strategy}", *cells)
 

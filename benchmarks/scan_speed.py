@@ -42,7 +42,7 @@ def connect(stack, workers, threads=1):
 
 
 def scanner(stack, client, skew, like=None, **keys):
-    """A contender that is loaded once, or that scans what ``like`` loaded. Idle clusters would take CPU, so they share."""
+    """A contender that is loaded once, or that scans what ``like`` loaded. Idle clusters would take CPU."""
     (variant,) = experiment(f"{len(client.nthreads())}x8GB", skew, **keys).variants
     store, workload = stack.enter_context(tempfile.TemporaryDirectory()), variant.workload
 
@@ -70,7 +70,9 @@ def skew():
             "clustered-disk": scanner(stack, pair, 0.6),
             "shared-everything": scanner(stack, single, 0.6, architecture="shared-everything"),
             "shared-nothing": apart,
-            "shared-nothing, no balancing": scanner(stack, pair, 0.6, apart, architecture="shared-nothing", balance=False),
+            "shared-nothing, no balancing": scanner(
+                stack, pair, 0.6, apart, architecture="shared-nothing", balance=False
+            ),
         }
         seconds = interleave(contenders, ROUNDS)
         for name, values in seconds.items():

@@ -18,6 +18,8 @@ _LARGE, _UNTRIED_ROOM = 0.75, 0.25
 _CROWDED = 0.55
 # Assembling a shuffle's output and working on it takes about this many times its size.
 _SHUFFLE_COPIES = 3
+# Instant tasks go to a worker this far beyond its slots, so that several share a message.
+_INSTANT_AHEAD = 6
 
 
 class Adaptive(Strategy):
@@ -84,7 +86,8 @@ def _place_root(task: Task, workers: Sequence[Worker]) -> str | None:
     for worker in workers:
         if not worker.assigned and worker.free_slots > worker.backlog and _fits(task, worker):
             return worker.name
-    free = [worker for worker in workers if worker.free_slots > worker.backlog]
+    ahead = _INSTANT_AHEAD * task.is_instant
+    free = [worker for worker in workers if worker.free_slots + ahead > worker.backlog]
     free.sort(key=_load)
     for worker in free:
         if _fits(task, worker):

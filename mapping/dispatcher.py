@@ -123,8 +123,13 @@ class Dispatcher:
         if not self._lanes:
             return
 
+        instant = False
+
         def take(state: TaskState) -> bool:
+            nonlocal instant
             decision = self._decide(state, insist=insist)
+            # The strategy may want more of these on a worker that Dask counts as full.
+            instant = decision is not None and self._described is not None and self._described[1].is_instant
             if decision is STOCK and (decision := self.seam.dask_choice(state)) is not None:
                 self._left_to_dask.add(state)
             if decision is not None:
@@ -132,7 +137,7 @@ class Dispatcher:
                 self.seam.dispatch(state, decision, stimulus_id)
             return decision is not None
 
-        self._lanes.offer(take, self._idle if insist else self._has_free_slot, refusals)
+        self._lanes.offer(take, self._idle if insist else lambda: instant or self._has_free_slot(), refusals)
         if not insist and self._lanes and self._idle():
             self.roster.current()
             everyone_runs = len(self.roster.running) == len(self.roster.expected())

@@ -47,6 +47,7 @@ class Needs:
         estimate = self._knowledge.estimate(task.prefix, task.input_bytes)
         if estimate := estimate or self._knowledge.estimate_by_function(_function(state), task.input_bytes):
             task.peak_bytes, task.output_bytes = estimate
+            task.seconds = seconds if (seconds := state.prefix.duration_average) >= 0 else None
         if state.annotations and (declared := state.annotations.get("memory")) is not None:
             need = _declared_bytes(declared if isinstance(declared, str | int | float) else repr(declared))
             task.peak_bytes = max(task.peak_bytes or 0, need - task.output_bytes)

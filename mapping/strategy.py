@@ -71,6 +71,14 @@ class Task:
     # Set after a long standstill: the most that any busy worker uses beyond its results.
     standstill_bytes: int | None = None
     bytes_per_second: float = 100e6
+    # How long its kind takes; None before one has finished.
+    seconds: float | None = None
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether its messages cost more than it does, and it is measured to need next to nothing."""
+        quick = self.seconds is not None and self.seconds < 0.001
+        return quick and self.peak_bytes is not None and self.input_bytes + self.peak_bytes + self.output_bytes < 2**20
 
 
 @dataclass(frozen=True)

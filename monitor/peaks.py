@@ -15,18 +15,22 @@ from functools import cache
 
 import psutil
 
+with suppress(ImportError):  # Windows has none, and no mark to read either
+    import resource
+
 
 @dataclass(eq=False, slots=True)
 class Span:
     rss_before_bytes: int
     peak_rss_bytes: int | None
+    faults: int | None
 
 
 class PeakMeter:
     def __init__(self) -> None:
         self._open: set[Span] = set()
         self._lock = threading.Lock()
-        self._faults = -1
+        self._faults: int | None = -1
         # The mark as last read or set; None where there is none to read.
         self._peak: int | None = None
         with suppress(OSError):
@@ -44,27 +48,31 @@ class PeakMeter:
             if self._peak is not None and self._peak > rss:
                 os.write(self._reset, b"5")
                 self._peak = rss
-            span = Span(rss, None if self._peak is None else rss)
+            span = Span(rss, None if self._peak is None else rss, self._faults)
             self._open.add(span)
         return span
 
     def close(self, span: Span) -> int:
         """End the span, and return the RSS now."""
         with self._lock:
-            rss = self._fold()
+            # A span without a page fault took no memory, and so has freed none of its own.
+            rss = span.rss_before_bytes if self._count_faults() == span.faults else self._fold()
             self._open.discard(span)
         return rss
+
+    def _count_faults(self) -> int | None:
+        if self._peak is None:
+            return None
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        return usage.ru_minflt + usage.ru_majflt
 
     def _fold(self) -> int:
         if self._peak is None:
             return psutil.Process().memory_info().rss
-        import resource  # not on Windows
-
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        if usage.ru_minflt + usage.ru_majflt == self._faults:
+        if (faults := self._count_faults()) == self._faults:
             # Without a page fault the mark cannot have risen, and this file is ten times quicker to read.
             return int(os.pread(self._statm, 256, 0).split(None, 2)[1]) * mmap.PAGESIZE
-        self._faults = usage.ru_minflt + usage.ru_majflt
+        self._faults = faults
         status = os.pread(self._status, 65536, 0)
         _, peak_kib, _, _, rss_kib, _ = status[status.index(b"VmHWM") :].split(None, 5)
         self._peak = int(peak_kib) * 1024

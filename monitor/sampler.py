@@ -30,7 +30,7 @@ class Sampler(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         self._worker = worker
         self._process = psutil.Process()
-        self._process.cpu_percent()
+        self._cpu_at = (time.process_time(), time.monotonic())
         self._offset = clock_offset(worker)
         self._spill_before = self._spill_totals()
         self._span = process_meter().open()
@@ -88,7 +88,7 @@ class Sampler(WorkerPlugin):
                 rss_bytes=self._process.memory_info().rss,
                 managed_bytes=managed_bytes(self._worker),
                 spilled_bytes=spilled.disk if spilled else 0,
-                cpu_percent=None if first else self._process.cpu_percent(),
+                cpu_percent=None if first else self._cpu_percent(),
                 sent_bytes=self._wire.sent_bytes if self._wire else None,
                 received_bytes=self._wire.received_bytes if self._wire else None,
                 spill_written_bytes=int(written - self._spill_before[0]),
@@ -96,6 +96,11 @@ class Sampler(WorkerPlugin):
                 peak_rss_bytes=ended.peak_rss_bytes,
             )
         )
+
+    def _cpu_percent(self) -> float:
+        """psutil's own counts in ticks of 10 ms, and reads two files to do so."""
+        (used, when), self._cpu_at = self._cpu_at, (time.process_time(), time.monotonic())
+        return round(100 * (self._cpu_at[0] - used) / max(self._cpu_at[1] - when, 1e-3), 1)
 
     def _spill_totals(self) -> tuple[float, float]:
         metrics = dict(getattr(self._worker.data, "cumulative_metrics", {}))

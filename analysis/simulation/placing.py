@@ -34,6 +34,7 @@ class Placing:
         self._killers: dict[Work, tuple[int, int]] = {}
         self._left_to_dask: set[Work] = set()
         self._progress_at = 0.0
+        self._instant = False
         self.busy = 0
         self.roll_call()
 
@@ -62,6 +63,7 @@ class Placing:
 
     def retry(self, refusals: int = REFUSALS) -> None:
         if self.lanes:
+            self._instant = False
             self.lanes.offer(lambda work: self._place(work, self._describe(work)), self._has_free_slot, refusals)
         if self.lanes and not self.busy and len(self.running) == len(self.expected):
             self.lanes.offer(lambda work: self._place(work, self._describe(work), True), self._is_still, refusals)
@@ -100,6 +102,7 @@ class Placing:
             self._knowledge.learn(Observation(work.prefix, work.input_bytes, taken, 0, not alone))
 
     def _place(self, work: Work, task: Task | None, insist: bool = False) -> bool:
+        self._instant = False
         allowed = [self._nodes[name] for name in work.on if self._nodes[name].alive]
         if (work.on and not allowed) or not self.running:
             return False
@@ -117,6 +120,7 @@ class Placing:
             return False
         if task and name == Strategy.DASK:
             self._left_to_dask.add(work)
+        self._instant = task is not None and task.is_instant
         self.withdraw(work)
         self._give(work, task, node)
         return True
@@ -151,6 +155,7 @@ class Placing:
         if self.strategy.learns:
             if estimate := self._knowledge.estimate(work.prefix, task.input_bytes):
                 task.peak_bytes, task.output_bytes = estimate
+                task.seconds = work.cpu_seconds + work.blocked_seconds
             if work.declared_bytes:
                 task.peak_bytes = max(task.peak_bytes or 0, work.declared_bytes - task.output_bytes)
                 task.certain_bytes = work.declared_bytes + task.input_bytes
@@ -179,7 +184,7 @@ class Placing:
             shuffle.shares[name] = shuffle.shares.get(name, 0.0) + (output.output_bytes + 1) / total
 
     def _has_free_slot(self) -> bool:
-        return bool(self._stock.open)
+        return self._instant or bool(self._stock.open)
 
     def _is_still(self) -> bool:
         return not self.busy

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 from dask_ballast.analysis.query_model import disk_seconds
 from dask_ballast.analysis.runs import Run
 from dask_ballast.analysis.simulation.job import Compute, Script, Work
-from dask_ballast.analysis.simulation.model import Keys, Repartitioned, Settable, bucket_table, by_pair, positive, total_bytes
+from dask_ballast.analysis.simulation.model import (
+    Keys,
+    Repartitioned,
+    Settable,
+    bucket_table,
+    by_pair,
+    positive,
+    total_bytes,
+)
 from dask_ballast.analysis.simulation.scheduler import Simulation
 from dask_ballast.mapping.strategy import BUCKETS, Demand
 from dask_ballast.store.schema import Shape
@@ -63,7 +71,9 @@ class Queries(Repartitioned):
         if self.keys["layout"] != "local" and self.keys["merge"] == "exact" and workers > 1:
             relayed = self.tasks.loc[self.tasks["prefix"] == "query-serve", "output_bytes"].sum()
             relayed -= np.minimum(self._top * self._terms, self._postings).sum() * _HIT_BYTES * (1 - 1 / workers)
-            self._relayed_share = max(0.0, relayed) / _CANDIDATE_BYTES / max(1, self._postings.sum()) / (1 - 1 / workers)
+            self._relayed_share = (
+                max(0.0, relayed) / _CANDIDATE_BYTES / max(1, self._postings.sum()) / (1 - 1 / workers)
+            )
         self.latencies: NDArray[Any] = np.zeros(0)
 
     def caveats(self, shape: Shape, keys: Keys) -> list[str]:

@@ -81,3 +81,11 @@ def test_a_superstep_stays_at_home_as_far_as_it_fits():
     assert Counter(light["small"]) == {"small": 100}
     assert Counter(heavy["small"]) == {"small": 25, "tall": 75}
     assert Counter(heavy["tall"]) == {"tall": 100}
+
+
+def test_only_instant_tasks_go_beyond_a_workers_slots():
+    full = [large(assigned=2, free_slots=0)]
+    assert choose(full, peak_bytes=0, seconds=1e-4) == "tall"
+    assert choose(full, peak_bytes=0, seconds=0.1) is None
+    assert choose(full, peak_bytes=0, seconds=1e-4, output_bytes=20 * MB) is None
+    assert choose([large(assigned=8, free_slots=-6)], peak_bytes=0, seconds=1e-4) is None

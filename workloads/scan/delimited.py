@@ -90,7 +90,9 @@ class Delimited:
             return "error"
 
         options = (
-            pa.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, skip_rows=self.header_line, column_names=places),
+            pa.csv.ReadOptions(
+                use_threads=False, block_size=_BLOCK_BYTES, skip_rows=self.header_line, column_names=places
+            ),
             pa.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, invalid_row_handler=judge),
             pa.csv.ConvertOptions(
                 column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
