@@ -11,7 +11,7 @@ from dask_ballast.store.schema import DEATHS
 def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
     samples, events = run.samples, run.events
     measured = samples["sent_bytes"].notna().any()
-    scanned = run.info["settings"].get("workload", {}).get("kind") == "scan"
+    scanned = run.info.get("settings", {}).get("workload", {}).get("kind") == "scan"
     own = {"hand_overs": int((events["kind"] == "hand-over").sum())} if scanned else {}
     return (
         own

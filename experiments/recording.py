@@ -150,6 +150,7 @@ def conclude(
         store_overview(writer)
     except Exception as failure:
         logger.warning("Run %s could not be completed in the store: %r", writer.run_id, failure)
+        writer.update(status=status, error=error, cut_short=cut_short)
     finally:
         writer.close()
 

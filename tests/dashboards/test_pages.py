@@ -102,7 +102,7 @@ def test_the_report_draws_offline_keeps_peaks_and_keeps_text_as_text(tmp_path, p
     assert failed == []
 
 
-def test_every_view_has_a_url_and_keeps_text_as_text(tmp_path, page, dashboard):
+def test_every_view_has_a_url_and_keeps_text_as_text(tmp_path, dashboard, page):
     address, _ = dashboard
     show(page, address)
     page.get_by_text("No runs in").wait_for()
@@ -120,7 +120,7 @@ def test_every_view_has_a_url_and_keeps_text_as_text(tmp_path, page, dashboard):
     page.get_by_text("holds no run").wait_for()
 
 
-def test_the_live_view_follows_runs_marks_a_death_and_draws_a_prediction(tmp_path, page, dashboard):
+def test_the_live_view_follows_runs_marks_a_death_and_draws_a_prediction(tmp_path, dashboard, page):
     address, server = dashboard
     with cluster_client(["400MB", "400MB"]) as client:
         show(page, address + "live")

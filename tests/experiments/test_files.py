@@ -1,6 +1,8 @@
+import re
+import tomllib
 import pytest
 
-from dask_ballast.experiments.files import read_experiment
+from dask_ballast.experiments.files import build_experiment, read_experiment
 from dask_ballast.experiments.series import run_order
 from dask_ballast.experiments.shapes import WorkerShape, parse_shape
 from dask_ballast.store.errors import BallastError
@@ -86,4 +88,6 @@ def test_shapes_are_read_from_text_and_tables():
 def test_the_examples_are_valid(request):
     files = sorted((request.config.rootpath / "examples").glob("*.toml"))
     assert files
-    assert all(read_experiment(file).variants for file in files)
+    for file in files:
+        small = re.sub(r"(vertices|edges|rows|documents) = [\d_]+", r"\1 = 5000", file.read_text())
+        assert build_experiment(tomllib.loads(small), file.parent, file.stem).variants

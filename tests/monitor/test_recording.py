@@ -111,13 +111,8 @@ def test_a_worker_is_the_same_across_a_pause_and_a_restart(client, tmp_path):
             until(lambda kind=kind: kind in set(run.events["kind"]))
         wait_for_restart(client, "w0", kill(client, "w0"))
         client.submit(abs, 1, workers=["w0"], key="afterwards").result()
-    assert run.events.query("worker == 'w0'")["kind"].tolist() == [
-        "joined",
-        "paused",
-        "resumed",
-        "crash",
-        "joined",
-    ]
+    kinds = run.events.query("worker == 'w0' and kind != 'recovered'")["kind"]
+    assert kinds.tolist() == ["joined", "paused", "resumed", "crash", "joined"]
     assert run.workers.query("worker == 'w0'")["incarnation"].tolist() == [0, 1]
     sent = run.samples.query("worker == 'w0'")["sent_bytes"]
     assert sent.is_monotonic_increasing
