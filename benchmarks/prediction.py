@@ -81,8 +81,7 @@ def pairs(store, plots):
         "predicted",
     )
     for name, (workload, recorded, targets) in PAIRS.items():
-        # A user's job takes long enough for one recording to be typical.
-        own, *others = measured(store, name, workload, [recorded, *targets], once=workload["kind"] == "python")
+        own, *others = measured(store, name, workload, [recorded, *targets])
         predictor = median_run(store, own)
         for (workers, strategy, *changed), runs in zip(targets, others, strict=True):
             keys = {key: str(value).lower() for key, value in (changed[0] if changed else {}).items()}
@@ -119,7 +118,7 @@ def advice(store, plots):
     row("job", "advised", "deaths", "spilled MB", "with 30% less: deaths", "spilled MB")
     for name in ("persisted_array", "wide_shuffle", "hidden_peaks", "long_peaks"):
         workload, recorded, _ = PAIRS[name]
-        (own,) = measured(store, name, workload, [recorded], once=1)
+        (own,) = measured(store, name, workload, [recorded])
         limit, (best, *_) = Adviser(median_run(store, own), None, None, {}).smallest()
         settings = [(f"4x{int(limit * share)}", best.strategy) for share in (1, 0.7)]
         harm = [runs.iloc[0] for runs in measured(store, name, workload, settings, once=2)]

@@ -120,13 +120,20 @@ class Node:
             self.running[work] = taken = min(taken, max(0, limit - memory.rss_bytes + memory.managed_bytes))
             memory.grow(taken)
             fatal = memory.rss_bytes > SPILL * limit and self._is_fatal(work)
-            seconds = memory.take_owed_seconds() + self._costs.worker_seconds + work.cpu_seconds
+            owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
             if fatal:
-                self.host.compute(seconds / 2, self._clock.after, LOOK_SECONDS / 2, self._simulation.kill, self)
-            elif work.exchanges:
-                self._exchange(work, seconds)
+                kill = (LOOK_SECONDS / 2, self._simulation.kill, self)
+                self.host.compute((owed + seconds) / 2, self._clock.after, *kill)
+            elif owed:  # apart, since Dask leaves the disk out of the durations by which it steals
+                self.host.compute(owed, self._run, work, seconds)
             else:
-                self.host.compute(seconds, self._computed, work, self._clock.now)
+                self._run(work, seconds)
+
+    def _run(self, work: Work, seconds: float) -> None:
+        if work.exchanges:
+            self._exchange(work, seconds)
+        else:
+            self.host.compute(seconds, self._computed, work, self._clock.now)
 
     def _is_fatal(self, work: Work) -> bool:
         """Spill for a task that has just taken its memory, and say whether the nanny kills the worker anyway."""

@@ -1,5 +1,6 @@
 import re
 import tomllib
+
 import pytest
 
 from dask_ballast.experiments.files import build_experiment, read_experiment
