@@ -30,7 +30,7 @@ from dask_ballast.store.units import counted, describe_shape, size
 DEFAULT_LINK_BYTES_PER_SECOND = 10e9 / 8
 # Several seeds are simulated while their tasks number less than this.
 _SEEDS, _SEEDED_TASKS = 5, 40_000
-# What ``docs/validation.md`` covers, and the error within which nine in ten of its times lie.
+# What ``docs/validation.md`` covers, and the error within which five in six of its times lie.
 _VALIDATED_WORKERS, _ERROR = 8, 0.25
 # A shape of more threads than this to a core, or more memory than this many times the host's, means other hosts.
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
@@ -45,7 +45,12 @@ class Predictor:
             raise BallastError(f"run {run.run_id} has no finished recording of its job; predict from another")
         calibration = read_calibration(run.path.parent)
         self._calibrated, self._costs = "costs" in calibration, costs_of(calibration)
-        self.model = _model(run, calibration)
+        unmanaged = (samples["rss_bytes"] - samples["managed_bytes"]).groupby(samples["worker"])
+        tasks = run.tasks
+        # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
+        before = (tasks["peak_rss_bytes"] - tasks["peak_bytes"]).median()
+        self.idle_bytes = max(0, int(np.fmin(unmanaged.quantile(0.1).median(), before)))
+        self.model = _model(run, calibration, self.idle_bytes)
         self.strategy: str = self.info["strategy"]
         try:
             resolve(self.strategy)
@@ -63,11 +68,6 @@ class Predictor:
         # As the experiment gave it, with its groups, before a scan's architecture merged any.
         given = self.info["settings"].get("given_workers")
         self.shape: Shape = tuple(WorkerShape(**worker) for worker in given) if given else actual
-        unmanaged = (samples["rss_bytes"] - samples["managed_bytes"]).groupby(samples["worker"])
-        tasks = run.tasks
-        # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
-        before = (tasks["peak_rss_bytes"] - tasks["peak_bytes"]).median()
-        self.idle_bytes = max(0, int(np.fmin(unmanaged.quantile(0.1).median(), before)))
 
     def hardware(self, shape: Shape, link: float | None = None, cores: int | None = None) -> Hardware:
         """The recorded host for as long as that is believable, and else a host for each worker."""
@@ -190,10 +190,10 @@ class Predictor:
         return [reason for reason, holds in reasons.items() if holds]
 
 
-def _model(run: Run, calibration: Mapping[str, Any]) -> Model:
+def _model(run: Run, calibration: Mapping[str, Any], idle_bytes: int) -> Model:
     kind = run.info["settings"].get("workload", {}).get("kind")
     if kind not in ("graph", "queries", "scan"):
-        return Replay(run)
+        return Replay(run, idle_bytes)
     if (frame := reader.read_frame(run.path, "outline")).empty or run.steps.empty:
         raise BallastError(f"run {run.run_id} did not finish; predict a built-in workload from a run that did")
     outline = json.loads(frame["json"].iloc[0])

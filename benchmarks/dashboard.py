@@ -25,6 +25,11 @@ from dask_ballast.store.writer import RunWriter
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import task_row
 
+WHOLE = """() => {
+    const bars = Bokeh.documents[0].get_model_by_name("tasks")
+    return bars && Bokeh.index.find_one(bars) && Bokeh.index.roots[0].has_finished()
+}"""
+
 
 def generated_run(store, workers, seconds, tasks, name="generated"):
     """Each worker has one spike, a single sample long. Returns the run and the spikes."""
@@ -61,24 +66,24 @@ def viewing(store):
 
 
 def seconds_to_draw(browser, address):
-    """With an empty cache, until every figure has been painted."""
+    """With an empty cache: until the first screen has been painted, and until every figure has."""
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     began = time.perf_counter()
     page.goto(address)
     page.wait_for_function(DRAWN, polling=20)
-    seconds = time.perf_counter() - began
+    first = time.perf_counter() - began
+    page.wait_for_function(WHOLE, polling=20)
+    whole = time.perf_counter() - began
     page.close()
-    return seconds
+    return first, whole
 
 
 def large(store):
     run, spikes = generated_run(store, 100, 3600, 1_000_000)
     assert Overview(run).samples.groupby("worker")["memory_bytes"].max().to_dict() == spikes
     with viewing(store) as (browser, address, _):
-        row(
-            "100 workers, an hour, a million tasks: first view (s)",
-            spread([seconds_to_draw(browser, address + "live") for _ in range(5)]),
-        )
+        first, whole = zip(*(seconds_to_draw(browser, address + "live") for _ in range(5)), strict=True)
+    row("100 workers, an hour, a million tasks: first screen, whole page (s)", spread(first), spread(whole))
     opened = ballast.open_store(store)
     write_report(opened, opened.runs, store / "report.html")
     row("its report (MB)", f"{(store / 'report.html').stat().st_size / 1e6:.1f}")

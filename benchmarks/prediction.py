@@ -30,6 +30,7 @@ from dask_ballast.experiments.runner import Runner
 from dask_ballast.experiments.shapes import parse_shape
 from dask_ballast.mapping.registry import resolve
 from dask_ballast.store.reader import list_runs
+from dask_ballast.store.units import size
 
 ROUNDS = 3
 FIGURES = ("seconds", "peak_memory_bytes", "network_bytes")
@@ -115,14 +116,14 @@ def pairs(store, plots):
 
 
 def advice(store, plots):
-    row("job", "advised", "deaths", "spilled MB", "with 30% less: deaths", "spilled MB")
+    row("job", "advised", "deaths", "spilled", "with 30% less: deaths", "spilled")
     for name in ("persisted_array", "wide_shuffle", "hidden_peaks", "long_peaks"):
         workload, recorded, _ = PAIRS[name]
         (own,) = measured(store, name, workload, [recorded])
         limit, (best, *_) = Adviser(median_run(store, own), None, None, {}).smallest()
         settings = [(f"4x{int(limit * share)}", best.strategy) for share in (1, 0.7)]
         harm = [runs.iloc[0] for runs in measured(store, name, workload, settings, once=2)]
-        cells = [cell for run in harm for cell in (run["worker_deaths"], f"{run['spilled_bytes'] / 1e6:,.0f}")]
+        cells = [cell for run in harm for cell in (run["worker_deaths"], size(run["spilled_bytes"]))]
         row(name, f"{best.workers}, {best.strategy}", *cells)
 
 

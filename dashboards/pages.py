@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from bokeh.document import Document
+from bokeh.events import DocumentReady
 from bokeh.models import Column, Row
 from bokeh.models.widgets import MultiChoice
 
@@ -62,9 +63,11 @@ class Page:
         return changed
 
     def _lay_out(self, blocks: list[Block]) -> None:
-        self._root.children = [
-            Row(children=block, sizing_mode="stretch_width") if isinstance(block, list) else block for block in blocks
-        ]
+        self._root.children = _rows(blocks)
+
+
+def _rows(blocks: list[Block]) -> list[Any]:
+    return [Row(children=block, sizing_mode="stretch_width") if isinstance(block, list) else block for block in blocks]
 
 
 class RunsPage(Page):
@@ -87,6 +90,11 @@ class RunPage(Page):
     period_seconds = 0.1
     _run: Overview | None = None
 
+    def __init__(self, document: Document, store: Store, arguments: dict[str, str]) -> None:
+        self._painted, self._whole = False, True
+        super().__init__(document, store, arguments)
+        document.on_event(DocumentReady, self._go_on)
+
     def _needs_list(self) -> bool:
         return "id" not in self._arguments
 
@@ -104,14 +112,24 @@ class RunPage(Page):
 
     def _draw(self, run: Overview, detailed: list[str] | None = None) -> None:
         self._view = RunView(run, linked=True, detailed=detailed)
-        blocks = list(self._view.blocks)
-        if len(run.limits) > DETAILED_WORKERS:
-            chooser = MultiChoice(
-                title="Workers in detail", value=self._view.detailed, options=list(run.limits), max_items=24, width=900
-            )
-            chooser.on_change("value", lambda attr, old, new: self._draw(run, [n for n in run.limits if n in new]))
-            blocks.insert(3, [chooser])
-        self._lay_out(blocks)
+        # What lies below the first screen of a large run waits until the browser has painted that.
+        self._whole = self._painted or len(run.limits) <= DETAILED_WORKERS
+        self._lay_out(self._view.top + (self._rest(run) if self._whole else []))
+
+    def _go_on(self, event: object) -> None:
+        self._painted = True
+        if self._run and not self._whole:
+            self._whole = True
+            self._root.children = [*self._root.children, *_rows(self._rest(self._run))]
+
+    def _rest(self, run: Overview) -> list[Block]:
+        if len(run.limits) <= DETAILED_WORKERS:
+            return self._view.rest(run)
+        chooser = MultiChoice(
+            title="Workers in detail", value=self._view.detailed, options=list(run.limits), max_items=24, width=900
+        )
+        chooser.on_change("value", lambda attr, old, new: self._draw(run, [n for n in run.limits if n in new]))
+        return [[chooser], *self._view.rest(run)]
 
 
 class ComparePage(Page):

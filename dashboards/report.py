@@ -25,7 +25,8 @@ def write_report(store: Store, runs: pd.DataFrame, output: Path) -> None:
     for name, group in experiments.items():
         summary = summarise(group)
         shown = store.run([*ranking(summary)["typical_run"], *summary["typical_run"]][0])
-        blocks += comparison(store, name, group, linked=False) + RunView(Overview(shown), linked=False).blocks
+        view = RunView(overview := Overview(shown), linked=False)
+        blocks += comparison(store, name, group, linked=False) + view.top + view.rest(overview)
     plots = [plot for block in blocks if isinstance(block, list) for plot in block]
     script, divs = components(plots) if plots else ("", ())
     placed = iter(divs)

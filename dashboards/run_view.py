@@ -37,35 +37,40 @@ def outline(run: Overview) -> object:
 
 
 class RunView:
+    """Its ``top`` fills a screen when there are many workers, and is quick to make. ``rest`` adds all else."""
+
     def __init__(self, run: Overview, linked: bool, detailed: list[str] | None = None) -> None:
         self._linked = linked
         self.outline = outline(run)
         self.detailed = detailed or most_pressed(run, DETAILED_WORKERS)
         self._head, self._notes = text(), text()
         self._panels: list[Any] = []
-        self.blocks: list[Block] = [self._head]
+        self._time = DataRange1d(start=0, range_padding=0.02)
+        self.top: list[Block] = [self._head]
         if run.limits:
-            self._add_figures(run)
-        self.blocks.append(self._notes)
-        self.blocks += predicted(run.info.get("figures") or {}, prediction.saved(run.run.path))
+            self.top.append(text("heading", "Memory", _MEMORY_NOTE))
+        if len(run.limits) > DETAILED_WORKERS:
+            self.top.append(self._plots(MemoryMap(list(run.limits), self._time)))
         self.show(run)
 
-    def _add_figures(self, run: Overview) -> None:
-        limits, time = run.limits, DataRange1d(start=0, range_padding=0.02)
+    def rest(self, run: Overview) -> list[Block]:
+        blocks = [*(self._figures(run) if run.limits else ()), self._notes]
+        self.show(run)
+        return blocks + predicted(run.info.get("figures") or {}, prediction.saved(run.run.path))
+
+    def _figures(self, run: Overview) -> list[Block]:
+        limits, time = run.limits, self._time
         names, colours = list(limits), colours_of(limits)
-        self.blocks.append(text("heading", "Memory", _MEMORY_NOTE))
-        if len(names) > DETAILED_WORKERS:
-            self.blocks.append(self._plots(MemoryMap(names, time)))
         each = self._plots(*(WorkerMemory(name, limits[name], colours[name], time) for name in self.detailed))
         per_row = 3 if len(each) in (5, 6) else min(4, len(each))
         fillers = [Spacer(sizing_mode="stretch_width") for _ in range(-len(each) % per_row)]
-        self.blocks += rows_of(each + fillers, per_row)
-        self.blocks += [text("heading", "Tasks", _TASKS_NOTE), self._plots(Timeline(colours, time))]
-        self.blocks.append(text("heading", "Network and work"))
+        blocks = rows_of(each + fillers, per_row)
+        blocks += [text("heading", "Tasks", _TASKS_NOTE), self._plots(Timeline(colours, time))]
+        blocks.append(text("heading", "Network and work"))
         if len(names) <= _LEGEND_WORKERS:
-            self.blocks.append(text("legend", colours.items()))
+            blocks.append(text("legend", colours.items()))
         height = 250 if len(names) <= 4 else 340
-        self.blocks += [
+        blocks += [
             self._plots(
                 WorkerLines(panel("Sending", "time (s)", "MB/s", time), rate, "MB/s", colours),
                 WorkerLines(panel("Sent so far", "time (s)", "MB", time, zooms=True), sent, "MB", colours),
@@ -73,8 +78,9 @@ class RunView:
             self._plots(Pairs(names, height), Work("Work per worker", colours, height=height)),
         ]
         if len(run.steps):
-            self.blocks += [text("heading", "Supersteps"), text("legend", STEP_PARTS.values())]
-            self.blocks.append(self._plots(Supersteps(), Supersteps(names)))
+            blocks += [text("heading", "Supersteps"), text("legend", STEP_PARTS.values())]
+            blocks.append(self._plots(Supersteps(), Supersteps(names)))
+        return blocks
 
     def _plots(self, *panels: Any) -> list[Any]:
         self._panels += panels
@@ -85,14 +91,14 @@ class RunView:
         variant = ", ".join([info["strategy"], *(f"{key}={value}" for key, value in info.get("variant", {}).items())])
         progress = f"number {info['number']} of {info['planned']}" if "planned" in info else ""
         name = info.get("experiment") or UNNAMED
-        self._head.text = html("run_head", name, variant, run.run.run_id, info, _figures(run), progress, self._linked)
+        self._head.text = html("run_head", name, variant, run.run.run_id, info, _totals(run), progress, self._linked)
         notes = list(run.notes.head(_MOST_NOTES).itertuples(index=False))
         self._notes.text = html("notes", notes, len(run.notes) - _MOST_NOTES, run.running)
         for each in self._panels:
             each.show(run)
 
 
-def _figures(run: Overview) -> dict[str, str]:
+def _totals(run: Overview) -> dict[str, str]:
     figures = run.info.get("figures")
     counts = {
         "task attempts": f"{int(run.work['count'].sum()):,}",

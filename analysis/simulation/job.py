@@ -23,6 +23,8 @@ class Work:
     output_bytes: int = 0
     # The most that it takes beyond its inputs, with its output.
     need_bytes: int = 0
+    # What allocators had kept from earlier tasks, in the process of a worker that began one of its kind.
+    leftover_bytes: int = 0
     # The workers that it is restricted to.
     on: Sequence[str] = ()
     # How many tasks are like it, if they are roots. Dask queues those that outnumber twice the threads.

@@ -40,6 +40,7 @@ class Node:
         self._asked: dict[Node, deque[Work]] = {}
         self._ready: list[tuple[Any, int, Work]] = []
         self._serials = itertools.count()
+        self._leftover_bytes = 0
 
     def receive(self, work: Work) -> None:
         """The scheduler's order arrives."""
@@ -112,6 +113,10 @@ class Node:
             if work.node is not self or work.started:
                 continue
             work.started = True
+            if change := work.leftover_bytes - self._leftover_bytes:
+                self._leftover_bytes += change
+                self.worker.unmanaged_bytes += change
+                memory.grow(change)
             for need in work.needs:
                 memory.touch(need)
             # A task keeps its inputs alive, though they were spilled to make room for one another.

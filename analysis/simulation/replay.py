@@ -7,6 +7,8 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 from dask.utils import key_split, parse_bytes
 
 from dask_ballast.analysis.runs import Run
@@ -20,6 +22,8 @@ from dask_ballast.store.units import counted
 
 # A client that is silent for this long, while results that it wants arrive, was waiting for them.
 _SILENCE_SECONDS = 0.02
+# Less than this is noise.
+_LEAST_LEFTOVER_BYTES = 32 * 2**20
 _MEASURES = ["cpu_seconds", "blocked_seconds", "output_bytes", "need_bytes"]
 _Measures = tuple[float, float, int, int]
 
@@ -47,8 +51,29 @@ def _waves(run: Run) -> list[_Wave]:
     return [*waves, _Wave(float(run.info.get("figures", {}).get("seconds") or run.samples["time"].max()), [], [], [])]
 
 
+def _leftovers(tasks: pd.DataFrame, samples: pd.DataFrame, idle_bytes: int) -> dict[str, int]:
+    """By kind, the usual memory at a task's peak that was neither its own, nor results, nor an idle worker's."""
+    alone = tasks[~tasks["peak_shared"].fillna(True).astype(bool)].sort_values("start")
+    # A sample may be too old to show the inputs, or too new to show the results that were there.
+    held = [
+        pd.merge_asof(
+            alone[["start", "worker"]],
+            samples[["time", "worker", "managed_bytes"]].sort_values("time"),
+            left_on="start",
+            right_on="time",
+            by="worker",
+            direction=direction,
+        )["managed_bytes"].to_numpy(float)
+        for direction in ("backward", "forward")
+    ]
+    results = np.fmax.reduce([*held, alone["input_bytes"].to_numpy(float)])
+    rest = alone["peak_rss_bytes"] - alone[["need_bytes", "output_bytes"]].max(axis=1) - results - idle_bytes
+    usual = rest.groupby(alone["prefix"]).median()
+    return {str(prefix): int(size) for prefix, size in usual[usual > _LEAST_LEFTOVER_BYTES].items()}
+
+
 class Replay(Model):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, idle_bytes: int) -> None:
         super().__init__(run)
         self._waves = _waves(run)
         names = sorted(set(run.workers["worker"]), key=lambda name: (len(name), name))
@@ -64,6 +89,7 @@ class Replay(Model):
         # A task that never finished is like those of its kind that did, or else like those that were lost.
         typical = good.groupby("prefix")[_MEASURES].median().combine_first(tasks.groupby("prefix")[_MEASURES].max())
         self._typical = {row[0]: (row[1], row[2], int(row[3]), int(row[4])) for row in typical.itertuples()}
+        self._leftovers = _leftovers(good, run.samples, idle_bytes)
         self._finished = run.status in ("ok", "wrong")
         self._unmeasured = sorted(set(tasks["prefix"]) - set(good["prefix"]))
         entries = [entry for wave in self._waves for entry in wave.entries]
@@ -117,6 +143,7 @@ class Replay(Model):
             cpu, blocked, output, need = measures or self._typical.get(prefix, (0.0, 0.0, 0, 0))
             work = works[number] = Work(prefix, (), cpu, blocked, output, need, on)
             work.kin, work.key, work.priority = notes["kin"], key, tuple(priority or ())
+            work.leftover_bytes = self._leftovers.get(prefix, 0)
             work.declared_bytes = parse_bytes(notes.get("memory", 0))
             if stop is not None:
                 stops[work] = stop
