@@ -41,8 +41,8 @@ class Departure:
             held = ", ".join(f"{key} ({size(count)})" for key, count in self.largest_results)
             lines.append(f"Largest results held: {held}.")
         if self.cause != "retired":
-            results = f"{counted(self.lost_results, 'result')} of {size(self.lost_bytes)}"
-            lines.append(f"Lost: {results}, and {duration(self.lost_seconds)} of work.")
+            results = f"{counted(self.lost_results, 'result')} of {size(self.lost_bytes)}, and "
+            lines.append(f"Lost: {results if self.lost_results else ''}{duration(self.lost_seconds)} of work.")
         return [*lines, f"What to do: {self.advice}"]
 
 

@@ -23,8 +23,6 @@ class Work:
     output_bytes: int = 0
     # The most that it takes beyond its inputs, with its output.
     need_bytes: int = 0
-    # What allocators had kept from earlier tasks, in the process of a worker that began one of its kind.
-    leftover_bytes: int = 0
     # The workers that it is restricted to.
     on: Sequence[str] = ()
     # How many tasks are like it, if they are roots. Dask queues those that outnumber twice the threads.
@@ -37,6 +35,8 @@ class Work:
     exchanges: Sequence[tuple[str, str, int]] = ()
     # The size of its output on the wire or the disk, as a share of that in memory.
     packed: float = 1.0
+    # What allocators had kept from earlier tasks, in the process of a worker that began one of its kind.
+    leftover_bytes: int = 0
 
     state: int = RELEASED
     wanted: bool = False

@@ -104,3 +104,9 @@ def test_any_graph_ends_no_sooner_than_its_work_allows_and_a_seed_repeats(specif
         for work in (works := graph(specifications)):
             longest[work] = work.cpu_seconds + max((longest[need] for need in work.needs), default=0)
         assert first.seconds + 1e-6 >= max(*longest.values(), sum(work.cpu_seconds for work in works) / len(limits))
+
+
+@pytest.mark.parametrize(("leftover", "dies"), [(0, False), (500 * MB, True)])
+def test_what_allocators_keep_counts_against_the_limit(leftover, dies):
+    outcome = simulate([Work("sort", cpu_seconds=1, need_bytes=500 * MB, leftover_bytes=leftover)], [1000])
+    assert bool(outcome.deaths) == dies

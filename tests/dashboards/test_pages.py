@@ -120,6 +120,19 @@ def test_every_view_has_a_url_and_keeps_text_as_text(tmp_path, dashboard, page):
     page.get_by_text("holds no run").wait_for()
 
 
+def test_many_workers_get_a_map_and_then_the_figures_of_the_most_pressed(tmp_path, dashboard, page):
+    writer, names = RunWriter(tmp_path, experiment="many", strategy="dask", settings={}), [f"w{at}" for at in range(20)]
+    samples = [(at, name, 1e7 * (1 + int(name[1:])), 0, 0, 5.0, 0, 0, 0, 0.0, None) for at in (0, 1) for name in names]
+    workers = [(name, 0, "h", 1, 5e8, 0.0) for name in names]
+    writer.append({"workers": workers, "samples": samples, "tasks": [task_row("sum", "w0", 0, 1)]})
+    conclude(writer, "ok", 1)
+    show(page, dashboard[0] + "live")
+    page.get_by_text("Findings").wait_for()
+    peaks = """[...Bokeh.documents[0].all_models].filter(model => model.name == "memory")
+        .map(model => model.data_source.data.peak[0])"""
+    assert sorted(page.evaluate(peaks)) == list(range(130, 201, 10))
+
+
 def test_the_live_view_follows_runs_marks_a_death_and_draws_a_prediction(tmp_path, dashboard, page):
     address, server = dashboard
     with cluster_client(["400MB", "400MB"]) as client:
