@@ -14,6 +14,7 @@ _LASTING, _SPILL, _PAUSE, _SAFE, _KILL = 0.6, 0.7, 0.8, 0.9, 0.95
 _TRIFLE = 0.005
 # A worker this close to the largest counts as large, and a kind never measured is given this much room.
 _LARGE, _UNTRIED_ROOM = 0.75, 0.25
+_GROWTH = 1.5
 # When the whole cluster is this full, waiting for room would only leave threads idle.
 _CROWDED = 0.55
 # Assembling a shuffle's output and working on it takes about this many times its size.
@@ -82,12 +83,12 @@ class Adaptive(Strategy):
 
 
 def _place_root(task: Task, workers: Sequence[Worker]) -> str | None:
-    # The usual case on a large cluster, where sorting would be the decision's cost.
-    for worker in workers:
-        if not worker.assigned and worker.free_slots > worker.backlog and _fits(task, worker):
-            return worker.name
     ahead = _INSTANT_AHEAD * task.is_instant
     free = [worker for worker in workers if worker.free_slots + ahead > worker.backlog]
+    # The usual case on a large cluster, where sorting would be the decision's cost.
+    for worker in free:
+        if not worker.assigned and _fits(task, worker):
+            return worker.name
     free.sort(key=_load)
     for worker in free:
         if _fits(task, worker):
@@ -107,6 +108,10 @@ def _place_near_inputs(task: Task, workers: Sequence[Worker]) -> str | None:
     if staying := [worker for worker in safe if _leaves_little(task, worker)]:
         return _soonest(task, staying)
     fitting = [worker for worker in workers if _fits(task, worker)]
+    if safe:
+        # One that is no larger may look roomier only because what it runs has not been measured.
+        limit = max(worker.memory_limit_bytes for worker in safe)
+        fitting = [worker for worker in fitting if not worker.unmeasured or worker.memory_limit_bytes > limit]
     later = [
         worker
         for worker in holders
@@ -150,11 +155,16 @@ def _counts_as_large(task: Task, worker: Worker) -> bool:
 
 def _may_try(task: Task, worker: Worker) -> bool:
     limit = worker.memory_limit_bytes
-    if not _counts_as_large(task, worker) or worker.untried >= max(2, worker.threads // 2):
+    most = max(2, worker.threads // 2)
+    if not _counts_as_large(task, worker) or worker.untried >= most:
         return False
-    return _in_memory(worker) + worker.beside_peak_bytes + _UNTRIED_ROOM * limit <= _KILL * limit or (
-        not worker.beside_peak_bytes
-    )
+    if worker.threads == 1 or not worker.assigned:
+        return True  # nothing will run beside it
+    # Those on trial do not show in the worker's memory yet.
+    room = _UNTRIED_ROOM * (1 + 2 * worker.untried / most) * limit
+    # The next may well be like the unmeasured ones there, which may still be growing.
+    room = max(room, _GROWTH * worker.unmanaged_bytes / worker.unmeasured) if worker.unmeasured else room
+    return _in_memory(worker) + worker.beside_peak_bytes + room <= _KILL * limit
 
 
 def _large_enough(task: Task, workers: Sequence[Worker]) -> list[Worker]:
@@ -182,8 +192,13 @@ def _last_resort(task: Task, workers: Sequence[Worker]) -> str | None:
 
 def _fits(task: Task, worker: Worker) -> bool:
     """Whether the worker can run the task without spilling."""
-    peak = worker.beside_peak_bytes + max(task.peak_bytes or 0, worker.next_peak_bytes)
+    peak = _beside(task, worker) + max(task.peak_bytes or 0, worker.next_peak_bytes)
     return _has_room(task, worker, worker.held_bytes + worker.promised_bytes, peak)
+
+
+def _beside(task: Task, worker: Worker) -> int:
+    """The peaks that could run beside the task. Those placed before anything was measured may be as large as it."""
+    return worker.beside_peak_bytes + min(worker.unmeasured, worker.threads - 1) * (task.peak_bytes or 0)
 
 
 def _fits_alone(task: Task, worker: Worker) -> bool:
@@ -203,7 +218,7 @@ def _has_room(task: Task, worker: Worker, held: int, peak: int) -> bool:
 def _safe(task: Task, worker: Worker, alone: bool = False) -> bool:
     """Whether the worker survives the task, though it may spill."""
     limit = worker.memory_limit_bytes
-    peak = (task.peak_bytes or 0) + task.output_bytes + (0 if alone else worker.beside_peak_bytes)
+    peak = (task.peak_bytes or 0) + task.output_bytes + (0 if alone else _beside(task, worker))
     resident = max(_in_memory(worker) + _fetch(task, worker), worker.unmanaged_bytes + task.input_bytes)
     return resident + peak <= _SAFE * limit
 

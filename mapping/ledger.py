@@ -18,6 +18,7 @@ class _Promise:
     lasting_bytes: int
     peak_bytes: int
     seconds: float
+    unmeasured: bool
 
 
 class Account:
@@ -55,12 +56,14 @@ class Ledger:
 
     def promise(self, task: Task, account: Account, fetch_bytes: int, seconds: float, now: float) -> None:
         self.release(task.key)
-        promise = _Promise(account, fetch_bytes + task.output_bytes, task.peak_bytes or 0, seconds)
+        unmeasured = task.peak_bytes is None
+        promise = _Promise(account, fetch_bytes + task.output_bytes, task.peak_bytes or 0, seconds, unmeasured)
         self._promises[task.key] = promise
+        account.worker.unmeasured += unmeasured
         account.worker.promised_bytes += promise.lasting_bytes
         account.worker.busy_seconds += seconds
         bisect.insort(account.peaks, promise.peak_bytes)
-        if task.peak_bytes is None:
+        if unmeasured:
             account.trials[task.key] = now
         account.recount()
 
@@ -68,6 +71,7 @@ class Ledger:
         if promise := self._promises.pop(key, None):
             account = promise.account
             account.worker.promised_bytes -= promise.lasting_bytes
+            account.worker.unmeasured -= promise.unmeasured
             account.worker.busy_seconds = max(0.0, account.worker.busy_seconds - promise.seconds)
             del account.peaks[bisect.bisect_right(account.peaks, promise.peak_bytes) - 1]
             account.trials.pop(key, None)

@@ -33,6 +33,8 @@ class Worker:
     next_peak_bytes: int = 0
     # Assigned tasks that have had no time to show their memory yet.
     untried: int = 0
+    # All its tasks whose need was unknown when they were placed, however long ago.
+    unmeasured: int = 0
     # Tasks that wait on the scheduler with large inputs on this worker.
     backlog: int = 0
     cpu_percent: float = 0.0

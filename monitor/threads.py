@@ -17,7 +17,9 @@ from distributed import Worker
 # Reading every thread is slow, so a reading is reused until this much memory or time has changed.
 _STALE_BYTES, _STALE_SECONDS = 4 * 2**20, 0.5
 # System time is counted in ticks of 10 ms, so a task may have taken this much unseen.
-_UNSEEN_SECONDS = 0.002
+_TICK_SECONDS, _UNSEEN_SECONDS = 0.01, 0.002
+# In the names of the threads that run tasks.
+_POOL = "Dask-Default-Threads"
 
 Reading = dict[int, float]
 
@@ -43,16 +45,22 @@ class ThreadTimes:
         worker, began = self._worker, time.monotonic() - seconds
         spent = {thread: now - before.get(thread, 0.0) for thread, now in self._read(rss_bytes).items()}
         kinds = {thread: kind for thread, (kind, ended) in self._finished.items() if ended > began}
-        running = dict(worker.active_threads).items()
-        kinds |= {thread: _kind(worker.state.tasks[key]) for thread, key in running if key in worker.state.tasks}
-        kinds.pop(worker.threads.get(task.key), None)
-        others = [(kinds[t.ident], spent.get(t.native_id or 0, 0.0)) for t in threading.enumerate() if t.ident in kinds]
+        busy, tasks = dict(worker.active_threads), worker.state.tasks
+        kinds |= {thread: _kind(tasks[key]) for thread, key in busy.items() if key in tasks}
+        mine = worker.threads.get(task.key)
+        taken_by = {t.ident: spent.get(t.native_id or 0, 0.0) for t in threading.enumerate() if t.ident != mine}
+        # A task that ended just now has left its thread, and Dask does not yet say which that was.
+        ending = [_kind(other) for other in worker.state.executing if other.key not in (task.key, *busy.values())]
+        left = [t.ident for t in threading.enumerate() if _POOL in t.name and t.ident not in (mine, *busy)]
+        kinds |= dict(zip(sorted(left, key=lambda thread: -taken_by.get(thread, 0.0)), ending, strict=False))
+        others = [(kinds[thread], taken) for thread, taken in taken_by.items() if thread in kinds]
         # This thread is the event loop, which works for no task.
         total = sum(spent.values()) - spent.get(threading.get_native_id(), 0.0) + _UNSEEN_SECONDS
         own = total - sum(taken for _, taken in others)
-        # Time is too rough to tell alike tasks apart, so they share evenly.
-        alike = [own, *(taken for kind, taken in others if kind == _kind(task))]
-        return sum(alike) / len(alike) / total
+        # Time is too rough to tell alike tasks apart, so they share evenly, but for one that has hardly begun.
+        alike = [taken for kind, taken in others if kind == _kind(task)]
+        count = 1 + sum(min(1.0, 2 * (taken + _TICK_SECONDS) / max(own, _TICK_SECONDS)) for taken in alike)
+        return (own + sum(alike)) / count / total
 
     def _read(self, rss_bytes: int) -> Reading:
         reading = {thread.id: thread.system_time for thread in self._process.threads()}

@@ -89,3 +89,18 @@ def test_only_instant_tasks_go_beyond_a_workers_slots():
     assert choose(full, peak_bytes=0, seconds=0.1) is None
     assert choose(full, peak_bytes=0, seconds=1e-4, output_bytes=20 * MB) is None
     assert choose([large(assigned=8, free_slots=-6)], peak_bytes=0, seconds=1e-4) is None
+
+
+def test_unmeasured_tasks_that_run_beside_it_count_against_a_task():
+    known = {"peak_bytes": 900 * MB}
+    assert choose([large(threads=4, assigned=1, unmeasured=1)], **known) == "tall"
+    assert choose([large(threads=4, assigned=3, unmeasured=3)], **known) is None
+    assert choose([large(threads=4, assigned=2, unmeasured=2, unmanaged_bytes=400 * MB)]) == "tall"
+    assert choose([large(threads=4, assigned=2, unmeasured=2, unmanaged_bytes=1800 * MB)]) is None
+
+
+def test_inputs_do_not_leave_for_an_equal_worker_whose_memory_is_still_unknown():
+    holder = Worker("holder", 3000 * MB, unmanaged_bytes=1500 * MB, held_bytes=300 * MB)
+    needs = {"on": "holder", "inputs": 300, "peak_bytes": 300 * MB, "output_bytes": 300 * MB}
+    assert choose([holder, large()], **needs) == "tall"
+    assert choose([holder, large(assigned=1, unmeasured=1)], **needs) != "tall"
