@@ -45,7 +45,7 @@ class Timeline:
             "stop": bars["stop"].to_numpy("float64"),
             "colour": colour.where(bars["status"] == "ok", INK).tolist(),
             "edge": colour.tolist(),
-            "alpha": 0.3 + 0.7 * known / known.max(initial=1),
+            "alpha": 0.25 + 0.55 * known / known.max(initial=1),
             "key": [key[:80] for key in bars["key"]],
             "status": bars["status"].tolist(),
             "count": bars["count"].to_numpy("int32"),
