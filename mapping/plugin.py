@@ -124,7 +124,7 @@ class _Session:
                 self.close()
 
         self._patches.attribute(scheduler, "remove_plugin", remove)
-        self._patches.item(scheduler.handlers, "ballast_table", self._table)
+        self._patches.handler(scheduler.handlers, "ballast_table", self._table)
         self.timer = PeriodicCallback(lambda: dispatcher.tick(_TICK_SECONDS), _TICK_SECONDS * 1000)
         self.timer.start()
 

@@ -86,7 +86,7 @@ class Seam:
         self._patches.attribute(scheduler, "valid_workers", self._valid_workers)
         self._patches.attribute(scheduler, "send_task_to_worker", self._stolen)
         self._stock_scatter = scheduler.handlers["scatter"]
-        self._patches.item(scheduler.handlers, "scatter", self._scatter)
+        self._patches.handler(scheduler.handlers, "scatter", self._scatter)
         if shuffles := scheduler.plugins.get("shuffle"):
             self._stock_worker_for = shuffles._calculate_worker_for  # type: ignore[attr-defined]
             self._patches.attribute(shuffles, "_calculate_worker_for", self._worker_for)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,6 +25,17 @@ class Patches:
         else:
             self._undo.append(partial(mapping.pop, key))
         mapping[key] = value
+
+    def handler(self, handlers: dict[str, Any], key: str, function: Callable[..., object]) -> None:
+        """Dask caches every handler that it has called, for good. So it gets one that lets go of ``function``."""
+        held = [function]
+
+        def forward(*args: Any, **kwargs: Any) -> object:
+            return held[0](*args, **kwargs)
+
+        forward.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        self._undo.append(held.clear)
+        self.item(handlers, key, forward)
 
     def undo(self) -> None:
         while self._undo:

@@ -48,8 +48,8 @@ class Recorder(SchedulerPlugin):
             raise BallastError("this cluster is being recorded already; let that record() end first")
         self._scheduler = scheduler
         self._patches = Patches()
-        self._patches.item(scheduler.handlers, "ballast_fetch", self._fetch)
-        self._patches.item(scheduler.handlers, "ballast_finish", self._finish)
+        self._patches.handler(scheduler.handlers, "ballast_fetch", self._fetch)
+        self._patches.handler(scheduler.handlers, "ballast_finish", self._finish)
         self._rows = Rows(time.time())
         self._recovery = Recovery(scheduler)
         self._submissions = Submissions(scheduler)

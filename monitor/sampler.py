@@ -12,6 +12,7 @@ import psutil
 from distributed import Worker, WorkerPlugin
 
 from dask_ballast.monitor.messages import REPORT_TOPIC, Sample
+from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import process_meter
 from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
 from dask_ballast.monitor.wire import WireCounter, own_sockets
@@ -47,11 +48,12 @@ class Sampler(WorkerPlugin):
         # A thread, because the event loop stands still while the worker spills.
         self._thread = threading.Thread(target=self._keep_sampling, name=self.name, daemon=True)
         self._thread.start()
-        worker.handlers[FINISH_HANDLER] = self._finish
+        self._patches = Patches()
+        self._patches.handler(worker.handlers, FINISH_HANDLER, self._finish)
 
     def teardown(self, worker: Worker) -> None:
         self._finish()
-        worker.handlers.pop(FINISH_HANDLER, None)
+        self._patches.undo()
 
     def _finish(self) -> None:
         if self._stopped.is_set():

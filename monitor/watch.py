@@ -139,10 +139,10 @@ class Watch(SchedulerPlugin):
             return await restart(workers=workers, **options)
 
         restart = scheduler.restart_workers
-        self._patches.item(scheduler.handlers, "restart_workers", restart_workers)
+        self._patches.handler(scheduler.handlers, "restart_workers", restart_workers)
         self._patches.attribute(scheduler, "restart_workers", restart_workers)
-        self._patches.item(scheduler.stream_handlers, "task-finished", task_finished)
-        self._patches.item(scheduler.handlers, "unregister", remove_worker)
+        self._patches.handler(scheduler.stream_handlers, "task-finished", task_finished)
+        self._patches.handler(scheduler.handlers, "unregister", remove_worker)
         self._patches.attribute(scheduler, "remove_worker", remove_worker)
 
     def log_event(self, topic: str, msg: Any) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import time
 
 import numpy as np
@@ -146,3 +147,16 @@ def test_rows_that_nobody_fetches_are_dropped_aloud(monkeypatch):
     taken = buffer.take()
     assert len(taken["transfers"]) == 3
     assert "2 rows were dropped" in taken["events"][0][4]
+
+
+def test_finished_recordings_are_not_kept_alive_by_the_scheduler(client, tmp_path):
+    def alive():
+        gc.collect()
+        return sum(type(each).__name__ in ("Recorder", "Dispatcher") for each in gc.get_objects())
+
+    counts = []
+    for _ in range(4):
+        with ballast.record(client, "adaptive", store=tmp_path):
+            assert client.submit(abs, -1, pure=False).result() == 1
+        counts.append(alive())
+    assert counts[-1] < counts[0] + 3
