@@ -169,8 +169,9 @@ def curves(store, plots):
             keys = {"layout": layout, "lists": lists, "merge": "truncated", "batch": "10000"}
             shapes = [Hardware(parse_shape(f"{count}x2GB"), 1e9 / 8) for count in counts]
             times = [predictor.predict(shape, "location", keys, seeds=1).seconds for shape in shapes]
-            found[f"{layout}, lists in {lists}"] = gains = [times[0] / seconds for seconds in times]
-            row(f"{layout}, lists in {lists}", *(f"{gain:.2g}" for gain in gains))
+            label = f"{layout}, lists {'on' if lists == 'disk' else 'in'} {lists}"
+            found[label] = gains = [times[0] / seconds for seconds in times]
+            row(label, *(f"{gain:.2g}" for gain in gains))
     if plots:
         picture(speed_up(counts, found), plots / "simulated-speed-up.png")
 
