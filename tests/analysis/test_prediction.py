@@ -49,7 +49,8 @@ def test_a_client_that_waits_between_stages_is_replayed_in_stages(client, tmp_pa
         for _ in range(3):
             client.gather(client.map(time.sleep, [0.2] * 4, pure=False))
     one, four, many = (predict(run, f"{count}x1GB", "dask", 1e9).seconds for count in (1, 4, 64))
-    assert one > 2.5 * four
+    # 1.8 s on paper, and at least half of that once corrected. A difference, since the client's pauses add to both.
+    assert one - four > 0.8
     assert many == pytest.approx(four, rel=0.1)
 
 
