@@ -93,7 +93,7 @@ def test_a_symmetric_matrix_has_both_directions_and_its_lone_vertices(tmp_path):
         ("g.csv", b"a,b\nb,Jos\xe9\n", "line 2.*not UTF-8"),
         ("g.txt", "1 2\n".encode("utf-16"), "not UTF-8"),
         ("g.txt", "# nothing\n", "no edges"),
-        ("g.txt.gz", gzip.compress(b"1 2\n" * 99)[:-9], "cannot be read"),
+        ("g.txt.gz", gzip.compress(b"1 2\n" * 99, mtime=0)[:-9], "cannot be read"),
         ("g.parquet", "1 2\n", "Parquet"),
         ("g.mtx", "%%MatrixMarket matrix coordinate pattern general\n2 2 2\n1 2\n", "line 2.*announces 2"),
         ("g.mtx", "%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 3\n", "line 3.*outside"),
