@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dask_ballast.mapping.buckets import apportion, assign
+from dask_ballast.mapping.lookup import named, with_free_slots
 from dask_ballast.mapping.strategy import Demand, Strategy, Table, Task, TaskTooLarge, Worker
 
 # Shares of a worker's limit. Dask spills results past 0.6, spills anything past 0.7, pauses at 0.8
@@ -84,7 +85,7 @@ class Adaptive(Strategy):
 
 def _place_root(task: Task, workers: Sequence[Worker]) -> str | None:
     ahead = _INSTANT_AHEAD * task.is_instant
-    free = [worker for worker in workers if worker.free_slots + ahead > worker.backlog]
+    free = [w for w in (workers if ahead else with_free_slots(workers)) if w.free_slots + ahead > w.backlog]
     # The usual case on a large cluster, where sorting would be the decision's cost.
     for worker in free:
         if not worker.assigned and _fits(task, worker):
@@ -100,7 +101,7 @@ def _place_root(task: Task, workers: Sequence[Worker]) -> str | None:
 
 
 def _place_near_inputs(task: Task, workers: Sequence[Worker]) -> str | None:
-    holders = [worker for worker in workers if worker.name in task.local_bytes]
+    holders = named(workers, task.local_bytes)
     if fitting := [worker for worker in holders if _fits(task, worker)]:
         return _soonest(task, fitting)
     safe = [worker for worker in holders if _safe(task, worker)]
@@ -129,8 +130,7 @@ def _place_near_inputs(task: Task, workers: Sequence[Worker]) -> str | None:
 
 def _try_on_large(task: Task, workers: Sequence[Worker]) -> str | None:
     """A kind never measured runs on large workers, and only as their slots open, until one has finished."""
-    large = [worker for worker in workers if _counts_as_large(task, worker)]
-    free = [worker for worker in large if worker.free_slots > task.root * worker.backlog]
+    free = [worker for worker in with_free_slots(workers) if worker.free_slots > task.root * worker.backlog]
     if not (free := [worker for worker in free if _may_try(task, worker)]):
         return None
     if task.root:
@@ -141,7 +141,7 @@ def _try_on_large(task: Task, workers: Sequence[Worker]) -> str | None:
     idle = [worker for worker in free if worker.assigned < worker.threads]
     if not idle:
         return None
-    soonest = _soonest(task, idle + [worker for worker in large if worker.name in task.local_bytes])
+    soonest = _soonest(task, idle + [w for w in named(workers, task.local_bytes) if _counts_as_large(task, w)])
     return soonest if any(worker.name == soonest for worker in idle) else None
 
 

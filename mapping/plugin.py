@@ -20,6 +20,7 @@ from dask_ballast.mapping.seam import require_known_scheduler
 from dask_ballast.mapping.strategy import Demand, Strategy, Table
 from dask_ballast.monitor.messages import PLACEMENT_PLUGIN, Attempt, Departure
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.spans import drop_forgotten_groups
 from dask_ballast.monitor.versions import DISTRIBUTION, require_on_cluster
 from dask_ballast.monitor.watch import Watch
 from dask_ballast.store.schema import DEFAULT_STORE
@@ -135,6 +136,7 @@ class _Session:
         self._patches.undo()
         self.dispatcher.balancer.close()
         self.dispatcher.seam.close("ballast-removed")
+        drop_forgotten_groups(self.scheduler)
         if self.watch:
             self.watch.leave(self)
             self._settling = asyncio.create_task(self.watch.settle())

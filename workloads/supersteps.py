@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from dask_ballast.mapping.strategy import BUCKETS, Demand
 from dask_ballast.monitor.messages import PIN_ANNOTATION, STEP_ANNOTATION
+from dask_ballast.monitor.spans import SPAN
 
 # A result on the cluster: a future, or a task of the superstep that is being built.
 Held = Any
@@ -46,7 +47,7 @@ class Superstep:
     def submit(self, wanted: Sequence[TaskRef]) -> list[Future[Any]]:
         """Start the tasks. Results that are not ``wanted`` are released as soon as they have been used."""
         by_key = {name: values.get for name, values in self._notes.items()}
-        with dask.annotate(**by_key, **{STEP_ANNOTATION: self._number}):
+        with dask.annotate(span=SPAN, **by_key, **{STEP_ANNOTATION: self._number}):
             return list(self._client.get(self._tasks, [task.key for task in wanted], sync=False))
 
 

@@ -40,7 +40,6 @@ class Node:
         self._asked: dict[Node, deque[Work]] = {}
         self._ready: list[tuple[Any, int, Work]] = []
         self._serials = itertools.count()
-        self._leftover_bytes = 0
 
     def receive(self, work: Work) -> None:
         """The scheduler's order arrives."""
@@ -113,8 +112,7 @@ class Node:
             if work.node is not self or work.started:
                 continue
             work.started = True
-            if change := work.leftover_bytes - self._leftover_bytes:
-                self._leftover_bytes += change
+            if change := self._simulation.idle_bytes + work.leftover_bytes - self.worker.unmanaged_bytes:
                 self.worker.unmanaged_bytes += change
                 memory.grow(change)
             for need in work.needs:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from operator import attrgetter
 
 from dask_ballast.analysis.simulation.clock import Clock
 from dask_ballast.analysis.simulation.job import Shuffle, Unfinished, Work
@@ -14,6 +13,7 @@ from dask_ballast.mapping.buckets import apportion
 from dask_ballast.mapping.lanes import BACKLOG_SHARE, REFUSALS, REFUSALS_ON_TIMER, Lanes
 from dask_ballast.mapping.learning import NEARLY_EMPTY, Knowledge, Observation, size_class
 from dask_ballast.mapping.ledger import Ledger
+from dask_ballast.mapping.lookup import Indexed, by_name
 from dask_ballast.mapping.strategy import Strategy, Task, TaskTooLarge, Worker
 
 
@@ -39,8 +39,9 @@ class Placing:
         self.roll_call()
 
     def roll_call(self) -> None:
-        self.expected = sorted((node.worker for node in self._nodes.values()), key=attrgetter("name"))
-        self.running = [worker for worker in self.expected if self._nodes[worker.name].alive]
+        self.expected = sorted((node.worker for node in self._nodes.values()), key=by_name)
+        alive = [worker for worker in self.expected if self._nodes[worker.name].alive]
+        self.running = Indexed(alive, lambda: [node.worker for node in self._stock.open])
         self._largest_bytes = max(worker.memory_limit_bytes for worker in self.expected)
 
     def arrive(self, work: Work) -> None:
@@ -108,7 +109,7 @@ class Placing:
             return False
         name: str | None = Strategy.DASK
         if task and len(allowed) != 1:
-            workers = [node.worker for node in allowed] or self.running
+            workers = sorted([node.worker for node in allowed], key=by_name) or self.running
             try:
                 name = self.strategy.choose(task, workers)
             except TaskTooLarge:
