@@ -192,13 +192,8 @@ def _last_resort(task: Task, workers: Sequence[Worker]) -> str | None:
 
 def _fits(task: Task, worker: Worker) -> bool:
     """Whether the worker can run the task without spilling."""
-    peak = _beside(task, worker) + max(task.peak_bytes or 0, worker.next_peak_bytes)
+    peak = worker.beside_peak_bytes + max(task.peak_bytes or 0, worker.next_peak_bytes)
     return _has_room(task, worker, worker.held_bytes + worker.promised_bytes, peak)
-
-
-def _beside(task: Task, worker: Worker) -> int:
-    """The peaks that could run beside the task. Those placed before anything was measured may be as large as it."""
-    return worker.beside_peak_bytes + min(worker.unmeasured, worker.threads - 1) * (task.peak_bytes or 0)
 
 
 def _fits_alone(task: Task, worker: Worker) -> bool:
@@ -218,7 +213,7 @@ def _has_room(task: Task, worker: Worker, held: int, peak: int) -> bool:
 def _safe(task: Task, worker: Worker, alone: bool = False) -> bool:
     """Whether the worker survives the task, though it may spill."""
     limit = worker.memory_limit_bytes
-    peak = (task.peak_bytes or 0) + task.output_bytes + (0 if alone else _beside(task, worker))
+    peak = (task.peak_bytes or 0) + task.output_bytes + (0 if alone else worker.beside_peak_bytes)
     resident = max(_in_memory(worker) + _fetch(task, worker), worker.unmanaged_bytes + task.input_bytes)
     return resident + peak <= _SAFE * limit
 

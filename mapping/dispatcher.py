@@ -20,7 +20,7 @@ from dask_ballast.mapping.needs import Needs
 from dask_ballast.mapping.roster import Roster
 from dask_ballast.mapping.seam import STOCK, Decision, Seam
 from dask_ballast.mapping.strategy import Demand, Strategy, Table, Task, TaskTooLarge, Worker
-from dask_ballast.monitor.messages import EVENT_TOPIC, PIN_ANNOTATION
+from dask_ballast.monitor.messages import EVENT_TOPIC, PIN_ANNOTATION, Attempt
 from dask_ballast.store.units import size
 
 logger = logging.getLogger(__name__)
@@ -97,6 +97,13 @@ class Dispatcher:
             if account := self.roster.accounts.get(worker):
                 self._ledger.promise(task, account, fetch, self.seam.expected_seconds(state), now)
         self._described = None
+
+    def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
+        tasks = self._scheduler.tasks
+        if state := tasks.get(key):
+            self.needs.attempted(state, attempt)
+            self._ledger.measured(state.prefix.name, lambda other: self.needs.describe(tasks[other], root=False))
+        self.roster.measured(worker, attempt.unmanaged_bytes, attempt.peak_shared)
 
     def moved(self, state: TaskState, start: str, finish: str) -> None:
         """Follow a task's transition."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from dask_ballast.mapping.strategy import Task, Worker
 
@@ -18,6 +19,7 @@ class _Promise:
     lasting_bytes: int
     peak_bytes: int
     seconds: float
+    prefix: str
     unmeasured: bool
 
 
@@ -53,11 +55,13 @@ class Account:
 class Ledger:
     def __init__(self) -> None:
         self._promises: dict[Hashable, _Promise] = {}
+        self._unmeasured: dict[str, dict[Hashable, None]] = {}
 
     def promise(self, task: Task, account: Account, fetch_bytes: int, seconds: float, now: float) -> None:
         self.release(task.key)
         unmeasured = task.peak_bytes is None
-        promise = _Promise(account, fetch_bytes + task.output_bytes, task.peak_bytes or 0, seconds, unmeasured)
+        lasting_bytes = fetch_bytes + task.output_bytes
+        promise = _Promise(account, lasting_bytes, task.peak_bytes or 0, seconds, task.prefix, unmeasured)
         self._promises[task.key] = promise
         account.worker.unmeasured += unmeasured
         account.worker.promised_bytes += promise.lasting_bytes
@@ -65,7 +69,15 @@ class Ledger:
         bisect.insort(account.peaks, promise.peak_bytes)
         if unmeasured:
             account.trials[task.key] = now
+            self._unmeasured.setdefault(task.prefix, {})[task.key] = None
         account.recount()
+
+    def measured(self, prefix: str, describe: Callable[[Any], Task | None]) -> None:
+        """Renew the promises to tasks of this kind that were placed before their need was known."""
+        for key in list(self._unmeasured.get(prefix, ())):
+            if (task := describe(key)) and task.peak_bytes is not None:
+                task.key, promise = key, self._promises[key]
+                self.promise(task, promise.account, promise.lasting_bytes, promise.seconds, now=0.0)
 
     def release(self, key: Hashable) -> None:
         if promise := self._promises.pop(key, None):
@@ -76,3 +88,7 @@ class Ledger:
             del account.peaks[bisect.bisect_right(account.peaks, promise.peak_bytes) - 1]
             account.trials.pop(key, None)
             account.recount()
+            if promise.unmeasured:
+                del self._unmeasured[promise.prefix][key]
+                if not self._unmeasured[promise.prefix]:
+                    del self._unmeasured[promise.prefix]

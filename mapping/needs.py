@@ -56,9 +56,8 @@ class Needs:
             task.killed_limit_bytes, certain = self._killers[state.key]
             task.certain_bytes = max(task.certain_bytes, certain)
 
-    def attempted(self, key: Any, attempt: Attempt) -> None:
-        state = self._scheduler.tasks.get(key)
-        if state is not None and attempt.status == "ok":
+    def attempted(self, state: TaskState, attempt: Attempt) -> None:
+        if attempt.status == "ok":
             # Where peaks cannot be measured, the output is all that is known of the need.
             sizes = (attempt.input_bytes, attempt.need_bytes or 0, attempt.output_bytes or 0)
             self._knowledge.learn(Observation(state.prefix.name, *sizes, attempt.peak_shared), _function(state))

@@ -146,8 +146,7 @@ class _Session:
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         if self._open:
-            self.dispatcher.needs.attempted(key, attempt)
-            self.dispatcher.roster.measured(worker, attempt.unmanaged_bytes, attempt.peak_shared)
+            self.dispatcher.attempted(worker, key, attempt)
 
     def leaving(self, departure: Departure) -> None:
         if self._open:

@@ -31,10 +31,9 @@ class Worker:
     # The peaks of the assigned tasks that could run beside one more, and the largest of the rest.
     beside_peak_bytes: int = 0
     next_peak_bytes: int = 0
-    # Assigned tasks that have had no time to show their memory yet.
-    untried: int = 0
-    # All its tasks whose need was unknown when they were placed, however long ago.
+    # Assigned tasks whose need is not known, and those of them that have had no time to show it.
     unmeasured: int = 0
+    untried: int = 0
     # Tasks that wait on the scheduler with large inputs on this worker.
     backlog: int = 0
     cpu_percent: float = 0.0

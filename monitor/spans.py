@@ -18,4 +18,4 @@ def drop_forgotten_groups(scheduler: Scheduler) -> None:
     if span := spans and spans.spans.get(_NAME):
         # Dask cannot tell when a span without groups ended.
         last = max(span.groups, key=lambda group: group.stop)
-        span.groups = {group for group in span.groups if group is last or len(group)}
+        span.groups = {group for group in span.groups if group is last or group.name in scheduler.task_groups}

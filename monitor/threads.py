@@ -47,11 +47,11 @@ class ThreadTimes:
         kinds = {thread: kind for thread, (kind, ended) in self._finished.items() if ended > began}
         busy, tasks = dict(worker.active_threads), worker.state.tasks
         kinds |= {thread: _kind(tasks[key]) for thread, key in busy.items() if key in tasks}
-        mine = worker.threads.get(task.key)
-        taken_by = {t.ident: spent.get(t.native_id or 0, 0.0) for t in threading.enumerate() if t.ident != mine}
+        mine, threads = worker.threads.get(task.key), threading.enumerate()
+        taken_by = {t.ident: spent.get(t.native_id or 0, 0.0) for t in threads if t.ident != mine}
         # A task that ended just now has left its thread, and Dask does not yet say which that was.
         ending = [_kind(other) for other in worker.state.executing if other.key not in (task.key, *busy.values())]
-        left = [t.ident for t in threading.enumerate() if _POOL in t.name and t.ident not in (mine, *busy)]
+        left = [t.ident for t in threads if _POOL in t.name and t.ident not in (mine, *busy)]
         kinds |= dict(zip(sorted(left, key=lambda thread: -taken_by.get(thread, 0.0)), ending, strict=False))
         others = [(kinds[thread], taken) for thread, taken in taken_by.items() if thread in kinds]
         # This thread is the event loop, which works for no task.

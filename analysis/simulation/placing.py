@@ -94,6 +94,7 @@ class Placing:
             self._knowledge.learn(
                 Observation(work.prefix, work.input_bytes, work.need_bytes, work.output_bytes, shared)
             )
+            self._ledger.measured(work.prefix, self._describe)
 
     def killed(self, node: Node) -> None:
         limit, alone = node.worker.memory_limit_bytes, len(node.running) == 1

@@ -54,15 +54,11 @@ def _waves(run: Run) -> list[_Wave]:
 def _leftovers(tasks: pd.DataFrame, samples: pd.DataFrame, idle_bytes: int) -> dict[str, int]:
     """By kind, the usual memory at a task's peak that was neither its own, nor results, nor an idle worker's."""
     alone = tasks[~tasks["peak_shared"].fillna(True).astype(bool)].sort_values("start")
+    managed = samples[["time", "worker", "managed_bytes"]].sort_values("time")
     # A sample may be too old to show the inputs, or too new to show the results that were there.
     held = [
         pd.merge_asof(
-            alone[["start", "worker"]],
-            samples[["time", "worker", "managed_bytes"]].sort_values("time"),
-            left_on="start",
-            right_on="time",
-            by="worker",
-            direction=direction,
+            alone[["start", "worker"]], managed, left_on="start", right_on="time", by="worker", direction=direction
         )["managed_bytes"].to_numpy(float)
         for direction in ("backward", "forward")
     ]

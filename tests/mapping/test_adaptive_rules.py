@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from dask_ballast.mapping.adaptive import Adaptive
+from dask_ballast.mapping.ledger import Account, Ledger
 from dask_ballast.mapping.strategy import Demand, Task, TaskTooLarge, Worker
 
 MB = 10**6
@@ -91,10 +92,21 @@ def test_only_instant_tasks_go_beyond_a_workers_slots():
     assert choose([large(assigned=8, free_slots=-6)], peak_bytes=0, seconds=1e-4) is None
 
 
-def test_unmeasured_tasks_that_run_beside_it_count_against_a_task():
-    known = {"peak_bytes": 900 * MB}
-    assert choose([large(threads=4, assigned=1, unmeasured=1)], **known) == "tall"
-    assert choose([large(threads=4, assigned=3, unmeasured=3)], **known) is None
+@pytest.mark.parametrize(("running", "chosen"), [(1, "tall"), (3, None)])
+def test_tasks_placed_before_their_kind_was_measured_count_once_it_is(running, chosen):
+    worker, ledger = large(threads=4, assigned=running), Ledger()
+    account = Account(worker)
+    for key in range(running):
+        ledger.promise(Task(key, "t"), account, 0, 1.0, now=0.0)
+    ledger.measured("t", lambda key: Task(key, "t", peak_bytes=900 * MB))
+    assert (worker.unmeasured, worker.untried) == (0, 0)
+    assert choose([worker], peak_bytes=900 * MB) == chosen
+    for key in range(running):
+        ledger.release(key)
+    assert (worker.beside_peak_bytes, worker.promised_bytes, worker.busy_seconds) == (0, 0, 0)
+
+
+def test_unmeasured_tasks_that_have_grown_keep_others_of_the_kind_away():
     assert choose([large(threads=4, assigned=2, unmeasured=2, unmanaged_bytes=400 * MB)]) == "tall"
     assert choose([large(threads=4, assigned=2, unmeasured=2, unmanaged_bytes=1800 * MB)]) is None
 

@@ -9,10 +9,12 @@ from distributed import Nanny, Scheduler, SpecCluster, Worker
 from distributed.comm.tcp import TCP
 from distributed.scheduler import TaskState, WorkerState
 from distributed.shuffle._scheduler_plugin import ShuffleSchedulerPlugin
+from distributed.spans import Span
 from distributed.stealing import WorkStealing
 from distributed.worker_memory import WorkerMemoryManager
 
 from dask_ballast.mapping.seam import require_known_scheduler
+from dask_ballast.monitor.threads import _POOL
 
 PARAMETERS = {
     Scheduler: {
@@ -57,3 +59,8 @@ def test_the_scheduler_has_the_state_that_ballast_reads():
     assert {"scatter", "unregister", "restart_workers", "task-finished"} <= handlers
     assert all(hasattr(TaskState, name) for name in ("_queueable", "processing_on", "loose_restrictions", "run_spec"))
     assert all(hasattr(WorkerState, name) for name in ("needs_what", "long_running", "occupancy", "metrics"))
+    assert hasattr(Span, "groups")
+
+
+def test_the_threads_that_run_tasks_are_known_by_their_name():
+    assert _POOL in inspect.getsource(Worker.__init__)

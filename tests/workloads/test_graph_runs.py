@@ -153,3 +153,15 @@ def test_a_worker_killed_in_a_superstep_costs_time_and_not_the_answer(client, mo
     assert workload.verify(answer) is None
     assert run.info["figures"]["worker_deaths"] == 1
     assert run.tasks.query("prefix == 'graph-load' and attempt == 2")["worker"].tolist() == ["w1"]
+
+
+def test_runs_leave_no_spans_or_task_groups_to_pile_up_on_the_scheduler(client, run_all, tmp_path):
+    spans, left = client.cluster.scheduler.extensions["spans"], []
+    for _ in range(3):
+        run_all(tmp_path, {"model": ["dpm"]}, graph={"vertices": 500, "edges": 5000}, sources=[1])
+        until(lambda: not client.cluster.scheduler.tasks)
+        left.append((len(spans.spans), len(spans.spans["ballast"].groups)))
+    assert left[2][0] == left[0][0]
+    # A run makes about 25 groups, and those of the last may remain.
+    assert left[2][1] < 50
+    assert spans.merge_all().stop
