@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from dask_ballast.analysis.runs import Store, infos, swept_columns
+from dask_ballast.analysis.summary import variant_labels
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.provenance import without_folders
 from dask_ballast.store.schema import FIGURES
 from dask_ballast.store.units import counted
 
@@ -21,6 +25,7 @@ CONFIDENCE = 0.98
 Verdict = Literal["lower", "higher", "no-difference", "too-few-runs"]
 # A's values and B's, for one variant that both have.
 Pair = tuple[Sequence[float], Sequence[float]]
+Info = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,14 @@ def difference(pairs: Sequence[Pair]) -> Difference:
 def compare(store: Store, a: str, b: str) -> Comparison:
     """B against A. Each is a run, an experiment, or ``"experiment:strategy"``."""
     sides = {"A": store.select(a), "B": store.select(b)}
-    variants = [_by_variant(runs) for runs in sides.values()]
+    # Only what varies within a side, so that two strategies can be compared over the same sweep.
+    keys = list(dict.fromkeys(key for runs in sides.values() for key in _varying(runs)))
+    of_a, of_b = (_by_variant(runs, keys) for runs in sides.values())
+    if not (matched := [(runs, of_b[label]) for label, runs in of_a.items() if label in of_b]):
+        raise BallastError(f"{a} and {b} agree in no value of {', '.join(keys)}; name sides that share a variant")
     warnings = []
-    if all(len(side) == 1 for side in variants):
-        matched = [(sides["A"], sides["B"])]
-    else:
-        matched = [(runs, variants[1][key]) for key, runs in variants[0].items() if key in variants[1]]
-        if lone := len(variants[0].keys() ^ variants[1].keys()):
-            warnings.append(f"{counted(lone, 'variant')} on one side only, left out")
+    if lone := len(of_a.keys() ^ of_b.keys()):
+        warnings.append(f"{counted(lone, 'variant')} on one side only, left out")
     figures = {name: difference([(_finished(a, name), _finished(b, name)) for a, b in matched]) for name in FIGURES}
     for label, runs in sides.items():
         if unfinished := int((runs["status"] != "ok").sum()):
@@ -97,17 +102,29 @@ def compare(store: Store, a: str, b: str) -> Comparison:
             )
         if wounded := int((runs["worker_deaths"] > 0).sum()):
             warnings.append(f"{label}: {counted(wounded, 'run')} lost a worker")
+        warnings += [f"{label}: {warning}" for warning in mixtures(store, runs)]
     known = infos(store)
-    described = [[known[run_id] for run_id in runs["run_id"]] for runs in sides.values()]
-    warnings += [f"the runs differ in {aspect}" for aspect in differences(*described)]
+    described = [[known[run_id] for pair in matched for run_id in pair[side]["run_id"]] for side in (0, 1)]
+    warnings += [f"the runs differ in {aspect}" for aspect in _differences(*described)]
     first, second = (float((runs["status"] != "ok").mean()) for runs in sides.values())
     return Comparison(figures, warnings, (first, second))
 
 
-def _by_variant(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """By what varies within this side, so that two strategies can be compared over the same sweep."""
-    keys = [key for key in ("strategy", *swept_columns(runs)) if runs[key].astype(str).nunique() > 1]
-    labels = runs[keys].astype(str).agg(" ".join, axis=1) if keys else pd.Series("", runs.index)
+def mixtures(store: Store, runs: pd.DataFrame) -> list[str]:
+    """An experiment's name may cover runs that were made under other conditions, as before and after an edit."""
+    known, aspects = infos(store), set[str]()
+    for _, ids in runs["run_id"].groupby(variant_labels(runs)):
+        described = [known[run_id] for run_id in ids if run_id in known]
+        aspects.update(_differences(described[:1], described))
+    return [f"runs of one variant differ in {aspect}" for aspect in sorted(aspects)]
+
+
+def _varying(runs: pd.DataFrame) -> list[str]:
+    return [key for key in ("strategy", *swept_columns(runs)) if runs[key].map(str).nunique() > 1]
+
+
+def _by_variant(runs: pd.DataFrame, keys: list[str]) -> dict[str, pd.DataFrame]:
+    labels = runs[keys].map(str).agg(" ".join, axis=1) if keys else pd.Series("", runs.index)
     return {str(label): group for label, group in runs.groupby(labels)}
 
 
@@ -115,18 +132,16 @@ def _finished(runs: pd.DataFrame, figure: str) -> list[float]:
     return runs.loc[runs["status"] == "ok", figure].dropna().tolist()
 
 
-def differences(a: list[dict[str, Any]], b: list[dict[str, Any]]) -> list[str]:
-    def distinct(infos: list[dict[str, Any]], *path: str) -> set[str]:
-        values: list[Any] = infos
-        for key in path:
-            values = [(value or {}).get(key) for value in values]
-        return {json.dumps(value, sort_keys=True) for value in values}
-
-    aspects = [name for name in ("machine", "versions") if len(distinct(a + b, name)) > 1]
-    paths = {
-        "input or its settings": ("settings", "workload"),
-        "the content of input files": ("inputs",),
-        "workers": ("settings", "workers"),
-        "faults": ("settings", "faults"),
+def _differences(a: list[Info], b: list[Info]) -> list[str]:
+    found = [name for name in ("machine", "versions") if len(_distinct(a + b, methodcaller("get", name))) > 1]
+    aspects: dict[str, Callable[[Info], Any]] = {
+        "input or its settings": lambda info: without_folders(info["settings"].get("workload", {})),
+        "the content of input files": lambda info: info.get("inputs"),
+        "workers": lambda info: info["settings"].get("workers"),
+        "faults": lambda info: info["settings"].get("faults"),
     }
-    return aspects + [name for name, path in paths.items() if distinct(a, *path) != distinct(b, *path)]
+    return found + [name for name, aspect in aspects.items() if _distinct(a, aspect) != _distinct(b, aspect)]
+
+
+def _distinct(described: list[Info], aspect: Callable[[Info], Any]) -> set[str]:
+    return {json.dumps(aspect(info), sort_keys=True) for info in described}

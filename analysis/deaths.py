@@ -61,6 +61,8 @@ def _running(cause: str, facts: dict[str, Any], keys: list[str], time: float) ->
         return f"{mark['key']}, {since}.{waiting}"
     if running:
         return f"{len(running)} tasks at once, so all are candidates: {', '.join(keys)}.{waiting}"
+    if actors := facts.get("actors"):
+        return f"no task, but perhaps a method of its actors: {', '.join(actors)}.{waiting}"
     return f"no task.{waiting}"
 
 
@@ -76,6 +78,8 @@ def _advice(cause: str, facts: dict[str, Any], workers: pd.DataFrame, strategy: 
     limit, running = facts["memory_limit_bytes"], facts["running"] or []
     larger = bool((workers["memory_limit_bytes"] > limit).any())
     place = 'use strategy="adaptive"' if strategy != "adaptive" else 'start from this run with profile="latest"'
+    if not running and facts.get("actors"):
+        return "an actor's methods are not measured. Declare its need with dask.annotate(memory=...) when it is made."
     if not running:
         return f"it filled up while receiving or holding data. Use smaller pieces, or {place}."
     if len(running) > 1:

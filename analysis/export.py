@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from dask_ballast.analysis.compare import mixtures
 from dask_ballast.analysis.conclusion import conclusion
 from dask_ballast.analysis.runs import Run, Store
 from dask_ballast.analysis.summary import by_experiment, readable, summarise
@@ -53,18 +55,49 @@ def _tables(selection: Selection) -> dict[str, pd.DataFrame]:
     opened = [selection.store.run(run_id) for run_id in selection.runs["run_id"]]
     for name in (name for name in _TABLES if name in (selection.tables or _TABLES)):
         if parts := {run.run_id: table for run in opened if len(table := getattr(run, name))}:
-            joined = pd.concat(parts, names=["source_run"]).reset_index(0).reset_index(drop=True)
-            tables[name] = joined if "run_id" in joined else joined.rename(columns={"source_run": "run_id"})
+            tables[name] = _joined({run: t.rename(columns={"run_id": f"{name}_run_id"}) for run, t in parts.items()})
     return tables
 
 
-def _csv(selection: Selection, output: Path) -> None:
+def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """pandas would turn integers into floats wherever another run lacks the column, or has floats in it."""
+    kinds = pd.DataFrame([table.dtypes.map(str) for table in parts.values()]).fillna("absent")
+    uneven = [name for name in kinds if kinds[name].nunique() > 1 and kinds[name].str.match(r"u?int").any()]
+    exact = {run: table.astype({name: object for name in uneven if name in table}) for run, table in parts.items()}
+    joined = pd.concat(exact, names=["run_id"]).reset_index(0).reset_index(drop=True)
+    for name in uneven:
+        values = [None if pd.isna(value) else value for value in joined[name]]
+        if all(value is None or (isinstance(value, int | float) and value % 1 == 0) for value in values):
+            joined[name] = pd.array([value if value is None else int(value) for value in values])
+    return joined
+
+
+def _without_bytes(selection: Selection) -> dict[str, pd.DataFrame]:
+    """For the formats that are text."""
+    return {name: _with_texts(table, _hexadecimal) for name, table in _tables(selection).items()}
+
+
+def _with_texts(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
+    table = table.copy(deep=False)
+    for column in table.select_dtypes(["object", "string", "category"]):
+        table[column] = pd.Series([change(value) for value in table[column]], table.index, object)
+    return table
+
+
+def _hexadecimal(value: object) -> object:
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def _into_folder(output: Path, tables: dict[str, pd.DataFrame], suffix: str) -> dict[Path, pd.DataFrame]:
     output.mkdir(exist_ok=True)
-    for name, table in _tables(selection).items():
-        texts = table.select_dtypes(["object", "string"])
-        table.assign(**{str(column): texts[column].map(_inert) for column in texts}).to_csv(
-            output / f"{name}.csv", index=False
-        )
+    if stale := [name + suffix for name in _TABLES if name not in tables and (output / (name + suffix)).exists()]:
+        warnings.warn(f"{output} also holds {', '.join(stale)} of an earlier export", stacklevel=1)
+    return {output / (name + suffix): table for name, table in tables.items()}
+
+
+def _csv(selection: Selection, output: Path) -> None:
+    for path, table in _into_folder(output, _without_bytes(selection), ".csv").items():
+        _with_texts(table, _inert).rename(columns=_inert).to_csv(path, index=False)
 
 
 def _inert(value: object) -> object:
@@ -73,23 +106,22 @@ def _inert(value: object) -> object:
 
 
 def _parquet(selection: Selection, output: Path) -> None:
-    output.mkdir(exist_ok=True)
-    for name, table in _tables(selection).items():
+    for path, table in _into_folder(output, _tables(selection), ".parquet").items():
         # Runs may differ in a column's type, as ids and swept values do.
         mixed = [column for column in table if pd.api.types.infer_dtype(table[column]).startswith("mixed")]
-        table.astype(dict.fromkeys(mixed, "string")).to_parquet(output / f"{name}.parquet", index=False)
+        table.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)
 
 
 def _json(selection: Selection, output: Path) -> None:
     members = [
         f"{json.dumps(name)}: {table.to_json(orient='records', date_format='iso', double_precision=15)}"
-        for name, table in _tables(selection).items()
+        for name, table in _without_bytes(selection).items()
     ]
     output.write_text("{" + ",\n".join(members) + "}\n", encoding="utf-8")
 
 
 def _xlsx(selection: Selection, output: Path) -> None:
-    write_workbook({"summary": _summary(selection.runs)} | _tables(selection), output)
+    write_workbook({"summary": _summary(selection.runs)} | _without_bytes(selection), output)
 
 
 def _summary(runs: pd.DataFrame) -> pd.DataFrame:
@@ -106,7 +138,8 @@ def _markdown(selection: Selection, output: Path) -> None:
     for name, runs in by_experiment(selection.runs).items():
         table = readable(summarise(runs))
         rows: list[Any] = [table.columns, ["---", *["---:"] * (table.shape[1] - 1)], *table.itertuples(index=False)]
-        lines += [f"## {escaped(name)}", "", escaped(conclusion(runs)), ""]
+        cautions = [f"Note that {warning}." for warning in mixtures(selection.store, runs)]
+        lines += [f"## {escaped(name)}", "", escaped(" ".join([conclusion(runs), *cautions])), ""]
         lines += [*("| " + " | ".join(map(escaped, row)) + " |" for row in rows), ""]
     output.write_text("\n".join(lines), encoding="utf-8")
 

@@ -137,6 +137,8 @@ class Store:
 
     def select(self, *names: str) -> pd.DataFrame:
         """The rows of ``runs`` for run ids, ``"latest"``, experiments or ``"experiment:strategy"``; else all."""
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("runs are named by text, one to an argument; for a Run, give its run_id")
         runs = self.runs
         if runs.empty:
             raise BallastError(f"{self.path}: holds no runs; make one with 'ballast run' or 'ballast demo'")
@@ -164,7 +166,8 @@ class Store:
         """
         from dask_ballast.analysis.export import Selection, export
 
-        export(Selection(self, self.select(*names), tables), format, Path(output))
+        named = [tables] if isinstance(tables, str) else tables
+        export(Selection(self, self.select(*names), named), format, Path(output).expanduser())
 
 
 def infos(store: Store) -> dict[str, dict[str, Any]]:
@@ -186,4 +189,4 @@ def swept_columns(runs: pd.DataFrame) -> list[str]:
 
 
 def open_store(path: str | Path = DEFAULT_STORE) -> Store:
-    return Store(Path(path))
+    return Store(Path(path).expanduser())

@@ -46,6 +46,13 @@ def exec_(
         click.echo(f"ballast: starting from the profile of run {start_from}", err=True)
     with dashboard_beside(store, dashboard):
         run = run_script(script, arguments, shape, strategy, start_from, store, output_to_stderr=as_json)
+    if isinstance(run, int):
+        if not run:
+            lack = "started no local cluster, so nothing was placed or recorded; call Client() before it computes"
+            click.echo(printable(f"ballast: warning: {script} {lack}"), err=True)
+        if as_json:
+            click.echo("[]")
+        return int(run != 0)
     if as_json:
         runs = open_store(store).runs
         print_json(runs[runs["run_id"] == run.run_id])

@@ -10,11 +10,12 @@ import os
 import threading
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from dask_ballast.cli.output import take_over_process
+from dask_ballast.cli.output import leave, take_over_process
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import FIRINGS
 
@@ -63,6 +64,7 @@ def _in_own_process(file: Path, store: Path, pipe: Connection) -> None:
             pipe.send(_carry_out(file, store))
         except BallastError as error:
             pipe.send(failure(str(error)))
+    leave(0)
 
 
 def _carry_out(file: Path, store: Path) -> dict[str, Any]:
@@ -73,17 +75,22 @@ def _carry_out(file: Path, store: Path) -> dict[str, Any]:
     from dask_ballast.dashboards.report import write_report
     from dask_ballast.experiments.files import read_experiment
 
-    experiment = read_experiment(file)
+    try:
+        experiment = read_experiment(file)
+    except BallastError as error:
+        return failure(str(error)) | {"bad_input": True}
     ids = run_all([experiment], store)
     opened = open_store(store)
     found = alarms(opened, ids, experiment.tolerance)
     folder = opened.path / FIRINGS / opened.run(ids[0]).info["series"]
-    try:
-        write_report(opened, opened.select(*ids), folder / "report.html")
-        for name in experiment.exports:
-            opened.export(folder / f"runs{FORMATS[name][1]}", *ids, format=name)
-    except BallastError as error:
-        found.append(Alarm("failure", str(error)))
+    writings = [partial(write_report, opened, opened.select(*ids), folder / "report.html")] + [
+        partial(opened.export, folder / f"runs{FORMATS[name][1]}", *ids, format=name) for name in experiment.exports
+    ]
+    for write in writings:
+        try:
+            write()
+        except BallastError as error:
+            found.append(Alarm("failure", str(error)))
     return {
         "outcome": min((alarm.kind for alarm in found), default="ok"),
         "runs": ids,

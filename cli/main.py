@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 import click
 
 from dask_ballast.cli import (
@@ -22,7 +20,7 @@ from dask_ballast.cli import (
     runs,
     schedule,
 )
-from dask_ballast.cli.output import take_over_process
+from dask_ballast.cli.output import leave, take_over_process
 from dask_ballast.store.errors import BallastError
 
 
@@ -52,7 +50,7 @@ def ballast() -> None:
 def main() -> None:
     take_over_process()
     try:
-        sys.exit(ballast(prog_name="ballast", standalone_mode=False))
+        leave(ballast(prog_name="ballast", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.ClickException as error:
@@ -65,4 +63,4 @@ def main() -> None:
 
 def _fail(message: str, status: int) -> None:
     click.echo(f"ballast: {' '.join(message.splitlines())}", err=True)
-    sys.exit(status)
+    leave(status)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import signal
+import sys
+import threading
 import warnings
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -13,6 +17,8 @@ from dask_ballast.store.schema import DEFAULT_STORE
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_LEAVING_SECONDS = 5
 
 store_option = click.option(
     "--store",
@@ -31,6 +37,16 @@ def take_over_process() -> None:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     warnings.formatwarning = lambda message, *_, **__: f"ballast: warning: {message}\n"
+
+
+def leave(status: int | None) -> NoReturn:
+    """Exit, though Python would wait for ever for the threads of a job that ran out of time."""
+    with suppress(OSError):
+        sys.stdout.flush()
+    timer = threading.Timer(_LEAVING_SECONDS, os._exit, [status or 0])
+    timer.daemon = True
+    timer.start()
+    sys.exit(status)
 
 
 def print_table(table: pd.DataFrame, left: int = 1) -> None:

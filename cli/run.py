@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dask_ballast.cli.output import dashboard_option, json_option, print_json, print_table, printable, store_option
+from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted, duration
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def run_and_report(
     report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
     write_report(opened, runs, report)
     click.echo(f"\nReport: {report}", err=as_json)
+    if any(opened.run(run_id).info.get("cut_short") for run_id in runs.loc[runs["status"] != "ok", "run_id"]):
+        raise BallastError("the connection to the scheduler was lost; start it again, then --resume")
     return int((runs["status"] == "wrong").any() or not (runs["status"] == "ok").any())
 
 

@@ -33,11 +33,13 @@ def schedule(files: tuple[Path, ...], listing: bool, once: bool, notify: str | N
     """Run each experiment at its schedule, and say when something got worse."""
     from dask_ballast.experiments.schedule import Schedule
 
-    command, firings = _command(notify), []
+    command, firings, refused = _command(notify), [], []
 
     def fire(entry: Entry) -> str:
         click.echo(printable(f"{entry.name}: firing"), err=True)
         found = {"experiment": entry.name, "file": str(entry.file)} | firing.fire(entry.file, store)
+        if found.pop("bad_input", False) and once:
+            refused.append(entry.file)
         if once and as_json:
             firings.append(found)
         else:
@@ -65,7 +67,7 @@ def schedule(files: tuple[Path, ...], listing: bool, once: bool, notify: str | N
         plan.run_forever()
     for message in plan.broken.values():
         click.echo(printable(f"ballast: {message}"), err=True)
-    return 2 if plan.broken else int(any(outcome != "ok" for outcome in outcomes))
+    return 2 if plan.broken or refused else int(any(outcome != "ok" for outcome in outcomes))
 
 
 def _command(given: str | None) -> list[str]:

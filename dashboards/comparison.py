@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import pandas as pd
 
-from dask_ballast.analysis.compare import differences
+from dask_ballast.analysis.compare import mixtures
 from dask_ballast.analysis.conclusion import conclusion
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.runs import Store, infos
+from dask_ballast.analysis.runs import Store
 from dask_ballast.analysis.summary import readable, summarise, variant_labels
 from dask_ballast.dashboards import spread
 from dask_ballast.dashboards.blocks import Block, rows_of, text
@@ -26,7 +26,7 @@ def comparison(store: Store, name: str, runs: pd.DataFrame, linked: bool) -> lis
     }
     table = readable(summary).drop(columns="finished")
     table.insert(1, "finished", [f"{row['finished']}/{row['runs']}" for row in summary.to_dict("records")])
-    blocks: list[Block] = [text("comparison_head", name, conclusion(runs), table, grid, _warnings(store, runs), linked)]
+    blocks: list[Block] = [text("comparison_head", name, conclusion(runs), table, grid, mixtures(store, runs), linked)]
     if len(runs) == 1:
         return blocks
     dotted = labels.isin(summary["variant"].head(_DOTTED_VARIANTS))
@@ -42,12 +42,3 @@ def comparison(store: Store, name: str, runs: pd.DataFrame, linked: bool) -> lis
         note += f" These are the first {len(drawn)} of {len(summary)} variants."
     blocks.append(text("heading", "Side by side", note))
     return blocks + multiples({label: Overview(run) for label, run in typical.items()}, linked)
-
-
-def _warnings(store: Store, runs: pd.DataFrame) -> list[str]:
-    """An experiment's name may cover runs that were made under other conditions."""
-    known, aspects = infos(store), set[str]()
-    for _, ids in runs["run_id"].groupby(variant_labels(runs)):
-        first, *others = (known[run_id] for run_id in ids if run_id in known)
-        aspects.update(differences([first], others) if others else ())
-    return [f"runs of one variant differ in {aspect}" for aspect in sorted(aspects)]

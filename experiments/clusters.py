@@ -12,6 +12,7 @@ import dask.config
 from distributed import Nanny, Scheduler, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
+from dask_ballast.experiments.processes import descendants, stop
 from dask_ballast.experiments.shapes import WorkerLike, parse_shape
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import size
@@ -51,9 +52,13 @@ class LocalCluster(SpecCluster):
             super()._update_worker_status(op, msg)  # type: ignore[no-untyped-call]
 
     async def _close(self) -> None:
+        # Dask ends the workers, and leaves what their tasks have started.
+        pids = [pid for nanny in self.workers.values() if (pid := getattr(nanny, "pid", None))]
+        strays = [process for pid in pids for process in descendants(pid)]
         try:
             await super()._close()  # type: ignore[no-untyped-call]
         finally:
+            stop(strays)
             self._scratch.cleanup()
 
 

@@ -21,6 +21,7 @@ from dask_ballast.experiments.shapes import parse_shape
 from dask_ballast.experiments.validation import validated
 from dask_ballast.mapping.registry import resolve
 from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.store.provenance import without_folders
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import describe_shape
 from dask_ballast.workloads.workload import Settings, Workload
@@ -131,7 +132,8 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
         if given and kind.shapes_cluster:
             kept["given_workers"] = [asdict(worker) for worker in given]
         inputs = digests(workload.inputs())
-        decisive = json.dumps([swept, strategy, kept, inputs, repr(shape), file.cluster.scale], sort_keys=True)
+        portable = kept | {"workload": without_folders(settings.model_dump(mode="json"))}
+        decisive = json.dumps([swept, strategy, portable, inputs, repr(shape), file.cluster.scale], sort_keys=True)
         kept |= {"repeats": file.repeats, "schedule": file.schedule}
         fingerprint = hashlib.sha256(decisive.encode()).hexdigest()[:32]
         variants.append(Variant(swept, strategy, shape, workload, kept, inputs, fingerprint))
@@ -156,6 +158,8 @@ def _check_whole(file: FileKeys) -> None:
         )
     if file.faults and cluster.borrowed:
         raise BallastError("faults: are only for a cluster that Ballast starts; remove them, or give cluster.workers")
+    if "trec" in file.exports and "queries" not in file.sweep.get("kind", [file.workload.get("kind")]):
+        raise BallastError('exports: "trec" holds answers to queries, and this workload has none; remove it')
     for key, values in file.sweep.items():
         if not values:
             raise BallastError(f"sweep.{key}: is empty; list a value or remove the key")

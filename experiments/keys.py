@@ -17,6 +17,8 @@ MAX_RUNS = 100_000
 
 
 def seconds_of(given: Any) -> float:
+    if re.fullmatch(r"[\d. ]+M", str(given)):
+        raise ValueError(f'{given!r} may be minutes or months; write it like "10m" or "30d"')
     try:
         # Dask reads a bare unit as one of it.
         seconds = float(parse_timedelta(given)) if re.search(r"\d", str(given)) else -1

@@ -183,10 +183,8 @@ def record(
     ``interval`` is the time between samples, in seconds.
     With ``dashboard``, the dashboard runs until the block ends, and its address is printed.
     """
-    with (
-        dashboard_beside(Path(store), dashboard),
-        recorded(client, strategy, Path(store), name, profile, {}, interval) as run,
-    ):
+    folder = Path(store).expanduser()
+    with dashboard_beside(folder, dashboard), recorded(client, strategy, folder, name, profile, {}, interval) as run:
         yield run
 
 

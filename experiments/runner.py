@@ -13,6 +13,7 @@ from dask_ballast.analysis.runs import Run
 from dask_ballast.experiments.deadlines import OutOfTime, within
 from dask_ballast.experiments.faults import injected
 from dask_ballast.experiments.files import Experiment, Variant, check_faults
+from dask_ballast.experiments.processes import descendants, stop
 from dask_ballast.experiments.recording import Recording, StrategyError, conclude, one_line
 from dask_ballast.experiments.sites import Site
 from dask_ballast.mapping.plugin import Placement
@@ -82,10 +83,14 @@ class Runner:
             except BaseException:
                 recording.abandon()
                 raise
-            succeeded = self._measure(client, variant, placement, recording, writer) == "ok"
-            keep = self._site.after_run(client, succeeded and not experiment.faults, workload.built_in)
+            ours = descendants()
+            status = self._measure(client, variant, placement, recording, writer)
+            keep = self._site.after_run(client, status == "ok" and not experiment.faults, workload.built_in)
         if not keep:
             self._site.discard()
+        if status == "timeout" and not workload.built_in:
+            # What the job started would take the processor from later runs.
+            stop(descendants() - ours)
         return Run(writer.path)
 
     def _measure(

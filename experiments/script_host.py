@@ -2,54 +2,78 @@
 
 from __future__ import annotations
 
-import inspect
+import json
 import os
 import runpy
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Generator
+from multiprocessing.connection import Client as connect
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple
 
 import dask.config
 import distributed
+from distributed.core import Status, rpc
+from distributed.deploy import Cluster
+
+# The options of ``LocalCluster`` that a job may depend on, and that say nothing of the shape.
+_WORKER_OPTIONS = ("resources", "env", "preload", "preload_argv")
 
 
-class _Borrowed:
+class Request(NamedTuple):
+    """What a cluster that the script started itself would have inherited from it."""
+
+    environment: dict[str, str]
+    folder: Path
+    path: list[str]
+    config: dict[str, Any]
+    worker_options: dict[str, Any]
+
+
+class _Borrowed(Cluster):
     """Stands in for ``LocalCluster``. Its shape is set by ``--workers``, and it outlives the script."""
 
-    dashboard_link = ""
+    parent: ClassVar[Connection]
+    _address: ClassVar[str | None] = None
+    _asking: ClassVar = threading.Lock()
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.scheduler_address = dask.config.get("scheduler-address")
+    def __init__(self, *args: Any, asynchronous: bool = False, loop: Any = None, **options: Any) -> None:
+        with self._asking:
+            if _Borrowed._address is None:
+                kept = {name: options[name] for name in _WORKER_OPTIONS if name in options}
+                # Objects of the script's own could not be unpickled there.
+                config = json.loads(json.dumps(dask.config.config, skipkeys=True, default=lambda _: None))
+                self.parent.send(Request(dict(os.environ), Path.cwd(), sys.path, config, kept))
+                _Borrowed._address = self.parent.recv()
+        self.scheduler = SimpleNamespace(address=self._address)
+        super().__init__(asynchronous=asynchronous, loop=loop)  # type: ignore[no-untyped-call]
+        if not self.called_from_running_loop:
+            self._loop_runner.start()
+            self.sync(self._join)  # type: ignore[no-untyped-call]
 
-    def __enter__(self) -> _Borrowed:
+    async def _join(self) -> _Borrowed:
+        if self.status == Status.created:
+            self.scheduler_comm = rpc(self._address)
+            await self._start()  # type: ignore[no-untyped-call]
         return self
 
-    def _ignored(self, *args: Any, **kwargs: Any) -> None:
-        pass
+    def __await__(self) -> Generator[Any, None, _Borrowed]:
+        return self._join().__await__()
 
-    __exit__ = close = scale = adapt = wait_for_workers = _ignored
+    @property
+    def workers(self) -> dict[str, SimpleNamespace]:
+        listed = self.scheduler_info["workers"].items()
+        return {worker["name"]: SimpleNamespace(worker_address=address, **worker) for address, worker in listed}
 
-    def get_client(self) -> distributed.Client:
-        return distributed.Client()
+    def _ignored(self, *args: Any, **kwargs: Any) -> Any:
+        return self if self.asynchronous else None
 
-
-def _redirect_clients() -> None:
-    connect: Any = distributed.Client.__init__
-    own = set(inspect.signature(connect).parameters)
-
-    def redirected(client: distributed.Client, address: Any = None, *args: Any, **options: Any) -> None:
-        if isinstance(address, _Borrowed) or (address is None and not options.get("scheduler_file")):
-            address, options = None, {name: value for name, value in options.items() if name in own}
-        connect(client, address, *args, **options)
-
-    distributed.Client.__init__ = redirected  # type: ignore[assignment, method-assign]
-    # Shutting the cluster down would end the recording before its last rows are fetched.
-    distributed.Client.shutdown = distributed.Client.close  # type: ignore[method-assign]
-    for module in (distributed, distributed.deploy):
-        module.LocalCluster = _Borrowed  # type: ignore[attr-defined]
+    scale = adapt = wait_for_workers = _ignored
 
 
 def _exit_with_parent() -> None:
@@ -60,11 +84,17 @@ def _exit_with_parent() -> None:
 
 
 def main() -> None:
-    address, script = sys.argv[1:3]
-    dask.config.set({"scheduler-address": address})
-    _redirect_clients()
+    listener, script = sys.argv[1:3]
+    _Borrowed.parent = connect(listener)
+    # A bare Client() makes a LocalCluster, unless the settings name a scheduler.
+    dask.config.set({"scheduler-address": None})
+    for module in (distributed, distributed.deploy):
+        module.LocalCluster = _Borrowed  # type: ignore[attr-defined]
+    # Shutting the cluster down would end the recording before its last rows are fetched.
+    distributed.Client.shutdown = distributed.Client.close  # type: ignore[method-assign]
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    sys.argv, sys.path[0] = sys.argv[2:], str(Path(script).resolve().parent)
+    sys.argv = sys.argv[2:]
+    sys.path.insert(0, str(Path(script).resolve().parent))
     try:
         runpy.run_path(script, run_name="__main__")
     except Exception as error:
@@ -73,7 +103,3 @@ def main() -> None:
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)
-
-
-if __name__ == "__main__":
-    main()

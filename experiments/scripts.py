@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import logging
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
+from multiprocessing.connection import Connection, Listener
 from pathlib import Path
+from unittest.mock import patch
 
-import psutil
+import dask.config
 from distributed import Client
 
 from dask_ballast.analysis.runs import Run
 from dask_ballast.experiments import script_host
 from dask_ballast.experiments.clusters import LocalCluster
+from dask_ballast.experiments.processes import family_of, stop
 from dask_ballast.experiments.recording import StrategyError, recorded
+from dask_ballast.experiments.script_host import Request
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import describe_shape
@@ -41,40 +46,69 @@ def run_script(
     profile: str | None,
     store: Path,
     output_to_stderr: bool = False,
-) -> Run:
-    # Workers inherit this path, and so can import the modules beside the script.
-    sys.path.append(str(script.resolve().parent))
+) -> Run | int:
+    """The cluster starts when the script asks for one. If it never does, its exit status is all there is."""
+    store = store.absolute()
     # The arguments are not stored: they may hold secrets.
     settings = {"script": str(script.resolve()), "workers": describe_shape(shape)}
-    with (
-        LocalCluster(shape, silence_logs=logging.ERROR) as cluster,
-        Client(cluster) as client,
-        suppress(ScriptFailed, StrategyError),
-        recorded(client, strategy, store, script.name, profile, settings) as run,
-    ):
-        command = [
-            sys.executable,
-            "-m",
-            script_host.__name__,
-            cluster.scheduler_address,
-            str(script),
-            *arguments,
-        ]
-        with subprocess.Popen(command, stdout=sys.stderr if output_to_stderr else None) as child:
+    with _started(script, arguments, output_to_stderr) as (child, connection):
+        if (request := _request(child, connection)) is None:
+            return child.wait()
+        with (
+            _inherited(request),
+            LocalCluster(shape, silence_logs=logging.ERROR, **request.worker_options) as cluster,
+            Client(cluster) as client,
+            suppress(ScriptFailed, StrategyError),
+            recorded(client, strategy, store, script.name, profile, settings) as run,
+        ):
             try:
+                with suppress(OSError):  # it has ended meanwhile
+                    connection.send(cluster.scheduler_address)
                 status = child.wait()
             finally:
                 _stop(child)
-        if status:
-            raise ScriptFailed(f"{script.name} ended with exit status {status}")
+            if status:
+                raise ScriptFailed(f"{script.name} ended with exit status {status}")
     return run
+
+
+@contextmanager
+def _started(
+    script: Path, arguments: Sequence[str], output_to_stderr: bool
+) -> Iterator[tuple[subprocess.Popen[bytes], Connection]]:
+    with Listener() as listener:
+        host = f"from {script_host.__name__} import main; main()"
+        command = [sys.executable, "-P", "-c", host, str(listener.address), str(script), *arguments]
+        with subprocess.Popen(command, stdout=sys.stderr if output_to_stderr else None) as child:
+            try:
+                with listener.accept() as connection:
+                    yield child, connection
+            finally:
+                _stop(child)
+
+
+def _request(child: subprocess.Popen[bytes], connection: Connection) -> Request | None:
+    with suppress(EOFError, OSError):
+        # A process that the script forked may keep the connection open after its end.
+        while child.poll() is None:
+            if connection.poll(0.1):
+                request: Request = connection.recv()
+                return request
+    return None
+
+
+@contextmanager
+def _inherited(request: Request) -> Iterator[None]:
+    """The scheduler runs in this process, and the workers are its children."""
+    with (
+        patch.dict(os.environ, request.environment, clear=True),
+        patch.object(sys, "path", request.path),
+        dask.config.set(request.config),
+        chdir(request.folder),
+    ):
+        yield
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
     if child.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            family = [*psutil.Process(child.pid).children(recursive=True), psutil.Process(child.pid)]
-            for process in family:
-                process.terminate()
-            for process in psutil.wait_procs(family, timeout=3)[1]:
-                process.kill()
+        stop(family_of(child.pid))

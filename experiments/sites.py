@@ -143,13 +143,15 @@ def _start(keys: ClusterKeys) -> Any:
         make = pkgutil.resolve_name(str(keys.class_name))
     except (ImportError, AttributeError, ValueError) as error:
         raise BallastError(f"cluster.class: cannot import {keys.class_name} ({error}); install or correct it") from None
-    cluster = None
+    cluster: Any = None
     try:
         cluster = make(**keys.options)
+        if not hasattr(cluster, "scheduler_address"):
+            raise TypeError("it makes no Dask cluster")
         if keys.scale:
             cluster.scale(keys.scale)
     except Exception as error:
-        if cluster:
+        if hasattr(cluster, "close"):
             cluster.close()
-        raise BallastError(f"{keys.class_name} did not start ({error!r}); check cluster.options") from None
+        raise BallastError(f"{keys.class_name} did not start ({error!r}); check cluster.class and options") from None
     return cluster

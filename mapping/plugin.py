@@ -47,7 +47,7 @@ class Placement(SchedulerPlugin):
         store: str | Path = DEFAULT_STORE,
     ) -> None:
         self.strategy = resolve(strategy)
-        self._profile = load_profile(Path(store), profile) if profile else []
+        self._profile = load_profile(Path(store).expanduser(), profile) if profile else []
         self._version = version(DISTRIBUTION)
         self._session: _Session | None = None
         # Set by the runner on a cluster that others use too: the one client whose tasks are placed.

@@ -84,6 +84,7 @@ class Departure:
     # Results that it held or was fetching, and whether a shuffle may have been sending it more.
     held_bytes: int = 0
     shuffling: bool = False
+    actors: list[str] = field(default_factory=list)
     largest_results: list[tuple[str, int]] = field(default_factory=list)
     lost_results: int = 0
     lost_bytes: int = 0

@@ -120,6 +120,7 @@ class Rows:
             else None,
             "assigned": len(gone.assigned),
             "assigned_keys": [] if known else sorted(gone.assigned)[:20],
+            "actors": gone.actors,
             "largest_results": gone.largest_results,
             "lost_results": gone.lost_results,
             "lost_bytes": gone.lost_bytes,

@@ -83,6 +83,9 @@ class TaskProbe(WorkerPlugin):
         slot = marks.put(Mark(str(key), began, before, input_bytes, other)) if marks else None
         try:
             event = await self._execute(key, stimulus_id=stimulus_id)
+        except SystemExit:
+            slot = None  # the task is ending its process, so its mark stays
+            raise
         finally:
             if marks:
                 marks.erase(slot)

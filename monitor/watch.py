@@ -184,6 +184,7 @@ class Watch(SchedulerPlugin):
         departure.assigned = {marked_key(str(task.key)): task.key for task in worker.processing}
         departure.held_bytes = worker.nbytes + sum(task.nbytes for task in worker.needs_what)
         departure.shuffling = bool(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", None))
+        departure.actors = sorted(str(task.key) for task in worker.actors)[:5]
         largest = heapq.nlargest(5, worker.has_what, key=lambda task: task.nbytes)
         departure.largest_results = [(str(task.key), task.nbytes) for task in largest]
         lost = [task for task in worker.has_what if len(task.who_has or ()) == 1]

@@ -8,6 +8,7 @@ import socket
 import time
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -44,3 +45,11 @@ def writer_is_alive(writer: dict[str, Any], written_at: float) -> bool:
         return bool(abs(process.create_time() - writer["born"]) < 2 and process.status() != "zombie")
     except psutil.NoSuchProcess:
         return False
+
+
+def without_folders(workload: dict[str, Any]) -> dict[str, Any]:
+    """A workload's settings with files by name alone. Digests say what was in them, wherever they were."""
+    return {
+        key: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+        for key, value in workload.items()
+    }

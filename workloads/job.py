@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import runpy
 import sys
+import threading
 import traceback
 from pathlib import Path
 from types import ModuleType
@@ -78,8 +79,19 @@ class Job(Workload):
         client.run(import_all, self._modules)
 
     def run(self, client: Client, loaded: None, step: StepTimer) -> Any:
-        with client.as_current():
-            return self._function(client)
+        own = threading.get_ident()
+        close: Any = client.close
+
+        def unless_the_job_asks(*args: Any, **options: Any) -> Any:
+            """The run is recorded through this client, and the cluster may be someone else's."""
+            return None if threading.get_ident() == own else close(*args, **options)
+
+        client.close = client.shutdown = unless_the_job_asks  # type: ignore[method-assign]
+        try:
+            with client.as_current():
+                return self._function(client)
+        finally:
+            del client.close, client.shutdown
 
     def result(self, answer: Any) -> pd.DataFrame:
         if isinstance(answer, pd.DataFrame | pd.Series):

@@ -25,6 +25,8 @@ def content_suffix(path: Path) -> str:
 
 
 def require_file(path: Path) -> None:
+    if here(path).is_dir():
+        raise BallastError(f"{path}: is a folder; name a file")
     if not here(path).is_file():
         raise BallastError(f"{path}: no such file; paths are relative to the experiment file")
 

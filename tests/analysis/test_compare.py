@@ -55,6 +55,7 @@ def test_variants_are_matched_and_failures_are_counted_not_averaged(tmp_path):
     assert [warning[:20] for warning in comparison.warnings] == [
         "B: 1 of 7 runs did n",
         "B: 1 run lost a work",
+        "B: runs of one varia",
         "the runs differ in w",
     ]
     assert comparison.worse_by(0.1) == ["unfinished runs"]
@@ -70,3 +71,26 @@ def test_the_command_fails_only_past_its_threshold(tmp_path):
     )
     assert (strict.returncode, lenient.returncode) == (1, 0)
     assert json.loads(strict.stdout)["seconds"]["verdict"] == "higher"
+
+
+def test_a_side_without_a_sweep_meets_its_own_variant_in_the_other(tmp_path):
+    for noise in (0.99, 1, 1.01):
+        stored(tmp_path, "old", "dask", 100 * noise)
+        stored(tmp_path, "old", "adaptive", noise)
+        stored(tmp_path, "new", "adaptive", 2 * noise)
+        stored(tmp_path, "other", "random", noise)
+    store = ballast.open_store(tmp_path)
+    assert store.compare("old", "new").figures["seconds"].ratio == pytest.approx(2)
+    with pytest.raises(ballast.BallastError, match="agree in no value of strategy"):
+        store.compare("old", "other")
+
+
+def test_an_edit_amid_the_repeats_is_told_and_a_move_to_another_folder_is_not(tmp_path):
+    for strategy in ("dask", "adaptive"):
+        for folder in ("here", "there"):
+            settings = {"workload": {"job": str(tmp_path / folder / "job.py:job")}}
+            stored(tmp_path, "moved", strategy, 1, settings=settings, inputs=["same"])
+            stored(tmp_path, "edited", strategy, 1, inputs=[folder])
+    store = ballast.open_store(tmp_path)
+    assert not store.compare("moved:dask", "moved:adaptive").warnings
+    assert "differ in the content" in store.compare("edited:dask", "edited:adaptive").warnings[0]

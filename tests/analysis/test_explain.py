@@ -1,4 +1,5 @@
 import os
+import sys
 import time
 
 import numpy as np
@@ -53,6 +54,22 @@ def test_a_crash_a_retirement_and_a_crowd_each_get_their_own_verdict(tmp_path):
     assert "candidates" in crowd.running
     assert run.info["figures"]["worker_deaths"] == 2
     assert "&lt;b&gt;quitter" in run._repr_html_()
+
+
+def test_a_task_that_calls_exit_and_an_actor_that_grows_are_named(tmp_path):
+    class Hoarder:
+        def grow(self):
+            return hold(500, 5)
+
+    with cluster_client(["400MB", "400MB"], **NO_RETRIES) as client, ballast.record(client, store=tmp_path) as run:
+        wait(client.submit(sys.exit, 3, key="quitter", workers="w0"))
+        hoarder = client.submit(Hoarder, actor=True, key="hoarder", workers="w1").result()
+        hoarder.grow()
+        until(lambda: len(run.explain().deaths) == 2)
+    quitter, actor = run.explain().deaths
+    assert (quitter.cause, quitter.task) == ("crash", "quitter")
+    assert actor.cause == "memory-kill"
+    assert "hoarder" in actor.running
 
 
 def test_a_leak_an_idle_worker_and_a_straggler_are_found_and_a_healthy_run_has_none(unequal, tmp_path):

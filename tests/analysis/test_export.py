@@ -63,3 +63,30 @@ def test_a_trace_has_each_attempt_in_microseconds_and_markdown_has_each_experime
     store.export(tmp_path / "summary.md", format="markdown")
     lines = (tmp_path / "summary.md").read_text().splitlines()
     assert [line for line in lines if line.startswith("#")] == ["## =1+1", "## other"]
+
+
+def with_results(folder, *results):
+    for result in results:
+        writer = RunWriter(folder, experiment="e", strategy="dask", settings={})
+        writer.put_frame("result", pd.DataFrame(result))
+        conclude(writer, "ok", 1.0)
+    return ballast.open_store(folder)
+
+
+def test_integers_stay_exact_beside_runs_that_lack_their_column(tmp_path):
+    store = with_results(tmp_path, {"id": [2**60 + 1], "value": [2**63 - 1]}, {"value": [0.5], "run_id": ["mine"]})
+    store.export(tmp_path / "out", format="parquet")
+    found = pd.read_parquet(tmp_path / "out" / "result.parquet")
+    assert found["id"].dropna().tolist() == [2**60 + 1]
+    assert found["value"].tolist() == [str(2**63 - 1), "0.5"]
+    assert found["run_id"].tolist() == store.runs["run_id"].tolist()
+    with pytest.warns(UserWarning, match="also holds result.parquet"):
+        store.export(tmp_path / "out", format="parquet", tables="tasks")
+
+
+def test_bytes_categories_and_headers_of_a_result_are_written_as_text(tmp_path):
+    store = with_results(tmp_path, {"=2+2": pd.Categorical(["=1+1"]), "raw": [b"\xff\x00"]})
+    for name in ("csv", "json", "xlsx"):
+        store.export(tmp_path / f"out.{name}", format=name)
+    assert pd.read_csv(tmp_path / "out.csv" / "result.csv").iloc[0, 1:].to_dict() == {"'=2+2": "'=1+1", "raw": "ff00"}
+    assert json.loads((tmp_path / "out.json").read_text())["result"][0]["raw"] == "ff00"

@@ -12,15 +12,26 @@ from support import cli, until
 import dask_ballast as ballast
 
 JOBS = """
-import time
+import concurrent.futures, pathlib, subprocess, time
 import numpy as np
 
 def fine(client):
     print("chatter")
-    return sum(client.gather(client.map(lambda x: x + 1, range(10))))
+    with client:
+        return sum(client.gather(client.map(lambda x: x + 1, range(10))))
 
 def hog(client):
     client.submit(lambda: (np.ones(10**8), time.sleep(5))[1], key="hog").result()
+
+def start_child(name):
+    pathlib.Path(name).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+
+def stuck(client):
+    start_child("own.pid")
+    client.submit(start_child, "tasks.pid").result()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(time.sleep, 600)
+        slow(client)
 
 def slow(client):
     client.submit(time.sleep, 600).result()
@@ -37,7 +48,7 @@ def experiment(folder, jobs, head="", cluster='workers = ["300MB"]'):
 
 
 def test_failed_runs_are_results_and_the_next_starts_healthy(tmp_path):
-    file = experiment(tmp_path, ["hog", "slow", "fine"], 'strategy = "adaptive"\ntimeout = "5s"')
+    file = experiment(tmp_path, ["hog", "stuck", "fine"], 'strategy = "adaptive"\ntimeout = "5s"')
     done = cli("run", file, "--json", cwd=tmp_path)
     runs = json.loads(done.stdout)
     assert done.returncode == 0
@@ -47,9 +58,11 @@ def test_failed_runs_are_results_and_the_next_starts_healthy(tmp_path):
         ("ok", 0),
     ]
     assert "Traceback" not in done.stderr
+    children = [int((tmp_path / name).read_text()) for name in ("own.pid", "tasks.pid")]
+    assert all(not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie" for pid in children)
     assert ballast.open_store(tmp_path / "ballast-runs").run("latest").result["value"].tolist() == [55]
     assert (tmp_path / "ballast-runs" / "e-report.html").exists()
-    assert "job=jobs.py:slow" in cli("runs", cwd=tmp_path).stdout
+    assert "job=jobs.py:stuck" in cli("runs", cwd=tmp_path).stdout
     explained = json.loads(cli("explain", runs[0]["run_id"], "--json", cwd=tmp_path).stdout)
     assert explained["deaths"][0]["task"] == "hog"
 
@@ -106,6 +119,7 @@ def test_bad_input_is_one_line_and_status_2(tmp_path):
             "no such store": ["runs", "--store", "nowhere"],
             "holds no run": ["explain", "x", "--store", tmp_path],
             "cannot read the size": ["exec", "jobs.py", "--workers", "2xbig"],
+            "minutes or months": ["prune", "--older-than", "1M"],
             "No such option": ["runs", "--jsno"],
         }
         for message, arguments in cases.items():
@@ -127,6 +141,48 @@ def test_exec_runs_an_unchanged_script_and_starts_from_its_last_profile(tmp_path
     assert runs["status"].tolist() == ["ok", "failed"]
     assert "profile" not in first.stderr
     assert f"profile of run {runs['run_id'][0]}" in second.stderr
+
+
+OWN_CLUSTER = """
+import asyncio, os, sys
+import dask
+from dask.distributed import Client, LocalCluster
+
+def seen():
+    from elsewhere import NAME
+    return os.environ["MODE"], dask.config.get("my.key"), open("in.txt").read(), NAME
+
+async def again():
+    async with LocalCluster(asynchronous=True) as cluster, Client(cluster, asynchronous=True) as client:
+        return await client.submit(abs, -1)
+
+os.environ["MODE"] = "real"
+dask.config.set({"my.key": 7})
+sys.path.append(os.path.abspath("lib"))
+os.chdir("lib")
+with LocalCluster(n_workers=9, resources={"DB": 1}) as cluster, cluster.get_client() as client:
+    client.cluster.scale(3)
+    print(*client.submit(seen, resources={"DB": 1}).result(60), list(cluster.workers))
+print(asyncio.run(again()))
+"""
+
+
+def test_the_workers_of_exec_inherit_what_the_script_set_up(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "elsewhere.py").write_text("NAME = 'found'")
+    (tmp_path / "lib" / "in.txt").write_text("right")
+    (tmp_path / "script.py").write_text(OWN_CLUSTER)
+    done = cli("exec", "script.py", "--workers", "500MB", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "real 7 right found ['w0']\n1\n"), done.stderr
+    assert "Traceback" not in done.stderr
+    assert ballast.open_store(tmp_path / "ballast-runs").runs["status"].tolist() == ["ok"]
+
+
+def test_exec_says_when_a_script_never_made_a_client(tmp_path):
+    (tmp_path / "script.py").write_text("print('alone')")
+    done = cli("exec", "script.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "alone\n")
+    assert "call Client()" in done.stderr
 
 
 def test_help_and_plugins_import_nothing_heavy():

@@ -60,6 +60,11 @@ def test_gzip_and_parquet(tmp_path):
         ("ann bob\nbob cy\n", [("ann", "bob"), ("bob", "cy")]),
         ('from,to\n"Doe, Jo",Zoë\n#dask,"say ""hi"""\n', [("Doe, Jo", "Zoë"), ("#dask", 'say "hi"')]),
         ("New York\tSão Paulo\nRome\tOslo\n", [("New York", "São Paulo"), ("Rome", "Oslo")]),
+        ("follower,following\nann,bob\n", [("ann", "bob")]),
+        ("user,follows\nann,bob\n", [("ann", "bob")]),
+        ("node1,node2\nann,bob\n", [("ann", "bob")]),
+        ("node1,node2\nnode2,node3\n", [("node1", "node2"), ("node2", "node3")]),
+        ("id,sender,receiver\n1,ann,bob\n", [("ann", "bob")]),
         ("007 7\n7 8\n", [("007", "7"), ("7", "8")]),
         (f"-5 {2**63 - 1}\n", [(-5, 2**63 - 1)]),
         (f"9 {2**64 - 1}\n", [(9, 2**64 - 1)]),
@@ -72,6 +77,21 @@ def test_ids_are_the_files_own(tmp_path, text, edges):
 def test_weights_with_a_decimal_comma(tmp_path):
     assert read(written(tmp_path, "from;to;Weight\n1;2;0,5\n"), weighted=True) == [(1, 2, 0.5)]
     assert read(written(tmp_path, "1;2;\n"), weighted=True) == [(1, 2, 1.0)]
+
+
+def test_a_guess_at_the_weights_is_owned(tmp_path):
+    path = written(tmp_path, "from,to,km\n1,2,10\n")
+    assert read(path, weighted=True) == [(1, 2, 10)]
+    assert "'km'" in open_graph(path).doubt
+    assert "weighs 1" in open_graph(written(tmp_path, "from,to,km,year\n1,2,10,1999\n")).doubt
+    assert open_graph(written(tmp_path, "from,to,year,distance_km\n1,2,1999,10\n")).doubt is None
+
+
+def test_a_folder_of_parquet_files_is_one_graph(tmp_path):
+    for at, part in enumerate((EDGES[:1], EDGES[1:])):
+        pd.DataFrame(part, columns=["a", "b"]).to_parquet(tmp_path / f"part.{at}.parquet")
+    written(tmp_path, "", "_SUCCESS")
+    assert read(tmp_path) == EDGES
 
 
 def test_a_symmetric_matrix_has_both_directions_and_its_lone_vertices(tmp_path):

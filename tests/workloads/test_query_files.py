@@ -3,6 +3,7 @@ import gzip
 import pytest
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.text.analyzer import tokens
 from dask_ballast.workloads.text.corpus import open_corpus
 from dask_ballast.workloads.text.queries import read_queries
 from dask_ballast.workloads.text.records import distinct, everything
@@ -35,6 +36,13 @@ def read_corpus(path):
         ),
         ("c.csv", 'My corpus\n\nText,Doc ID\n"red\nfox",1\n,\n"blue, sky",2\n'),
         ("c.csv", "id;title;text\r\n1;red;fox\r\n2;;blue, sky\r\n"),
+        ("c.tsv", 'id\ttext\n1\t"red\n\nfox"\n2\t"blue, sky"\n'),
+        ("c.csv", 'id,title,description\n1,red,fox\n2,"blue,",sky\n'),
+        ("c.jsonl", '{"id": 1, "abstract": "red", "body": "fox"}\n{"id": 2, "abstract": "blue, sky"}'),
+        (
+            "c.trec",
+            "<doc><docno>1</docno><head>red</head><text>fox</text></doc><doc><docno>2</docno><title>blue,</title>sky</doc>",
+        ),
         ("c.tsv", "1\tred\tfox\n2\tblue, sky\n"),
     ],
 )
@@ -42,6 +50,20 @@ def test_every_form_of_corpus_gives_the_same_documents(tmp_path, name, text):
     path = written(tmp_path, name, text)
     assert read_corpus(path) == EXPECTED
     assert words(open_corpus(path)(lambda position: position == 1)) == EXPECTED[1:]
+
+
+def test_a_stray_quote_in_a_tsv_file_swallows_no_rows(tmp_path):
+    path = written(tmp_path, "c.tsv", 'id\ttext\n1\t"Heroes is\n2\t"a" song\n3\tof 12"\n4\t"end')
+    assert [text for _, text in read_corpus(path)] == [['"Heroes', "is"], ['"a"', "song"], ["of", '12"'], ['"end']]
+
+
+def test_a_corpus_that_gives_only_titles_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="only the title is indexed.*plot"):
+        open_corpus(written(tmp_path, "c.csv", "id,title,plot\n1,red,fox\n"))
+
+
+def test_vowel_signs_do_not_cut_words():
+    assert tokens("हिन्दी की किताब, Größe") == ["हिन्दी", "की", "किताब", "größe"]
 
 
 def test_a_folder_is_a_corpus_of_its_visible_files(tmp_path):
@@ -58,6 +80,7 @@ def test_a_folder_is_a_corpus_of_its_visible_files(tmp_path):
         ("q.txt", "1:red fox\n2: blue, sky"),
         ("q.tsv", "1\tred fox\n2\tblue, sky\n"),
         ("q.csv", 'qid,query\n1,red fox\n2,"blue, sky"\n'),
+        ("q.csv", "Query\nred fox\nblue, sky\n"),
         ("q.jsonl", '{"_id": "1", "text": "red fox", "metadata": {}}\n{"_id": "2", "text": "blue, sky"}\n'),
         (
             "topics",
@@ -82,6 +105,7 @@ def test_a_colon_in_a_plain_query_makes_no_id(tmp_path):
         ("c.jsonl", '{"name": "a"}', 'line 1: needs an object with "_id"'),
         ("c.trec", "<doc><docno>1</docno></doc>\n<doc>\n", "line 2: <doc> is never closed"),
         ("c.csv", "id,text\n1,red,fox\n", "line 2: has 3 fields"),
+        ("c.csv", 'id,text\n1,"red\n2,fox\n', "line 2.*quotes"),
         ("c.txt", "just words\n", "needs a header"),
         ("c.txt", "\n", "no documents"),
     ],

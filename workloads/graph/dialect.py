@@ -23,12 +23,17 @@ _SAMPLE_LINES = 2000
 _MAX_LINE_CHARACTERS = 100_000
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d*)(\.0+)?")
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+_SOURCES = "source|src|from|follower|start|tail|origin|parent|citing|sender|caller|voter"
+_TARGETS = (
+    "target|dst|dest|destination|to|followee|followed|following|follows|friend|end|head|child|cited|cites|receiver"
+    "|recipient|callee"
+)
 _ROLES = (
-    re.compile(r"(source|src|from|follower|start|tail|origin|parent|citing)(node|vertex|user)?(id|name)?"),
-    re.compile(r"(target|dst|dest|destination|to|followee|followed|friend|end|head|child|cited)(node|vertex|user)?(id|name)?"),
-    re.compile(r"weight|value|cost|distance|length|w"),
-)  # fmt: skip
-_GENERIC_NAME = re.compile(r"(id|node|vertex|user|v|u|numericid)[12ab]")
+    re.compile(rf"({_SOURCES})(node|vertex|user)?(id|name)?"),
+    re.compile(rf"({_TARGETS})(node|vertex|user)?(id|name)?"),
+    re.compile(r"(edge)?(weight|cost|distance|length)\w*|value|w"),
+)
+_GENERIC_NAME = re.compile(r"(id|numericid|(node|vertex|user|person|account)(id)?|[uv](?=\d))[12ab]?")
 
 Line = tuple[int, str]
 
@@ -43,6 +48,7 @@ class Dialect:
     columns: tuple[int, ...]
     text_ids: bool
     symmetric: bool = False
+    names: Sequence[str] = ()
 
 
 def sniff(path: Path, columns: Sequence[str] | None, header: bool | None, text_ids: bool | None) -> Dialect:
@@ -76,7 +82,7 @@ def sniff(path: Path, columns: Sequence[str] | None, header: bool | None, text_i
         # A spreadsheet's 1E+05 counts as a number, so that it is refused and not taken for a name.
         numbers = sum(bool(_INTEGER.fullmatch(value) or re.fullmatch(r"[\d.]+[eE]\+\d+", value)) for value in ids)
         text_ids = padded or 2 * numbers <= len(ids)
-    return Dialect(separator, comment, rows[0][0], max(2, width), positions, text_ids, symmetric)
+    return Dialect(separator, comment, rows[0][0], max(2, width), positions, text_ids, symmetric, names)
 
 
 def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | None) -> tuple[int, ...]:
@@ -89,10 +95,19 @@ def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | N
         return tuple(plain.index(name.lower()) for name in wanted)
     found = [next((at for at, name in enumerate(names) if role.fullmatch(_bare(name))), None) for role in _ROLES]
     if None not in found[:2]:
-        return tuple(at for at in found if at is not None)
+        others = [at for at, name in enumerate(plain) if name and at not in found]
+        return tuple(at for at in found if at is not None) + tuple(others) * (found[2] is None and len(others) == 1)
     # pandas writes its index as a first column without a name.
     usable = range(int(len(names) > 2 and not plain[0] and bool(plain[1])), len(names))
     return (*usable[:2], found[2]) if found[2] is not None else tuple(usable[:3])
+
+
+def doubt_of_weights(names: Sequence[str], positions: Sequence[int]) -> str | None:
+    """What to tell a user who needs weights and has not named their column."""
+    if len(positions) > 2:
+        name = names[positions[2]] if names else "weight"
+        return None if _ROLES[2].fullmatch(_bare(name)) else f"the column {name!r} is taken for the weights"
+    return "no column is known as the weights, so each edge weighs 1" if sum(map(bool, names)) > 2 else None
 
 
 def _cut_header(
@@ -105,8 +120,7 @@ def _cut_header(
     for at, (_, fields) in enumerate(rows[:30]):
         bare = [_bare(field) for field in fields]
         usual = all(any(role.fullmatch(name) for name in bare) for role in _ROLES[:2])
-        generic = len(bare) > 1 and all(_GENERIC_NAME.fullmatch(name) for name in bare[:2])
-        if usual or (generic and at == 0 and "id" in bare[0]) or (wanted and wanted <= {f.lower() for f in fields}):
+        if usual or (at == 0 and _are_names(bare[:2], rows[1:])) or (wanted and wanted <= {f.lower() for f in fields}):
             return fields, rows[at + 1 :]
     numeric = [_has_integers(fields) for _, fields in rows]
     if any(numeric) and 2 * sum(numeric) >= len(rows) - numeric.index(True):
@@ -121,6 +135,14 @@ def _cut_header(
     if header or columns or (len(third_is_number) > 1 and not third_is_number[0] and all(third_is_number[1:])):
         return first_fields, rows[1:]
     return [], rows
+
+
+def _are_names(bare: list[str], below: list[tuple[int, list[str]]]) -> bool:
+    """Whether these are words for vertices, and not ids such as "node1" among others of their kind."""
+    if len(bare) < 2 or not all(any(word.fullmatch(name) for word in (_GENERIC_NAME, *_ROLES[:2])) for name in bare):
+        return False
+    stems = tuple(name.rstrip("12") for name in bare)
+    return "id" in bare[0] or not any(_bare(field).startswith(stems) for _, fields in below for field in fields[:2])
 
 
 def _bare(name: str) -> str:

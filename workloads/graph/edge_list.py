@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.compiled import Array
-from dask_ballast.workloads.graph.dialect import BLANK, WHITESPACE, Dialect
+from dask_ballast.workloads.graph.dialect import BLANK, WHITESPACE, Dialect, doubt_of_weights
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
 from dask_ballast.workloads.textfiles import UNDECODED, open_text
 
@@ -52,7 +52,7 @@ class Lines:
     def weights(self, column: Any) -> Array:
         column = pc.replace_substring(column, ",", ".")
         number = pc.match_substring_regex(column, r"^\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
-        self.require(number, "has a weight that is not a number of zero or more; correct it")
+        self.require(number, "has a weight that is not a number of zero or more; correct it, or name the `columns`")
         return np.asarray(pc.cast(column, pa.float64()))
 
 
@@ -74,6 +74,7 @@ class EdgeList(Source):
         self._dialect = dialect
         self.symmetric = dialect.symmetric
         self.text_ids = dialect.text_ids
+        self.doubt = doubt_of_weights(dialect.names, dialect.columns)
 
     def __str__(self) -> str:
         return str(self._path)

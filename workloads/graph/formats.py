@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.graph.dialect import WHITESPACE, Dialect, column_positions, sniff
+from dask_ballast.workloads.graph.dialect import WHITESPACE, Dialect, column_positions, doubt_of_weights, sniff
 from dask_ballast.workloads.graph.edge_list import EdgeList, Lines, data_lines
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
-from dask_ballast.workloads.mirror import here
+from dask_ballast.workloads.mirror import files_in, here
 from dask_ballast.workloads.textfiles import content_suffix, open_text, require_file
 
 _COMMENT = r"^\s*[#%]"
@@ -36,6 +37,8 @@ def open_graph(
     header: bool | None = None,
     text_ids: bool | None = None,
 ) -> Source:
+    if path.is_dir() and file_format in (None, "parquet"):
+        return Parquet(path, columns, bool(text_ids))
     require_file(path)
     match file_format or _SUFFIXES.get(content_suffix(path)):
         case "matrix-market":
@@ -134,13 +137,16 @@ class Parquet(Source):
     def __init__(self, path: Path, columns: Sequence[str] | None, text_ids: bool) -> None:
         self._path = path
         try:
-            schema = pq.read_schema(path)
+            if not (files := self._files()):
+                raise BallastError(f"{path}: is an empty folder; name a file, or a folder of Parquet files")
+            schema = pq.read_schema(files[0])
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
         names = [name for name in schema.names if not name.startswith("__index_level_")]
         if len(names) < 2:
             raise BallastError(f"{path}: has fewer than two columns; it needs a source and a target")
-        self._names = [names[at] for at in column_positions(path, names, columns)]
+        positions = column_positions(path, names, columns)
+        self._names, self.doubt = [names[at] for at in positions], doubt_of_weights(names, positions)
         types = [getattr(kind := schema.field(name).type, "value_type", kind) for name in self._names[:2]]
         self.text_ids = text_ids or not all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in types)
 
@@ -150,7 +156,8 @@ class Parquet(Source):
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         names, row = self._names if weighted else self._names[:2], 1
         try:
-            for batch in pq.ParquetFile(here(self._path)).iter_batches(batch_size=500_000, columns=names):
+            parts = (pq.ParquetFile(file).iter_batches(batch_size=500_000, columns=names) for file in self._files())
+            for batch in chain.from_iterable(parts):
                 for name in names:
                     self._require(batch[name].is_valid(), row, f"{name!r} is empty; fill it in or drop the row")
                 weights = np.asarray(batch[names[2]].cast(pa.float64())) if len(names) > 2 else None
@@ -158,8 +165,13 @@ class Parquet(Source):
                     self._require(weights >= 0, row, f"{names[2]!r} is not a weight of zero or more; correct it")
                 yield EdgeBatch(self._ids(batch[names[0]]), self._ids(batch[names[1]]), weights)
                 row += len(batch)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, KeyError) as error:
             raise self._unreadable(error) from None
+
+    def _files(self) -> list[Path]:
+        """A folder, as Dask and Spark write one, also holds such files as _metadata."""
+        path = here(self._path)
+        return [file for file in files_in(path) if file == path or not file.name.startswith(("_", "."))]
 
     def _ids(self, column: Any) -> Ids:
         if self.text_ids:

@@ -30,6 +30,8 @@ class Source:
     text_ids = False
     # Set where the ids are known without reading the edges.
     id_range: range | None = None
+    # What was guessed about the weights.
+    doubt: str | None = None
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import warnings
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,8 +32,8 @@ from dask_ballast.workloads.graph.tasks import Traversal
 from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
 from dask_ballast.workloads.graph.warmup import warm_up
 from dask_ballast.workloads.job import load_reference
+from dask_ballast.workloads.mirror import files_in
 from dask_ballast.workloads.supersteps import memory_limits
-from dask_ballast.workloads.textfiles import require_file
 from dask_ballast.workloads.warm import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
@@ -61,6 +62,8 @@ def _read(given: _Input) -> tuple[Source, Numbering, Edges]:
     else:
         text_ids = None if given.ids is None else given.ids == "text"
         source = open_graph(given.graph, given.format, given.columns, given.header, text_ids)
+        if given.weighted and source.doubt and not given.columns:
+            warnings.warn(f"{given.graph}: {source.doubt}; `columns` names the ones to use", stacklevel=1)
     numbering = Numbering(source)
     batches = numbering.edges(source, given.weighted, given.symmetric or source.symmetric)
     return source, numbering, Edges(len(numbering), batches, parts=1 + min(63, len(numbering) // 100_000))
@@ -76,8 +79,7 @@ class Graph(Workload):
             raise BallastError('layout "min-cut" needs pymetis; install dask-ballast[metis]')
         graph, changed = settings.graph, 0
         if isinstance(graph, Path):
-            require_file(graph)
-            changed = graph.stat().st_mtime_ns
+            changed = hash(tuple(file.stat().st_mtime_ns for file in files_in(graph) if file.exists()))
         elif graph.seed is None:
             graph = graph.model_copy(update={"seed": seed})
         symmetric = not settings.directed or algorithm.ignores_direction

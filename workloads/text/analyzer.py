@@ -12,11 +12,16 @@ import Stemmer
 from dask_ballast.workloads.text.stopwords import STOPWORDS
 
 _WORD = re.compile(r"\w\w+")
+# From Hebrew to Khmer, scripts write vowels as marks, which are no word characters to Python.
+_MARKS = "".join(mark for mark in map(chr, range(0x590, 0x1800)) if unicodedata.category(mark).startswith("M"))
+_WORD_WITH_MARKS = re.compile(rf"\w[\w{_MARKS}]+")
 
 
 def tokens(text: str) -> list[str]:
+    if text.isascii():
+        return _WORD.findall(text.lower())
     # Composed first: a separate accent is no word character, and would cut its word in two.
-    return _WORD.findall(unicodedata.normalize("NFC", text).lower())
+    return _WORD_WITH_MARKS.findall(unicodedata.normalize("NFC", text).lower())
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import re
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.mirror import files_in, here
 from dask_ballast.workloads.text import records
-from dask_ballast.workloads.text.records import Record, Wanted
+from dask_ballast.workloads.text.records import OF_DOCUMENTS, Record, Wanted
 from dask_ballast.workloads.textfiles import content_suffix, open_text
 
 Corpus = Callable[[Wanted], Iterator[Record]]
+_TREC_HEADS = ("title", "headline", "head", "hl", "lp", "leadpara")
 
 
 def open_corpus(path: Path) -> Corpus:
@@ -23,9 +27,12 @@ def open_corpus(path: Path) -> Corpus:
     if not lines:
         raise BallastError(f"{path}: has no documents; name a corpus")
     if lines[0].startswith("{") or content_suffix(path) in (".jsonl", ".ndjson", ".json"):
-        return partial(records.json_lines, path)
-    if dialect := records.table_dialect(lines):
-        return partial(records.table, path, dialect[0])
+        with suppress(ValueError, TypeError, RecursionError):  # the reader says what is wrong, and where
+            _warn_of_lone_title(path, list(dict(json.loads(lines[0]))))
+        return partial(records.json_lines, path, OF_DOCUMENTS)
+    if dialect := records.table_dialect(lines, OF_DOCUMENTS):
+        _warn_of_lone_title(path, dialect[1])
+        return partial(records.table, path, dialect[0], OF_DOCUMENTS)
     if any(re.match(r"(<[^<>]*>\s*)*<doc[\s>]", line, re.IGNORECASE) for line in lines):
         return partial(_trec, path)
     if "\t" in lines[0]:
@@ -35,11 +42,19 @@ def open_corpus(path: Path) -> Corpus:
     )
 
 
+def _warn_of_lone_title(path: Path, names: list[str]) -> None:
+    if unread := records.unread_beside_title(names):
+        advice = f"to search one of {', '.join(unread)} too, name it text"
+        warnings.warn(f"{path}: only the title is indexed; {advice}", stacklevel=1)
+
+
 def _trec(path: Path, wanted: Wanted) -> Iterator[Record]:
     for place, element in records.tagged(path, "doc", wanted):
         name = "".join(records.fields_of(element, "docno")[:1])
-        texts = records.fields_of(element, "title", "headline", "text")
-        yield Record(place, name, " ".join(texts) if texts else records.plain(element).replace(name, "", 1))
+        if texts := records.fields_of(element, "text"):
+            yield Record(place, name, " ".join([*records.fields_of(element, *_TREC_HEADS), *texts]))
+        else:
+            yield Record(place, name, records.plain(element).replace(name, "", 1))
 
 
 def _folder(folder: Path, wanted: Wanted) -> Iterator[Record]:

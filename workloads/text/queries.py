@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.text import records
-from dask_ballast.workloads.text.records import Record
+from dask_ballast.workloads.text.records import OF_QUERIES, Record
 from dask_ballast.workloads.textfiles import content_suffix, open_text
 
 MAX_QUERIES = 10_000_000
@@ -32,18 +33,18 @@ def _queries(path: Path) -> Iterator[Record]:
         return 2 * sum(bool(re.match(pattern, line)) for line in lines) > len(lines)
 
     if mostly(r'\{\s*"') or content_suffix(path) in (".jsonl", ".ndjson", ".json"):
-        return records.json_lines(path, records.everything)
+        return records.json_lines(path, OF_QUERIES, records.everything)
     if any(re.match(r"(<[^<>]*>\s*)*<top[\s>]", line, re.IGNORECASE) for line in lines):
         return _topics(path)
-    if dialect := records.table_dialect(lines):
-        return records.table(path, dialect[0], records.everything)
+    if dialect := records.table_dialect(lines, OF_QUERIES):
+        return records.table(path, dialect[0], OF_QUERIES, records.everything)
     if mostly(r"[^\t]+\t"):
         return records.id_lines(path, "\t", records.everything)
     # An id has a digit, which tells "12:tax forms" from a plain query such as "site:example".
     for separator in ":,;" if content_suffix(path) == ".csv" else ":":
         if mostly(rf'"?[\w.-]*\d[\w.-]*"?\s*{separator}'):
             return records.id_lines(path, separator, records.everything)
-    return _plain_lines(path)
+    return _plain_lines(path, content_suffix(path) in (".csv", ".tsv") and any(map(records.is_name_of_text, lines[:1])))
 
 
 def _topics(path: Path) -> Iterator[Record]:
@@ -52,9 +53,9 @@ def _topics(path: Path) -> Iterator[Record]:
         yield Record(place, re.sub(r"(?i)^number:\s*", "", name), re.sub(r"(?i)^topic:\s*", "", title))
 
 
-def _plain_lines(path: Path) -> Iterator[Record]:
+def _plain_lines(path: Path, header: bool) -> Iterator[Record]:
     """The id is the query's position among the lines that are not empty, from 1."""
     with open_text(path) as file:
         filled = ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
-        for position, (number, line) in enumerate(filled, 1):
+        for position, (number, line) in enumerate(islice(filled, header, None), 1):
             yield Record(f"{path}, line {number}", str(position), line)

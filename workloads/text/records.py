@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import html
 import itertools
 import json
@@ -12,12 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.text.rows import filled_rows
 from dask_ballast.workloads.textfiles import open_text
 
 MAX_RECORD_CHARACTERS = 200_000_000
 _ID_NAMES = ("id", "docid", "docno", "documentid", "pid", "qid", "queryid", "topicid")
-_TITLE_NAMES = ("title", "headline")
-_TEXT_NAMES = ("text", "contents", "content", "body", "abstract", "passage", "query", "question")
+_TEXT_NAMES = ("text", "contents", "content", "body", "passage", "query", "question")
+# Of each group of names, the first that a file has is read.
+Fields = tuple[tuple[str, ...], ...]
+OF_QUERIES: Fields = (("title",), _TEXT_NAMES)
+OF_DOCUMENTS: Fields = (("title", "headline"), ("abstract", "summary"), (*_TEXT_NAMES, "description", "article"))
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 
 
@@ -44,14 +47,30 @@ def first_lines(path: Path, count: int = 50) -> list[str]:
     return lines
 
 
-def _roles(names: Iterable[str]) -> tuple[int | None, list[int]]:
-    """Among these field names, the position of the id, and those of the title and the text."""
-    bare = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-    found = [next((bare.index(n) for n in role if n in bare), None) for role in (_ID_NAMES, _TITLE_NAMES, _TEXT_NAMES)]
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _roles(names: Iterable[str], read: Fields) -> tuple[int | None, list[int]]:
+    """Among these field names, the position of the id, and those of the texts."""
+    bare = list(map(_bare, names))
+    found = [next((bare.index(name) for name in role if name in bare), None) for role in (_ID_NAMES, *read)]
     return found[0], [at for at in found[1:] if at is not None]
 
 
-def json_lines(path: Path, wanted: Wanted) -> Iterator[Record]:
+def unread_beside_title(names: Sequence[str]) -> list[str]:
+    """Where a document's only known text is its title, the fields that may hold the rest."""
+    id_at, text_at = _roles(names, OF_DOCUMENTS)
+    if not text_at or _roles(names, OF_DOCUMENTS[1:])[1]:
+        return []
+    return [name.strip() for at, name in enumerate(names) if at not in (id_at, *text_at) and name.strip()]
+
+
+def is_name_of_text(line: str) -> bool:
+    return _bare(line) in (*_TEXT_NAMES, "queries", "questions")
+
+
+def json_lines(path: Path, read: Fields, wanted: Wanted) -> Iterator[Record]:
     roles: dict[tuple[str, ...], tuple[int | None, list[int]]] = {}
     with open_text(path) as file:
         for position, (number, line) in enumerate(pair for pair in enumerate(file, 1) if not pair[1].isspace()):
@@ -64,43 +83,39 @@ def json_lines(path: Path, wanted: Wanted) -> Iterator[Record]:
                 problem = getattr(error, "msg", "too deeply nested or too long a number")
                 raise BallastError(f"{place}: is not JSON ({problem}); write one object on each line") from None
             names = tuple(fields) if isinstance(fields, dict) else ()
-            id_at, text_at = roles.get(names) or roles.setdefault(names, _roles(names))
+            id_at, text_at = roles.get(names) or roles.setdefault(names, _roles(names, read))
             texts = [fields[names[at]] or "" for at in text_at]
             if id_at is None or not isinstance(fields[names[id_at]], str | int) or not texts:
                 raise BallastError(f'{place}: needs an object with "_id" and "text"; add what is missing')
             yield Record(place, str(fields[names[id_at]]), " ".join(map(str, texts)))
 
 
-def table_dialect(lines: Sequence[str]) -> tuple[str, int] | None:
-    """The separator of a table whose header names an id and a text, and how many filled lines come before."""
-    for at, line in enumerate(lines[:20]):
+def table_dialect(lines: Sequence[str], read: Fields) -> tuple[str, list[str]] | None:
+    """The separator of a table whose header names an id and a text, and that header."""
+    for line in lines[:20]:
         for separator in "\t,;|":
-            id_at, text_at = _roles(line.split(separator))
+            id_at, text_at = _roles(names := line.split(separator), read)
             if id_at is not None and text_at:
-                return separator, at
+                return separator, names
     return None
 
 
-def table(path: Path, separator: str, wanted: Wanted) -> Iterator[Record]:
+def table(path: Path, separator: str, read: Fields, wanted: Wanted) -> Iterator[Record]:
     """CSV or TSV below its header."""
-    csv.field_size_limit(MAX_RECORD_CHARACTERS)
     with open_text(path) as file:
-        rows = csv.reader(file, delimiter=separator, skipinitialspace=separator != "\t", strict=separator != "\t")
-        try:
-            for header in rows:
-                id_at, text_at = _roles(header)
-                if id_at is not None and text_at:
-                    break
-            else:
-                return
-            for position, row in enumerate(row for row in rows if any(map(str.strip, row))):
-                place = f"{path}, line {rows.line_num}"
-                if len(row) <= max(id_at, *text_at) or any(row[len(header) :]):
-                    raise BallastError(f"{place}: has {len(row)} fields, the header {len(header)}; quote its text")
-                if wanted(position):
-                    yield Record(place, row[id_at].strip(), " ".join(row[at] for at in text_at))
-        except csv.Error as error:
-            raise BallastError(f"{path}, line {rows.line_num}: {error}; check its quotes") from None
+        rows = filled_rows(path, file, separator, MAX_RECORD_CHARACTERS)
+        for _, header in rows:
+            id_at, text_at = _roles(header, read)
+            if id_at is not None and text_at:
+                break
+        else:
+            return
+        for position, (number, row) in enumerate(rows):
+            place = f"{path}, line {number}"
+            if len(row) <= max(id_at, *text_at) or any(row[len(header) :]):
+                raise BallastError(f"{place}: has {len(row)} fields, the header {len(header)}; quote its text")
+            if wanted(position):
+                yield Record(place, row[id_at].strip(), " ".join(row[at] for at in text_at))
 
 
 def id_lines(path: Path, separator: str, wanted: Wanted) -> Iterator[Record]:

@@ -1,0 +1,34 @@
+"""Ends the processes that a job has started."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+_GRACE_SECONDS = 3
+
+
+def descendants(pid: int | None = None) -> set[psutil.Process]:
+    """Of that process, or of this one."""
+    try:
+        return set(psutil.Process(pid).children(recursive=True))
+    except psutil.NoSuchProcess:
+        return set()
+
+
+def family_of(pid: int) -> set[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        return descendants(pid) | {psutil.Process(pid)}
+    return set()
+
+
+def stop(processes: Iterable[psutil.Process]) -> None:
+    left = list(processes)
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for process in left:
+            with suppress(psutil.Error):
+                end(process)
+        if end is psutil.Process.terminate:
+            left = psutil.wait_procs(left, timeout=_GRACE_SECONDS)[1]
