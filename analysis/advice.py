@@ -52,8 +52,8 @@ class Adviser:
     def scaling(self, limit: int, strategy: str) -> tuple[int, list[Prediction]]:
         """The count past which more such workers stop paying, on hosts of their own, and the counts tried."""
         curve: list[Prediction] = []
-        count, knee, best = 1, self._count, math.inf
-        while count <= MAX_WORKERS and (best == math.inf or count <= 4 * knee):
+        count, knee, before = 1, self._count, math.inf
+        while count <= MAX_WORKERS and (before == math.inf or count <= 4 * knee):
             shape = (WorkerShape(limit, self._threads),) * count
             try:
                 curve.append(
@@ -64,14 +64,16 @@ class Adviser:
             except BallastError:  # too few workers for its settings, as for a parent or copies
                 pass
             else:
-                if not (curve[-1].failure or curve[-1].worker_deaths) and curve[-1].seconds < (1 - _PAYS) * best:
-                    knee, best = count, curve[-1].seconds
+                if not (curve[-1].failure or curve[-1].worker_deaths):
+                    knee = count if curve[-1].seconds < (1 - _PAYS) * before else knee
+                    before = curve[-1].seconds
             count *= 2
         return knee, curve
 
     def rentals(self, machines: Sequence[Machine], deadline: float | None, strategy: str) -> list[Rental]:
         """For each type, the cheapest count that meets the deadline without spill or deaths. The cheapest first."""
-        found = [rental for machine in machines if (rental := self._cheapest(machine, deadline or math.inf, strategy))]
+        seconds = math.inf if deadline is None else deadline
+        found = [rental for machine in machines if (rental := self._cheapest(machine, seconds, strategy))]
         return sorted(found, key=lambda rental: (rental.cost, rental.prediction.seconds))
 
     def _cheapest(self, machine: Machine, deadline: float, strategy: str) -> Rental | None:
@@ -91,6 +93,11 @@ class Adviser:
                 rental = rent(count)
             except TooLarge:
                 return None
+            except BallastError:  # too few workers for its settings
+                if count >= MAX_WORKERS:
+                    raise
+                low, count = count, count + 1
+                continue
             if will_do(rental):
                 break
             hopeless = rental.prediction.failure and count >= 4 * self._count and not rental.prediction.spilled_bytes

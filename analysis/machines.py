@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,6 +40,9 @@ def read_machines(path: Path) -> list[Machine]:
     columns = {name.casefold(): name for name in table.names if name.casefold() in _EXAMPLES}
     if lacking := [name for name in _EXAMPLES if name not in columns and name != "network"]:
         raise BallastError(f"{path}: has no column {lacking[0]!r}; its header needs name, memory, cores and price")
+    for name in table.names if "network" not in columns else ():
+        if difflib.get_close_matches(name.casefold()[:7], ["network"], cutoff=0.8):
+            raise BallastError(f"{path}: the column {name!r} is not known; call it network, with values like 10Gbit")
     machines: list[Machine] = []
     for batch in table.batches(pa.schema([(name, pa.string()) for name in columns.values()])):
         if len(machines) + len(batch) > MAX_TYPES:

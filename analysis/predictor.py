@@ -105,13 +105,14 @@ class Predictor:
         hardware = replace(hardware, shape=self.model.reshape(given, keys))
         outcomes = self._outcomes(hardware, strategy, keys, seeds)
         figures = {name: _median(outcomes, name) * corrections[name] for name in _CORRECTED}
+        figures["seconds"] += (1 - corrections["seconds"]) * self._link_seconds(hardware, strategy, keys, outcomes)
         # What most seeds say.
         typical = sorted(outcomes, key=lambda o: (bool(o.failure), o.deaths.total(), o.spilled_bytes))[
             len(outcomes) // 2
         ]
         caveats = self._caveats(hardware, typical) + self.model.caveats(hardware.shape, keys)
         error = _ERROR * (2 if caveats else 1)
-        times = [outcome.seconds * corrections["seconds"] for outcome in outcomes]
+        times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
         latencies = self.model.latencies if isinstance(self.model, Queries) and not typical.failure else None
         return Prediction(
             run_id=self.run.run_id,
@@ -135,6 +136,14 @@ class Predictor:
             if latencies is None
             else {f"p{percent}": float(np.percentile(latencies, percent)) for percent in (50, 95)},
         )
+
+    def _link_seconds(self, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[Outcome]) -> float:
+        """The time that a slow link adds. It takes no correction, since a link's speed is given."""
+        link, seconds = hardware.link_bytes_per_second, _median(outcomes, "seconds")
+        if not link or _median(outcomes, "network_bytes") / link < 0.1 * seconds:
+            return 0.0
+        unhindered = self._outcomes(replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1)
+        return max(0.0, seconds - unhindered[0].seconds)
 
     def _outcomes(self, hardware: Hardware, strategy: str, keys: Keys, seeds: int) -> list[Outcome]:
         outcomes: list[Outcome] = []

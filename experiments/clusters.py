@@ -12,6 +12,7 @@ import dask.config
 from distributed import Nanny, Scheduler, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
+from dask_ballast.experiments.deadlines import interrupts_deferred
 from dask_ballast.experiments.processes import descendants, stop
 from dask_ballast.experiments.shapes import WorkerLike, parse_shape
 from dask_ballast.store.schema import Shape
@@ -44,7 +45,9 @@ class LocalCluster(SpecCluster):
             for index, worker in enumerate(shape)
         }
         options = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-        super().__init__(workers, {"cls": Scheduler, "options": options}, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
+        # Dask cannot close a cluster that is half started.
+        with interrupts_deferred(then=self.close):
+            super().__init__(workers, {"cls": Scheduler, "options": options}, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
         # SpecCluster closes a nanny whose worker is slow to restart, which is likely just when memory is short.

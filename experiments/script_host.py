@@ -49,7 +49,10 @@ class _Borrowed(Cluster):
                 # Objects of the script's own could not be unpickled there.
                 config = json.loads(json.dumps(dask.config.config, skipkeys=True, default=lambda _: None))
                 self.parent.send(Request(dict(os.environ), Path.cwd(), sys.path, config, kept))
-                _Borrowed._address = self.parent.recv()
+                try:
+                    _Borrowed._address = self.parent.recv()
+                except EOFError:  # it has said why
+                    os._exit(1)
         self.scheduler = SimpleNamespace(address=self._address)
         super().__init__(asynchronous=asynchronous, loop=loop)  # type: ignore[no-untyped-call]
         if not self.called_from_running_loop:

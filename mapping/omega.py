@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from dask_ballast.mapping.strategy import Worker
+
+_ASKING_AGAIN = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,8 @@ class Omega:
         self._shares: defaultdict[str, deque[Piece]] = defaultdict(deque)
         self._orphans: defaultdict[tuple[str, Hashable], list[Piece]] = defaultdict(list)
         self._piece_seconds: dict[str, float] = {}
+        self._refused: dict[str, int] = {}
+        self._turns = itertools.count()
 
     def add(self, piece: Piece, owner: str) -> None:
         self._shares[owner].append(piece)
@@ -51,12 +56,17 @@ class Omega:
 
     def scanned(self, worker: str, seconds: float) -> None:
         self._piece_seconds[worker] = (self._piece_seconds.get(worker, seconds) + seconds) / 2
+        self._refused.pop(worker, None)
 
     def deal(self, running: Sequence[Worker]) -> Iterator[tuple[Piece, str]]:
         """A piece for each free slot. The caller updates ``assigned`` and ``free_slots`` after each."""
         by_name = {worker.name: worker for worker in running}
         self._adopt(by_name)
-        for worker in running:
+        free = [worker for worker in running if worker.free_slots > 0]
+        # Those that were refused help ask again in turn, a few at a time, or a large cluster would do little else.
+        refused = sorted((w for w in free if w.name in self._refused), key=lambda worker: self._refused[worker.name])
+        resting = {worker for worker in refused[_ASKING_AGAIN:] if not self._shares[worker.name]}
+        for worker in (worker for worker in free if worker not in resting):
             while worker.free_slots > 0 and (share := self._shares[worker.name] or self._help(worker, by_name)):
                 if self._holders((piece := share.popleft()).fragment):
                     yield piece, worker.name
@@ -76,8 +86,12 @@ class Omega:
     def _help(self, taker: Worker, running: dict[str, Worker]) -> deque[Piece] | None:
         if not self.balancing:
             return None
-        givers = [name for name, share in self._shares.items() if share]
-        givers.sort(key=lambda name: -len(self._shares[name]) * self._seconds(name, running))
+        self._refused.pop(taker.name, None)
+        givers, slowest = (
+            [name for name, share in self._shares.items() if share],
+            max(self._piece_seconds.values(), default=1.0),
+        )
+        givers.sort(key=lambda name: -len(self._shares[name]) * self._seconds(name, running, slowest))
         for fetching in (False, True):
             for name in givers:
                 share = self._shares[name]
@@ -92,6 +106,7 @@ class Omega:
                     moved = sum(piece.bytes for piece in taken) * fetching
                     self.hand_overs.append(HandOver(name, taker.name, count, moved, False))
                     return self._shares[taker.name]
+        self._refused[taker.name] = next(self._turns)
         return None
 
     def _due(self, name: str, taker: Worker, running: dict[str, Worker], fetched: Piece | None) -> int:
@@ -111,8 +126,8 @@ class Omega:
         theirs, ours = theirs / giver.threads, ours / taker.threads
         return int((rest * theirs - taker.assigned * ours) / (theirs + ours))
 
-    def _seconds(self, name: str, running: dict[str, Worker]) -> float:
+    def _seconds(self, name: str, running: dict[str, Worker], untimed: float) -> float:
         """For each piece of that worker's rest."""
         if name not in running:
             return float("inf")
-        return self._piece_seconds.get(name, max(self._piece_seconds.values(), default=1.0)) / running[name].threads
+        return self._piece_seconds.get(name, untimed) / running[name].threads

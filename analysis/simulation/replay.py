@@ -18,11 +18,12 @@ from dask_ballast.analysis.simulation.scheduler import Simulation
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.reader import read_submissions
 from dask_ballast.store.schema import Shape
-from dask_ballast.store.units import counted
+from dask_ballast.store.units import counted, size
 
 # A client that is silent for this long, while results that it wants arrive, was waiting for them.
 _SILENCE_SECONDS = 0.02
 # Less than this is noise.
+_LEAST_BROADCAST_BYTES = 10**6
 _LEAST_LEFTOVER_BYTES = 32 * 2**20
 _MEASURES = ["cpu_seconds", "blocked_seconds", "output_bytes", "need_bytes"]
 _Measures = tuple[float, float, int, int]
@@ -90,6 +91,10 @@ class Replay(Model):
         self._unmeasured = sorted(set(tasks["prefix"]) - set(good["prefix"]))
         entries = [entry for wave in self._waves for entry in wave.entries]
         self._restricted = sum("on" in notes and "held" not in notes for *_, notes in entries)
+        self._broadcast_bytes = sum(notes["held"] for *_, notes in entries if self._is_broadcast(notes))
+
+    def _is_broadcast(self, notes: dict[str, Any]) -> bool:
+        return "held" in notes and len(notes.get("on", ())) >= max(2, len(self._positions))
 
     def caveats(self, shape: Shape, keys: Keys) -> list[str]:
         found = []
@@ -99,6 +104,8 @@ class Replay(Model):
             found.append(f"no task of the kind {self._unmeasured[0]} finished, so it may need more than is simulated")
         if self._restricted and len(shape) != len(self._positions):
             found.append(f"{counted(self._restricted, 'task')} named workers, and go to those in the same positions")
+        if self._broadcast_bytes > _LEAST_BROADCAST_BYTES:
+            found.append(f"a broadcast of {size(self._broadcast_bytes)}, whose traffic and time are not simulated")
         return found
 
     def script(self, simulation: Simulation, keys: Keys) -> Script:
@@ -133,7 +140,9 @@ class Replay(Model):
             prefix = self._prefixes.get(key) or key_split(key)
             on = list(dict.fromkeys(names[self._positions.get(name, 0) % len(names)] for name in notes.get("on", ())))
             if "held" in notes:
-                works[number] = simulation.hold(Work(prefix, output_bytes=notes["held"]), (on or names)[0])
+                works[number] = Work(prefix, output_bytes=notes["held"])
+                for name in names if self._is_broadcast(notes) else (on or names)[:1]:
+                    simulation.hold(works[number], name)
                 continue
             stop, measures = next((each for each in self._attempts.get(key, ()) if each[0] >= time), (None, None))
             cpu, blocked, output, need = measures or self._typical.get(prefix, (0.0, 0.0, 0, 0))

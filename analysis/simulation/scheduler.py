@@ -102,7 +102,7 @@ class Simulation:
 
     def hold(self, work: Work, name: str) -> Work:
         """A result that is there before the job."""
-        work.state, work.wanted, work.priority, work.on = DONE, True, (-1, 0), (name,)
+        work.state, work.wanted, work.priority, work.on = DONE, True, (-1, 0), (*work.on, name)
         self.nodes[name].keep(work)
         return work
 

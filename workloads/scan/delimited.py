@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import csv
-import itertools
-from collections import Counter
+import lzma
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,17 +17,16 @@ import pyarrow.csv
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.mirror import here
+from dask_ballast.workloads.scan.header import find_header
 from dask_ballast.workloads.scan.tables import reading
 from dask_ballast.workloads.textfiles import open_text
 
-_SEPARATORS = ",\t;|"
-_SAMPLE_LINES, _MAX_LINE_CHARACTERS, _BLOCK_BYTES = 200, 1_000_000, 2**23
+_BLOCK_BYTES = 2**23
 _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 # Only where the column is not text: NA is also Namibia.
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "\\n")
-# Codes that a number would not keep: with a leading zero, hexadecimal, or of 19 digits and more.
-_CODE = r"^[+-]?(0[\dxX]|\d{19,}$)"
-_Rows = list[tuple[int, list[str]]]
+# Codes that a number would not keep: with a leading zero, hexadecimal, of 19 digits and more, or for a telephone.
+_CODE = r"^[+-]?(0[\dxX]|\d{19,}$)|^\+\d{7,}$"
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,7 @@ class Delimited:
     path: Path
     separator: str
     header_line: int
-    # As many as a row has fields; those without a name are empty.
     fields: tuple[str, ...]
-    # Whether a space follows each separator.
     spaced: bool
 
     @property
@@ -46,7 +44,7 @@ class Delimited:
     def schema(self, columns: Sequence[str]) -> pa.Schema:
         possible = {name: list(_TYPES) for name in columns}
         examples: dict[str, str] = {}
-        for texts in self._texts(columns):
+        for texts in self._texts(columns, checking=True):
             for name, text in zip(columns, texts, strict=True):
                 distinct, before = text.unique(), possible[name]
                 possible[name] = [kind for kind in before if self._typed(distinct, kind) is not None]
@@ -79,7 +77,7 @@ class Delimited:
             return text.cast(kind)
         return None
 
-    def _texts(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
+    def _texts(self, columns: Sequence[str], checking: bool = False) -> Iterator[list[pa.Array]]:
         places = [str(at) for at in range(len(self.fields))]
         broken: list[pa.csv.InvalidRow] = []
 
@@ -100,8 +98,12 @@ class Delimited:
         )
         with reading(self.path):
             try:
-                for batch in pa.csv.open_csv(here(self.path), *options):
-                    yield self._cleaned(batch, columns)
+                with _bytes_of(here(self.path)) as stream, pa.csv.open_csv(stream, *options) as reader:
+                    for batch in reader:
+                        if checking and any(pc.any(pc.match_substring(text, "\n")).as_py() for text in batch.columns):
+                            checking = False
+                            self._check_quotes()
+                        yield self._cleaned(batch, columns)
             except pa.ArrowInvalid as error:
                 if broken:
                     row = broken[0]
@@ -114,6 +116,19 @@ class Delimited:
                 if "Empty CSV" not in str(error):
                     raise
 
+    def _check_quotes(self) -> None:
+        """Arrow takes all that follows a stray quote for one field of many lines."""
+        csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
+        with open_text(self.path) as file:
+            rows = csv.reader(islice(file, self.header_line, None), delimiter=self.separator, strict=True)
+            line = 0
+            try:
+                for _ in rows:
+                    line = rows.line_num
+            except csv.Error:
+                place = f"{self.path}, line {self.header_line + line + 1}"
+                raise BallastError(f'{place}: a quote is not closed at the end of its field; write " as ""') from None
+
     def _cleaned(self, batch: pa.RecordBatch, columns: Sequence[str]) -> list[pa.Array]:
         texts = batch.columns
         if self.spaced:
@@ -124,42 +139,10 @@ class Delimited:
         return [texts[self.fields.index(name)].filter(filled) for name in columns]
 
 
+def _bytes_of(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    return lzma.open(path) if suffix == ".xz" else pa.input_stream(path, {".gz": "gzip", ".bz2": "bz2"}.get(suffix))
+
+
 def open_delimited(path: Path) -> Delimited:
-    with open_text(path) as file:
-        lines = list(itertools.islice(iter(lambda: file.readline(_MAX_LINE_CHARACTERS), ""), _SAMPLE_LINES))
-    if any("\0" in line for line in lines):
-        raise BallastError(f"{path}: is neither UTF-8 text nor named .parquet; save it as one of the two")
-    splits = {separator: _rows(lines, separator) for separator in _SEPARATORS}
-    separator = max(splits, key=lambda separator: _regularity(splits[separator]))
-    if not (rows := splits[separator]):
-        raise BallastError(f"{path}: is empty; a table needs a header, and rows under it")
-    width = _regularity(rows)[2]
-    # A title is narrower than the table, or padded with empty fields.
-    most = max(sum(map(bool, fields)) for _, fields in rows if len(fields) == width)
-    line, header = next(
-        (line, fields)
-        for line, fields in rows
-        if len(fields) == width and sum(map(bool, fields)) >= max(most - 1, min(2, most))
-    )
-    names = tuple(name.strip() for name in header)
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise BallastError(f"{path}, line {line}: two columns are called {repeated[0]!r}; give each its own name")
-    spaced = width > 1 and all(name.startswith(" ") for name in header[1:])
-    return Delimited(path, separator, line, names, spaced)
-
-
-def _rows(lines: list[str], separator: str) -> _Rows:
-    """Those that are not empty, each with its last line."""
-    reader, rows = csv.reader(lines, delimiter=separator), []
-    with suppress(csv.Error):  # an overlong field ends the sample
-        for fields in reader:
-            if any(map(str.strip, fields)):
-                rows.append((reader.line_num, fields))
-    return rows
-
-
-def _regularity(rows: _Rows) -> tuple[bool, int, int]:
-    """Whether the commonest width has several fields, how many rows have it, and that width."""
-    widths = Counter(len(fields) for _, fields in rows)
-    count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
-    return width > 1, count, width
+    return Delimited(path, *find_header(path))

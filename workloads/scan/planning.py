@@ -9,12 +9,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.workloads.mirror import files_in
 from dask_ballast.workloads.scan import conditions
 from dask_ballast.workloads.scan.delimited import open_delimited
-from dask_ballast.workloads.scan.query import ALL, PARTS, Query
+from dask_ballast.workloads.scan.fragmenting import Extent
+from dask_ballast.workloads.scan.query import ALL, PARTS, ROW, Query
 from dask_ballast.workloads.scan.settings import GeneratedTable, ScanSettings
 from dask_ballast.workloads.scan.tables import Generated, Parquet, Table
-from dask_ballast.workloads.textfiles import require_file
+from dask_ballast.workloads.textfiles import content_suffix, require_file
 
 
 def open_table(given: Path | GeneratedTable, seed: int) -> Table:
@@ -22,6 +24,8 @@ def open_table(given: Path | GeneratedTable, seed: int) -> Table:
         return Generated(given.rows, given.skew, seed)
     if not given.is_dir():
         require_file(given)
+    elif any(content_suffix(file) in (".csv", ".tsv") for file in files_in(given)[:1]):
+        raise BallastError(f"{given}: a folder must hold Parquet files; name one CSV file, or convert them")
     return Parquet(given) if given.is_dir() or given.suffix.lower() in (".parquet", ".pq") else open_delimited(given)
 
 
@@ -61,7 +65,20 @@ def plan(settings: ScanSettings, table: Table, stamp: object) -> tuple[Query, pa
         raise BallastError(f"the answer's columns {', '.join(labels)} repeat one; leave it out")
     aggregates = tuple((actual.get(column, ALL), function) for column, function in pairs) if grouping else None
     query = Query(conditions.expression(terms, fields), tuple(actual[name] for name in shown), aggregates, labels)
-    return query, schema, fields.get(settings.fragment_by or "")
+    key_field = fields.get(settings.fragment_by or "")
+    _try_out(query, schema, key_field)
+    return query, schema, key_field
+
+
+def _try_out(query: Query, schema: pa.Schema, key: pa.Field | None) -> None:
+    """Arrow lacks kernels for some types, such as a duration's greatest value in groups."""
+    piece = pa.table([pa.nulls(1, kind) for kind in (*schema.types, pa.uint32())], [*schema.names, ROW])
+    try:
+        query.in_order(query.merged([query.of_piece(piece)]))
+        Extent.of(piece[key.name].chunks if key else ())
+    except pa.ArrowException as error:
+        columns = ", ".join(f"{field.name!r} ({field.type})" for field in schema)
+        raise BallastError(f"pyarrow cannot do this with {columns:.200}: {error!s:.120}; use other columns") from None
 
 
 @lru_cache(maxsize=16)

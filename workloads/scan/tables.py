@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import lzma
+import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,7 +38,7 @@ class Table(Hashable, Protocol):
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, EOFError, lzma.LZMAError, pa.ArrowException) as error:
         raise BallastError(f"{path}: cannot be read ({error!s:.200}); check that it is a whole table") from None
 
 
@@ -47,7 +50,17 @@ class Parquet:
 
     def _dataset(self) -> pa.dataset.Dataset:
         with reading(self.path):
-            return pa.dataset.dataset(here(self.path), format="parquet", partitioning="hive")
+            path = here(self.path)
+            plain = pa.dataset.dataset(path, format="parquet")
+            values: defaultdict[str, set[str]] = defaultdict(set)
+            for file in plain.files:
+                for name, is_key, value in (part.partition("=") for part in Path(file).relative_to(path).parent.parts):
+                    if is_key:
+                        values[name].add(value)
+            stored = dict(zip(plain.schema.names, plain.schema.types, strict=True))
+            keys = pa.schema([(name, stored.get(name) or _type_of_keys(texts)) for name, texts in values.items()])
+            by_folders = pa.dataset.partitioning(keys, flavor="hive")
+            return pa.dataset.dataset(path, format="parquet", partitioning=by_folders) if values else plain
 
     @property
     def names(self) -> Sequence[str]:
@@ -64,11 +77,22 @@ class Parquet:
                 yield batch.cast(schema)
 
 
+def _type_of_keys(texts: set[str]) -> pa.DataType:
+    """Of the values in the names of folders such as year=2026. Arrow's own guess would drop a leading zero."""
+    texts = texts - {"__HIVE_DEFAULT_PARTITION__"}
+    return pa.int64() if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in texts) else pa.string()
+
+
 def _plain(kind: pa.DataType) -> pa.DataType:
     """Each batch would bring a dictionary of its own, and most kernels take no views."""
     if pa.types.is_dictionary(kind):
         return kind.value_type
-    return pa.string() if pa.types.is_string_view(kind) or pa.types.is_null(kind) else kind
+    if pa.types.is_map(kind):  # pandas cannot write one back
+        return pa.list_(pa.struct([kind.key_field, kind.item_field]))
+    if pa.types.is_float16(kind):
+        return pa.float32()
+    textual = pa.types.is_string_view(kind) or pa.types.is_null(kind) or kind == pa.json_()
+    return pa.string() if textual else kind
 
 
 @dataclass(frozen=True)

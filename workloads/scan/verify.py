@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.scan.query import ALL, ROW, Query, grouped
@@ -29,11 +30,22 @@ def expected_answer(table: Table, schema: pa.Schema, query: Query) -> pa.Table:
     whole = pa.concat_tables(chosen)
     if query.aggregates is not None:
         for at, (name, function) in enumerate(aggregates):
+            if function == "sum" and pa.types.is_integer(whole[name].type):
+                _require_no_overflow(whole, query.columns, name)
             if function == "mean":  # of decimals, pyarrow would round it
                 whole = whole.append_column(f"\x1f{at}", whole[name].cast(pa.float64(), safe=False))
                 aggregates[at] = (f"\x1f{at}", function)
         whole = grouped(whole, query.columns, aggregates).rename_columns(query.labels)
     return query.in_order(whole)
+
+
+def _require_no_overflow(table: pa.Table, keys: tuple[str, ...], name: str) -> None:
+    """Arrow lets a sum of integers wrap round."""
+    if table[name].type.bit_width == 64:
+        rough = pa.table({key: table[key] for key in keys} | {ROW: table[name].cast(pa.float64(), safe=False)})
+        sums = grouped(rough, keys, [(ROW, "sum")]).columns[-1]
+        if (pc.max(pc.abs(sums)).as_py() or 0) >= 2 ** (63 + pa.types.is_unsigned_integer(table[name].type)):
+            raise BallastError(f"aggregate: the sum of column {name!r} exceeds 64 bits; take its mean and count")
 
 
 def difference(found: pa.Table, expected: pa.Table) -> str | None:

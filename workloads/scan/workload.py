@@ -88,6 +88,8 @@ class Scan(Workload):
         return [table] if isinstance(table := self._settings.table, Path) else []
 
     def reshape(self, shape: Shape) -> Shape:
+        if (folder := self._settings.shared_folder) and not folder.is_dir():
+            raise BallastError(f"{folder}: no such folder; make it, or correct shared_folder")
         shape = architectures.reshaped(self._settings.architecture, shape)
         self._groups = [worker.group for worker in shape]
         self._layout({f"w{at}": worker.memory_bytes for at, worker in enumerate(shape)})
