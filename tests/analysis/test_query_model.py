@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dask_ballast.analysis import query_model
+from dask_ballast.analysis.query_work import WORK
 from dask_ballast.experiments import query_timing
 from dask_ballast.experiments.files import build_experiment
 from dask_ballast.workloads.text.sequential import Sequential
@@ -15,13 +16,15 @@ def workload(tmp_path_factory):
     return build_experiment(document, tmp_path_factory.mktemp("none"), "test").variants[0].workload
 
 
-def test_the_statistics_bound_the_postings_that_the_search_really_reads(workload):
+def test_the_statistics_foretell_the_postings_that_the_search_really_reads(workload):
     recipe, texts = workload.on_one_core()
     engine, report = Sequential(recipe), Report()
     plan = engine.plan(texts)
     pre_rank(engine.shard, plan, engine.shard.slots(plan.terms), Rules(1, engine.top, "whole"), report)
-    scanned = query_model.counts(engine.shard, plan, engine.top)["accumulate"][:, 3::5].sum(axis=0)
-    assert scanned[0] >= report.postings >= scanned[-1]
+    scanned = query_model.counts(engine.shard, plan, engine.top)["accumulate"][:, 3 :: len(WORK)].sum(axis=0)
+    # Generated words are independent, which the first of the odds assumes.
+    assert scanned[0] == pytest.approx(report.postings, rel=0.1)
+    assert scanned[0] > scanned[-1]
 
 
 def test_a_planted_cost_is_recovered_for_other_groups():
