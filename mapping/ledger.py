@@ -11,6 +11,8 @@ from dask_ballast.mapping.strategy import Task, Worker
 
 # By then a heartbeat has shown what an unmeasured task took.
 TRIAL_SECONDS = 1.2
+# A rise by this share of the limit starts that time again.
+_GROWING = 0.03
 
 
 @dataclass(slots=True)
@@ -31,6 +33,7 @@ class Account:
         self.peaks: list[int] = []
         self.trials: dict[Hashable, float] = {}
         self._idle_bytes: int | None = None
+        self._trial_bytes = 0
 
     def observe_unmanaged(self, measured_bytes: int, tasks_running: bool) -> None:
         """Take a reading, less the peaks that are reserved already and may be part of it."""
@@ -40,9 +43,15 @@ class Account:
         worker.unmanaged_bytes = max(self._idle_bytes, measured_bytes - reserved)
 
     def end_trials(self, now: float) -> None:
-        if self.trials:
-            self.trials = {key: began for key, began in self.trials.items() if now - began < TRIAL_SECONDS}
-            self.worker.untried = len(self.trials)
+        worker = self.worker
+        if not self.trials:
+            self._trial_bytes = worker.unmanaged_bytes
+            return
+        if worker.unmanaged_bytes > self._trial_bytes + _GROWING * worker.memory_limit_bytes:
+            # They have not shown all that they will take.
+            self._trial_bytes, self.trials = worker.unmanaged_bytes, dict.fromkeys(self.trials, now)
+        self.trials = {key: began for key, began in self.trials.items() if now - began < TRIAL_SECONDS}
+        worker.untried = len(self.trials)
 
     def recount(self) -> None:
         worker = self.worker

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,18 @@ from dask_ballast.monitor.peaks import Span, process_meter
 from dask_ballast.monitor.threads import ThreadTimes
 
 _WORTH_DIVIDING_BYTES = 16 * 2**20
-# The spans of the tasks that run in this process, and whether each has had company.
-_shared: dict[Span, bool] = {}
+
+
+@dataclass(slots=True)
+class _Company:
+    prefix: str
+    any: bool
+    # The most tasks of its prefix that ran at once, itself included.
+    most_alike: int = 1
+
+
+# Of the tasks that run in this process.
+_companies: dict[Span, _Company] = {}
 
 
 def clock_offset(worker: Worker) -> float:
@@ -48,7 +59,8 @@ class TaskProbe(WorkerPlugin):
         self._cpu = CpuMeter()
         self._offset = clock_offset(worker)
         self._serials = itertools.count(time.time_ns() // 1000)
-        self._idle_bytes = sys.maxsize
+        # Memory besides results: the least ever, and what it was before the tasks that now overlap.
+        self._idle_bytes = self._resting_bytes = sys.maxsize
         self._transfers_until = time.time() + worker.scheduler_delay
         # The nanny deletes the worker's own folder before anyone can look into it.
         scratch = Path(worker.local_directory).parent
@@ -70,11 +82,11 @@ class TaskProbe(WorkerPlugin):
         task = worker.state.tasks[key]
         input_bytes, unspilled_bytes, transfer_seconds = self._inputs(task)
         span = self._meter.open()
-        _shared.update(dict.fromkeys(_shared, True))
-        _shared[span] = bool(_shared)
+        company = _join(span, task.prefix)
         before = span.rss_before_bytes
         unmanaged = max(0, before - managed_bytes(worker))
         self._idle_bytes = min(self._idle_bytes, unmanaged)
+        self._resting_bytes = resting = min(self._resting_bytes, unmanaged) if company.any else unmanaged
         arrow_before = _arrow_allocated_bytes()
         times_before = self._times.before(before) if self._times else {}
         began = time.time() + self._offset
@@ -90,7 +102,7 @@ class TaskProbe(WorkerPlugin):
             if marks:
                 marks.erase(slot)
             after = self._meter.close(span)
-            shared = _shared.pop(span)
+            del _companies[span]
 
         succeeded = isinstance(event, ExecuteSuccessEvent)
         output_bytes = event.nbytes if isinstance(event, ExecuteSuccessEvent) else None
@@ -102,9 +114,12 @@ class TaskProbe(WorkerPlugin):
             need = max(0, peak - unspilled_bytes) + hidden
             if self._times:
                 self._times.finished(task)
-                if shared and peak > _WORTH_DIVIDING_BYTES:
-                    share = self._times.share(task, time.time() + self._offset - began, times_before, after)
-                    need = int((need - hidden) * share) + hidden
+                if company.any and peak > _WORTH_DIVIDING_BYTES:
+                    share, count = self._times.share(task, time.time() + self._offset - began, times_before, after)
+                    # Where alike tasks follow one another, each reuses what the last freed, and the rise is its own.
+                    rise = need - hidden
+                    each = (rise + unmanaged - resting) / company.most_alike
+                    need = int(share * max(rise / count, min(rise, each))) + hidden
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
         cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
         attempt = Attempt(
@@ -115,7 +130,7 @@ class TaskProbe(WorkerPlugin):
             input_bytes=input_bytes,
             output_bytes=output_bytes,
             peak_bytes=peak,
-            peak_shared=shared,
+            peak_shared=company.any,
             peak_rss_bytes=span.peak_rss_bytes,
             need_bytes=need,
             transfer_seconds=transfer_seconds,
@@ -146,6 +161,17 @@ class TaskProbe(WorkerPlugin):
             seconds += max(0.0, stop - max(start, self._transfers_until))
             self._transfers_until = max(self._transfers_until, stop)
         return total, spilled, seconds
+
+
+def _join(span: Span, prefix: str) -> _Company:
+    _companies[span] = own = _Company(prefix, bool(_companies))
+    if own.any:
+        alike = sum(other.prefix == prefix for other in _companies.values())
+        for other in _companies.values():
+            other.any = True
+            if other.prefix == prefix:
+                other.most_alike = max(other.most_alike, alike)
+    return own
 
 
 def _arrow_allocated_bytes() -> int:

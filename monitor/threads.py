@@ -40,8 +40,11 @@ class ThreadTimes:
     def finished(self, task: Any) -> None:
         self._finished[self._worker.threads.get(task.key)] = (_kind(task), time.monotonic())
 
-    def share(self, task: Any, seconds: float, before: Reading, rss_bytes: int) -> float:
-        """The part of the peak that a task took, once it has finished. A library's threads count for every task."""
+    def share(self, task: Any, seconds: float, before: Reading, rss_bytes: int) -> tuple[float, float]:
+        """The part of the peak that a finished task and those like it took, and how many they count as.
+
+        A library's threads count for every task.
+        """
         worker, began = self._worker, time.monotonic() - seconds
         spent = {thread: now - before.get(thread, 0.0) for thread, now in self._read(rss_bytes).items()}
         kinds = {thread: kind for thread, (kind, ended) in self._finished.items() if ended > began}
@@ -60,7 +63,7 @@ class ThreadTimes:
         # Time is too rough to tell alike tasks apart, so they share evenly, but for one that has hardly begun.
         alike = [taken for kind, taken in others if kind == _kind(task)]
         count = 1 + sum(min(1.0, 2 * (taken + _TICK_SECONDS) / max(own, _TICK_SECONDS)) for taken in alike)
-        return (own + sum(alike)) / count / total
+        return (own + sum(alike)) / total, count
 
     def _read(self, rss_bytes: int) -> Reading:
         reading = {thread.id: thread.system_time for thread in self._process.threads()}

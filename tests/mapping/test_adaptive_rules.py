@@ -116,3 +116,16 @@ def test_inputs_do_not_leave_for_an_equal_worker_whose_memory_is_still_unknown()
     needs = {"on": "holder", "inputs": 300, "peak_bytes": 300 * MB, "output_bytes": 300 * MB}
     assert choose([holder, large()], **needs) == "tall"
     assert choose([holder, large(assigned=1, unmeasured=1)], **needs) != "tall"
+
+
+def test_a_trial_lasts_for_as_long_as_the_workers_memory_grows():
+    worker = large(threads=4)
+    account = Account(worker)
+    account.end_trials(0.0)
+    Ledger().promise(Task("t", "t"), account, 0, 1.0, now=0.0)
+    untried = []
+    for second, megabytes in enumerate((500, 900, 1300, 1310, 1310), 1):
+        worker.unmanaged_bytes = megabytes * MB
+        account.end_trials(second)
+        untried.append(worker.untried)
+    assert untried == [1, 1, 1, 1, 0]

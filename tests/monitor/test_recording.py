@@ -61,6 +61,12 @@ def test_a_shared_peak_is_the_need_of_the_task_that_took_it(client, tmp_path):
     assert tasks["need_bytes"]["idler"] < 200 * MB < 700 * MB < tasks["need_bytes"]["hold"]
 
 
+def test_alike_tasks_that_follow_one_another_on_two_threads_each_show_their_whole_need(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        wait(client.map(hold, [200] * 10, [0.2, 0.4, *[0.4] * 8], workers=["w1"], pure=False))
+    assert run.tasks["need_bytes"].median() == pytest.approx(200 * MB, rel=0.25)
+
+
 def test_a_peak_that_arrow_hides_still_counts_as_need(client, tmp_path):
     def arrow():
         return len(pa.repeat(1, 20_000_000))
