@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
@@ -36,6 +37,8 @@ def take_over_process() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    # A client that is closed while it looks for a lost scheduler logs a traceback. The loss is told in one line.
+    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
     warnings.formatwarning = lambda message, *_, **__: f"ballast: warning: {message}\n"
 
 

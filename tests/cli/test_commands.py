@@ -4,10 +4,11 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
-from support import cli, until
+from support import cli, started, until
 
 import dask_ballast as ballast
 
@@ -95,18 +96,20 @@ def test_an_interrupt_ends_the_run_and_every_process(tmp_path, number):
         "--store",
         tmp_path,
     ]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    # Tests that were started in a shell's background would pass on that SIGINT is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with started(*command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         until(lambda: any(tmp_path.glob("*.sqlite")))
         store = ballast.open_store(tmp_path)
         until(lambda: len(store.run(store.runs["run_id"][0]).samples) > 12)
         family = psutil.Process(process.pid).children(recursive=True)
         # A terminal sends Ctrl-C to the whole group.
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-        errors = process.communicate()[1]
+        errors = process.communicate(timeout=60)[1]
+        until(lambda: not any(child.is_running() and child.status() != "zombie" for child in family), seconds=5)
     assert process.returncode == 130
     assert "Traceback" not in errors
     assert store.runs["status"].tolist() == ["interrupted"]
-    until(lambda: not any(child.is_running() and child.status() != "zombie" for child in family), seconds=5)
 
 
 def test_bad_input_is_one_line_and_status_2(tmp_path):
