@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from dask_ballast.experiments.deadlines import left_behind
 from dask_ballast.store.schema import DEFAULT_STORE
 
 if TYPE_CHECKING:
@@ -44,11 +45,12 @@ def take_over_process() -> None:
 
 def leave(status: int | None) -> NoReturn:
     """Exit, though Python would wait for ever for the threads of a job that ran out of time."""
-    with suppress(OSError):
-        sys.stdout.flush()
-    timer = threading.Timer(_LEAVING_SECONDS, os._exit, [status or 0])
-    timer.daemon = True
-    timer.start()
+    if left_behind.is_set():
+        with suppress(OSError):
+            sys.stdout.flush()
+        timer = threading.Timer(_LEAVING_SECONDS, os._exit, [status or 0])
+        timer.daemon = True
+        timer.start()
     sys.exit(status)
 
 

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+# Set once a call has run out of time, and may still have threads.
+left_behind = threading.Event()
 
 
 class OutOfTime(Exception):
@@ -35,6 +37,7 @@ def within(seconds: float, function: Callable[..., _T], *args: Any) -> _T:
     if not outcome.done():
         # Else a job that loops would take the processor from every later run.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+        left_behind.set()
         raise OutOfTime(seconds)
     return outcome.result()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import psutil
 from distributed import Client
 
 from dask_ballast.analysis.runs import Run
@@ -36,6 +37,7 @@ class Runner:
         except OSError as error:
             raise BallastError(f"{store}: cannot be made ({error.strerror}); choose another store") from None
         self._store = store
+        self._before_job: set[psutil.Process] | None = None
         self._site = Site(experiment.cluster)
         self.turn_to(experiment)
 
@@ -50,6 +52,7 @@ class Runner:
 
     def close(self) -> None:
         self._site.discard()
+        self._end_strays()
 
     def run(self, variant: Variant, repeat: int, **facts: Any) -> Run:
         """A run that fails is a result. Only bad input and an interrupt raise. ``facts`` are stored with it."""
@@ -83,15 +86,20 @@ class Runner:
             except BaseException:
                 recording.abandon()
                 raise
-            ours = descendants()
-            status = self._measure(client, variant, placement, recording, writer)
+            self._before_job = None if workload.built_in else descendants()
+            if (status := self._measure(client, variant, placement, recording, writer)) != "timeout":
+                self._before_job = None
             keep = self._site.after_run(client, status == "ok" and not experiment.faults, workload.built_in)
         if not keep:
             self._site.discard()
-        if status == "timeout" and not workload.built_in:
-            # What the job started would take the processor from later runs.
-            stop(descendants() - ours)
+        self._end_strays()
         return Run(writer.path)
+
+    def _end_strays(self) -> None:
+        """What a job that was cut off has started would take the processor from later runs, or outlive them."""
+        if self._before_job is not None:
+            stop(descendants() - self._before_job)
+            self._before_job = None
 
     def _measure(
         self, client: Client, variant: Variant, placement: Placement | None, loading: Recording, writer: RunWriter
