@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
 import csv
 import lzma
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +30,15 @@ _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"),
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "\\n")
 # Codes that a number would not keep: with a leading zero, hexadecimal, of 19 digits and more, or for a telephone.
 _CODE = r"^[+-]?(0[\dxX]|\d{19,}$)|^\+\d{7,}$"
+_in_use: WeakSet[object] = WeakSet()
+
+
+@atexit.register
+def _await_arrow() -> None:
+    """A thread of Arrow's lets go of a reader's callback a little later, and aborts a Python that is ending."""
+    for _ in range(100):
+        if _in_use:
+            time.sleep(0.005)
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,7 @@ class Delimited:
             broken.append(row)
             return "error"
 
+        _in_use.add(judge)
         options = (
             pa.csv.ReadOptions(
                 use_threads=False, block_size=_BLOCK_BYTES, skip_rows=self.header_line, column_names=places
