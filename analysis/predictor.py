@@ -105,15 +105,16 @@ class Predictor:
         hardware = replace(hardware, shape=self.model.reshape(given, keys))
         outcomes = self._outcomes(hardware, strategy, keys, seeds)
         figures = {name: _median(outcomes, name) * corrections[name] for name in _CORRECTED}
-        figures["seconds"] += (1 - corrections["seconds"]) * self._link_seconds(hardware, strategy, keys, outcomes)
         # What most seeds say.
         typical = sorted(outcomes, key=lambda o: (bool(o.failure), o.deaths.total(), o.spilled_bytes))[
             len(outcomes) // 2
         ]
         caveats = self._caveats(hardware, typical) + self.model.caveats(hardware.shape, keys)
         error = _ERROR * (2 if caveats else 1)
-        times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
+        # Those of the last simulation, so they are taken before the one without the link.
         latencies = self.model.latencies if isinstance(self.model, Queries) and not typical.failure else None
+        figures["seconds"] += (1 - corrections["seconds"]) * self._link_seconds(hardware, strategy, keys, outcomes)
+        times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
         return Prediction(
             run_id=self.run.run_id,
             workers=describe_shape(given),
