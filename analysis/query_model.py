@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from dask_ballast.analysis.query_work import ODDS, WORK, Pruning
+from dask_ballast.analysis.query_work import ODDS, WORK, Pruning, Vector
 
 if TYPE_CHECKING:
     from dask_ballast.workloads.text.messages import Plan
     from dask_ballast.workloads.text.shard import Shard
 
-Vector = NDArray[np.float64]
 # A row for each query, or for each group of queries, by phase.
 Counts = dict[str, Vector]
 PHASES = ("read", "accumulate", "sort", "transfer", "merge")

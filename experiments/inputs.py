@@ -8,24 +8,19 @@ from functools import lru_cache
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.mirror import files_in
+from dask_ballast.workloads.mirror import files_in, stamp
 
 
 def digests(inputs: Iterable[Path]) -> list[str]:
     """Of the content alone, so that a file that was only copied or touched is the same input."""
     try:
-        return [_digest(path, hash(tuple(map(_stamp, files_in(path))))) for path in inputs]
+        return [_digest(path, stamp(path)) for path in inputs]
     except OSError as error:
         raise BallastError(f"{error.filename}: cannot be read ({error.strerror}); check its permissions") from None
 
 
-def _stamp(file: Path) -> tuple[str, int, int]:
-    found = file.stat()
-    return file.name, found.st_mtime_ns, found.st_size
-
-
 @lru_cache(maxsize=256)
-def _digest(path: Path, stamps: int) -> str:
+def _digest(path: Path, changed: int) -> str:
     whole = hashlib.sha256()
     for file in files_in(path):
         with file.open("rb") as opened:

@@ -25,10 +25,10 @@ def family_of(pid: int) -> set[psutil.Process]:
 
 
 def stop(processes: Iterable[psutil.Process]) -> None:
-    left = list(processes)
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for process in left:
-            with suppress(psutil.Error):
-                end(process)
-        if end is psutil.Process.terminate:
-            left = psutil.wait_procs(left, timeout=_GRACE_SECONDS)[1]
+    listed = list(processes)
+    for process in listed:
+        with suppress(psutil.Error):
+            process.terminate()
+    for process in psutil.wait_procs(listed, timeout=_GRACE_SECONDS)[1]:
+        with suppress(psutil.Error):
+            process.kill()

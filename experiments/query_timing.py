@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dask_ballast.analysis import query_model
-from dask_ballast.analysis.query_model import PHASES, Vector, relative_deviation
+from dask_ballast.analysis.query_model import PHASES, relative_deviation
+from dask_ballast.analysis.query_work import Vector
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.text.messages import Plan
 from dask_ballast.workloads.text.sequential import Sequential

@@ -21,3 +21,9 @@ def copy_of(path: Path) -> Path:
 
 def files_in(path: Path) -> list[Path]:
     return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+
+
+def stamp(*paths: Path) -> int:
+    """Changes when one of these files does, or a file in one of these folders. For the keys of caches."""
+    found = [(file.name, file.stat()) for path in paths for file in files_in(path) if file.exists()]
+    return hash(tuple((name, status.st_mtime_ns, status.st_size) for name, status in found))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.workloads.textfiles import open_text
+from dask_ballast.workloads.textfiles import bare_name, open_text
 
 WHITESPACE = " "
 BLANK = r'^[\s,;|"]*$'
@@ -93,7 +93,7 @@ def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | N
             if name.lower() not in plain:
                 raise BallastError(f"{path}: {unknown('column', name, names)}")
         return tuple(plain.index(name.lower()) for name in wanted)
-    found = [next((at for at, name in enumerate(names) if role.fullmatch(_bare(name))), None) for role in _ROLES]
+    found = [next((at for at, name in enumerate(names) if role.fullmatch(bare_name(name))), None) for role in _ROLES]
     if None not in found[:2]:
         others = [at for at, name in enumerate(plain) if name and at not in found]
         return tuple(at for at in found if at is not None) + tuple(others) * (found[2] is None and len(others) == 1)
@@ -106,7 +106,7 @@ def doubt_of_weights(names: Sequence[str], positions: Sequence[int]) -> str | No
     """What to tell a user who needs weights and has not named their column."""
     if len(positions) > 2:
         name = names[positions[2]] if names else "weight"
-        return None if _ROLES[2].fullmatch(_bare(name)) else f"the column {name!r} is taken for the weights"
+        return None if _ROLES[2].fullmatch(bare_name(name)) else f"the column {name!r} is taken for the weights"
     return "no column is known as the weights, so each edge weighs 1" if sum(map(bool, names)) > 2 else None
 
 
@@ -118,7 +118,7 @@ def _cut_header(
         return [], rows
     wanted = {name.lower() for name in columns or ()}
     for at, (_, fields) in enumerate(rows[:30]):
-        bare = [_bare(field) for field in fields]
+        bare = [bare_name(field) for field in fields]
         usual = all(any(role.fullmatch(name) for name in bare) for role in _ROLES[:2])
         if usual or (at == 0 and _are_names(bare[:2], rows[1:])) or (wanted and wanted <= {f.lower() for f in fields}):
             return fields, rows[at + 1 :]
@@ -142,11 +142,7 @@ def _are_names(bare: list[str], below: list[tuple[int, list[str]]]) -> bool:
     if len(bare) < 2 or not all(any(word.fullmatch(name) for word in (_GENERIC_NAME, *_ROLES[:2])) for name in bare):
         return False
     stems = tuple(name.rstrip("12") for name in bare)
-    return "id" in bare[0] or not any(_bare(field).startswith(stems) for _, fields in below for field in fields[:2])
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+    return "id" in bare[0] or not any(bare_name(field).startswith(stems) for _, fields in below for field in fields[:2])
 
 
 def _split(line: str, separator: str) -> list[str]:

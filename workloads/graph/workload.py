@@ -32,7 +32,7 @@ from dask_ballast.workloads.graph.tasks import Traversal
 from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
 from dask_ballast.workloads.graph.warmup import warm_up
 from dask_ballast.workloads.job import load_reference
-from dask_ballast.workloads.mirror import files_in
+from dask_ballast.workloads.mirror import stamp
 from dask_ballast.workloads.supersteps import memory_limits
 from dask_ballast.workloads.warm import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
@@ -79,7 +79,7 @@ class Graph(Workload):
             raise BallastError('layout "min-cut" needs pymetis; install dask-ballast[metis]')
         graph, changed = settings.graph, 0
         if isinstance(graph, Path):
-            changed = hash(tuple(file.stat().st_mtime_ns for file in files_in(graph) if file.exists()))
+            changed = stamp(graph)
         elif graph.seed is None:
             graph = graph.model_copy(update={"seed": seed})
         symmetric = not settings.directed or algorithm.ignores_direction

@@ -18,7 +18,7 @@ from dask_ballast.monitor.messages import COPIES_ANNOTATION, PIECE_ANNOTATION
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import size
-from dask_ballast.workloads.mirror import files_in
+from dask_ballast.workloads import mirror
 from dask_ballast.workloads.scan import architectures, tasks, verify
 from dask_ballast.workloads.scan.fragmenting import Extent, Fragmenting
 from dask_ballast.workloads.scan.planning import open_table, plan
@@ -75,7 +75,7 @@ class Scan(Workload):
         if set(self._methods) != {"round-robin"} and not settings.fragment_by:
             raise BallastError("fragment_by: is missing; name the column to take ranges or hashes of")
         self._table = open_table(settings.table, seed)
-        self._stamp = tuple(file.stat().st_mtime_ns for path in self.inputs() for file in files_in(path))
+        self._stamp = mirror.stamp(*self.inputs())
         self._query, self._schema, self._key = plan(settings, self._table, self._stamp)
         question = (self._query.columns, self._query.aggregates, self._query.labels, repr(settings.where))
         self._expected = _expectation((self._table, self._stamp, question))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.text.rows import filled_rows
-from dask_ballast.workloads.textfiles import open_text
+from dask_ballast.workloads.textfiles import bare_name, open_text
 
 MAX_RECORD_CHARACTERS = 200_000_000
 _ID_NAMES = ("id", "docid", "docno", "documentid", "pid", "qid", "queryid", "topicid")
@@ -47,13 +47,9 @@ def first_lines(path: Path, count: int = 50) -> list[str]:
     return lines
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
 def _roles(names: Iterable[str], read: Fields) -> tuple[int | None, list[int]]:
     """Among these field names, the position of the id, and those of the texts."""
-    bare = list(map(_bare, names))
+    bare = list(map(bare_name, names))
     found = [next((bare.index(name) for name in role if name in bare), None) for role in (_ID_NAMES, *read)]
     return found[0], [at for at in found[1:] if at is not None]
 
@@ -67,7 +63,7 @@ def unread_beside_title(names: Sequence[str]) -> list[str]:
 
 
 def is_name_of_text(line: str) -> bool:
-    return _bare(line) in (*_TEXT_NAMES, "queries", "questions")
+    return bare_name(line) in (*_TEXT_NAMES, "queries", "questions")
 
 
 def json_lines(path: Path, read: Fields, wanted: Wanted) -> Iterator[Record]:

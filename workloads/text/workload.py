@@ -15,6 +15,7 @@ from distributed import Client
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.compiled import Array, first_of_each
+from dask_ballast.workloads.mirror import stamp
 from dask_ballast.workloads.supersteps import Held, Superstep, finish, memory_limits
 from dask_ballast.workloads.text import costs, verify
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
@@ -62,7 +63,7 @@ def _read(
     queries_given: Path | GeneratedQueries,
     analyzer: Analyzer,
     seed: int,
-    changed: tuple[int, ...],
+    changed: int,
 ) -> tuple[Corpus, list[Record], verify.Reference]:
     """Shared by the variants of a sweep that read the same."""
     corpus: Corpus
@@ -89,8 +90,7 @@ class Queries(Workload):
     def __init__(self, settings: QuerySettings, seed: int) -> None:
         self._settings = settings
         analyzer = Analyzer(settings.stemmer, settings.stopwords)
-        files = [given for given in (settings.corpus, settings.queries) if isinstance(given, Path) and given.exists()]
-        changed = tuple(file.stat().st_mtime_ns for file in files)
+        changed = stamp(*(given for given in (settings.corpus, settings.queries) if isinstance(given, Path)))
         corpus, self._queries, self._reference = _read(settings.corpus, settings.queries, analyzer, seed, changed)
         self._texts = [query.text for query in self._queries]
         documents = len(self._reference.ids)
