@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from dask_ballast.analysis.deaths import departures
+from dask_ballast.analysis.explain.deaths import departures
 from dask_ballast.analysis.runs import Run
 from dask_ballast.analysis.thinning import merge_bars, thin_samples
 from dask_ballast.store import reader

@@ -13,8 +13,8 @@ from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, WORKLOAD_FIGURES
 
 if TYPE_CHECKING:
-    from dask_ballast.analysis.compare import Comparison
-    from dask_ballast.analysis.explanation import Explanation
+    from dask_ballast.analysis.compare.pairs import Comparison
+    from dask_ballast.analysis.explain.forms import Explanation
 
 _LEADING = ["run_id", "experiment", "strategy", "status", *FIGURES]
 _TRAILING = ["repeat", "started", "error"]
@@ -101,7 +101,7 @@ class Run:
 
     def explain(self) -> Explanation:
         """Why workers died, and where memory and time went."""
-        from dask_ballast.analysis.explain import explain
+        from dask_ballast.analysis.explain.building import explain
 
         return explain(self)
 
@@ -155,7 +155,7 @@ class Store:
 
     def compare(self, a: str, b: str) -> Comparison:
         """B against A, each named as for ``select``."""
-        from dask_ballast.analysis.compare import compare
+        from dask_ballast.analysis.compare.pairs import compare
 
         return compare(self, a, b)
 
@@ -164,7 +164,7 @@ class Store:
 
         The first four hold every table, or only ``tables``.
         """
-        from dask_ballast.analysis.export import Selection, export
+        from dask_ballast.analysis.export.formats import Selection, export
 
         named = [tables] if isinstance(tables, str) else tables
         export(Selection(self, self.select(*names), named), format, Path(output).expanduser())

@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from dask_ballast.analysis.runs import Run as Run
     from dask_ballast.analysis.runs import Store as Store
     from dask_ballast.analysis.runs import open_store as open_store
-    from dask_ballast.experiments.clusters import local_cluster as local_cluster
-    from dask_ballast.experiments.recording import record as record
-    from dask_ballast.mapping.criteria import Criteria as Criteria
-    from dask_ballast.mapping.plugin import Placement as Placement
-    from dask_ballast.mapping.strategy import Strategy as Strategy
-    from dask_ballast.mapping.strategy import Task as Task
-    from dask_ballast.mapping.strategy import Worker as Worker
+    from dask_ballast.clusters.local import local_cluster as local_cluster
+    from dask_ballast.clusters.recording import record as record
+    from dask_ballast.mapping.scheduler.plugin import Placement as Placement
+    from dask_ballast.mapping.strategies.criteria import Criteria as Criteria
+    from dask_ballast.mapping.strategies.strategy import Strategy as Strategy
+    from dask_ballast.mapping.strategies.strategy import Task as Task
+    from dask_ballast.mapping.strategies.strategy import Worker as Worker
     from dask_ballast.store.errors import BallastError as BallastError
     from dask_ballast.workloads.graph.algorithm import Algorithm as Algorithm
     from dask_ballast.workloads.graph.algorithm import Hop as Hop
@@ -26,17 +26,17 @@ _MODULES = {
     "Algorithm": "workloads.graph.algorithm",
     "BallastError": "store.errors",
     "Block": "workloads.graph.block",
-    "Criteria": "mapping.criteria",
+    "Criteria": "mapping.strategies.criteria",
     "Hop": "workloads.graph.algorithm",
-    "Placement": "mapping.plugin",
+    "Placement": "mapping.scheduler.plugin",
     "Run": "analysis.runs",
     "Store": "analysis.runs",
-    "Strategy": "mapping.strategy",
-    "Task": "mapping.strategy",
-    "Worker": "mapping.strategy",
-    "local_cluster": "experiments.clusters",
+    "Strategy": "mapping.strategies.strategy",
+    "Task": "mapping.strategies.strategy",
+    "Worker": "mapping.strategies.strategy",
+    "local_cluster": "clusters.local",
     "open_store": "analysis.runs",
-    "record": "experiments.recording",
+    "record": "clusters.recording",
 }
 __all__ = list(_MODULES)
 

@@ -1,3 +1,3 @@
 """The module to name in ``dask scheduler --preload``."""
 
-from dask_ballast.mapping.preload import dask_setup as dask_setup
+from dask_ballast.mapping.scheduler.preload import dask_setup as dask_setup

@@ -19,7 +19,7 @@ from distributed import Client, KilledWorker
 from harness import JOBS, interleave, need, ratios, row, spread
 
 import dask_ballast as ballast
-from dask_ballast.workloads.warm import import_all, trim
+from dask_ballast.workloads.upkeep import import_all, trim
 
 TIGHT = ["persisted_array", "wide_shuffle", "hidden_peaks", "long_peaks"]
 EASY = ["many_small", "streaming_sum", "cold_stages"]

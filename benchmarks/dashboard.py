@@ -18,8 +18,8 @@ from playwright.sync_api import sync_playwright
 
 import dask_ballast as ballast
 from dask_ballast.analysis.overview import Overview
+from dask_ballast.clusters.recording import conclude
 from dask_ballast.dashboards.report import write_report
-from dask_ballast.experiments.recording import conclude
 from dask_ballast.store.writer import RunWriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

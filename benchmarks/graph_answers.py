@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from harness import DATA, need, row
 
-from dask_ballast.mapping.registry import BUILT_IN
+from dask_ballast.mapping.strategies.registry import BUILT_IN
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from oracles import assert_same, recommendations

@@ -9,8 +9,8 @@ from pathlib import Path
 from distributed import Client
 
 import dask_ballast as ballast
-from dask_ballast.experiments.files import build_experiment
-from dask_ballast.experiments.steps import StepLog
+from dask_ballast.clusters.steps import StepLog
+from dask_ballast.experiments.definition.files import build_experiment
 
 SHAPE = "2x8GB"
 

@@ -18,8 +18,8 @@ from distributed.scheduler import WorkerState
 from harness import JOBS, interleave, need, ratios, row, spread
 
 import dask_ballast as ballast
-from dask_ballast.mapping.registry import BUILT_IN
-from dask_ballast.workloads.warm import trim
+from dask_ballast.mapping.strategies.registry import BUILT_IN
+from dask_ballast.workloads.upkeep import trim
 
 
 @contextmanager
@@ -102,7 +102,7 @@ def memory():
 
 async def decision_microseconds(strategy, queued, completions=2000):
     """A real scheduler whose 100 workers are only records. Times the placement's share of each completion."""
-    from dask_ballast.mapping.learning import Observation
+    from dask_ballast.mapping.core.learning import Observation
 
     async with Scheduler(host="127.0.0.1", dashboard_address="127.0.0.1:0", dashboard=False) as scheduler:
         placement = ballast.Placement(strategy)

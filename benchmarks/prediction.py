@@ -17,18 +17,18 @@ from pairs import GCIDE, PAIRS
 from pictures import picture, scatter, speed_up
 
 import dask_ballast as ballast
-from dask_ballast.analysis.advice import Adviser
-from dask_ballast.analysis.predictor import Predictor
-from dask_ballast.analysis.simulation.costs import Costs, read_calibration
-from dask_ballast.analysis.simulation.hardware import Hardware
-from dask_ballast.analysis.simulation.job import Work
-from dask_ballast.analysis.simulation.scheduler import Simulation
 from dask_ballast.cli.calibrate import calibrate
-from dask_ballast.experiments.files import build_experiment
-from dask_ballast.experiments.query_timing import time_queries
+from dask_ballast.clusters.shapes import parse_shape
+from dask_ballast.experiments.calibration.query_timing import time_queries
+from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
-from dask_ballast.experiments.shapes import parse_shape
-from dask_ballast.mapping.registry import resolve
+from dask_ballast.mapping.strategies.registry import resolve
+from dask_ballast.prediction.advise import Adviser
+from dask_ballast.prediction.predict import Predictor
+from dask_ballast.prediction.simulator.costs import Costs, read_calibration
+from dask_ballast.prediction.simulator.hardware import Hardware
+from dask_ballast.prediction.simulator.job import Work
+from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.units import size
 

@@ -13,7 +13,7 @@ import numpy as np
 from harness import DATA, interleave, need, ratios, row, spread, timed
 from loaded import engine
 
-from dask_ballast.workloads.supersteps import AtOnce
+from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import Broker
 from dask_ballast.workloads.text.building import Recipe, add_index

@@ -15,9 +15,9 @@ from distributed import Client
 from harness import interleave, ratios, row, spread, timed
 
 import dask_ballast as ballast
-from dask_ballast.experiments.files import build_experiment
+from dask_ballast.clusters.steps import StepLog
+from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
-from dask_ballast.experiments.steps import StepLog
 from dask_ballast.workloads.scan.tables import Generated
 
 ROWS, ROUNDS = 50_000_000, 9

@@ -11,9 +11,9 @@ from distributed import Client
 from harness import interleave, ratios, row, spread
 
 import dask_ballast as ballast
-from dask_ballast.experiments.files import read_experiment
-from dask_ballast.experiments.steps import StepLog
-from dask_ballast.workloads.warm import trim
+from dask_ballast.clusters.steps import StepLog
+from dask_ballast.experiments.definition.files import read_experiment
+from dask_ballast.workloads.upkeep import trim
 
 FILE = Path(__file__).parents[1] / "examples" / "thesis-scenario-1.toml"
 STRATEGIES = ("max-memory", "available-memory", "adaptive")

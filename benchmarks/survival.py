@@ -16,7 +16,7 @@ from distributed import Client
 from harness import row, spread
 
 import dask_ballast as ballast
-from dask_ballast.experiments.files import build_experiment
+from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
 
 KILLS, RUNS = 30, 200

@@ -15,7 +15,7 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted, duration, size
 
 if TYPE_CHECKING:
-    from dask_ballast.analysis.prediction import Prediction
+    from dask_ballast.prediction.results import Prediction
 
 _SHOWN_RENTALS = 10
 
@@ -40,11 +40,11 @@ def advise(
     as_json: bool,
 ) -> None:
     """Find the smallest shape, the best strategy and the cheapest machines for a run."""
-    from dask_ballast.analysis.advice import Adviser
-    from dask_ballast.analysis.machines import read_machines
-    from dask_ballast.analysis.predictor import Predictor
     from dask_ballast.analysis.runs import last_of, open_store
-    from dask_ballast.experiments.keys import seconds_of
+    from dask_ballast.experiments.definition.keys import seconds_of
+    from dask_ballast.prediction.advise import Adviser
+    from dask_ballast.prediction.machines import read_machines
+    from dask_ballast.prediction.predict import Predictor
 
     if deadline and not machines:
         raise BallastError("--deadline: needs --machines, a CSV file of the types that you could rent")

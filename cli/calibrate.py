@@ -43,7 +43,7 @@ def calibrate(
     as_json: bool,
 ) -> None:
     """Measure a cluster's costs, for predict and advise. EXPERIMENT names a file whose cluster to use."""
-    from dask_ballast.analysis.simulation.costs import write_calibration
+    from dask_ballast.prediction.simulator.costs import write_calibration
 
     if sum(given is not None for given in (experiment, workers, address)) > 1:
         raise BallastError("give only one of an experiment, --workers and --address")
@@ -79,24 +79,24 @@ def calibrate(
 
 
 def _of_cluster(experiment: Path | None, workers: str | None, address: str | None, rounds: int) -> dict[str, Any]:
-    from dask_ballast.experiments import calibration
-    from dask_ballast.experiments.files import read_keys
-    from dask_ballast.experiments.keys import ClusterKeys
-    from dask_ballast.experiments.shapes import parse_shape
+    from dask_ballast.clusters.shapes import parse_shape
+    from dask_ballast.experiments.calibration import cluster_costs
+    from dask_ballast.experiments.definition.files import read_keys
+    from dask_ballast.experiments.definition.keys import ClusterKeys
     from dask_ballast.experiments.sites import Site
 
     keys = read_keys(experiment).cluster if experiment else ClusterKeys(address=address, workers=workers)
     site = Site(keys)
     try:
         with site.client(None if keys.borrowed or keys.class_name else parse_shape(keys.workers or "2x1GB")) as client:
-            return calibration.calibrate(client, rounds, keys.borrowed)
+            return cluster_costs.calibrate(client, rounds, keys.borrowed)
     finally:
         site.discard()
 
 
 def _of_queries(experiment: Path, store: Path) -> dict[str, Any]:
-    from dask_ballast.experiments.files import read_experiment
-    from dask_ballast.experiments.query_timing import time_queries
+    from dask_ballast.experiments.calibration.query_timing import time_queries
+    from dask_ballast.experiments.definition.files import read_experiment
     from dask_ballast.workloads.text.workload import Queries
 
     if not isinstance(workload := read_experiment(experiment).variants[0].workload, Queries):

@@ -27,7 +27,7 @@ def compare(a: str, b: str, fail_if_worse: str | None, store: Path, as_json: boo
         raise BallastError(f"--fail-if-worse: cannot read {fail_if_worse!r}; write it like 10%")
     import pandas as pd
 
-    from dask_ballast.analysis.compare import CONFIDENCE
+    from dask_ballast.analysis.compare.pairs import CONFIDENCE
     from dask_ballast.analysis.runs import open_store
 
     comparison = open_store(store).compare(a, b)

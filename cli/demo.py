@@ -45,7 +45,7 @@ _QUERIES = {
 def demo(dashboard: bool, store: Path, as_json: bool) -> int:
     """Compare the strategies on generated data."""
     click.echo("Two small and two large workers: followee recommendation by each strategy, then queries.", err=True)
-    from dask_ballast.experiments.files import build_experiment
+    from dask_ballast.experiments.definition.files import build_experiment
 
     documents = {"demo": _WHO_TO_FOLLOW, "demo-queries": _QUERIES}
     experiments = [build_experiment(document, Path.cwd(), name) for name, document in documents.items()]

@@ -32,10 +32,10 @@ def exec_(
 ) -> int:
     """Run an unchanged script that calls Client(), on a local cluster, and record it."""
     from dask_ballast.analysis.runs import open_store
-    from dask_ballast.experiments.scripts import last_run_of, run_script
-    from dask_ballast.experiments.shapes import host_shape, parse_shape
-    from dask_ballast.experiments.viewer import dashboard_beside
-    from dask_ballast.mapping.registry import resolve
+    from dask_ballast.clusters.scripts import last_run_of, run_script
+    from dask_ballast.clusters.shapes import host_shape, parse_shape
+    from dask_ballast.clusters.viewer import dashboard_beside
+    from dask_ballast.mapping.strategies.registry import resolve
 
     shape = host_shape(threads) if workers is None else parse_shape(workers, threads)
     learns = resolve(strategy).learns

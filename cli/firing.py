@@ -68,12 +68,12 @@ def _in_own_process(file: Path, store: Path, pipe: Connection) -> None:
 
 
 def _carry_out(file: Path, store: Path) -> dict[str, Any]:
-    from dask_ballast.analysis.export import FORMATS
-    from dask_ballast.analysis.history import Alarm, alarms
+    from dask_ballast.analysis.compare.history import Alarm, alarms
+    from dask_ballast.analysis.export.formats import FORMATS
     from dask_ballast.analysis.runs import open_store
     from dask_ballast.cli.run import run_all
     from dask_ballast.dashboards.report import write_report
-    from dask_ballast.experiments.files import read_experiment
+    from dask_ballast.experiments.definition.files import read_experiment
 
     try:
         experiment = read_experiment(file)

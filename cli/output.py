@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from dask_ballast.experiments.deadlines import left_behind
+from dask_ballast.clusters.deadlines import left_behind
 from dask_ballast.store.schema import DEFAULT_STORE
 
 if TYPE_CHECKING:

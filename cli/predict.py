@@ -36,10 +36,10 @@ def predict(
     as_json: bool,
 ) -> None:
     """Simulate a recorded run on another shape, network or strategy."""
-    from dask_ballast.analysis import prediction
-    from dask_ballast.analysis.predictor import Predictor
     from dask_ballast.analysis.runs import last_of, open_store
-    from dask_ballast.experiments.shapes import parse_shape
+    from dask_ballast.clusters.shapes import parse_shape
+    from dask_ballast.prediction import results
+    from dask_ballast.prediction.predict import Predictor
 
     predictor = Predictor(last_of(open_store(store), run))
     shape = predictor.shape if workers is None else parse_shape(workers, predictor.shape[0].threads)
@@ -48,7 +48,7 @@ def predict(
         for at, worker in enumerate(shape)
     )
     found = predictor.predict(predictor.hardware(shape, link, cores), strategy or predictor.strategy, changed)
-    prediction.save(found, store)
+    results.save(found, store)
     if as_json:
         click.echo(json.dumps(asdict(found), indent=2))
         return

@@ -32,7 +32,7 @@ def prune(
 ) -> None:
     """Remove old runs, after saying which."""
     from dask_ballast.analysis.runs import open_store
-    from dask_ballast.experiments.keys import seconds_of
+    from dask_ballast.experiments.definition.keys import seconds_of
     from dask_ballast.store import pruning, reader, units
 
     if older_than is None and keep is None:

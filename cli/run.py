@@ -16,7 +16,7 @@ from dask_ballast.store.units import counted, duration
 
 if TYPE_CHECKING:
     from dask_ballast.analysis.runs import Run
-    from dask_ballast.experiments.files import Experiment
+    from dask_ballast.experiments.definition.files import Experiment
     from dask_ballast.experiments.runner import Runner
     from dask_ballast.experiments.series import Series
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @json_option
 def run(experiment: Path, resume: bool, dashboard: bool, store: Path, as_json: bool) -> int:
     """Run an experiment file, and write its report."""
-    from dask_ballast.experiments.files import read_experiment
+    from dask_ballast.experiments.definition.files import read_experiment
 
     with _job_output(as_json):
         parsed = read_experiment(experiment)
@@ -40,10 +40,10 @@ def run_and_report(
     experiments: list[Experiment], store: Path, as_json: bool, dashboard: bool, resume: bool = False
 ) -> int:
     """Returns the exit status."""
+    from dask_ballast.analysis.compare.summary import by_experiment, readable, summarise
     from dask_ballast.analysis.runs import open_store
-    from dask_ballast.analysis.summary import by_experiment, readable, summarise
+    from dask_ballast.clusters.viewer import dashboard_beside
     from dask_ballast.dashboards.report import write_report
-    from dask_ballast.experiments.viewer import dashboard_beside
 
     with _job_output(as_json), dashboard_beside(store, dashboard):
         ids = run_all(experiments, store, resume)

@@ -16,8 +16,8 @@ def runs(store: Path, as_json: bool) -> None:
     """List the stored runs, oldest first."""
     import pandas as pd
 
+    from dask_ballast.analysis.compare.summary import variant_labels
     from dask_ballast.analysis.runs import open_store
-    from dask_ballast.analysis.summary import variant_labels
     from dask_ballast.store import units
 
     listed = open_store(store).runs

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import pandas as pd
 
-from dask_ballast.analysis.compare import mixtures
-from dask_ballast.analysis.conclusion import conclusion
+from dask_ballast.analysis.compare.conclusion import conclusion
+from dask_ballast.analysis.compare.pairs import mixtures
+from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.runs import Store
-from dask_ballast.analysis.summary import readable, summarise, variant_labels
 from dask_ballast.dashboards import spread
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.multiples import multiples

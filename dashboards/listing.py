@@ -7,8 +7,8 @@ from typing import Any, get_args
 import pandas as pd
 from bokeh.models.widgets import DataTable, HTMLTemplateFormatter, NumberFormatter, Select, TableColumn, TextInput
 
+from dask_ballast.analysis.compare.summary import UNNAMED, by_experiment, variant_labels
 from dask_ballast.analysis.runs import Store, infos
-from dask_ballast.analysis.summary import UNNAMED, by_experiment, variant_labels
 from dask_ballast.dashboards.blocks import Block, html, text
 from dask_ballast.dashboards.style import MEGABYTE, columns
 from dask_ballast.store.schema import Status

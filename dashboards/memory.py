@@ -11,7 +11,7 @@ from bokeh.models import Image, Line, LinearColorMapper, Range1d, VArea, VStrip
 from bokeh.models.annotations import ColorBar, Span
 from bokeh.palettes import Cividis256
 
-from dask_ballast.analysis.findings import pauses
+from dask_ballast.analysis.explain.findings import pauses
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import stretch_seconds
 from dask_ballast.dashboards.marks import Marks

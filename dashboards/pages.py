@@ -10,9 +10,9 @@ from bokeh.events import DocumentReady
 from bokeh.models import Column, Row
 from bokeh.models.widgets import MultiChoice
 
+from dask_ballast.analysis.compare.summary import by_experiment
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.runs import Store, infos
-from dask_ballast.analysis.summary import by_experiment
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.listing import Listing

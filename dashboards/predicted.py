@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from bokeh.models import HBar, Plot, Segment
 
-from dask_ballast.analysis.prediction import Prediction
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.spread import AXES
 from dask_ballast.dashboards.style import INK, PALETTE, columns, from_zero, hover, name_ticks, panel, slots
+from dask_ballast.prediction.results import Prediction
 
 _MOST = 12
 _FIGURES = ("seconds", "peak_memory_bytes", "network_bytes")

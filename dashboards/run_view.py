@@ -6,15 +6,15 @@ from typing import Any
 
 from bokeh.models import DataRange1d, Spacer
 
-from dask_ballast.analysis import prediction
+from dask_ballast.analysis.compare.summary import UNNAMED
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.summary import UNNAMED
 from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, Timeline, Work
 from dask_ballast.dashboards.blocks import Block, html, rows_of, text
 from dask_ballast.dashboards.memory import MemoryMap, WorkerMemory, most_pressed
 from dask_ballast.dashboards.predicted import predicted
 from dask_ballast.dashboards.style import colours_of, panel
 from dask_ballast.dashboards.traffic import Pairs, WorkerLines, rate, sent
+from dask_ballast.prediction import results
 from dask_ballast.store import units
 from dask_ballast.store.schema import DEATHS
 
@@ -33,7 +33,7 @@ _TASKS_NOTE = (
 
 def outline(run: Overview) -> object:
     """A view can show any state of its run that has the outline it was made for."""
-    return list(run.limits), run.steps.empty, prediction.stamps(run.run.path)
+    return list(run.limits), run.steps.empty, results.stamps(run.run.path)
 
 
 class RunView:
@@ -56,7 +56,7 @@ class RunView:
     def rest(self, run: Overview) -> list[Block]:
         blocks = [*(self._figures(run) if run.limits else ()), self._notes]
         self.show(run)
-        return blocks + predicted(run.info.get("figures") or {}, prediction.saved(run.run.path))
+        return blocks + predicted(run.info.get("figures") or {}, results.saved(run.run.path))
 
     def _figures(self, run: Overview) -> list[Block]:
         limits, time = run.limits, self._time

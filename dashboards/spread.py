@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from bokeh.models import BasicTicker, DataRange1d, FixedTicker, Line, Plot, Scatter
 
-from dask_ballast.analysis.summary import variant_labels
+from dask_ballast.analysis.compare.summary import variant_labels
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.style import (
     GREY,

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from bokeh.models import DataRange1d, DatetimeAxis, Line
 
+from dask_ballast.analysis.compare.summary import variant_labels
 from dask_ballast.analysis.runs import Store, infos
-from dask_ballast.analysis.summary import variant_labels
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.spread import AXES, line_legend, line_style, run_marker
 from dask_ballast.dashboards.style import columns, hover, panel

@@ -1,1 +1,1 @@
-"""Clusters, recording, experiment files and their runner."""
+"""Experiments, and the runner and the schedule that carry them out."""

@@ -11,19 +11,19 @@ import psutil
 from distributed import Client
 
 from dask_ballast.analysis.runs import Run
-from dask_ballast.experiments.deadlines import OutOfTime, within
-from dask_ballast.experiments.faults import injected
-from dask_ballast.experiments.files import Experiment, Variant, check_faults
-from dask_ballast.experiments.processes import descendants, stop
-from dask_ballast.experiments.recording import Recording, StrategyError, conclude, one_line
+from dask_ballast.clusters.deadlines import OutOfTime, within
+from dask_ballast.clusters.processes import descendants, stop
+from dask_ballast.clusters.recording import Recording, StrategyError, conclude, one_line
+from dask_ballast.experiments.definition.files import Experiment, Variant, check_faults
+from dask_ballast.experiments.faults.injecting import injected
 from dask_ballast.experiments.sites import Site
-from dask_ballast.mapping.plugin import Placement
-from dask_ballast.mapping.registry import resolve
+from dask_ballast.mapping.scheduler.plugin import Placement
+from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.schema import Status
 from dask_ballast.store.writer import RunWriter
-from dask_ballast.workloads.supersteps import memory_limits
+from dask_ballast.workloads.supersteps.submitting import memory_limits
 from dask_ballast.workloads.workload import Measured
 
 # The least time that anything outside the timed part gets.

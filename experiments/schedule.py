@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from dask_ballast.experiments.files import read_keys
-from dask_ballast.experiments.timetable import Timetable, parse_zone
+from dask_ballast.experiments.definition.files import read_keys
+from dask_ballast.experiments.definition.timetable import Timetable, parse_zone
 from dask_ballast.store import provenance
 from dask_ballast.store.errors import BallastError
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dask_ballast.experiments.files import Experiment, Variant
+from dask_ballast.experiments.definition.files import Experiment, Variant
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.writer import new_id
 

@@ -15,14 +15,14 @@ from typing import Any
 
 from distributed import Client, Security
 
-from dask_ballast.experiments.clusters import LocalCluster
-from dask_ballast.experiments.deadlines import OutOfTime, within
-from dask_ballast.experiments.keys import ClusterKeys, Tls
+from dask_ballast.clusters.deadlines import OutOfTime, within
+from dask_ballast.clusters.local import LocalCluster
+from dask_ballast.experiments.definition.keys import ClusterKeys, Tls
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import counted
-from dask_ballast.workloads import shipping
-from dask_ballast.workloads.warm import cancelled_tasks, trim
+from dask_ballast.workloads.inputs import shipping
+from dask_ballast.workloads.upkeep import cancelled_tasks, trim
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 5, 20
 # For workers to appear: those of a class may stand in a job queue.

@@ -1,1 +1,1 @@
-"""Strategies, which are pure, and the scheduler plugin that applies them."""
+"""Where tasks run: the strategies, the core that asks them, and the plugin that applies it."""

@@ -74,7 +74,7 @@ def cli(*arguments, cwd=None):
 
 def run_sweep(client, store, folder, sweep, **workload):
     """Each variant's run, by its label, on a cluster that is running. All must succeed."""
-    from dask_ballast.experiments.files import build_experiment
+    from dask_ballast.experiments.definition.files import build_experiment
     from dask_ballast.experiments.runner import Runner
     from dask_ballast.experiments.series import run_order
 

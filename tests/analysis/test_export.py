@@ -6,8 +6,8 @@ import pytest
 from support import task_row
 
 import dask_ballast as ballast
-from dask_ballast.analysis import workbook
-from dask_ballast.experiments.recording import conclude
+from dask_ballast.analysis.export import workbook
+from dask_ballast.clusters.recording import conclude
 from dask_ballast.store.writer import RunWriter
 
 

@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 from support import cli, cluster_client, kill, started, task_row, until
 
 import dask_ballast as ballast
-from dask_ballast.experiments.recording import conclude
+from dask_ballast.clusters.recording import conclude
 from dask_ballast.store.writer import RunWriter
 
 NASTY = "</script><b>=1+1"

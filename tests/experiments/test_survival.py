@@ -15,8 +15,8 @@ from distributed import Client
 from support import cli, cluster_client, started, until, write_experiment
 
 import dask_ballast as ballast
-from dask_ballast.experiments import recording
-from dask_ballast.experiments.files import read_experiment
+from dask_ballast.clusters import recording
+from dask_ballast.experiments.definition.files import read_experiment
 from dask_ballast.experiments.runner import Runner
 from dask_ballast.store.writer import RunWriter
 

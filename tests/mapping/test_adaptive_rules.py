@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from dask_ballast.mapping.adaptive import Adaptive
-from dask_ballast.mapping.ledger import Account, Ledger
-from dask_ballast.mapping.strategy import Demand, Task, TaskTooLarge, Worker
+from dask_ballast.mapping.core.promises import Account, Promises
+from dask_ballast.mapping.strategies.adaptive import Adaptive
+from dask_ballast.mapping.strategies.strategy import Demand, Task, TaskTooLarge, Worker
 
 MB = 10**6
 
@@ -94,7 +94,7 @@ def test_only_instant_tasks_go_beyond_a_workers_slots():
 
 @pytest.mark.parametrize(("running", "chosen"), [(1, "tall"), (3, None)])
 def test_tasks_placed_before_their_kind_was_measured_count_once_it_is(running, chosen):
-    worker, ledger = large(threads=4, assigned=running), Ledger()
+    worker, ledger = large(threads=4, assigned=running), Promises()
     account = Account(worker)
     for key in range(running):
         ledger.promise(Task(key, "t"), account, 0, 1.0, now=0.0)
@@ -122,7 +122,7 @@ def test_a_trial_lasts_for_as_long_as_the_workers_memory_grows():
     worker = large(threads=4)
     account = Account(worker)
     account.end_trials(0.0)
-    Ledger().promise(Task("t", "t"), account, 0, 1.0, now=0.0)
+    Promises().promise(Task("t", "t"), account, 0, 1.0, now=0.0)
     untried = []
     for second, megabytes in enumerate((500, 900, 1300, 1310, 1310), 1):
         worker.unmanaged_bytes = megabytes * MB

@@ -3,9 +3,9 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dask_ballast.mapping.buckets import apportion, assign, bucket_of
-from dask_ballast.mapping.criteria import AvailableMemory, Criteria, MaxMemory
-from dask_ballast.mapping.strategy import Demand, Worker
+from dask_ballast.mapping.strategies.buckets import apportion, assign, bucket_of
+from dask_ballast.mapping.strategies.criteria import AvailableMemory, Criteria, MaxMemory
+from dask_ballast.mapping.strategies.strategy import Demand, Worker
 
 GB = 10**9
 NO_DEMAND = Demand({}, 0)

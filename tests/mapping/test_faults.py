@@ -9,7 +9,7 @@ import pytest
 from support import addresses, cluster_client, kill, set_paused, until
 
 import dask_ballast as ballast
-from dask_ballast.mapping.registry import BUILT_IN
+from dask_ballast.mapping.strategies.registry import BUILT_IN
 
 
 def random_graph(rng):

@@ -1,4 +1,4 @@
-from dask_ballast.mapping.learning import Knowledge, Observation
+from dask_ballast.mapping.core.learning import Knowledge, Observation
 
 MB = 2**20
 

@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dask_ballast.mapping.omega import Omega, Piece
-from dask_ballast.mapping.strategy import Worker
+from dask_ballast.mapping.strategies.omega import Omega, Piece
+from dask_ballast.mapping.strategies.strategy import Worker
 
 
 def scan(sizes, holders, balancing=True, bytes_per_second=1e-9, lost=None):

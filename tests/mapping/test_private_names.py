@@ -13,7 +13,7 @@ from distributed.spans import Span
 from distributed.stealing import WorkStealing
 from distributed.worker_memory import WorkerMemoryManager
 
-from dask_ballast.mapping.seam import require_known_scheduler
+from dask_ballast.mapping.scheduler.hooks import require_known_scheduler
 from dask_ballast.monitor.threads import _POOL
 
 PARAMETERS = {

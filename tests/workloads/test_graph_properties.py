@@ -20,7 +20,7 @@ from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.models import MODELS, Loaded
 from dask_ballast.workloads.graph.source import EdgeBatch, Source
 from dask_ballast.workloads.graph.tasks import Traversal
-from dask_ballast.workloads.supersteps import AtOnce, Mapping, at_home
+from dask_ballast.workloads.supersteps.submitting import AtOnce, Mapping, at_home
 
 graphs = st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11), st.integers(1, 5)), min_size=1, max_size=40)
 clusters = st.tuples(st.sampled_from(list(MODELS)), st.sampled_from([1, 2, 5, 11]), st.integers(0, 99))

@@ -9,9 +9,9 @@ from oracles import assert_same, recommendations
 from support import cluster_client, kill, run_sweep, until
 
 import dask_ballast as ballast
-from dask_ballast.experiments.files import build_experiment
-from dask_ballast.experiments.recording import Recording, conclude
-from dask_ballast.mapping.registry import BUILT_IN
+from dask_ballast.clusters.recording import Recording, conclude
+from dask_ballast.experiments.definition.files import build_experiment
+from dask_ballast.mapping.strategies.registry import BUILT_IN
 from dask_ballast.store.writer import RunWriter
 
 MODELS = ["fork-join", "pregel", "dpm"]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dask_ballast.workloads.supersteps import AtOnce, Mapping, at_home
+from dask_ballast.workloads.supersteps.submitting import AtOnce, Mapping, at_home
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import Broker
 from dask_ballast.workloads.text.building import Recipe, add_index

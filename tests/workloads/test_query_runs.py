@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from support import cli, cluster_client, run_sweep
 
-from dask_ballast.mapping.registry import BUILT_IN
+from dask_ballast.mapping.strategies.registry import BUILT_IN
 
 LAYOUTS = ["local", "global", "random-blocks"]
 CRANFIELD = {"corpus": "cranfield/cran.all.1400.xml", "queries": "cranfield/cran.qry.xml"}

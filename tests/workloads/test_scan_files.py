@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dask_ballast.experiments.files import build_experiment
+from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.scan.planning import open_table
 

@@ -12,8 +12,8 @@ from support import addresses, cluster_client, kill, run_sweep, until
 
 import dask_ballast as ballast
 from dask_ballast.experiments import runner
-from dask_ballast.experiments.files import build_experiment
-from dask_ballast.workloads import harm
+from dask_ballast.experiments.definition.files import build_experiment
+from dask_ballast.experiments.faults import on_worker
 
 ARCHITECTURES = ["shared-everything", "shared-disk", "shared-nothing", "clustered-everything", "clustered-disk"]
 SELECTION = {"select": ["tailnum", "date", "dep_delay"], "where": [["carrier", "==", "UA"], ["dep_delay", "!=", 0]]}
@@ -97,7 +97,7 @@ def test_a_killed_worker_loses_no_row_and_repeats_none(
             kill(client, "w0")
 
         # Slow, so that the scan is still going on.
-        client.run(harm.slow, 100, workers=[addresses(client)["w0"]])
+        client.run(on_worker.slow, 100, workers=[addresses(client)["w0"]])
         (thread := threading.Thread(target=strike)).start()
         yield
         thread.join()

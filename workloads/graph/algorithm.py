@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph.block import Block, Combine
+from dask_ballast.workloads.supersteps.compiled import Array
 
 if TYPE_CHECKING:
     from dask_ballast.workloads.graph.spool import Edges

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import kernels
+from dask_ballast.workloads.supersteps.compiled import Array
 
 Combine = Literal["sum", "min"]
 # numba compiles a kernel per length of tuple, so blocks are merged this many at a time, padded with empty ones.

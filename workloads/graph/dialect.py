@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.workloads.textfiles import bare_name, open_text
+from dask_ballast.workloads.inputs.textfiles import bare_name, open_text
 
 WHITESPACE = " "
 BLANK = r'^[\s,;|"]*$'

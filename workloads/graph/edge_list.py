@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph.dialect import BLANK, WHITESPACE, Dialect, doubt_of_weights
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
-from dask_ballast.workloads.textfiles import UNDECODED, open_text
+from dask_ballast.workloads.inputs.textfiles import UNDECODED, open_text
+from dask_ballast.workloads.supersteps.compiled import Array
 
 _BLOCK_CHARACTERS = 2**21
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future
 
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.fragment import Recipe
 from dask_ballast.workloads.graph.models import Loaded, Model
 from dask_ballast.workloads.graph.sizing import demand
-from dask_ballast.workloads.supersteps import Held, Mapping, Superstep, finish, map_buckets
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.submitting import Held, Mapping, Superstep, finish, map_buckets
 from dask_ballast.workloads.workload import Step, StepTimer
 
 

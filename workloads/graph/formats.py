@@ -17,8 +17,8 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.graph.dialect import WHITESPACE, Dialect, column_positions, doubt_of_weights, sniff
 from dask_ballast.workloads.graph.edge_list import EdgeList, Lines, data_lines
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
-from dask_ballast.workloads.mirror import files_in, here
-from dask_ballast.workloads.textfiles import content_suffix, open_text, require_file
+from dask_ballast.workloads.inputs.locating import files_in, here
+from dask_ballast.workloads.inputs.textfiles import content_suffix, open_text, require_file
 
 _COMMENT = r"^\s*[#%]"
 _SUFFIXES = {

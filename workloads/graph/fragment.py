@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array, first_of_each
 from dask_ballast.workloads.graph import layouts
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.source import Source
+from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 
 _NO_WEIGHTS = np.empty(0)
 

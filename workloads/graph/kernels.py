@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from dask_ballast.workloads.compiled import Array, U, kernel
+from dask_ballast.workloads.supersteps.compiled import Array, U, kernel
 
 # A lane that touches fewer than one vertex in this many is read out through a bitmap, not by a scan.
 _SPARSE = 8

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from dask_ballast.mapping.strategy import BUCKETS
-from dask_ballast.workloads.compiled import Array
+from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.graph.source import EdgeBatch
-from dask_ballast.workloads.hashing import mixed
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.hashing import mixed
 
 # From the number of vertices, each home's share of them, and the edges in both directions.
 Layout = Callable[[int, Array, Iterator[EdgeBatch]], Array]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import tasks
 from dask_ballast.workloads.graph.algorithm import Hop
 from dask_ballast.workloads.graph.tasks import Share, Traversal
-from dask_ballast.workloads.supersteps import Held, Mapping, Superstep, at_home
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.submitting import Held, Mapping, Superstep, at_home
 
 
 @dataclass(frozen=True)

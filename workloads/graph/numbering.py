@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.compiled import Array, first_of_each
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
+from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 
 MAX_VERTICES = 2**31 - 2
 

@@ -9,7 +9,7 @@ from pydantic import Field, Tag, ValidationInfo, field_validator
 from dask_ballast.store.errors import unknown
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.numbering import MAX_VERTICES
-from dask_ballast.workloads.job import resolve_reference
+from dask_ballast.workloads.user_job import resolve_reference
 from dask_ballast.workloads.workload import BY_FORM, InputPath, Settings
 
 MAX_SOURCES = 10_000_000

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dask_ballast.mapping.strategy import Demand
+from dask_ballast.mapping.strategies.strategy import Demand
 
 # An entry of a partial sum, with the copy that splitting or merging it makes.
 _BYTES_PER_ENTRY = 24

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph.source import EdgeBatch
+from dask_ballast.workloads.supersteps.compiled import Array
 
 _PARTS = 64
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.settings import GraphSettings, HighestDegree
 from dask_ballast.workloads.graph.spool import Edges
-from dask_ballast.workloads.textfiles import open_text
+from dask_ballast.workloads.inputs.textfiles import open_text
+from dask_ballast.workloads.supersteps.compiled import Array
 
 _HEADERS = {"id", "ids", "source", "sources", "user", "users", "vertex", "node"}
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dask_ballast.mapping.strategy import BUCKETS
-from dask_ballast.workloads.compiled import Array, ranges
+from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.graph import kernels
 from dask_ballast.workloads.graph.algorithm import Algorithm, Hop, Scope, State
 from dask_ballast.workloads.graph.block import Accumulator, Block, merged
 from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, Rows
+from dask_ballast.workloads.supersteps.compiled import Array, ranges
 
 _INT32_MAX = np.iinfo(np.int32).max
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
+from dask_ballast.workloads.supersteps.compiled import Array
 
 # Floating-point sums depend on their order, which differs between the engine and the reference.
 _TOLERANCE = 1e-9

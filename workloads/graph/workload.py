@@ -13,7 +13,6 @@ import pandas as pd
 from distributed import Client
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph import engine
 from dask_ballast.workloads.graph.algorithm import Algorithm
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
@@ -23,6 +22,7 @@ from dask_ballast.workloads.graph.fragment import Recipe
 from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.models import MODELS, Loaded
 from dask_ballast.workloads.graph.numbering import Numbering
+from dask_ballast.workloads.graph.precompiling import warm_up
 from dask_ballast.workloads.graph.settings import Generated, GraphSettings
 from dask_ballast.workloads.graph.sizing import default_batch
 from dask_ballast.workloads.graph.source import Source
@@ -30,11 +30,11 @@ from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.graph.starts import choose_sources
 from dask_ballast.workloads.graph.tasks import Traversal
 from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
-from dask_ballast.workloads.graph.warmup import warm_up
-from dask_ballast.workloads.job import load_reference
-from dask_ballast.workloads.mirror import stamp
-from dask_ballast.workloads.supersteps import memory_limits
-from dask_ballast.workloads.warm import trim
+from dask_ballast.workloads.inputs.locating import stamp
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.submitting import memory_limits
+from dask_ballast.workloads.upkeep import trim
+from dask_ballast.workloads.user_job import load_reference
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 # Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.

@@ -19,10 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.mirror import here
+from dask_ballast.workloads.inputs.locating import here
+from dask_ballast.workloads.inputs.textfiles import open_text
 from dask_ballast.workloads.scan.header import find_header
 from dask_ballast.workloads.scan.tables import reading
-from dask_ballast.workloads.textfiles import open_text
 
 _BLOCK_BYTES = 2**23
 _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dask_ballast.workloads.hashing import mixed
+from dask_ballast.workloads.supersteps.hashing import mixed
 
 _MOST_PIVOTS = 4096
 

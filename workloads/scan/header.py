@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.textfiles import content_suffix, open_text
+from dask_ballast.workloads.inputs.textfiles import content_suffix, open_text
 
 # A tie goes to the earlier, since commas are also common in text.
 _SEPARATORS = "\t;|,"

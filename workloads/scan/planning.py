@@ -9,14 +9,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.workloads.mirror import files_in
+from dask_ballast.workloads.inputs.locating import files_in
+from dask_ballast.workloads.inputs.textfiles import content_suffix, require_file
 from dask_ballast.workloads.scan import conditions
 from dask_ballast.workloads.scan.delimited import open_delimited
 from dask_ballast.workloads.scan.fragmenting import Extent
 from dask_ballast.workloads.scan.query import ALL, PARTS, ROW, Query
 from dask_ballast.workloads.scan.settings import GeneratedTable, ScanSettings
 from dask_ballast.workloads.scan.tables import Generated, Parquet, Table
-from dask_ballast.workloads.textfiles import content_suffix, require_file
 
 
 def open_table(given: Path | GeneratedTable, seed: int) -> Table:

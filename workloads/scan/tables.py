@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.mirror import here
+from dask_ballast.workloads.inputs.locating import here
 
 BATCH_ROWS = 2**20
 KEYS = 1_000_000

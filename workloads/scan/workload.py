@@ -13,20 +13,20 @@ import pandas as pd
 import pyarrow as pa
 from distributed import Client
 
-from dask_ballast.mapping.strategy import BUCKETS, Demand
+from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
 from dask_ballast.monitor.messages import COPIES_ANNOTATION, PIECE_ANNOTATION
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import size
-from dask_ballast.workloads import mirror
+from dask_ballast.workloads.inputs import locating
 from dask_ballast.workloads.scan import architectures, tasks, verify
 from dask_ballast.workloads.scan.fragmenting import Extent, Fragmenting
 from dask_ballast.workloads.scan.planning import open_table, plan
 from dask_ballast.workloads.scan.query import ROW
 from dask_ballast.workloads.scan.settings import ScanSettings
 from dask_ballast.workloads.scan.tasks import Place, Recipe
-from dask_ballast.workloads.supersteps import Held, Superstep, finish, map_buckets, memory_limits
-from dask_ballast.workloads.warm import trim
+from dask_ballast.workloads.supersteps.submitting import Held, Superstep, finish, map_buckets, memory_limits
+from dask_ballast.workloads.upkeep import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 _PROBE_BYTES = 2**24
@@ -75,7 +75,7 @@ class Scan(Workload):
         if set(self._methods) != {"round-robin"} and not settings.fragment_by:
             raise BallastError("fragment_by: is missing; name the column to take ranges or hashes of")
         self._table = open_table(settings.table, seed)
-        self._stamp = mirror.stamp(*self.inputs())
+        self._stamp = locating.stamp(*self.inputs())
         self._query, self._schema, self._key = plan(settings, self._table, self._stamp)
         question = (self._query.columns, self._query.aggregates, self._query.labels, repr(settings.where))
         self._expected = _expectation((self._table, self._stamp, question))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array, first_of_each
+from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.messages import Plan
 

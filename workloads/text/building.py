@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array, ranges
-from dask_ballast.workloads.supersteps import Held, Superstep
+from dask_ballast.workloads.supersteps.compiled import Array, ranges
+from dask_ballast.workloads.supersteps.submitting import Held, Superstep
 from dask_ballast.workloads.text import indexing
 from dask_ballast.workloads.text.analyzer import Analyzer
 from dask_ballast.workloads.text.broker import Lexicon

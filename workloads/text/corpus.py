@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.mirror import files_in, here
+from dask_ballast.workloads.inputs.locating import files_in, here
+from dask_ballast.workloads.inputs.textfiles import content_suffix, open_text
 from dask_ballast.workloads.text import records
 from dask_ballast.workloads.text.records import OF_DOCUMENTS, Record, Wanted
-from dask_ballast.workloads.textfiles import content_suffix, open_text
 
 Corpus = Callable[[Wanted], Iterator[Record]]
 _TREC_HEADS = ("title", "headline", "head", "hl", "lp", "leadpara")

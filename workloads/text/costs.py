@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from dask_ballast.workloads.compiled import Array
+from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.text.serving import Served
 
 _PHASES = ("read", "accumulate", "sort", "merge")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array, first_of_each
-from dask_ballast.workloads.hashing import mixed
+from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
+from dask_ballast.workloads.supersteps.hashing import mixed
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.corpus import Corpus
 from dask_ballast.workloads.text.shard import SCALE, Postings, Shard, kth_impacts

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from dask_ballast.workloads.compiled import Array, U, kernel
+from dask_ballast.workloads.supersteps.compiled import Array, U, kernel
 
 # A shard as ``indptr, documents, impacts, maxima, kth, bitmap_of, bitmaps, ranks``.
 Lists = tuple[Array, Array, Array, Array, Array, Array, Array, Array]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array, ranges
+from dask_ballast.workloads.supersteps.compiled import Array, ranges
 from dask_ballast.workloads.text.kernels import QUERY, START, STOP
 
 

@@ -7,10 +7,10 @@ from operator import getitem
 
 import numpy as np
 
-from dask_ballast.mapping.strategy import BUCKETS
-from dask_ballast.workloads.compiled import Array
-from dask_ballast.workloads.hashing import mixed
-from dask_ballast.workloads.supersteps import Held, Mapping, Superstep
+from dask_ballast.mapping.strategies.strategy import BUCKETS
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.hashing import mixed
+from dask_ballast.workloads.supersteps.submitting import Held, Mapping, Superstep
 from dask_ballast.workloads.text import server
 from dask_ballast.workloads.text.messages import Plan
 from dask_ballast.workloads.text.server import Rules

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.inputs.textfiles import content_suffix, open_text
 from dask_ballast.workloads.text import records
 from dask_ballast.workloads.text.records import OF_QUERIES, Record
-from dask_ballast.workloads.textfiles import content_suffix, open_text
 
 MAX_QUERIES = 10_000_000
 

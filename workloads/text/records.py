@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.inputs.textfiles import bare_name, open_text
 from dask_ballast.workloads.text.rows import filled_rows
-from dask_ballast.workloads.textfiles import bare_name, open_text
 
 MAX_RECORD_CHARACTERS = 200_000_000
 _ID_NAMES = ("id", "docid", "docno", "documentid", "pid", "qid", "queryid", "topicid")

@@ -9,8 +9,8 @@ from typing import IO
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
-from dask_ballast.workloads.supersteps import AtOnce
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES, BlockFile
 from dask_ballast.workloads.text.broker import Broker
 from dask_ballast.workloads.text.building import Recipe, add_index

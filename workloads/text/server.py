@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array, first_of_each
+from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 from dask_ballast.workloads.text import kernels
 from dask_ballast.workloads.text.kernels import QUERY, START, STOP
 from dask_ballast.workloads.text.messages import Hits, Message, Packets, Plan

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from distributed import Client
 
-from dask_ballast.mapping.strategy import Demand
-from dask_ballast.workloads.compiled import Array
-from dask_ballast.workloads.supersteps import Superstep, map_buckets
+from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.submitting import Superstep, map_buckets
 from dask_ballast.workloads.text.broker import Broker
 from dask_ballast.workloads.text.pipeline import Pipeline
 from dask_ballast.workloads.text.server import Report

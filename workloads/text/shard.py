@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array, first_of_each, ranges
+from dask_ballast.workloads.supersteps.compiled import Array, first_of_each, ranges
 from dask_ballast.workloads.text import kernels
 
 # An impact is one term's BM25 score in one document, times this. It is below 32, so it fits 31 bits.

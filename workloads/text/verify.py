@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
+from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.records import Record
 

@@ -14,9 +14,9 @@ import pandas as pd
 from distributed import Client
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.compiled import Array, first_of_each
-from dask_ballast.workloads.mirror import stamp
-from dask_ballast.workloads.supersteps import Held, Superstep, finish, memory_limits
+from dask_ballast.workloads.inputs.locating import stamp
+from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
+from dask_ballast.workloads.supersteps.submitting import Held, Superstep, finish, memory_limits
 from dask_ballast.workloads.text import costs, verify
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import Broker, Lexicon
@@ -25,14 +25,14 @@ from dask_ballast.workloads.text.corpus import Corpus, open_corpus
 from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
 from dask_ballast.workloads.text.messages import Hits
 from dask_ballast.workloads.text.pipeline import Pipeline
+from dask_ballast.workloads.text.precompiling import warm_up
 from dask_ballast.workloads.text.queries import read_queries
 from dask_ballast.workloads.text.records import Record, distinct, everything
 from dask_ballast.workloads.text.server import Rules
 from dask_ballast.workloads.text.serving import Served, serve_all
 from dask_ballast.workloads.text.settings import GeneratedCorpus, GeneratedQueries, QuerySettings
 from dask_ballast.workloads.text.shard import SCALE
-from dask_ballast.workloads.text.warmup import warm_up
-from dask_ballast.workloads.warm import trim
+from dask_ballast.workloads.upkeep import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 _CHECKED_QUERIES = 100

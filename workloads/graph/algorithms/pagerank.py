@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from dask_ballast.workloads.compiled import Array
 from dask_ballast.workloads.graph.algorithm import Algorithm, Hop, Scope, State
 from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.spool import Edges
+from dask_ballast.workloads.supersteps.compiled import Array
 
 
 class PageRank(Algorithm):

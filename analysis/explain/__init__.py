@@ -1,0 +1,1 @@
+"""Why workers died, and where memory and time went."""

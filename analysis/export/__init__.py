@@ -1,0 +1,1 @@
+"""Runs in the files that other tools read."""

@@ -1,0 +1,175 @@
+"""Runs in the files that other tools read."""
+
+from __future__ import annotations
+
+import json
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dask_ballast.analysis.compare.conclusion import conclusion
+from dask_ballast.analysis.compare.pairs import mixtures
+from dask_ballast.analysis.compare.summary import by_experiment, readable, summarise
+from dask_ballast.analysis.export.trace import write_trace
+from dask_ballast.analysis.export.workbook import write_workbook
+from dask_ballast.analysis.runs import Run, Store
+from dask_ballast.store.errors import BallastError, unknown
+
+_TABLES = (
+    "workers", "samples", "tasks", "dependencies", "transfers", "hosts", "events", "steps", "result", "queries",
+    "phases", "supersteps",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Selection:
+    store: Store
+    runs: pd.DataFrame
+    tables: Sequence[str] = ()
+
+    @property
+    def last(self) -> Run:
+        return self.store.run(self.runs["run_id"].iloc[-1])
+
+
+def export(selection: Selection, file_format: str, output: Path) -> None:
+    if file_format not in FORMATS:
+        raise BallastError(unknown("format", file_format, FORMATS))
+    if stray := set(selection.tables) - {"runs", *_TABLES}:
+        raise BallastError(unknown("table", min(stray), ["runs", *_TABLES]))
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        FORMATS[file_format][0](selection, output)
+    except OSError as error:
+        raise BallastError(f"{output}: cannot be written ({error.strerror or error}); choose another path") from None
+
+
+def _tables(selection: Selection) -> dict[str, pd.DataFrame]:
+    """The runs, then each table that has rows, over all the runs."""
+    tables = {"runs": selection.runs.reset_index(drop=True)}
+    opened = [selection.store.run(run_id) for run_id in selection.runs["run_id"]]
+    for name in (name for name in _TABLES if name in (selection.tables or _TABLES)):
+        if parts := {run.run_id: table for run in opened if len(table := getattr(run, name))}:
+            tables[name] = _joined({run: t.rename(columns={"run_id": f"{name}_run_id"}) for run, t in parts.items()})
+    return tables
+
+
+def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """pandas would turn integers into floats wherever another run lacks the column, or has floats in it."""
+    kinds = pd.DataFrame([table.dtypes.map(str) for table in parts.values()]).fillna("absent")
+    uneven = [name for name in kinds if kinds[name].nunique() > 1 and kinds[name].str.match(r"u?int").any()]
+    exact = {run: table.astype({name: object for name in uneven if name in table}) for run, table in parts.items()}
+    joined = pd.concat(exact, names=["run_id"]).reset_index(0).reset_index(drop=True)
+    for name in uneven:
+        values = [None if pd.isna(value) else value for value in joined[name]]
+        if all(value is None or (isinstance(value, int | float) and value % 1 == 0) for value in values):
+            joined[name] = pd.array([value if value is None else int(value) for value in values])
+    return joined
+
+
+def _without_bytes(selection: Selection) -> dict[str, pd.DataFrame]:
+    """For the formats that are text."""
+    return {name: _with_texts(table, _hexadecimal) for name, table in _tables(selection).items()}
+
+
+def _with_texts(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
+    table = table.copy(deep=False)
+    for column in table.select_dtypes(["object", "string", "category"]):
+        table[column] = pd.Series([change(value) for value in table[column]], table.index, object)
+    return table
+
+
+def _hexadecimal(value: object) -> object:
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def _into_folder(output: Path, tables: dict[str, pd.DataFrame], suffix: str) -> dict[Path, pd.DataFrame]:
+    output.mkdir(exist_ok=True)
+    if stale := [name + suffix for name in _TABLES if name not in tables and (output / (name + suffix)).exists()]:
+        warnings.warn(f"{output} also holds {', '.join(stale)} of an earlier export", stacklevel=1)
+    return {output / (name + suffix): table for name, table in tables.items()}
+
+
+def _csv(selection: Selection, output: Path) -> None:
+    for path, table in _into_folder(output, _without_bytes(selection), ".csv").items():
+        _with_texts(table, _inert).rename(columns=_inert).to_csv(path, index=False)
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def _parquet(selection: Selection, output: Path) -> None:
+    for path, table in _into_folder(output, _tables(selection), ".parquet").items():
+        # Runs may differ in a column's type, as ids and swept values do.
+        mixed = [column for column in table if pd.api.types.infer_dtype(table[column]).startswith("mixed")]
+        table.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)
+
+
+def _json(selection: Selection, output: Path) -> None:
+    members = [
+        f"{json.dumps(name)}: {table.to_json(orient='records', date_format='iso', double_precision=15)}"
+        for name, table in _without_bytes(selection).items()
+    ]
+    output.write_text("{" + ",\n".join(members) + "}\n", encoding="utf-8")
+
+
+def _xlsx(selection: Selection, output: Path) -> None:
+    write_workbook({"summary": _summary(selection.runs)} | _without_bytes(selection), output)
+
+
+def _summary(runs: pd.DataFrame) -> pd.DataFrame:
+    summaries = {name: summarise(group) for name, group in by_experiment(runs).items()}
+    summary = pd.concat(summaries, names=["experiment"]).reset_index(0)
+    return summary.dropna(axis="columns", how="all")
+
+
+def _markdown(selection: Selection, output: Path) -> None:
+    def escaped(text: object) -> str:
+        return re.sub(r"[\\`*_\[\]<>|#&$~]", r"\\\g<0>", " ".join(str(text).split()))
+
+    lines = []
+    for name, runs in by_experiment(selection.runs).items():
+        table = readable(summarise(runs))
+        rows: list[Any] = [table.columns, ["---", *["---:"] * (table.shape[1] - 1)], *table.itertuples(index=False)]
+        cautions = [f"Note that {warning}." for warning in mixtures(selection.store, runs)]
+        lines += [f"## {escaped(name)}", "", escaped(" ".join([conclusion(runs), *cautions])), ""]
+        lines += [*("| " + " | ".join(map(escaped, row)) + " |" for row in rows), ""]
+    output.write_text("\n".join(lines), encoding="utf-8")
+
+
+def _trace(selection: Selection, output: Path) -> None:
+    write_trace(selection.last, output)
+
+
+def _trec(selection: Selection, output: Path) -> None:
+    """The last run's answers to its queries, as trec_eval reads them."""
+    run = selection.last
+    hits = run.result
+    if "query" not in hits or "document" not in hits:
+        raise BallastError(f'run {run.run_id} has no answers to queries; name a finished run of kind "queries"')
+    for column in ("query", "document"):
+        if len(spaced := hits.loc[hits[column].str.contains(r"\s"), column]):
+            raise BallastError(f"the {column} id {spaced.iloc[0]!r} has a space, which TREC forbids; rename it")
+    tag = re.sub(r"\s+", "-", run.info["experiment"])
+    with output.open("w", encoding="utf-8") as file:
+        for query, rank, document, score in hits.itertuples(index=False):
+            file.write(f"{query} Q0 {document} {rank} {score:.8f} {tag}\n")
+
+
+# Each format's writer, and the suffix of what it writes.
+FORMATS: dict[str, tuple[Callable[[Selection, Path], None], str]] = {
+    "csv": (_csv, "-csv"),
+    "parquet": (_parquet, "-parquet"),
+    "json": (_json, ".json"),
+    "xlsx": (_xlsx, ".xlsx"),
+    "markdown": (_markdown, ".md"),
+    "trace": (_trace, ".trace.json"),
+    "trec": (_trec, ".trec"),
+}

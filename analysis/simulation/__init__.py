@@ -1,1 +1,0 @@
-"""A discrete-event simulator of a Dask cluster, and the jobs that it replays."""

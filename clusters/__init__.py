@@ -1,0 +1,1 @@
+"""Shapes, local clusters, and the recording of a block of code or a script."""

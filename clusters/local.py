@@ -1,0 +1,74 @@
+"""Starts local clusters of unequal workers."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import dask.config
+from distributed import Nanny, Scheduler, SpecCluster
+from distributed.system import MEMORY_LIMIT
+
+from dask_ballast.clusters.deadlines import interrupts_deferred
+from dask_ballast.clusters.processes import descendants, stop
+from dask_ballast.clusters.shapes import WorkerLike, parse_shape
+from dask_ballast.store.schema import Shape
+from dask_ballast.store.units import size
+
+
+class LocalCluster(SpecCluster):
+    def __init__(self, shape: Shape, silence_logs: int = logging.WARNING, **worker_options: Any) -> None:
+        if (total := sum(worker.memory_bytes for worker in shape)) > MEMORY_LIMIT:
+            warnings.warn(
+                f"the workers' limits add up to {size(total)}, and this machine has "
+                f"{size(MEMORY_LIMIT)}; it may run out before any worker reaches its limit",
+                stacklevel=3,
+            )
+        # A worker that is killed leaves its spilled data behind, and no later cluster would own it.
+        self._scratch = tempfile.TemporaryDirectory(
+            prefix="ballast-", dir=dask.config.get("temporary-directory", None), ignore_cleanup_errors=True
+        )
+        common = {
+            "host": "127.0.0.1",
+            "dashboard_address": "127.0.0.1:0",
+            "silence_logs": silence_logs,
+            "local_directory": self._scratch.name,
+        }
+        workers = {
+            f"w{index}": {
+                "cls": Nanny,
+                "options": common | {"memory_limit": worker.memory_bytes, "nthreads": worker.threads} | worker_options,
+            }
+            for index, worker in enumerate(shape)
+        }
+        options = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        # Dask cannot close a cluster that is half started.
+        with interrupts_deferred(then=self.close):
+            super().__init__(workers, {"cls": Scheduler, "options": options}, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
+
+    def _update_worker_status(self, op: str, msg: Any) -> None:
+        # SpecCluster closes a nanny whose worker is slow to restart, which is likely just when memory is short.
+        with dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}):
+            super()._update_worker_status(op, msg)  # type: ignore[no-untyped-call]
+
+    async def _close(self) -> None:
+        # Dask ends the workers, and leaves what their tasks have started.
+        pids = [pid for nanny in self.workers.values() if (pid := getattr(nanny, "pid", None))]
+        strays = [process for pid in pids for process in descendants(pid)]
+        try:
+            await super()._close()  # type: ignore[no-untyped-call]
+        finally:
+            stop(strays)
+            self._scratch.cleanup()
+
+
+def local_cluster(workers: str | Sequence[WorkerLike], *, threads: int = 1, **options: Any) -> SpecCluster:
+    """Worker processes ``w0``, ``w1``, ... on loopback, each under a nanny that enforces its own limit.
+
+    ``workers`` is a list such as ``["500MB", {"memory": "3GB", "threads": 2, "count": 2}]``, or a text
+    such as ``"2x500MB,2x3GB"``. Other keywords go to each ``distributed.Nanny``.
+    """
+    return LocalCluster(parse_shape(workers, threads), **options)

@@ -1,0 +1,222 @@
+"""``record()``: fetches a run's rows from the scheduler and writes them to the store as it goes on."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker
+
+from dask_ballast.analysis.figures import figures
+from dask_ballast.analysis.overview import store_overview
+from dask_ballast.analysis.runs import Run
+from dask_ballast.clusters.steps import StepLog
+from dask_ballast.clusters.viewer import dashboard_beside
+from dask_ballast.mapping.scheduler.plugin import Placement
+from dask_ballast.mapping.strategies.registry import resolve
+from dask_ballast.mapping.strategies.strategy import Strategy
+from dask_ballast.monitor.recorder import Recorder
+from dask_ballast.monitor.versions import DISTRIBUTION, require_same
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, TABLES, Status
+from dask_ballast.store.writer import RunWriter
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_SECONDS = 0.1
+_FETCH_SECONDS = 0.25
+_CALL_SECONDS = 40
+_KIND, _DETAIL = (list(TABLES["events"]).index(name) for name in ("kind", "detail"))
+
+
+class StrategyError(RuntimeError):
+    """The strategy raised, and the job went on as if it had not."""
+
+
+class Recording:
+    """The recorder's life on the scheduler, and the thread that empties it into a writer."""
+
+    def __init__(self, client: Client, placement: Placement | None, interval: float = SAMPLE_SECONDS) -> None:
+        if client.asynchronous:
+            raise BallastError("record() needs a blocking client; create it without asynchronous=True")
+        if not 0.01 <= interval <= 60:
+            raise BallastError(f"the interval is in seconds, from 0.01 to 60, and not {interval!r}")
+        self._client = client
+        own = version(DISTRIBUTION)
+        try:
+            theirs = client.run_on_scheduler(version, DISTRIBUTION)
+        except ImportError:
+            theirs = None
+        require_same(own, {"the scheduler": theirs})
+        client.register_plugin(Recorder(client.id, own, interval, placement))
+        self._first = self._call("ballast_fetch")
+        self._began = time.perf_counter()
+        self.steps = StepLog(self.clock)
+        self.seconds: float | None = None
+        self.strategy_error: str | None = None
+        self.lost_scheduler = False
+
+    @property
+    def strategy(self) -> str:
+        """The name of the strategy in force, which may be one that the cluster had before."""
+        return str(self._first["strategy"])
+
+    def clock(self) -> float:
+        return float(time.perf_counter() - self._began + self._first["now"])
+
+    @contextmanager
+    def into(self, writer: RunWriter) -> Iterator[None]:
+        self._writer = writer
+        stopped = threading.Event()
+        thread = threading.Thread(target=self._keep_fetching, args=(stopped,), name="ballast", daemon=True)
+        try:
+            self._write(self._first)
+            thread.start()
+            began = time.perf_counter()
+            try:
+                yield
+            finally:
+                self.seconds = time.perf_counter() - began
+                stopped.set()
+                thread.join()
+        finally:
+            if not self.lost_scheduler:
+                self._fetch("ballast_finish")
+
+    def abandon(self) -> None:
+        with suppress(OSError):
+            self._call("ballast_finish")
+
+    def _keep_fetching(self, stopped: threading.Event) -> None:
+        while not stopped.wait(_FETCH_SECONDS) and self._fetch("ballast_fetch"):
+            pass
+
+    def _fetch(self, operation: str) -> bool:
+        """A failure of recording must not harm the job: it is logged, and noted in the run if it can be."""
+        try:
+            ended = self.steps.take_ended()
+            self._write(self._call(operation))
+            if ended:
+                self._writer.append({"steps": self.steps.rows(ended)})
+        except Exception as error:
+            if isinstance(error, TimeoutError) and operation == "ballast_fetch":
+                # The scheduler was only busy, but it may have handed these rows to a caller that had left.
+                detail = f"the scheduler did not answer for {_CALL_SECONDS} s, so rows of that time may be missing"
+                self._writer.append({"events": [(self.clock(), None, "missing-data", None, detail, None)]})
+                return True
+            self.lost_scheduler = isinstance(error, OSError)
+            cause = "the connection to the scheduler was lost" if self.lost_scheduler else f"recording raised {error!r}"
+            self._writer.break_off(f"{cause}, so later rows are missing")
+            return False
+        return True
+
+    def _write(self, fetched: dict[str, Any]) -> None:
+        rows = fetched["rows"]
+        self.steps.see(rows)
+        for event in rows.get("events", ()):
+            if event[_KIND] == "strategy-error":
+                self.strategy_error = self.strategy_error or event[_DETAIL]
+        self._writer.append(rows)
+        if "waits" in fetched:
+            self._writer.update(waits=fetched["waits"])
+
+    def _call(self, operation: str) -> dict[str, Any]:
+        if self._client.scheduler is None:
+            raise OSError("the client is closed")
+        answer: dict[str, Any] = self._client.sync(
+            getattr(self._client.scheduler, operation), callback_timeout=_CALL_SECONDS
+        )
+        return answer
+
+
+def conclude(
+    writer: RunWriter,
+    status: Status,
+    seconds: float | None,
+    error: str | None = None,
+    own_figures: Mapping[str, float | None] | None = None,
+    cut_short: bool = False,
+) -> None:
+    try:
+        # Figures from a part of the rows would pass for those of the whole.
+        found = dict.fromkeys(FIGURES) | {"seconds": seconds} if writer.missing else figures(Run(writer.path), seconds)
+        writer.update(status=status, error=error, figures=found | dict(own_figures or {}), cut_short=cut_short)
+        store_overview(writer)
+    except Exception as failure:
+        logger.warning("Run %s could not be completed in the store: %r", writer.run_id, failure)
+        writer.update(status=status, error=error, cut_short=cut_short)
+    finally:
+        writer.close()
+
+
+def status_of(error: BaseException) -> Status:
+    if isinstance(error, SystemExit) and not error.code:
+        return "ok"
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:1000]
+
+
+@contextmanager
+def record(
+    client: Client,
+    strategy: str | Strategy = "dask",
+    *,
+    store: str | Path = DEFAULT_STORE,
+    name: str | None = None,
+    profile: str | None = None,
+    interval: float = SAMPLE_SECONDS,
+    dashboard: bool = False,
+) -> Iterator[Run]:
+    """Record all that the cluster does inside the block, and place its tasks by ``strategy``.
+
+    The default strategy only watches. ``name`` is the experiment under which the run is listed.
+    ``profile`` is an earlier run in the store, by id or as ``"latest"``, that placement starts from.
+    ``interval`` is the time between samples, in seconds.
+    With ``dashboard``, the dashboard runs until the block ends, and its address is printed.
+    """
+    folder = Path(store).expanduser()
+    with dashboard_beside(folder, dashboard), recorded(client, strategy, folder, name, profile, {}, interval) as run:
+        yield run
+
+
+@contextmanager
+def recorded(
+    client: Client,
+    strategy: str | Strategy,
+    store: Path,
+    name: str | None,
+    profile: str | None,
+    settings: dict[str, Any],
+    interval: float = SAMPLE_SECONDS,
+) -> Iterator[Run]:
+    placement = None if strategy == "dask" else Placement(resolve(strategy), profile=profile, store=store)
+    recording = Recording(client, placement, interval)
+    try:
+        settings = settings | {"profile": profile, "interval": interval}
+        writer = RunWriter(store, experiment=name, strategy=recording.strategy, settings=settings)
+    except BaseException:
+        recording.abandon()
+        raise
+    run = Run(writer.path)
+    try:
+        with recording.into(writer):
+            yield run
+        if recording.strategy_error:
+            raise StrategyError(recording.strategy_error)
+    except BaseException as error:
+        status = status_of(error)
+        conclude(writer, status, recording.seconds, None if status == "ok" else one_line(error))
+        if isinstance(error, KilledWorker):
+            with suppress(BallastError):
+                error.add_note(str(run.explain()))
+        raise
+    conclude(writer, "ok", recording.seconds)

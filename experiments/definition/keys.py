@@ -1,0 +1,113 @@
+"""The keys of an experiment file, outside its workload."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from dask.utils import parse_timedelta
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from dask_ballast.analysis.export.formats import FORMATS
+from dask_ballast.experiments.definition.timetable import parse_cron, parse_zone
+from dask_ballast.store.errors import unknown
+from dask_ballast.workloads.workload import InputPath, Settings
+
+MAX_RUNS = 100_000
+
+
+def seconds_of(given: Any) -> float:
+    if re.fullmatch(r"[\d. ]+M", str(given)):
+        raise ValueError(f'{given!r} may be minutes or months; write it like "10m" or "30d"')
+    try:
+        # Dask reads a bare unit as one of it.
+        seconds = float(parse_timedelta(given)) if re.search(r"\d", str(given)) else -1
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError):
+        seconds = -1
+    if not 0 <= seconds < 1e10:
+        raise ValueError(f'cannot read {given!r} as a time; write it like "90s", "10m" or "30d"')
+    return seconds
+
+
+def _share(given: Any) -> float:
+    if not re.fullmatch(r"\d+(\.\d+)?\s*%", str(given)):
+        raise ValueError(f'cannot read {given!r}; write it like "10%"')
+    return float(given.rstrip("% ")) / 100
+
+
+Seconds = Annotated[float, BeforeValidator(seconds_of), Field(lt=1e8)]
+
+
+class Tls(Settings):
+    ca_file: InputPath
+    cert: InputPath
+    key: InputPath | None = None
+
+
+class ClusterKeys(Settings):
+    workers: Any = None
+    address: str | None = None
+    scheduler_file: InputPath | None = None
+    tls: Tls | None = None
+    class_name: str | None = Field(default=None, alias="class")
+    options: dict[str, Any] = Field(default_factory=dict)
+    scale: int | None = Field(default=None, ge=1)
+    wait: Seconds | None = None
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether someone else started it."""
+        return bool(self.address or self.scheduler_file)
+
+    @model_validator(mode="after")
+    def _go_together(self) -> ClusterKeys:
+        if self.tls and not self.borrowed:
+            raise ValueError("tls is for an address or a scheduler_file; add one, or remove it")
+        if self.options and not self.class_name:
+            raise ValueError("options are for a class; add one, or remove them")
+        if self.scale and not (self.class_name or self.borrowed):
+            raise ValueError("scale is for a class or a running cluster; list local workers under workers")
+        return self
+
+
+class Fault(Settings):
+    kind: Literal["kill", "pause", "slow"]
+    worker: str
+    at: Seconds
+    lasts: Seconds | None = None
+    factor: float = Field(default=4.0, gt=1, le=1000)
+
+
+class FileKeys(Settings):
+    name: str | None = Field(default=None, min_length=1, max_length=200)
+    repeats: int = Field(default=1, ge=1, le=MAX_RUNS)
+    seed: int = Field(default=0, ge=0)
+    timeout: Seconds = Field(default=3600.0, gt=0)
+    schedule: str | None = None
+    timezone: str | None = None
+    exports: list[str] = Field(default_factory=list)
+    tolerance: Annotated[float, BeforeValidator(_share)] = 0.2
+    strategy: str = "dask"
+    profile: str | None = None
+    cluster: ClusterKeys = ClusterKeys()
+    faults: list[Fault] = Field(default_factory=list, max_length=1000)
+    workload: dict[str, Any]
+    sweep: dict[str, list[Any]] = Field(default_factory=dict)
+
+    @field_validator("schedule")
+    @classmethod
+    def _is_cron(cls, given: str) -> str:
+        return parse_cron(given)
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_zone(cls, given: str) -> str:
+        parse_zone(given)
+        return given
+
+    @field_validator("exports")
+    @classmethod
+    def _are_formats(cls, given: list[str]) -> list[str]:
+        if stray := set(given) - FORMATS.keys():
+            raise ValueError(unknown("format", min(stray), FORMATS))
+        return given

@@ -1,0 +1,1 @@
+"""Placement itself: events in, decisions out. It knows nothing of Dask."""

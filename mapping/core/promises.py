@@ -1,0 +1,103 @@
+"""What each worker has been promised. Heartbeats are too old to show it."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from dask_ballast.mapping.strategies.strategy import Task, Worker
+
+# By then a heartbeat has shown what an unmeasured task took.
+TRIAL_SECONDS = 1.2
+# A rise by this share of the limit starts that time again.
+_GROWING = 0.03
+
+
+@dataclass(slots=True)
+class _Promise:
+    account: Account
+    lasting_bytes: int
+    peak_bytes: int
+    seconds: float
+    prefix: str
+    unmeasured: bool
+
+
+class Account:
+    """Keeps the promised figures of one ``Worker`` record."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.peaks: list[int] = []
+        self.trials: dict[Hashable, float] = {}
+        self._idle_bytes: int | None = None
+        self._trial_bytes = 0
+
+    def observe_unmanaged(self, measured_bytes: int, tasks_running: bool) -> None:
+        """Take a reading, less the peaks that are reserved already and may be part of it."""
+        worker = self.worker
+        self._idle_bytes = min(measured_bytes, self._idle_bytes or measured_bytes)
+        reserved = worker.beside_peak_bytes + worker.next_peak_bytes if tasks_running else 0
+        worker.unmanaged_bytes = max(self._idle_bytes, measured_bytes - reserved)
+
+    def end_trials(self, now: float) -> None:
+        worker = self.worker
+        if not self.trials:
+            self._trial_bytes = worker.unmanaged_bytes
+            return
+        if worker.unmanaged_bytes > self._trial_bytes + _GROWING * worker.memory_limit_bytes:
+            # They have not shown all that they will take.
+            self._trial_bytes, self.trials = worker.unmanaged_bytes, dict.fromkeys(self.trials, now)
+        self.trials = {key: began for key, began in self.trials.items() if now - began < TRIAL_SECONDS}
+        worker.untried = len(self.trials)
+
+    def recount(self) -> None:
+        worker = self.worker
+        top = self.peaks[-worker.threads :]
+        worker.next_peak_bytes = top[0] if len(top) == worker.threads else 0
+        worker.beside_peak_bytes = sum(top) - worker.next_peak_bytes
+        worker.untried = len(self.trials)
+
+
+class Promises:
+    def __init__(self) -> None:
+        self._promises: dict[Hashable, _Promise] = {}
+        self._unmeasured: dict[str, dict[Hashable, None]] = {}
+
+    def promise(self, task: Task, account: Account, fetch_bytes: int, seconds: float, now: float) -> None:
+        self.release(task.key)
+        unmeasured = task.peak_bytes is None
+        lasting_bytes = fetch_bytes + task.output_bytes
+        promise = _Promise(account, lasting_bytes, task.peak_bytes or 0, seconds, task.prefix, unmeasured)
+        self._promises[task.key] = promise
+        account.worker.unmeasured += unmeasured
+        account.worker.promised_bytes += promise.lasting_bytes
+        account.worker.busy_seconds += seconds
+        bisect.insort(account.peaks, promise.peak_bytes)
+        if unmeasured:
+            account.trials[task.key] = now
+            self._unmeasured.setdefault(task.prefix, {})[task.key] = None
+        account.recount()
+
+    def measured(self, prefix: str, describe: Callable[[Any], Task | None]) -> None:
+        """Renew the promises to tasks of this kind that were placed before their need was known."""
+        for key in list(self._unmeasured.get(prefix, ())):
+            if (task := describe(key)) and task.peak_bytes is not None:
+                task.key, promise = key, self._promises[key]
+                self.promise(task, promise.account, promise.lasting_bytes, promise.seconds, now=0.0)
+
+    def release(self, key: Hashable) -> None:
+        if promise := self._promises.pop(key, None):
+            account = promise.account
+            account.worker.promised_bytes -= promise.lasting_bytes
+            account.worker.unmeasured -= promise.unmeasured
+            account.worker.busy_seconds = max(0.0, account.worker.busy_seconds - promise.seconds)
+            del account.peaks[bisect.bisect_right(account.peaks, promise.peak_bytes) - 1]
+            account.trials.pop(key, None)
+            account.recount()
+            if promise.unmeasured:
+                del self._unmeasured[promise.prefix][key]
+                if not self._unmeasured[promise.prefix]:
+                    del self._unmeasured[promise.prefix]

@@ -1,0 +1,1 @@
+"""The plugin that applies the core's decisions on Dask's scheduler."""

@@ -1,0 +1,198 @@
+"""Every use that placement makes of the scheduler's private names.
+
+A scheduler plugin has no hook for placement, and restrictions set in advance would switch off Dask's
+queuing. So the transitions that dispatch a task are wrapped, on the scheduler instance alone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import distributed
+from distributed import Scheduler
+from distributed.protocol import pickle
+from distributed.scheduler import TaskState, WorkerState
+from distributed.utils import nbytes
+
+from dask_ballast.monitor.patches import Patches
+from dask_ballast.store.errors import BallastError
+
+# A worker, None to wait, an error that fails the task, or STOCK for whatever Dask would do.
+STOCK = "stock"
+Decision = WorkerState | BaseException | str | None
+
+_SCHEDULER_NAMES = (
+    "_TRANSITIONS_TABLE",
+    "_add_to_processing",
+    "_get_prefix_duration",
+    "_propagate_erred",
+    "decide_worker_non_rootish",
+    "decide_worker_rootish_queuing_enabled",
+    "is_rootish",
+    "send_task_to_worker",
+    "stimulus_queue_slots_maybe_opened",
+    "valid_workers",
+)
+
+
+class Decider(Protocol):
+    def governs(self, key: Any = None, client: str | None = None) -> bool:
+        """Whether that task, or that client's data, is placed by the strategy."""
+
+    def arrive(self, task: TaskState) -> Decision:
+        """The decision for a task that has just become ready."""
+
+    def hold(self, task: TaskState) -> None: ...
+
+    def placed(self, task: TaskState, worker: WorkerState, by_dask: bool) -> None: ...
+
+    def retry(self, *, stimulus_id: str) -> None: ...
+
+    def thieves(self, task: TaskState, allowed: set[WorkerState] | None) -> set[WorkerState] | None: ...
+
+    def piece_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None: ...
+
+
+def require_known_scheduler(scheduler: Scheduler) -> None:
+    missing = [name for name in _SCHEDULER_NAMES if not hasattr(scheduler, name)]
+    if "shuffle" in scheduler.plugins and not hasattr(scheduler.plugins["shuffle"], "_calculate_worker_for"):
+        missing.append("_calculate_worker_for")
+    if missing:
+        raise BallastError(
+            f"distributed {distributed.__version__} lacks {', '.join(missing)}, which placement needs; "
+            "install distributed==2026.11.0 or a newer dask-ballast"
+        )
+
+
+class Hooks:
+    def __init__(self, scheduler: Scheduler, decider: Decider) -> None:
+        self._scheduler = scheduler
+        self._decider = decider
+        self._stock_ready = scheduler._TRANSITIONS_TABLE["waiting", "processing"]
+        self.valid_workers: Callable[[TaskState], set[WorkerState] | None] = scheduler.valid_workers
+        self._stock_send = scheduler.send_task_to_worker
+        self._decided: Decision = None
+        self._patches = Patches()
+        table = {
+            **scheduler._TRANSITIONS_TABLE,
+            ("waiting", "processing"): self._ready,
+            ("no-worker", "processing"): self._runnable_again,
+            ("queued", "processing"): self._dequeued,
+        }
+        self._patches.attribute(scheduler, "_TRANSITIONS_TABLE", table)
+        self._patches.attribute(scheduler, "stimulus_queue_slots_maybe_opened", decider.retry)
+        self._patches.attribute(scheduler, "valid_workers", self._valid_workers)
+        self._patches.attribute(scheduler, "send_task_to_worker", self._stolen)
+        self._stock_scatter = scheduler.handlers["scatter"]
+        self._patches.handler(scheduler.handlers, "scatter", self._scatter)
+        if shuffles := scheduler.plugins.get("shuffle"):
+            self._stock_worker_for = shuffles._calculate_worker_for  # type: ignore[attr-defined]
+            self._patches.attribute(shuffles, "_calculate_worker_for", self._worker_for)
+
+    def close(self, stimulus_id: str) -> None:
+        """Give the scheduler back as stock, with the tasks that only placement would have queued."""
+        scheduler = self._scheduler
+        self._patches.undo()
+        foreign = [task for task in scheduler.queued if not self.dask_would_queue(task)]
+        foreign.sort(key=lambda task: task.priority or (), reverse=True)
+        scheduler.transitions({task.key: "released" for task in foreign}, stimulus_id)
+        scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus_id)
+
+    def dask_would_queue(self, task: TaskState) -> bool:
+        scheduler = self._scheduler
+        return task._queueable and math.isfinite(scheduler.WORKER_SATURATION) and scheduler.is_rootish(task)
+
+    def expected_seconds(self, task: TaskState) -> float:
+        return self._scheduler._get_prefix_duration(task.prefix)
+
+    def dask_choice(self, task: TaskState) -> WorkerState | None:
+        """Where Dask would send a task that is queued."""
+        if self.dask_would_queue(task):
+            return self._scheduler.decide_worker_rootish_queuing_enabled()
+        return self._scheduler.decide_worker_non_rootish(task)
+
+    def dispatch(self, task: TaskState, decision: Decision, stimulus_id: str) -> None:
+        """Carry out a decision on a queued task."""
+        self._decided = decision
+        self._scheduler.transitions({task.key: "processing"}, stimulus_id)
+
+    def _ready(self, scheduler: Scheduler, key: Any, stimulus_id: str) -> Any:
+        task = scheduler.tasks[key]
+        decision = self._decider.arrive(task)
+        if decision is STOCK:
+            outcome = self._stock_ready(scheduler, key, stimulus_id)
+            if task.processing_on:
+                self._decider.placed(task, task.processing_on, by_dask=True)
+            if outcome[0].get(key) != "queued":
+                return outcome
+            decision = None
+        return self._carry_out(task, decision, stimulus_id)
+
+    def _runnable_again(self, scheduler: Scheduler, key: Any, stimulus_id: str) -> Any:
+        # Through "released" it becomes ready once more, and is decided like any other task.
+        return {key: "released"}, {}, {}
+
+    def _dequeued(self, scheduler: Scheduler, key: Any, stimulus_id: str) -> Any:
+        task = scheduler.tasks[key]
+        decision, self._decided = self._decided, None
+        scheduler.queued.discard(task)
+        return self._carry_out(task, decision, stimulus_id)
+
+    def _carry_out(self, task: TaskState, decision: Decision, stimulus_id: str) -> Any:
+        scheduler = self._scheduler
+        if isinstance(decision, WorkerState):
+            self._decider.placed(task, decision, by_dask=False)
+            return scheduler._add_to_processing(task, decision, stimulus_id=stimulus_id)
+        if isinstance(decision, BaseException):
+            error = _pickled(decision)
+            return scheduler._propagate_erred(task, cause=task.key, exception=error, exception_text=repr(decision))
+        task.state = "queued"
+        scheduler.queued.add(task)
+        self._decider.hold(task)
+        return {}, {}, {}
+
+    def _valid_workers(self, task: TaskState) -> set[WorkerState] | None:
+        allowed = self.valid_workers(task)
+        # Only work stealing asks about a task that is placed already.
+        return self._decider.thieves(task, allowed) if task.processing_on else allowed
+
+    def _stolen(self, worker: str, task: TaskState) -> None:
+        self._decider.placed(task, self._scheduler.workers[worker], by_dask=False)
+        self._stock_send(worker, task)
+
+    def forbid_stealing(self, task: TaskState) -> None:
+        if stealing := self._scheduler.extensions.get("stealing"):
+            stealing.remove_key_from_stealable(task)
+
+    async def _scatter(self, data: dict[Any, Any], workers: Any, broadcast: Any = False, **options: Any) -> Any:
+        if workers is None and not broadcast and data and self._decider.governs(client=options.get("client")):
+            sizes = [sum(map(nbytes, getattr(value, "frames", ()))) for value in data.values()]
+            able = self._decider.piece_workers(len(data), max(sizes)) or ()
+            workers = [state.address for state in self._scheduler.running if state.address in able] or None
+        return await self._stock_scatter(data=data, workers=workers, broadcast=broadcast, **options)
+
+    def _worker_for(self, spec: Any) -> Any:
+        from distributed.shuffle._core import barrier_key
+
+        barrier = self._scheduler.tasks[barrier_key(spec.id)]
+        if barrier.worker_restrictions or not self._decider.governs(barrier.key):
+            return self._stock_worker_for(spec)
+        partitions = sum(1 for _ in spec.output_partitions)
+        inputs = [sum(d.get_nbytes() for d in t.dependencies) for t in barrier.dependencies if t.processing_on]
+        piece_bytes = max(inputs, default=0) * len(barrier.dependencies) // max(1, partitions)
+        # Dask deals the partitions over this list, and keeps joined shuffles aligned.
+        workers: Any = self._decider.piece_workers(partitions, piece_bytes or None)
+        before, barrier.worker_restrictions = barrier.worker_restrictions, workers
+        try:
+            return self._stock_worker_for(spec)
+        finally:
+            barrier.worker_restrictions = before
+
+
+def _pickled(error: BaseException) -> Any:
+    try:
+        return pickle.dumps(error)
+    except Exception:
+        return pickle.dumps(RuntimeError(repr(error)))

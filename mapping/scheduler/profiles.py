@@ -1,0 +1,30 @@
+"""What an earlier run measured, as a placement can start from it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from dask_ballast.mapping.core.learning import Observation
+from dask_ballast.store.schema import SUFFIX
+
+# Enough to tell a kind's outliers from its habits; more would only make the plugin heavy to send.
+_ATTEMPTS_PER_KIND = 500
+
+
+def load_profile(store: Path, run: str) -> list[Observation]:
+    # Here, because schedulers import this module and must not load pandas.
+    from dask_ballast.store.reader import find_run, read_table
+
+    # So that the same program serves for its first run and for later ones.
+    if run == "latest" and not any(store.glob(f"*{SUFFIX}")):
+        return []
+    tasks = read_table(find_run(store, run), "tasks")
+    tasks = tasks[tasks["need_bytes"].notna() & (tasks["status"] != "error")].fillna({"output_bytes": 0})
+    tasks = tasks.groupby("prefix").tail(_ATTEMPTS_PER_KIND)
+    # Largest last, so that an outlier is not forgotten: the same job will have it again.
+    tasks = tasks.sort_values("need_bytes", kind="stable")
+    columns = tasks[["prefix", "input_bytes", "need_bytes", "output_bytes", "peak_shared"]]
+    return [
+        Observation(prefix, int(inputs), int(need), int(output), bool(shared))
+        for prefix, inputs, need, output, shared in columns.itertuples(index=False)
+    ]

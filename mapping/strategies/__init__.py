@@ -1,0 +1,1 @@
+"""The rules that map work to workers. They know nothing of Dask."""

@@ -1,0 +1,1 @@
+"""What a recorded run would do on another shape."""

@@ -1,0 +1,1 @@
+"""Recorded runs, turned into jobs for the simulator."""

@@ -1,0 +1,223 @@
+"""Predicts a recorded run on other hardware, by simulating both and carrying over what the simulation missed."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dask_ballast.analysis.runs import Run
+from dask_ballast.mapping.strategies.registry import resolve
+from dask_ballast.prediction.models.graphs import Graphs
+from dask_ballast.prediction.models.model import Keys, Model
+from dask_ballast.prediction.models.queries import Queries
+from dask_ballast.prediction.models.replay import Replay
+from dask_ballast.prediction.models.scans import Scans
+from dask_ballast.prediction.results import Prediction
+from dask_ballast.prediction.simulator.costs import costs_of, read_calibration
+from dask_ballast.prediction.simulator.hardware import Hardware
+from dask_ballast.prediction.simulator.scheduler import Outcome, Simulation
+from dask_ballast.store import reader
+from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.store.schema import Shape, WorkerShape
+from dask_ballast.store.units import counted, describe_shape, size
+
+DEFAULT_LINK_BYTES_PER_SECOND = 10e9 / 8
+# Several seeds are simulated while their tasks number less than this.
+_SEEDS, _SEEDED_TASKS = 5, 40_000
+# What ``docs/validation.md`` covers, and the error within which five in six of its times lie.
+_VALIDATED_WORKERS, _ERROR = 8, 0.25
+# A shape of more threads than this to a core, or more memory than this many times the host's, means other hosts.
+_THREADS_PER_CORE, _OVERCOMMIT = 8, 2
+_MOSTLY_OVERHEAD = 0.35
+_CORRECTED = ("seconds", "peak_memory_bytes", "network_bytes")
+
+
+class Predictor:
+    def __init__(self, run: Run) -> None:
+        self.run, self.info = run, run.info
+        if self.info["status"] == "running" or self.info.get("loading") or not len(samples := run.samples):
+            raise BallastError(f"run {run.run_id} has no finished recording of its job; predict from another")
+        calibration = read_calibration(run.path.parent)
+        self._calibrated, self._costs = "costs" in calibration, costs_of(calibration)
+        unmanaged = (samples["rss_bytes"] - samples["managed_bytes"]).groupby(samples["worker"])
+        tasks = run.tasks
+        # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
+        before = (tasks["peak_rss_bytes"] - tasks["peak_bytes"]).median()
+        self.idle_bytes = max(0, int(np.fmin(unmanaged.quantile(0.1).median(), before)))
+        self.model = _model(run, calibration, self.idle_bytes)
+        self.strategy: str = self.info["strategy"]
+        try:
+            resolve(self.strategy)
+        except BallastError:  # an object of the user's, which the store does not keep
+            self.strategy = "location" if self.model.settable else "dask"
+        workers = run.workers.drop_duplicates("worker")
+        self._one_host = workers["host"].nunique() == 1
+        actual = tuple(
+            WorkerShape(int(np.nan_to_num(limit)), int(threads))
+            for _, limit, threads in sorted(
+                zip(workers["worker"], workers["memory_limit_bytes"].astype(float), workers["threads"], strict=True),
+                key=lambda worker: (len(worker[0]), worker[0]),
+            )
+        )
+        # As the experiment gave it, with its groups, before a scan's architecture merged any.
+        given = self.info["settings"].get("given_workers")
+        self.shape: Shape = tuple(WorkerShape(**worker) for worker in given) if given else actual
+
+    def hardware(self, shape: Shape, link: float | None = None, cores: int | None = None) -> Hardware:
+        """The recorded host for as long as that is believable, and else a host for each worker."""
+        machine = self.info["machine"]
+        fits = sum(worker.threads for worker in shape) <= _THREADS_PER_CORE * machine["cores"] and (
+            sum(worker.memory_bytes for worker in shape) <= _OVERCOMMIT * machine["memory_bytes"]
+        )
+        if link is None and (cores or (self._one_host and (fits or shape == self.shape))):
+            return Hardware(shape, None, cores or machine["cores"])
+        return Hardware(shape, link or DEFAULT_LINK_BYTES_PER_SECOND, cores)
+
+    def keys(self, given: Mapping[str, str]) -> Keys:
+        """The workload's keys, with the values that ``--set`` gives."""
+        keys, settable = dict(self.model.keys), self.model.settable
+        for key, text in given.items():
+            if not settable:
+                raise BallastError("--set: is for built-in workloads; a job of your own is replayed as it was")
+            if key not in settable:
+                raise BallastError(f"--set: {unknown('key', key, settable)}")
+            allowed = settable[key]
+            if not callable(allowed) and text.lower() not in allowed:
+                raise BallastError(f"--set {key}: {unknown('value', text, allowed)}")
+            try:
+                keys[key] = allowed(text) if callable(allowed) else text.lower()
+            except ValueError:
+                raise BallastError(f"--set {key}: cannot read {text!r}; give {allowed.__doc__}") from None
+        return keys
+
+    def predict(
+        self, hardware: Hardware, strategy: str, changed: Mapping[str, str] | None = None, seeds: int = _SEEDS
+    ) -> Prediction:
+        keys, changed = self.keys(changed or {}), dict(changed or {})
+        resolve(strategy)
+        corrections, given = self._corrections, hardware.shape
+        hardware = replace(hardware, shape=self.model.reshape(given, keys))
+        outcomes = self._outcomes(hardware, strategy, keys, seeds)
+        figures = {name: _median(outcomes, name) * corrections[name] for name in _CORRECTED}
+        # What most seeds say.
+        typical = sorted(outcomes, key=lambda o: (bool(o.failure), o.deaths.total(), o.spilled_bytes))[
+            len(outcomes) // 2
+        ]
+        caveats = self._caveats(hardware, typical) + self.model.caveats(hardware.shape, keys)
+        error = _ERROR * (2 if caveats else 1)
+        # Those of the last simulation, so they are taken before the one without the link.
+        latencies = self.model.latencies if isinstance(self.model, Queries) and not typical.failure else None
+        figures["seconds"] += (1 - corrections["seconds"]) * self._link_seconds(hardware, strategy, keys, outcomes)
+        times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
+        return Prediction(
+            run_id=self.run.run_id,
+            workers=describe_shape(given),
+            strategy=strategy,
+            hardware=_described(hardware),
+            changed=changed,
+            seconds=figures["seconds"],
+            seconds_low=min(*times, figures["seconds"] / (1 + error)),
+            seconds_high=max(*times, figures["seconds"] * (1 + error)),
+            peak_memory_bytes=int(figures["peak_memory_bytes"]),
+            network_bytes=int(figures["network_bytes"]),
+            spilled_bytes=typical.spilled_bytes,
+            worker_deaths=typical.deaths.total(),
+            failure=typical.failure,
+            worker_peak_bytes={name: typical.worker_peaks.get(name, 0) for name in hardware.names},
+            worker_limit_bytes={n: w.memory_bytes for n, w in zip(hardware.names, hardware.shape, strict=True)},
+            dying_workers=sorted(typical.deaths, key=lambda name: (len(name), name)),
+            caveats=caveats,
+            latency_seconds={}
+            if latencies is None
+            else {f"p{percent}": float(np.percentile(latencies, percent)) for percent in (50, 95)},
+        )
+
+    def _link_seconds(self, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[Outcome]) -> float:
+        """The time that a slow link adds. It takes no correction, since a link's speed is given."""
+        link, seconds = hardware.link_bytes_per_second, _median(outcomes, "seconds")
+        if not link or _median(outcomes, "network_bytes") / link < 0.1 * seconds:
+            return 0.0
+        unhindered = self._outcomes(replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1)
+        return max(0.0, seconds - unhindered[0].seconds)
+
+    def _outcomes(self, hardware: Hardware, strategy: str, keys: Keys, seeds: int) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        while len(outcomes) < seeds and sum(outcome.tasks for outcome in outcomes) < _SEEDED_TASKS:
+            seed = len(outcomes)
+            simulation = Simulation(hardware, resolve(strategy, seed), self._costs, self.idle_bytes, seed)
+            outcomes.append(simulation.run(self.model.script(simulation, keys)))
+        return outcomes
+
+    @cached_property
+    def _corrections(self) -> dict[str, float]:
+        """Measured over simulated, for the recorded run. Deaths make both too erratic to compare."""
+        keys, measured, strategy = self.model.keys, self.info.get("figures", {}), self.strategy
+        hardware = replace(self.hardware(self.shape), shape=self.model.reshape(self.shape, keys))
+        known = strategy == self.info["strategy"]
+        if self.model.fitted:
+            self._outcomes(hardware, strategy, keys, 1)
+            self.model.settle()
+        corrections = dict.fromkeys(_CORRECTED, 1.0)
+        if known and self.info["status"] == "ok" and not measured.get("worker_deaths") and not self._faulted:
+            outcomes = self._outcomes(hardware, strategy, keys, _SEEDS)
+            if not any(outcome.failure or outcome.deaths for outcome in outcomes):
+                if outcomes[0].tasks < _SEEDED_TASKS:
+                    self._fit_costs(hardware, _median(outcomes, "seconds"), measured["seconds"])
+                    outcomes = self._outcomes(hardware, strategy, keys, _SEEDS)
+                for name in _CORRECTED:
+                    # A few bytes of traffic say nothing about many.
+                    if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)):
+                        corrections[name] = min(2.0, max(0.5, measured[name] / found))
+        return corrections
+
+    def _fit_costs(self, hardware: Hardware, simulated: float, measured: float) -> None:
+        """A run that was mostly overhead knows the overhead better than a calibration of another day."""
+        costs = self._costs
+        self._costs = costs.with_overhead(0.5)
+        overhead = 2 * (simulated - _median(self._outcomes(hardware, self.strategy, self.model.keys, 3), "seconds"))
+        telling = overhead > _MOSTLY_OVERHEAD * simulated
+        self._costs = costs.with_overhead(min(3, max(0.3, 1 + (measured - simulated) / overhead)) if telling else 1)
+
+    @cached_property
+    def _faulted(self) -> bool:
+        return bool((self.run.events["kind"] == "fault").any())
+
+    def _caveats(self, hardware: Hardware, outcome: Outcome) -> list[str]:
+        reasons = {
+            f"more than {_VALIDATED_WORKERS} workers": len(hardware.shape) > _VALIDATED_WORKERS,
+            "hardware other than the recorded host": hardware.link_bytes_per_second is not None
+            or hardware.cores != self.info["machine"]["cores"],
+            "default costs, since 'ballast calibrate' has not been run on this store": not self._calibrated,
+            "a run with planned faults, which are not simulated": self._faulted,
+            "deaths, whose number and cost vary greatly from run to run": bool(outcome.deaths),
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+
+def _model(run: Run, calibration: Mapping[str, Any], idle_bytes: int) -> Model:
+    kind = run.info["settings"].get("workload", {}).get("kind")
+    if kind not in ("graph", "queries", "scan"):
+        return Replay(run, idle_bytes)
+    if (frame := reader.read_frame(run.path, "outline")).empty or run.steps.empty:
+        raise BallastError(f"run {run.run_id} did not finish; predict a built-in workload from a run that did")
+    outline = json.loads(frame["json"].iloc[0])
+    if kind == "queries":
+        return Queries(run, outline, calibration.get("disk"))
+    return Graphs(run, outline) if kind == "graph" else Scans(run, outline)
+
+
+def _median(outcomes: list[Outcome], name: str) -> float:
+    return float(statistics.median(getattr(outcome, name) for outcome in outcomes))
+
+
+def _described(hardware: Hardware) -> str:
+    if hardware.link_bytes_per_second is None:
+        return f"one host of {counted(hardware.cores or 0, 'core')}"
+    hosts = f"hosts of {counted(hardware.cores, 'core')}" if hardware.cores else "a host each"
+    return f"{hosts} at {size(8 * hardware.link_bytes_per_second).removesuffix('B')}bit/s"

@@ -1,0 +1,77 @@
+"""What the simulator runs: tasks, and a script that plays the client."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from dask_ballast.prediction.simulator.node import Node
+
+RELEASED, WAITING, READY, ASSIGNED, DONE = range(5)
+
+
+@dataclass(slots=True, eq=False)
+class Work:
+    """One task. It serves for one simulation."""
+
+    prefix: str
+    needs: Sequence[Work] = ()
+    cpu_seconds: float = 0.0
+    blocked_seconds: float = 0.0
+    output_bytes: int = 0
+    # The most that it takes beyond its inputs, with its output.
+    need_bytes: int = 0
+    # The workers that it is restricted to.
+    on: Sequence[str] = ()
+    # How many tasks are like it, if they are roots. Dask queues those that outnumber twice the threads.
+    kin: int = 0
+    declared_bytes: int = 0
+    key: str = ""
+    priority: Any = None
+    shuffle: Shuffle | None = None
+    # Bytes that it moves by itself, as source, target and size.
+    exchanges: Sequence[tuple[str, str, int]] = ()
+    # The size of its output on the wire or the disk, as a share of that in memory.
+    packed: float = 1.0
+    # What allocators had kept from earlier tasks, in the process of a worker that began one of its kind.
+    leftover_bytes: int = 0
+
+    state: int = RELEASED
+    wanted: bool = False
+    dependents: list[Work] = field(default_factory=list)
+    holders: list[Node] = field(default_factory=list)
+    node: Node | None = None
+    started: bool = False
+    # Inputs that do not exist yet, or once it is assigned, that its worker lacks. Dependents yet to finish.
+    missing: int = 0
+    waiters: int = 0
+    deaths: int = 0
+
+    @property
+    def input_bytes(self) -> int:
+        return sum([need.output_bytes for need in self.needs])
+
+
+@dataclass(eq=False)
+class Shuffle:
+    """A P2P shuffle: senders push their input to the workers that were chosen for the outputs."""
+
+    senders: Sequence[Work]
+    barrier: Work
+    outputs: Sequence[Work]
+    # The share of the bytes that each worker receives. Empty until the first sender is placed.
+    shares: dict[str, float] = field(default_factory=dict)
+
+
+class Compute(NamedTuple):
+    seconds: float
+
+
+# The client waits for tasks, sleeps for some seconds, or computes in the scheduler's process.
+Script = Generator[Sequence[Work] | float | Compute, None, None]
+
+
+class Unfinished(Exception):
+    """The simulated job fails, for the reason given."""

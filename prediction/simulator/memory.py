@@ -1,0 +1,114 @@
+"""A simulated worker's memory, under Dask's default thresholds."""
+
+from __future__ import annotations
+
+import random
+from collections import OrderedDict
+from collections.abc import Collection
+
+from dask_ballast.mapping.strategies.strategy import Worker
+from dask_ballast.prediction.simulator.clock import Clock
+from dask_ballast.prediction.simulator.costs import Costs
+from dask_ballast.prediction.simulator.job import Work
+
+TARGET, SPILL, PAUSE, KILL = 0.6, 0.7, 0.8, 0.95
+# How often a nanny, a worker's own monitor and the recorder each look.
+LOOK_SECONDS = 0.1
+
+
+class Meter:
+    """The figures of the whole cluster. The sum of memory is sampled, as the recorder does it."""
+
+    def __init__(self, clock: Clock, chance: random.Random) -> None:
+        self._clock = clock
+        self._next_look = chance.random() * LOOK_SECONDS
+        self.total_bytes = self.peak_bytes = self.spilled_bytes = 0
+        self.worker_peaks: dict[str, int] = {}
+
+    def add(self, change: int) -> None:
+        if (late := self._clock.now - self._next_look) > 0:
+            self._next_look += (late // LOOK_SECONDS + 1) * LOOK_SECONDS
+            self.peak_bytes = max(self.peak_bytes, self.total_bytes)
+        self.total_bytes += change
+
+
+class Memory:
+    def __init__(self, worker: Worker, idle_bytes: int, costs: Costs, meter: Meter) -> None:
+        self._worker, self._costs, self._meter = worker, costs, meter
+        self._limit = worker.memory_limit_bytes
+        # Least recently used first.
+        self._resident: OrderedDict[Work, None] = OrderedDict()
+        self._on_disk: set[Work] = set()
+        self.rss_bytes = self.managed_bytes = 0
+        # Time spent on the disk, which holds up the worker's next task.
+        self._owed_seconds = 0.0
+        self.grow(idle_bytes)
+
+    def __contains__(self, work: Work) -> bool:
+        return work in self._resident or work in self._on_disk
+
+    def results(self) -> list[Work]:
+        return [*self._resident, *sorted(self._on_disk, key=lambda work: work.priority)]
+
+    def grow(self, change: int) -> None:
+        self.rss_bytes += change
+        self._meter.add(change)
+        if change > 0:
+            peaks, name = self._meter.worker_peaks, self._worker.name
+            peaks[name] = max(peaks.get(name, 0), min(self.rss_bytes, self._limit))
+
+    def put(self, work: Work) -> None:
+        self._worker.held_bytes += work.output_bytes
+        self._admit(work)
+
+    def drop(self, work: Work) -> None:
+        self._worker.held_bytes -= work.output_bytes
+        if work in self._resident:
+            self._remove(work)
+        else:
+            self._on_disk.remove(work)
+            self._worker.spilled_bytes -= work.output_bytes
+
+    def touch(self, work: Work) -> None:
+        if work in self._resident:
+            self._resident.move_to_end(work)
+        elif work in self._on_disk:
+            self._on_disk.remove(work)
+            self._worker.spilled_bytes -= work.output_bytes
+            self._owed_seconds += work.output_bytes * self._costs.unspill_seconds
+            self._admit(work)
+
+    def reading_seconds(self, works: Collection[Work]) -> float:
+        """To send these: what is on disk goes out from there, and stays there."""
+        return sum([work.output_bytes for work in works if work in self._on_disk]) * self._costs.unspill_seconds
+
+    def relieve(self, in_use: Collection[Work] = ()) -> None:
+        """What the worker's monitor does when it sees the process too large."""
+        if self.rss_bytes > SPILL * self._limit:
+            for work in [work for work in self._resident if work not in in_use]:
+                if self.rss_bytes <= TARGET * self._limit:
+                    break
+                self._spill(work)
+
+    def take_owed_seconds(self) -> float:
+        owed, self._owed_seconds = self._owed_seconds, 0.0
+        return owed
+
+    def _admit(self, work: Work) -> None:
+        self._resident[work] = None
+        self.managed_bytes += work.output_bytes
+        self.grow(work.output_bytes)
+        while self.managed_bytes > TARGET * self._limit:
+            self._spill(next(iter(self._resident)))
+
+    def _remove(self, work: Work) -> None:
+        del self._resident[work]
+        self.managed_bytes -= work.output_bytes
+        self.grow(-work.output_bytes)
+
+    def _spill(self, work: Work) -> None:
+        self._remove(work)
+        self._on_disk.add(work)
+        self._worker.spilled_bytes += work.output_bytes
+        self._meter.spilled_bytes += int(work.output_bytes * work.packed)
+        self._owed_seconds += work.output_bytes * self._costs.spill_seconds

@@ -1,0 +1,304 @@
+"""The simulated scheduler: follows tasks through their states, and computes again what a death loses."""
+
+from __future__ import annotations
+
+import gc
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from dask_ballast.mapping.strategies.strategy import Strategy
+from dask_ballast.prediction.simulator.clock import Clock, Serial
+from dask_ballast.prediction.simulator.costs import Costs
+from dask_ballast.prediction.simulator.dask_rules import DaskRules
+from dask_ballast.prediction.simulator.hardware import Hardware, Network
+from dask_ballast.prediction.simulator.job import (
+    ASSIGNED,
+    DONE,
+    READY,
+    RELEASED,
+    WAITING,
+    Compute,
+    Script,
+    Shuffle,
+    Unfinished,
+    Work,
+)
+from dask_ballast.prediction.simulator.memory import Meter
+from dask_ballast.prediction.simulator.node import Node
+from dask_ballast.prediction.simulator.placing import Placing
+from dask_ballast.store.errors import BallastError
+
+MAX_TASKS = 5_000_000
+_NO_LIMIT_BYTES = 2**50
+# Dask's defaults, and about how long a worker takes to come back.
+_ALLOWED_FAILURES, _RESTART_SECONDS = 3, 1.5
+_TICK_SECONDS, _TICKS_TO_STEAL, _TICKS_TO_DROP_REPLICAS = 0.25, 4, 8
+# Ticks in which nothing else is due to happen, before the job counts as stuck.
+_STILL_TICKS = 40
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    peak_memory_bytes: int
+    network_bytes: int
+    spilled_bytes: int
+    worker_peaks: dict[str, int]
+    deaths: Counter[str]
+    # Why the job did not finish.
+    failure: str | None
+    tasks: int
+
+
+class TooLarge(BallastError):
+    """More tasks than are simulated."""
+
+
+class _Over(Exception):
+    """The script has ended."""
+
+
+class Simulation:
+    def __init__(self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int) -> None:
+        self.hardware, self.costs, self.idle_bytes = hardware, costs, idle_bytes
+        self.clock, self.chance = Clock(), random.Random(seed)
+        self.meter = Meter(self.clock, self.chance)
+        self.network = Network(hardware, costs, self.clock)
+        self._process = Serial(self.network.scheduler_compute)
+        self._stock = DaskRules(sum(worker.threads for worker in hardware.shape))
+        self.nodes: dict[str, Node] = {}
+        for name, worker, host in zip(hardware.names, hardware.shape, self.network.hosts, strict=True):
+            self._join(Node(self, name, worker.memory_bytes or _NO_LIMIT_BYTES, worker.threads, host))
+        self.placing = Placing(strategy, self.nodes, self._stock, self.clock, self._assign)
+        self.replicated: dict[Work, None] = {}
+        # Told of each task that ends, and of its time.
+        self.watcher: Callable[[Work, float], None] | None = None
+        self._shuffles: dict[Shuffle, None] = {}
+        self._awaited: set[Work] = set()
+        self._deaths: Counter[str] = Counter()
+        self._count = 0
+
+    def run(self, script: Script) -> Outcome:
+        self._script, failure = script, None
+        self.clock.after(0.0, self._resume)
+        self.clock.after(self.chance.random() * _TICK_SECONDS, self._tick, self.chance.randrange(8), 0)
+        # Millions of objects that all stay alive would make each collection a waste.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            self.clock.run()
+        except Unfinished as error:
+            failure = str(error)
+        except _Over:
+            pass
+        finally:
+            if collecting:
+                gc.enable()
+        meter = self.meter
+        figures = max(meter.peak_bytes, meter.total_bytes), self.network.sent_bytes, meter.spilled_bytes
+        return Outcome(self.clock.now, *figures, meter.worker_peaks, self._deaths, failure, self._count)
+
+    def hold(self, work: Work, name: str) -> Work:
+        """A result that is there before the job."""
+        work.state, work.wanted, work.priority, work.on = DONE, True, (-1, 0), (*work.on, name)
+        self.nodes[name].keep(work)
+        return work
+
+    def make_room(self, tasks: int) -> None:
+        if self._count + tasks > MAX_TASKS:
+            raise TooLarge(f"this would simulate over {MAX_TASKS:,} tasks; give fewer workers, or a shorter run")
+
+    def submit(self, works: Sequence[Work], wanted: Iterable[Work]) -> None:
+        """Those of ``works`` that the wanted ones need are run."""
+        self.make_room(len(works))
+        for work in works:
+            work.priority = work.priority or (0, self._count)
+            self._count += 1
+            for need in work.needs:
+                need.dependents.append(work)
+            if work.shuffle:
+                self._shuffles[work.shuffle] = None
+        wanted = list(wanted)
+        for work in wanted:
+            work.wanted = True
+        self._require(wanted)
+
+    def release(self, works: Iterable[Work]) -> None:
+        for work in works:
+            work.wanted = False
+            self._free_if_unused(work)
+
+    def report(self, node: Node, work: Work, seconds: float, shared: bool) -> None:
+        costs = self.costs
+        arguments = (costs.scheduler_seconds, self._finished, node, work, seconds, shared)
+        self.clock.after(costs.message_seconds / 2, self._process.spend, *arguments)
+
+    def kill(self, node: Node) -> None:
+        if not node.alive:
+            return
+        node.alive = False
+        self._deaths[node.name] += 1
+        self.placing.killed(node)
+        self.placing.roll_call()
+        again = list(node.assigned)
+        for work in again:
+            work.deaths += 1
+            if work.deaths > _ALLOWED_FAILURES:
+                raise Unfinished(f"a task of the kind {work.prefix} is on {work.deaths} workers as they die")
+            self._reset(work)
+        self._stock.recount(node)
+        self.meter.add(-node.memory.rss_bytes)
+        for work in node.memory.results():
+            work.holders.remove(node)
+            if not work.holders and work.state == DONE:
+                again.append(self._lose(work))
+        for shuffle in self._shuffles:
+            if node.name in shuffle.shares and any(WAITING <= each.state < DONE for each in [*shuffle.outputs, *again]):
+                again += self._start_over(shuffle)
+        self._require([work for work in again if work.wanted or work.waiters])
+        self.clock.after(_RESTART_SECONDS, self._restart, node)
+
+    def _start_over(self, shuffle: Shuffle) -> list[Work]:
+        shuffle.shares.clear()
+        unstarted = [work for work in shuffle.outputs if work.state in (READY, ASSIGNED) and not work.started]
+        for work in unstarted:
+            self._reset(work)
+        done = [self._lose(work) for work in (shuffle.barrier, *shuffle.senders) if work.state == DONE]
+        return unstarted + done
+
+    def _restart(self, dead: Node) -> None:
+        self._join(Node(self, dead.name, dead.worker.memory_limit_bytes, dead.worker.threads, dead.host))
+        self.placing.roll_call()
+        self.placing.tick()
+
+    def _join(self, node: Node) -> None:
+        self.nodes[node.name] = node
+        self._stock.recount(node)
+
+    def _resume(self) -> None:
+        for order in self._script:
+            if isinstance(order, Compute):
+                return self._process.spend(order.seconds, self._resume)
+            if isinstance(order, int | float):
+                return self.clock.after(order, self._resume)
+            self._awaited = {work for work in order if work.state != DONE and (work.wanted or work.state != RELEASED)}
+            if self._awaited:
+                return None
+        raise _Over
+
+    def _tick(self, number: int, still: int) -> None:
+        if number % _TICKS_TO_STEAL == 0:
+            self.placing.steal(self._unassign)
+        if number % _TICKS_TO_DROP_REPLICAS == 0:
+            self._drop_replicas()
+        if self.placing.lanes:
+            self.placing.tick()
+        if still > _STILL_TICKS:
+            raise Unfinished("workers stay paused, so the job never ends")
+        # Ticks grow apart in a long job, where they would be most of the events.
+        seconds = max(_TICK_SECONDS, self.clock.now / 20_000)
+        self.clock.after(seconds, self._tick, number + 1, 0 if len(self.clock) else still + 1)
+
+    def _drop_replicas(self) -> None:
+        for work in self.replicated:
+            using = {dependent.node for dependent in work.dependents}
+            for node in sorted(work.holders, key=lambda node: -node.memory.rss_bytes):
+                if len(work.holders) > 1 and node not in using and node.name not in work.on:
+                    work.holders.remove(node)
+                    node.drop(work)
+        self.replicated = {work: None for work in self.replicated if len(work.holders) > 1}
+
+    def _require(self, works: list[Work]) -> None:
+        ready = []
+        while works:
+            if (work := works.pop()).state == RELEASED:
+                lacking = [need for need in work.needs if need.state != DONE]
+                work.state, work.missing = WAITING, len(lacking)
+                for need in work.needs:
+                    need.waiters += 1
+                works += lacking
+                if not lacking:
+                    ready.append(work)
+        self._offer(ready)
+
+    def _offer(self, ready: list[Work]) -> None:
+        for work in sorted(ready, key=lambda work: work.priority):
+            work.state = READY
+            self.placing.arrive(work)
+        self.placing.retry()
+
+    def _assign(self, work: Work, node: Node) -> None:
+        if work.input_bytes > node.worker.memory_limit_bytes:
+            raise Unfinished(f"the inputs of a task of the kind {work.prefix} exceed the limit of {node.name}")
+        work.state, work.node, work.started = ASSIGNED, node, False
+        node.assigned[work] = None
+        self._count_in(node, work, 1)
+        self.clock.after(self.costs.message_seconds / 2, node.receive, work)
+
+    def _unassign(self, work: Work) -> None:
+        node, work.node = work.node, None
+        assert node
+        del node.assigned[work]
+        self._count_in(node, work, -1)
+        self.placing.left(work)
+
+    def _count_in(self, node: Node, work: Work, change: int) -> None:
+        node.worker.assigned += change
+        node.worker.free_slots -= change
+        node.kinds[work.prefix] += change
+        if not node.kinds[work.prefix]:
+            del node.kinds[work.prefix]
+        self.placing.busy += change
+        self._stock.recount(node)
+
+    def _finished(self, node: Node, work: Work, seconds: float, shared: bool) -> None:
+        if work.node is not node:
+            return
+        self._unassign(work)
+        work.state = DONE
+        self._stock.timed(work.prefix, seconds)
+        self.placing.finished(work, shared)
+        ready = []
+        for dependent in work.dependents:
+            if dependent.state == WAITING:
+                dependent.missing -= 1
+                if not dependent.missing:
+                    ready.append(dependent)
+        for need in work.needs:
+            need.waiters -= 1
+            self._free_if_unused(need)
+        self._free_if_unused(work)
+        self._offer(ready)
+        if self.watcher:
+            self.watcher(work, seconds)
+        if work in self._awaited:
+            self._awaited.remove(work)
+            if not self._awaited:
+                self._resume()
+
+    def _free_if_unused(self, work: Work) -> None:
+        if work.state == DONE and not (work.waiters or work.wanted):
+            work.state = RELEASED
+            while work.holders:
+                work.holders.pop().drop(work)
+
+    def _reset(self, work: Work) -> None:
+        if work.node:
+            self._unassign(work)
+        self.placing.withdraw(work)
+        work.state = RELEASED
+        for need in work.needs:
+            need.waiters -= 1
+
+    def _lose(self, work: Work) -> Work:
+        """Dependents that are assigned go on: their copy is taken to be on its way."""
+        work.state = RELEASED
+        for dependent in work.dependents:
+            if dependent.state == READY:
+                self.placing.withdraw(dependent)
+                dependent.state, dependent.missing = WAITING, 0
+            if dependent.state == WAITING:
+                dependent.missing += 1
+        return work

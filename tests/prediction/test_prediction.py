@@ -1,0 +1,125 @@
+"""Predictions from real runs. How near their times come is in the benchmarks."""
+
+import json
+import time
+
+import pytest
+from support import cli, cluster_client, hold, run_sweep
+
+import dask_ballast as ballast
+from dask_ballast.clusters.shapes import parse_shape
+from dask_ballast.prediction.advise import Adviser
+from dask_ballast.prediction.machines import Machine, read_machines
+from dask_ballast.prediction.predict import Predictor
+from dask_ballast.prediction.simulator.costs import costs_of, read_calibration
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster_client("2x2GB") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def peaks(client, tmp_path_factory):
+    with ballast.record(client, store=tmp_path_factory.mktemp("runs")) as run:
+        blocks = client.map(hold, [400] * 4, seconds=1.5, pure=False)
+        assert client.submit(sum, blocks, key="total").result() == 4
+    return run
+
+
+def predict(run, workers, strategy, link=None, **changed):
+    predictor = Predictor(run)
+    return predictor.predict(predictor.hardware(parse_shape(workers), link), strategy, changed)
+
+
+def test_dependencies_are_recorded(peaks):
+    assert set(peaks.dependencies["key"]) == {"total"}
+    assert set(peaks.dependencies["dependency"]) == set(peaks.tasks["key"]) - {"total"}
+
+
+def test_deaths_are_called_by_shape_and_strategy(peaks):
+    assert predict(peaks, "300MB,2GB", "dask").dying_workers == ["w0"]
+    assert predict(peaks, "300MB,2GB", "adaptive").is_clean
+    assert predict(peaks, "2x300MB", "dask").failure
+
+
+def test_a_client_that_waits_between_stages_is_replayed_in_stages(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        for _ in range(3):
+            client.gather(client.map(time.sleep, [0.2] * 4, pure=False))
+    one, four, many = (predict(run, f"{count}x1GB", "dask", 1e9).seconds for count in (1, 4, 64))
+    # 1.8 s on paper, and at least half of that once corrected. A difference, since the client's pauses add to both.
+    assert one - four > 0.8
+    assert many == pytest.approx(four, rel=0.1)
+
+
+def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_the_deadline(peaks):
+    adviser = Adviser(Predictor(peaks), None, None, {})
+    limit, (best, *_) = adviser.smallest()
+    assert 1 < limit / peaks.tasks["peak_rss_bytes"].max() < 1.8
+    assert best.is_clean
+    assert adviser.scaling(limit, best.strategy)[0] == 4
+    machines = [
+        Machine("tiny", 300 * 10**6, 1, 0.01, None),
+        Machine("dear", 10**10, 1, 9, None),
+        Machine("fit", 10**9, 1, 1, None),
+    ]
+    deadline = predict(peaks, "2x1GB", "adaptive", 1e9).seconds * 1.2
+    assert [(r.machine, r.count) for r in adviser.rentals(machines, deadline, "adaptive")] == [("fit", 2), ("dear", 2)]
+
+
+@pytest.mark.parametrize(
+    ("workload", "key", "values"),
+    [
+        (
+            {"kind": "graph", "graph": {"vertices": 20_000, "edges": 300_000}, "sources": {"highest_degree": 30}},
+            "model",
+            ["fork-join", "dpm"],
+        ),
+        (
+            {"kind": "queries", "corpus": {"documents": 2000}, "queries": {"count": 3000}, "top": 50},
+            "batch",
+            [3000, 1000],
+        ),
+    ],
+)
+def test_a_built_in_workloads_traffic_is_predicted_for_other_settings(client, tmp_path, workload, key, values):
+    recorded, other = run_sweep(client, tmp_path, tmp_path, {key: values}, **workload).values()
+    found = predict(recorded, "2x2GB", "location", **{key: str(values[1])})
+    assert found.network_bytes == pytest.approx(other.info["figures"]["network_bytes"], rel=0.2)
+    assert predict(recorded, "16x2GB", "location").network_bytes > 2 * found.network_bytes
+
+
+def test_a_scans_copies_and_balancing_are_simulated(client, tmp_path):
+    keys = {"table": {"rows": 4_000_000, "skew": 0.6}, "fragment_by": "key", "group_by": ["kind"]}
+    (run,) = run_sweep(client, tmp_path, tmp_path, {}, kind="scan", **keys).values()
+    copies = predict(run, "2x2GB", "location", 1e6)
+    alone = predict(run, "2x2GB", "location", 1e6, architecture="shared-nothing", balance="false")
+    assert copies.seconds < alone.seconds
+    assert copies.peak_memory_bytes > alone.peak_memory_bytes
+    assert copies.network_bytes == alone.network_bytes == 0
+
+
+def test_the_commands_mark_predictions_and_say_when_they_are_outside_what_was_validated(client, peaks):
+    store = ("--store", peaks.path.parent)
+    assert cli("calibrate", "--address", client.scheduler.address, "--rounds", 1, *store).returncode == 0
+    costs = costs_of(read_calibration(peaks.path.parent))
+    assert 0 < costs.byte_seconds < costs.scheduler_seconds < costs.barrier_seconds < 5
+    said = cli("predict", peaks.run_id, "--workers", "64x4GB", "--strategy", "adaptive", "--network", "1Gbit", *store)
+    assert said.stdout.startswith("Predicted, not measured")
+    assert "Outside what was validated: more than 8 workers" in said.stdout
+    advice = json.loads(cli("advise", peaks.run_id, "--json", *store).stdout)
+    assert (advice["predicted"], len(parse_shape(advice["workers"]))) == (True, 2)
+    for arguments in (["--network", "fast"], ["--set", "model=dpm"], ["--strategy", "adaptiv"]):
+        refused = cli("predict", *arguments, *store)
+        assert (refused.returncode, len(refused.stderr.splitlines())) == (2, 1)
+
+
+def test_machine_types_are_read_as_a_spreadsheet_saves_them(tmp_path):
+    file = tmp_path / "types.csv"
+    file.write_bytes("\ufeffPrices;;;\r\nName;Memory;Cores;Price\r\n\r\nsmall;7,5 GB;2;0,096\r\n".encode())
+    assert read_machines(file) == [Machine("small", 7_500_000_000, 2, 0.096, None)]
+    file.write_text("name,memory,cores,price\nsmall,16,2,1\n")
+    with pytest.raises(ballast.BallastError, match="type small: cannot read the memory '16'; write it like 16GB"):
+        read_machines(file)

@@ -1,0 +1,112 @@
+"""The simulator, against makespans worked out on paper."""
+
+from dataclasses import fields, replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dask_ballast.mapping.strategies.registry import BUILT_IN, resolve
+from dask_ballast.prediction.simulator.costs import Costs
+from dask_ballast.prediction.simulator.hardware import Hardware
+from dask_ballast.prediction.simulator.job import Work
+from dask_ballast.prediction.simulator.scheduler import Simulation
+from dask_ballast.store.schema import WorkerShape
+
+MB = 10**6
+FREE = Costs(**{each.name: 0.0 for each in fields(Costs)})
+
+
+def simulate(works, limits, threads=1, strategy="dask", link=None, cores=None, seed=0, **costs):
+    hardware = Hardware(tuple(WorkerShape(limit * MB, threads) for limit in limits), link, cores)
+    simulation = Simulation(hardware, resolve(strategy, seed), replace(FREE, **costs), 0, seed)
+    needed = {need for work in works for need in work.needs}
+
+    def script():
+        simulation.submit(works, last := [work for work in works if work not in needed])
+        yield last
+
+    return simulation.run(script())
+
+
+def alike(count, **measures):
+    return [Work("alike", kin=count, **measures) for _ in range(count)]
+
+
+@pytest.mark.parametrize("strategy", ["dask", "round-robin", "max-memory"])
+def test_twelve_seconds_of_work_take_three_on_four_threads(strategy):
+    assert simulate(alike(12, cpu_seconds=1), [1000] * 2, threads=2, strategy=strategy).seconds == 3
+
+
+def test_a_diamond_takes_its_longest_path():
+    top = Work("top", cpu_seconds=1)
+    sides = [Work("side", [top], cpu_seconds=seconds) for seconds in (2, 5)]
+    assert simulate([top, *sides, Work("end", sides, cpu_seconds=1)], [1000], threads=2).seconds == 7
+
+
+def test_workers_share_the_cores_of_their_host_only_while_they_compute():
+    assert simulate(alike(4, cpu_seconds=1), [1000] * 4, cores=2).seconds == pytest.approx(2)
+    assert simulate(alike(4, blocked_seconds=1), [1000] * 4, cores=2).seconds == pytest.approx(1)
+    assert simulate(alike(4, cpu_seconds=1), [1000] * 4, link=1e9, cores=2).seconds == pytest.approx(1)
+
+
+def test_the_scheduler_handles_one_task_at_a_time():
+    assert simulate(alike(100), [1000] * 10, scheduler_seconds=0.01).seconds == pytest.approx(1)
+
+
+def test_transfers_share_a_link():
+    blocks = [Work("block", output_bytes=100 * MB, on=[name]) for name in ("w1", "w2")]
+    outcome = simulate([*blocks, Work("sum", blocks, on=["w0"])], [1000] * 3, link=100 * MB)
+    assert (outcome.seconds, outcome.network_bytes) == pytest.approx((2, 200 * MB), rel=1e-4)
+    blocks = [Work("block", output_bytes=100 * MB, on=[name]) for name in ("w1", "w2")]
+    apart = [Work("use", [block], on=[name]) for block, name in zip(blocks, ("w0", "w3"), strict=True)]
+    assert simulate(blocks + apart, [1000] * 4, link=100 * MB).seconds == pytest.approx(1)
+
+
+def test_results_past_six_tenths_of_the_limit_are_spilled_at_a_cost():
+    outcome = simulate(alike(10, output_bytes=100 * MB), [1000], spill_seconds=1e-8)
+    assert outcome.spilled_bytes == 400 * MB
+    assert outcome.seconds == pytest.approx(3)  # the job ends before the last block is written
+
+
+def test_a_peak_kills_a_small_worker_unless_the_strategy_avoids_it():
+    def outcome(limits, strategy):
+        return simulate(alike(6, need_bytes=600 * MB, blocked_seconds=1), limits, strategy=strategy)
+
+    assert set(outcome([500, 3000], "dask").deaths) == {"w0"}
+    assert (outcome([500, 3000], "adaptive").deaths, outcome([500, 3000], "adaptive").seconds) == ({}, 6)
+    assert "as they die" in outcome([500], "dask").failure
+    assert "fits no worker" in outcome([500], "adaptive").failure
+
+
+def graph(specifications):
+    works = []
+    for inputs, seconds, output, need in specifications:
+        needs = list(dict.fromkeys(works[at % len(works)] for at in inputs)) if works else []
+        works.append(Work(f"kind{len(needs)}", needs, seconds, 0.0, output * MB, need * MB, kin=30 * (not needs)))
+    return works
+
+
+TASKS = st.tuples(st.lists(st.integers(0, 99), max_size=3), st.floats(0, 2), st.integers(0, 150), st.integers(0, 600))
+
+
+@given(
+    st.lists(TASKS, min_size=1, max_size=30),
+    st.lists(st.sampled_from([500, 4000]), min_size=1, max_size=4),
+    st.sampled_from(list(BUILT_IN)),
+)
+def test_any_graph_ends_no_sooner_than_its_work_allows_and_a_seed_repeats(specifications, limits, strategy):
+    first, again = (simulate(graph(specifications), limits, strategy=strategy, link=1e9) for _ in range(2))
+    assert first == again
+    assert first.deaths or not first.failure
+    if not first.failure:
+        longest = {}
+        for work in (works := graph(specifications)):
+            longest[work] = work.cpu_seconds + max((longest[need] for need in work.needs), default=0)
+        assert first.seconds + 1e-6 >= max(*longest.values(), sum(work.cpu_seconds for work in works) / len(limits))
+
+
+@pytest.mark.parametrize(("leftover", "dies"), [(0, False), (500 * MB, True)])
+def test_what_allocators_keep_counts_against_the_limit(leftover, dies):
+    outcome = simulate([Work("sort", cpu_seconds=1, need_bytes=500 * MB, leftover_bytes=leftover)], [1000])
+    assert bool(outcome.deaths) == dies

@@ -1,0 +1,1 @@
+"""Finding, shipping and reading the files that workloads take."""

@@ -1,0 +1,1 @@
+"""What the built-in workloads share to run in supersteps."""

@@ -1,0 +1,108 @@
+"""Sends a built-in workload's tasks to the cluster, a superstep at a time."""
+
+from __future__ import annotations
+
+import pickle
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import dask
+import numpy as np
+from dask.task_spec import List, Task, TaskRef
+from distributed import Client, Future
+from distributed.system import MEMORY_LIMIT
+from numpy.typing import NDArray
+
+from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
+from dask_ballast.monitor.messages import PIN_ANNOTATION, STEP_ANNOTATION
+from dask_ballast.monitor.spans import SPAN
+
+# A result on the cluster: a future, or a task of the superstep that is being built.
+Held = Any
+
+
+class Superstep:
+    """Tasks that are submitted together. Each may name the worker that the placement must give it to."""
+
+    def __init__(self, client: Client, number: int | None = None) -> None:
+        self._client = client
+        self._number = number
+        self._token = secrets.token_hex(16)
+        self._tasks: dict[Any, Task] = {}
+        self._notes: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+
+    def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Held:
+        """Arguments may be futures, what ``add`` returned, or lists of those."""
+        key = (f"{name}-{self._token}", len(self._tasks))
+        self._tasks[key] = Task(key, function, *map(_argument, args))
+        self._notes[PIN_ANNOTATION][key] = worker
+        return TaskRef(key)
+
+    def annotate(self, task: TaskRef, name: str, value: Any) -> None:
+        self._notes[name][task.key] = value
+
+    def submit(self, wanted: Sequence[TaskRef]) -> list[Future[Any]]:
+        """Start the tasks. Results that are not ``wanted`` are released as soon as they have been used."""
+        by_key = {name: values.get for name, values in self._notes.items()}
+        with dask.annotate(span=SPAN, **by_key, **{STEP_ANNOTATION: self._number}):
+            return list(self._client.get(self._tasks, [task.key for task in wanted], sync=False))
+
+
+class AtOnce(Superstep):
+    """Runs each task here as it is added, and copies its result as the network would. For warming up."""
+
+    def __init__(self) -> None:
+        pass
+
+    def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Held:
+        return pickle.loads(pickle.dumps(function(*args)))
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, list):
+        return List(*map(_argument, value))
+    return TaskRef(value.key) if isinstance(value, Future) else value
+
+
+def finish(futures: Sequence[Future[Any]]) -> None:
+    """Wait for results that stay on the workers, and raise the error of any that failed."""
+    for future in futures:
+        future.exception()  # distributed.wait would go through the default client, which may be another
+        if future.status != "finished":
+            future.result()
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """The strategy's answer for one superstep."""
+
+    # The number of the worker for each home's buckets.
+    table: NDArray[np.uint16]
+    # False where the strategy has no table: work is cut by home, and the strategy places those tasks.
+    pinned: bool
+
+
+def at_home(workers: int) -> NDArray[np.uint16]:
+    return np.repeat(np.arange(workers, dtype=np.uint16)[:, None], BUCKETS, axis=1)
+
+
+def map_buckets(client: Client, homes: list[str], demand: Demand) -> Mapping:
+    """Ask the placement where each home's buckets go in the next superstep."""
+    assert client.scheduler
+    table = client.sync(client.scheduler.ballast_table, homes=homes, **asdict(demand))
+    if table is None:
+        return Mapping(at_home(len(homes)), pinned=False)
+    # A worker that joined after loading is not set up for the workload, so its buckets stay at home.
+    number = {name: index for index, name in enumerate(homes)}
+    rows = [[number.get(name, number[home]) for name in table[home]] for home in homes]
+    return Mapping(np.array(rows, np.uint16), pinned=True)
+
+
+def memory_limits(client: Client) -> dict[str, int]:
+    """Each worker's limit by its name, in natural order of names."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    limits = {str(worker["name"]): worker["memory_limit"] or MEMORY_LIMIT for worker in workers}
+    return {name: limits[name] for name in sorted(limits, key=lambda name: (len(name), name))}

@@ -1,0 +1,106 @@
+"""The user's own job: a function that is called with the client."""
+
+from __future__ import annotations
+
+import inspect
+import runpy
+import sys
+import threading
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+import pandas as pd
+from distributed import Client
+from pydantic import ValidationInfo, field_validator
+
+from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.workloads.upkeep import import_all
+from dask_ballast.workloads.workload import Settings, StepTimer, Workload
+
+
+def resolve_reference(reference: str, info: ValidationInfo) -> str:
+    """``file.py:name``, with the file made absolute."""
+    file, _, name = reference.rpartition(":")
+    if not file or not name.isidentifier():
+        raise ValueError(f'write it as "file.py:name", not {reference!r}')
+    return f"{Path((info.context or {}).get('folder', '.')).joinpath(file).absolute()}:{name}"
+
+
+def load_reference(reference: str) -> tuple[Any, dict[str, Any]]:
+    """The object that ``file.py:name`` names, and the file's other names.
+
+    The file is run and not imported, so its functions are pickled whole and workers need no copy of it.
+    """
+    file, _, name = reference.rpartition(":")
+    if not Path(file).is_file():
+        raise BallastError(f"{file}: no such file; paths are relative to the experiment file")
+    if (folder := str(Path(file).parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        names = runpy.run_path(file, run_name="ballast_job")
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", 1)
+        raise BallastError(f"{file}, line {line}: {type(error).__name__}: {error}; correct the file") from None
+    if name not in names:
+        defined = [key for key, value in names.items() if getattr(value, "__module__", None) == "ballast_job"]
+        raise BallastError(f"{file}: {unknown('name', name, defined)}")
+    return names[name], names
+
+
+class JobSettings(Settings):
+    kind: Literal["python"]
+    job: str
+
+    _resolved = field_validator("job")(resolve_reference)
+
+
+class Job(Workload):
+    settings_type = JobSettings
+    built_in = False
+
+    def __init__(self, settings: JobSettings, seed: int) -> None:
+        self._function, names = load_reference(settings.job)
+        self._file = Path(settings.job.rpartition(":")[0])
+        self._modules = [value.__name__ for value in names.values() if isinstance(value, ModuleType)]
+        try:
+            inspect.signature(self._function).bind(None)
+        except TypeError:
+            raise BallastError(f"{settings.job} must be a function that takes one argument, the client") from None
+
+    def inputs(self) -> list[Path]:
+        """Its file, and the modules beside it that have been imported."""
+        files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+        return [self._file, *sorted(file for file in self._file.parent.glob("*.py") if str(file) in files)]
+
+    def load(self, client: Client) -> None:
+        client.run(import_all, self._modules)
+
+    def run(self, client: Client, loaded: None, step: StepTimer) -> Any:
+        own = threading.get_ident()
+        close: Any = client.close
+
+        def unless_the_job_asks(*args: Any, **options: Any) -> Any:
+            """The run is recorded through this client, and the cluster may be someone else's."""
+            return None if threading.get_ident() == own else close(*args, **options)
+
+        client.close = client.shutdown = unless_the_job_asks  # type: ignore[method-assign]
+        try:
+            with client.as_current():
+                return self._function(client)
+        finally:
+            del client.close, client.shutdown
+
+    def result(self, answer: Any) -> pd.DataFrame:
+        if isinstance(answer, pd.DataFrame | pd.Series):
+            frame = pd.DataFrame(answer).rename(columns=str)
+            frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
+            # Parquet holds neither mixed columns nor arbitrary objects.
+            mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]).startswith("mixed")]
+            return frame.astype(dict.fromkeys(mixed, str))
+        if answer is None:
+            return pd.DataFrame()
+        plain = pd.api.types.is_scalar(answer) and pd.Series([answer]).dtype != object
+        return pd.DataFrame({"value": [answer if plain else repr(answer)[:10_000]]})
