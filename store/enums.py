@@ -1,0 +1,45 @@
+"""The fixed words of a run. They are stored and sent as text, so compare them with ``==``."""
+
+from enum import StrEnum
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    OK = "ok"
+    WRONG = "wrong"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    INTERRUPTED = "interrupted"
+
+
+class TaskStatus(StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    LOST = "lost"
+    RESCHEDULED = "rescheduled"  # stored as an event, and not as an attempt
+
+
+class Cause(StrEnum):
+    """Why a worker left, and the kind of the event that says so."""
+
+    MEMORY_KILL = "memory-kill"
+    CRASH = "crash"
+    VANISHED = "vanished"
+    RETIRED = "retired"
+
+
+class EventKind(StrEnum):
+    JOINED = "joined"
+    PAUSED = "paused"
+    RESUMED = "resumed"
+    RESCHEDULED = "rescheduled"
+    FORCED = "forced"
+    TOO_LARGE = "too-large"
+    STRATEGY_ERROR = "strategy-error"
+    FAULT = "fault"
+    RECOVERED = "recovered"
+    HAND_OVER = "hand-over"
+    MISSING_DATA = "missing-data"
+
+
+DEATHS = (Cause.MEMORY_KILL, Cause.CRASH, Cause.VANISHED)
