@@ -5,14 +5,14 @@ from __future__ import annotations
 import pandas as pd
 
 from dask_ballast.analysis.runs import Run
-from dask_ballast.store.schema import DEATHS
+from dask_ballast.store.enums import DEATHS, Cause, EventKind
 
 
 def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
     samples, events = run.samples, run.events
     measured = samples["sent_bytes"].notna().any()
     scanned = run.info.get("settings", {}).get("workload", {}).get("kind") == "scan"
-    own = {"hand_overs": int((events["kind"] == "hand-over").sum())} if scanned else {}
+    own = {"hand_overs": int((events["kind"] == EventKind.HAND_OVER).sum())} if scanned else {}
     return (
         own
         | _recovery(run, events, seconds)
@@ -35,7 +35,7 @@ def between_workers(run: Run) -> pd.DataFrame:
 
 def total_rss(samples: pd.DataFrame, events: pd.DataFrame) -> pd.Series[float]:
     """The sum of the workers' latest RSS, at each sample's time. A worker that has left counts as zero."""
-    gone = events.loc[events["kind"].isin([*DEATHS, "retired"]), ["time", "worker"]].assign(rss_bytes=0)
+    gone = events.loc[events["kind"].isin(list(Cause)), ["time", "worker"]].assign(rss_bytes=0)
     readings = pd.concat([samples[["time", "worker", "rss_bytes"]], gone], ignore_index=True)
     readings = readings.sort_values("time", kind="stable")
     change = readings.groupby("worker")["rss_bytes"].diff().fillna(readings["rss_bytes"])
@@ -44,7 +44,7 @@ def total_rss(samples: pd.DataFrame, events: pd.DataFrame) -> pd.Series[float]:
 
 def _recovery(run: Run, events: pd.DataFrame, seconds: float | None) -> dict[str, float | None]:
     """From each planned fault until it is made good, or else until the run's end."""
-    faults, recoveries = (events[events["kind"] == kind] for kind in ("fault", "recovered"))
+    faults, recoveries = (events[events["kind"] == kind] for kind in (EventKind.FAULT, EventKind.RECOVERED))
     if faults.empty or seconds is None:
         return {}
     transfers, tasks = between_workers(run), run.tasks

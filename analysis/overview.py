@@ -11,6 +11,8 @@ from dask_ballast.analysis.explain.deaths import departures
 from dask_ballast.analysis.runs import Run
 from dask_ballast.analysis.thinning import merge_bars, thin_samples
 from dask_ballast.store import reader
+from dask_ballast.store.enums import RunStatus
+from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.writer import RunWriter
 
 # A run with more rows than this has its overview stored when it ends.
@@ -37,7 +39,7 @@ class Overview:
 
     @property
     def running(self) -> bool:
-        return bool(self.info["status"] == "running")
+        return bool(self.info["status"] == RunStatus.RUNNING)
 
     @property
     def limits(self) -> dict[str, float]:
@@ -111,7 +113,7 @@ def store_overview(writer: RunWriter) -> None:
         overview = Overview(Run(writer.path))
         for name in _STORED:
             writer.put_frame(f"overview-{name}", getattr(overview, name))
-        writer.update(overview=True)
+        writer.update(RunInfo(overview=True))
 
 
 def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:

@@ -1,27 +1,34 @@
-"""A store and its runs, as pandas tables."""
+"""Stored runs, as pandas tables."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from dask_ballast.analysis.explain.building import explain
+from dask_ballast.analysis.explain.findings import Evidence
+from dask_ballast.analysis.explain.forms import Explanation
 from dask_ballast.store import reader
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, WORKLOAD_FIGURES
+from dask_ballast.store.schema import FIGURES, WORKLOAD_FIGURES
+from dask_ballast.store.tables import FRAMES, TABLES
 
-if TYPE_CHECKING:
-    from dask_ballast.analysis.compare.pairs import Comparison
-    from dask_ballast.analysis.explain.forms import Explanation
-
+# The tables that a user reads and exports. Submissions are shown as the dependencies that they hold.
+RUN_TABLES = [*("dependencies" if name == "submissions" else name for name in TABLES), *FRAMES]
 _LEADING = ["run_id", "experiment", "strategy", "status", *FIGURES]
 _TRAILING = ["repeat", "started", "error"]
 
 
 class Run:
     """One run. Each table is read from its file when asked for, so a live run's tables grow."""
+
+    if TYPE_CHECKING:  # each of RUN_TABLES is made a property below
+
+        def __getattr__(self, table: str) -> pd.DataFrame: ...
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -43,16 +50,8 @@ class Run:
         return str(self.info["status"])
 
     @property
-    def workers(self) -> pd.DataFrame:
-        return reader.read_table(self.path, "workers")
-
-    @property
-    def samples(self) -> pd.DataFrame:
-        return self._in_order("samples", "time")
-
-    @property
     def tasks(self) -> pd.DataFrame:
-        tasks = self._in_order("tasks", "start")
+        tasks = _read(self, "tasks")
         tasks.insert(1, "attempt", tasks.groupby("key").cumcount() + 1)
         return tasks
 
@@ -64,52 +63,25 @@ class Run:
         pairs = [(key, keys[need]) for _, key, needs, *_ in tasks for need in needs if need in keys]
         return pd.DataFrame(pairs, columns=["key", "dependency"]).drop_duplicates(ignore_index=True)
 
-    @property
-    def transfers(self) -> pd.DataFrame:
-        return self._in_order("transfers", "time")
-
-    @property
-    def hosts(self) -> pd.DataFrame:
-        return self._in_order("hosts", "time")
-
-    @property
-    def events(self) -> pd.DataFrame:
-        return self._in_order("events", "time")
-
-    @property
-    def steps(self) -> pd.DataFrame:
-        return self._in_order("steps", "step")
-
-    @property
-    def result(self) -> pd.DataFrame:
-        return reader.read_frame(self.path, "result")
-
-    @property
-    def queries(self) -> pd.DataFrame:
-        """Of a query batch: each query's arrival and latency."""
-        return reader.read_frame(self.path, "queries")
-
-    @property
-    def phases(self) -> pd.DataFrame:
-        """Of a query batch: the five phases and the bytes, per superstep and worker."""
-        return reader.read_frame(self.path, "phases")
-
-    @property
-    def supersteps(self) -> pd.DataFrame:
-        """Of a query batch: w, h, the barrier and the imbalance of each superstep."""
-        return reader.read_frame(self.path, "supersteps")
-
     def explain(self) -> Explanation:
         """Why workers died, and where memory and time went."""
-        from dask_ballast.analysis.explain.building import explain
-
-        return explain(self)
-
-    def _in_order(self, table: str, column: str) -> pd.DataFrame:
-        return reader.read_table(self.path, table).sort_values(column, kind="stable", ignore_index=True)
+        return explain(self.run_id, Evidence(self.info, self.workers, self.samples, self.tasks, self.events))
 
 
-class Store:
+def _read(run: Run, table: str) -> pd.DataFrame:
+    if table in FRAMES:
+        return reader.read_frame(run.path, table)
+    rows, (_, order) = reader.read_table(run.path, table), TABLES[table]
+    return rows.sort_values(order, kind="stable", ignore_index=True) if order else rows
+
+
+for _table in set(RUN_TABLES) - set(vars(Run)):
+    setattr(Run, _table, property(partial(_read, table=_table), doc=f"The run's {_table}, as a DataFrame."))
+
+
+class StoredRuns:
+    """The part of a ``Store`` that lists and finds runs."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self._known: reader.Known = {}
@@ -153,32 +125,16 @@ class Store:
             chosen |= runs["run_id"] == self.run(name).run_id if named is None else named
         return runs[chosen]
 
-    def compare(self, a: str, b: str) -> Comparison:
-        """B against A, each named as for ``select``."""
-        from dask_ballast.analysis.compare.pairs import compare
 
-        return compare(self, a, b)
-
-    def export(self, output: str | Path, *names: str, format: str, tables: Sequence[str] = ()) -> None:
-        """Write the named runs, or all, as csv, parquet, json, xlsx, markdown, trace or trec.
-
-        The first four hold every table, or only ``tables``.
-        """
-        from dask_ballast.analysis.export.formats import Selection, export
-
-        named = [tables] if isinstance(tables, str) else tables
-        export(Selection(self, self.select(*names), named), format, Path(output).expanduser())
-
-
-def infos(store: Store) -> dict[str, dict[str, Any]]:
+def infos(store: StoredRuns) -> dict[str, dict[str, Any]]:
     """Each run's ``info`` by its id, oldest first. They are shared between calls: change none."""
     return {path.stem: meta for path, meta in reader.list_runs(store.path, store._known)}
 
 
-def last_of(store: Store, name: str) -> Run:
+def last_of(store: StoredRuns, name: str) -> Run:
     """The last of the runs that ``select`` gives for the name, preferring one that finished."""
     runs = store.select(name)
-    finished = runs[runs["status"] == "ok"]
+    finished = runs[runs["status"] == RunStatus.OK]
     return store.run((finished if len(finished) else runs)["run_id"].iloc[-1])
 
 
@@ -186,7 +142,3 @@ def swept_columns(runs: pd.DataFrame) -> list[str]:
     """The swept keys that these runs have."""
     fixed = {*_LEADING, *WORKLOAD_FIGURES, *_TRAILING}
     return [name for name in runs.columns if name not in fixed and runs[name].notna().any()]
-
-
-def open_store(path: str | Path = DEFAULT_STORE) -> Store:
-    return Store(Path(path).expanduser())

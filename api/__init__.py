@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dask_ballast.analysis.runs import Run as Run
-    from dask_ballast.analysis.runs import Store as Store
-    from dask_ballast.analysis.runs import open_store as open_store
+    from dask_ballast.analysis.stores import Store as Store
+    from dask_ballast.analysis.stores import open_store as open_store
     from dask_ballast.clusters.local import local_cluster as local_cluster
     from dask_ballast.clusters.recording import record as record
     from dask_ballast.mapping.scheduler.plugin import Placement as Placement
@@ -30,12 +30,12 @@ _MODULES = {
     "Hop": "workloads.graph.algorithm",
     "Placement": "mapping.scheduler.plugin",
     "Run": "analysis.runs",
-    "Store": "analysis.runs",
+    "Store": "analysis.stores",
     "Strategy": "mapping.strategies.strategy",
     "Task": "mapping.strategies.strategy",
     "Worker": "mapping.strategies.strategy",
     "local_cluster": "clusters.local",
-    "open_store": "analysis.runs",
+    "open_store": "analysis.stores",
     "record": "clusters.recording",
 }
 __all__ = list(_MODULES)

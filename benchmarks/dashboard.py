@@ -20,6 +20,8 @@ import dask_ballast as ballast
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.clusters.recording import conclude
 from dask_ballast.dashboards.report import write_report
+from dask_ballast.store.schema import RunInfo
+from dask_ballast.store.tables import SampleRow, TransferRow, WorkerRow
 from dask_ballast.store.writer import RunWriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -34,22 +36,26 @@ WHOLE = """() => {
 def generated_run(store, workers, seconds, tasks, name="generated"):
     """Each worker has one spike, a single sample long. Returns the run and the spikes."""
     chance, names = np.random.default_rng(0), [f"w{at}" for at in range(workers)]
-    writer, spikes = RunWriter(store, experiment=name, strategy="dask", settings={}), {}
-    writer.append({"workers": [(worker, 0, "host", 1, 4 * 10**9, 0.0) for worker in names]})
+    writer, spikes = RunWriter(store, RunInfo(experiment=name, strategy="dask", settings={})), {}
+    writer.append(WorkerRow(worker, 0, "host", 1, 4 * 10**9, 0.0) for worker in names)
     times, each = np.arange(0, seconds, 0.1), tasks // workers
     for worker in names:
         rss = (1.5e9 + 1e9 * np.sin(times / 300 + chance.random() * 6) + chance.normal(0, 3e7, len(times))).astype(int)
         rss[chance.integers(len(times))] = spikes[worker] = int(chance.uniform(3e9, 3.7e9))
         sent = chance.integers(0, 10**6, len(times)).cumsum()
         readings = zip(times.tolist(), rss.tolist(), sent.tolist(), strict=True)
-        samples = [(at, worker, used, used // 2, 0, 90.0, out, out, 0, 0.0, used) for at, used, out in readings]
+        samples = [
+            SampleRow(at, worker, used, used // 2, 0, 90.0, out, out, 0, 0.0, used) for at, used, out in readings
+        ]
         starts, peaks = np.linspace(0, seconds, each, endpoint=False).tolist(), chance.integers(0, 10**8, each).tolist()
         attempts = [
             task_row(f"task-{worker}-{at:.2f}", worker, at, at + 0.8 * seconds / each, peak)
             for at, peak in zip(starts, peaks, strict=True)
         ]
-        transfers = [(seconds, worker, other, int(chance.integers(10**8))) for other in names if other != worker]
-        writer.append({"samples": samples, "tasks": attempts, "transfers": transfers})
+        transfers = [
+            TransferRow(seconds, worker, other, int(chance.integers(10**8))) for other in names if other != worker
+        ]
+        writer.append([*samples, *attempts, *transfers])
     conclude(writer, "ok", seconds)
     return ballast.Run(writer.path), spikes
 

@@ -40,7 +40,8 @@ def advise(
     as_json: bool,
 ) -> None:
     """Find the smallest shape, the best strategy and the cheapest machines for a run."""
-    from dask_ballast.analysis.runs import last_of, open_store
+    from dask_ballast.analysis.runs import last_of
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.experiments.definition.keys import seconds_of
     from dask_ballast.prediction.advise import Adviser
     from dask_ballast.prediction.machines import read_machines

@@ -28,7 +28,7 @@ def compare(a: str, b: str, fail_if_worse: str | None, store: Path, as_json: boo
     import pandas as pd
 
     from dask_ballast.analysis.compare.pairs import CONFIDENCE
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
 
     comparison = open_store(store).compare(a, b)
     if as_json:

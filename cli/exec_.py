@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from dask_ballast.cli.output import dashboard_option, json_option, print_json, printable, store_option
+from dask_ballast.store.enums import RunStatus
 
 
 @click.command("exec")
@@ -31,7 +32,7 @@ def exec_(
     as_json: bool,
 ) -> int:
     """Run an unchanged script that calls Client(), on a local cluster, and record it."""
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.clusters.scripts import last_run_of, run_script
     from dask_ballast.clusters.shapes import host_shape, parse_shape
     from dask_ballast.clusters.viewer import dashboard_beside
@@ -58,4 +59,4 @@ def exec_(
         print_json(runs[runs["run_id"] == run.run_id])
     else:
         click.echo(printable(str(run.explain())), err=True)
-    return int(run.status != "ok")
+    return int(run.status != RunStatus.OK)

@@ -22,6 +22,6 @@ from dask_ballast.cli.output import store_option
 @store_option
 def export(names: tuple[str, ...], file_format: str, tables: tuple[str, ...], output: Path, store: Path) -> None:
     """Export the tables of experiments or runs; by default, of the whole store."""
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
 
     open_store(store).export(output, *names, format=file_format, tables=tables)

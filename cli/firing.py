@@ -70,7 +70,7 @@ def _in_own_process(file: Path, store: Path, pipe: Connection) -> None:
 def _carry_out(file: Path, store: Path) -> dict[str, Any]:
     from dask_ballast.analysis.compare.history import Alarm, alarms
     from dask_ballast.analysis.export.formats import FORMATS
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.cli.run import run_all
     from dask_ballast.dashboards.report import write_report
     from dask_ballast.experiments.definition.files import read_experiment

@@ -36,7 +36,8 @@ def predict(
     as_json: bool,
 ) -> None:
     """Simulate a recorded run on another shape, network or strategy."""
-    from dask_ballast.analysis.runs import last_of, open_store
+    from dask_ballast.analysis.runs import last_of
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.clusters.shapes import parse_shape
     from dask_ballast.prediction import results
     from dask_ballast.prediction.predict import Predictor

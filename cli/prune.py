@@ -31,7 +31,7 @@ def prune(
     as_json: bool,
 ) -> None:
     """Remove old runs, after saying which."""
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.experiments.definition.keys import seconds_of
     from dask_ballast.store import pruning, reader, units
 

@@ -21,7 +21,7 @@ from dask_ballast.cli.output import store_option
 @store_option
 def report(names: tuple[str, ...], output: Path, store: Path) -> None:
     """Write an HTML report of experiments or runs; by default, of the whole store."""
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.dashboards.report import write_report
 
     opened = open_store(store)

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dask_ballast.cli.output import dashboard_option, json_option, print_json, print_table, printable, store_option
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.units import counted, duration
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ def run_and_report(
 ) -> int:
     """Returns the exit status."""
     from dask_ballast.analysis.compare.summary import by_experiment, readable, summarise
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.clusters.viewer import dashboard_beside
     from dask_ballast.dashboards.report import write_report
 
@@ -59,9 +61,9 @@ def run_and_report(
     report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
     write_report(opened, runs, report)
     click.echo(f"\nReport: {report}", err=as_json)
-    if any(opened.run(run_id).info.get("cut_short") for run_id in runs.loc[runs["status"] != "ok", "run_id"]):
+    if any(opened.run(run_id).info.get("cut_short") for run_id in runs.loc[runs["status"] != RunStatus.OK, "run_id"]):
         raise BallastError("the connection to the scheduler was lost; start it again, then --resume")
-    return int((runs["status"] == "wrong").any() or not (runs["status"] == "ok").any())
+    return int((runs["status"] == RunStatus.WRONG).any() or not (runs["status"] == RunStatus.OK).any())
 
 
 def run_all(experiments: list[Experiment], store: Path, resume: bool = False) -> list[str]:
@@ -105,7 +107,7 @@ def _run_series(runner: Runner, experiment: Experiment, series: Series) -> list[
         for number, (variant, repeat) in enumerate(order, 1):
             if number not in series.done:
                 progress.update(bar, description=printable(variant.label), completed=len(ids))
-                finished = runner.run(variant, repeat, series=series.name, number=number, planned=len(order))
+                finished = runner.run(variant, repeat, RunInfo(series=series.name, number=number, planned=len(order)))
                 ids.append(finished.run_id)
                 console.print(printable(f"[{number}/{len(order)}] {variant.label}: {_outcome(finished)}"))
     return ids

@@ -17,7 +17,7 @@ def runs(store: Path, as_json: bool) -> None:
     import pandas as pd
 
     from dask_ballast.analysis.compare.summary import variant_labels
-    from dask_ballast.analysis.runs import open_store
+    from dask_ballast.analysis.stores import open_store
     from dask_ballast.store import units
 
     listed = open_store(store).runs

@@ -23,8 +23,10 @@ from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.monitor.recorder import Recorder
 from dask_ballast.monitor.versions import DISTRIBUTION, require_same
+from dask_ballast.store.enums import EventKind, RunStatus
 from dask_ballast.store.errors import BallastError
-from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, TABLES, Status
+from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, RunInfo
+from dask_ballast.store.tables import EventRow, typed
 from dask_ballast.store.writer import RunWriter
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,6 @@ logger = logging.getLogger(__name__)
 SAMPLE_SECONDS = 0.1
 _FETCH_SECONDS = 0.25
 _CALL_SECONDS = 40
-_KIND, _DETAIL = (list(TABLES["events"]).index(name) for name in ("kind", "detail"))
 
 
 class StrategyError(RuntimeError):
@@ -103,12 +104,12 @@ class Recording:
             ended = self.steps.take_ended()
             self._write(self._call(operation))
             if ended:
-                self._writer.append({"steps": self.steps.rows(ended)})
+                self._writer.append(self.steps.rows(ended))
         except Exception as error:
             if isinstance(error, TimeoutError) and operation == "ballast_fetch":
                 # The scheduler was only busy, but it may have handed these rows to a caller that had left.
                 detail = f"the scheduler did not answer for {_CALL_SECONDS} s, so rows of that time may be missing"
-                self._writer.append({"events": [(self.clock(), None, "missing-data", None, detail, None)]})
+                self._writer.append([EventRow(self.clock(), None, EventKind.MISSING_DATA, detail=detail)])
                 return True
             self.lost_scheduler = isinstance(error, OSError)
             cause = "the connection to the scheduler was lost" if self.lost_scheduler else f"recording raised {error!r}"
@@ -117,14 +118,14 @@ class Recording:
         return True
 
     def _write(self, fetched: dict[str, Any]) -> None:
-        rows = fetched["rows"]
-        self.steps.see(rows)
-        for event in rows.get("events", ()):
-            if event[_KIND] == "strategy-error":
-                self.strategy_error = self.strategy_error or event[_DETAIL]
+        rows = typed(fetched["rows"])
+        for row in rows:
+            self.steps.see(row)
+            if isinstance(row, EventRow) and row.kind == EventKind.STRATEGY_ERROR:
+                self.strategy_error = self.strategy_error or row.detail
         self._writer.append(rows)
         if "waits" in fetched:
-            self._writer.update(waits=fetched["waits"])
+            self._writer.update(RunInfo(waits=fetched["waits"]))
 
     def _call(self, operation: str) -> dict[str, Any]:
         if self._client.scheduler is None:
@@ -137,28 +138,29 @@ class Recording:
 
 def conclude(
     writer: RunWriter,
-    status: Status,
+    status: RunStatus,
     seconds: float | None,
     error: str | None = None,
     own_figures: Mapping[str, float | None] | None = None,
     cut_short: bool = False,
 ) -> None:
+    ending = RunInfo(status=status, error=error, cut_short=cut_short)
     try:
         # Figures from a part of the rows would pass for those of the whole.
         found = dict.fromkeys(FIGURES) | {"seconds": seconds} if writer.missing else figures(Run(writer.path), seconds)
-        writer.update(status=status, error=error, figures=found | dict(own_figures or {}), cut_short=cut_short)
+        writer.update(ending | RunInfo(figures=found | dict(own_figures or {})))
         store_overview(writer)
     except Exception as failure:
         logger.warning("Run %s could not be completed in the store: %r", writer.run_id, failure)
-        writer.update(status=status, error=error, cut_short=cut_short)
+        writer.update(ending)
     finally:
         writer.close()
 
 
-def status_of(error: BaseException) -> Status:
+def status_of(error: BaseException) -> RunStatus:
     if isinstance(error, SystemExit) and not error.code:
-        return "ok"
-    return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        return RunStatus.OK
+    return RunStatus.INTERRUPTED if isinstance(error, KeyboardInterrupt) else RunStatus.FAILED
 
 
 def one_line(error: BaseException) -> str:
@@ -202,7 +204,7 @@ def recorded(
     recording = Recording(client, placement, interval)
     try:
         settings = settings | {"profile": profile, "interval": interval}
-        writer = RunWriter(store, experiment=name, strategy=recording.strategy, settings=settings)
+        writer = RunWriter(store, RunInfo(experiment=name, strategy=recording.strategy, settings=settings))
     except BaseException:
         recording.abandon()
         raise
@@ -214,9 +216,9 @@ def recorded(
             raise StrategyError(recording.strategy_error)
     except BaseException as error:
         status = status_of(error)
-        conclude(writer, status, recording.seconds, None if status == "ok" else one_line(error))
+        conclude(writer, status, recording.seconds, None if status == RunStatus.OK else one_line(error))
         if isinstance(error, KilledWorker):
             with suppress(BallastError):
                 error.add_note(str(run.explain()))
         raise
-    conclude(writer, "ok", recording.seconds)
+    conclude(writer, RunStatus.OK, recording.seconds)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from operator import itemgetter
-from typing import Any
 
-from dask_ballast.store.schema import TABLES, Row
+from dask_ballast.store.tables import Row, StepRow, TaskRow, WorkerRow
 from dask_ballast.workloads.workload import Step
 
-_task_fields = itemgetter(*map(list(TABLES["tasks"]).index, ("step", "worker", "start", "stop", "transfer_seconds")))
 _Ended = tuple[Step, float, float]
 
 
@@ -34,27 +31,25 @@ class StepLog:
             self.outlines.append({"step": step.number, **step.outline})
         self._ended.append((step, start, self._clock()))
 
-    def see(self, rows: Mapping[str, Sequence[Sequence[Any]]]) -> None:
-        self._workers.update(row[0] for row in rows.get("workers", ()))
-        for step, worker, start, stop, transfer in map(_task_fields, rows.get("tasks", ())):
-            if step is not None:
-                self._spans[step, worker].append((start, stop))
-                self._transfer_seconds[step, worker] += transfer
+    def see(self, row: Row) -> None:
+        if isinstance(row, TaskRow) and row.step is not None:
+            self._spans[row.step, row.worker].append((row.start, row.stop))
+            self._transfer_seconds[row.step, row.worker] += row.transfer_seconds
+        elif isinstance(row, WorkerRow):
+            self._workers.add(row.worker)
 
     def take_ended(self) -> list[_Ended]:
         """Steps whose tasks the scheduler has all seen, so that the next fetch completes them."""
         return [self._ended.pop(0) for _ in range(len(self._ended))]
 
-    def rows(self, ended: Sequence[_Ended]) -> list[Row]:
-        rows: list[Row] = []
+    def rows(self, ended: Sequence[_Ended]) -> Iterator[StepRow]:
         for step, start, stop in ended:
             for worker in sorted(self._workers):
                 compute = min(stop - start, _covered_seconds(self._spans.pop((step.number, worker), [])))
                 # Fetching that overlaps computing costs the step nothing.
                 transfer = min(stop - start - compute, self._transfer_seconds.pop((step.number, worker), 0.0))
-                seconds = (compute, transfer, stop - start - compute - transfer)
-                rows.append((step.number, worker, start, stop, *seconds, step.items[worker], step.work[worker]))
-        return rows
+                wait, items, work = stop - start - compute - transfer, step.items[worker], step.work[worker]
+                yield StepRow(step.number, worker, start, stop, compute, transfer, wait, items, work)
 
 
 def _covered_seconds(spans: list[tuple[float, float]]) -> float:

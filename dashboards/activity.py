@@ -11,6 +11,7 @@ from bokeh.transform import stack
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.dashboards.marks import Marks
 from dask_ballast.dashboards.style import INK, MEGABYTE, columns, hover, name_ticks, panel, slots
+from dask_ballast.store.enums import TaskStatus
 
 # Shades of one grey, since colours stand for workers.
 STEP_PARTS = {"compute": ("computing", "#3b4450"), "transfer": ("transfer", "#8c98a8"), "wait": ("waiting", "#d9dee5")}
@@ -43,7 +44,7 @@ class Timeline:
             "y": bars["worker"].map(self._rows).to_numpy("int32"),
             "start": bars["start"].to_numpy("float64"),
             "stop": bars["stop"].to_numpy("float64"),
-            "colour": colour.where(bars["status"] == "ok", INK).tolist(),
+            "colour": colour.where(bars["status"] == TaskStatus.OK, INK).tolist(),
             "edge": colour.tolist(),
             "alpha": 0.25 + 0.55 * known / known.max(initial=1),
             "key": [key[:80] for key in bars["key"]],

@@ -8,7 +8,7 @@ from dask_ballast.analysis.compare.conclusion import conclusion
 from dask_ballast.analysis.compare.pairs import mixtures
 from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.runs import Store
+from dask_ballast.analysis.stores import Store
 from dask_ballast.dashboards import spread
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.multiples import multiples

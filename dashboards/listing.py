@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from typing import Any
 
 import pandas as pd
 from bokeh.models.widgets import DataTable, HTMLTemplateFormatter, NumberFormatter, Select, TableColumn, TextInput
 
 from dask_ballast.analysis.compare.summary import UNNAMED, by_experiment, variant_labels
-from dask_ballast.analysis.runs import Store, infos
+from dask_ballast.analysis.runs import infos
+from dask_ballast.analysis.stores import Store
 from dask_ballast.dashboards.blocks import Block, html, text
 from dask_ballast.dashboards.style import MEGABYTE, columns
-from dask_ballast.store.schema import Status
+from dask_ballast.store.enums import RunStatus
 
 _EXPERIMENTS = 10
+_STATUSES: list[str | None] = ["any status", *map(str, RunStatus)]
 _TEXTS = {"experiment": 150, "variant": 260, "status": 80}  # with their widths
 _NUMBERS = {
     "seconds": ("time (s)", "0,0.00", 1),
@@ -29,7 +31,7 @@ class Listing:
     def __init__(self) -> None:
         self._experiments = text()
         self._words = TextInput(placeholder="Filter by run, experiment or variant", width=340, margin=(4, 12, 8, 0))
-        self._status = Select(value="any status", options=["any status", *get_args(Status)], margin=(4, 0))
+        self._status = Select(value="any status", options=_STATUSES, margin=(4, 0))
         self._words.on_change("value_input", self._filter)
         self._status.on_change("value", self._filter)
         self._source = columns("run_id", *_TEXTS, *_NUMBERS)
@@ -55,7 +57,7 @@ class Listing:
 
     def _filter(self, attr: str, old: Any, new: Any) -> None:
         runs = self._runs
-        if self._status.value in get_args(Status):
+        if self._status.value in list(RunStatus):
             runs = runs[runs["status"] == self._status.value]
         for word in self._words.value_input.lower().split():
             described = (runs["run_id"] + " " + runs["experiment"] + " " + runs["variant"]).str.lower()
@@ -68,11 +70,11 @@ class Listing:
 def _progress(name: str, newest_first: pd.DataFrame, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
     described = [known[run_id] for run_id in newest_first["run_id"] if run_id in known] or [{}]
     series = [info for info in described if info.get("series") == described[0].get("series")]
-    ended = [info for info in series if info.get("status") != "running"]
+    ended = [info for info in series if info.get("status") != RunStatus.RUNNING]
     return {
         "name": name,
         "runs": len(newest_first),
-        "failed": int((~newest_first["status"].isin(["ok", "running"])).sum()),
+        "failed": int((~newest_first["status"].isin([RunStatus.OK, RunStatus.RUNNING])).sum()),
         # A run that was cut short and resumed has its number twice.
         "done": len({info.get("number", at) for at, info in enumerate(ended)}),
         "planned": described[0].get("planned", len(series)),

@@ -8,9 +8,9 @@ import pandas as pd
 from bokeh.models import Plot, Scatter
 
 from dask_ballast.dashboards.style import INK, columns, hover
-from dask_ballast.store.schema import DEATHS
+from dask_ballast.store.enums import DEATHS, EventKind
 
-_MARKERS = dict.fromkeys(DEATHS, "x") | {"hand-over": "triangle", "fault": "diamond"}
+_MARKERS: dict[str, str] = {**dict.fromkeys(DEATHS, "x"), EventKind.HAND_OVER: "triangle", EventKind.FAULT: "diamond"}
 _TEXTS = ("worker", "kind", "task", "detail")
 
 

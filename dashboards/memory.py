@@ -17,7 +17,7 @@ from dask_ballast.analysis.thinning import stretch_seconds
 from dask_ballast.dashboards.marks import Marks
 from dask_ballast.dashboards.style import INK, MEGABYTE, columns, hover, name_ticks, panel, shortened, slots
 from dask_ballast.store import units
-from dask_ballast.store.schema import DEATHS
+from dask_ballast.store.enums import DEATHS
 
 _MAP_STRETCHES = 128
 

@@ -17,7 +17,7 @@ from dask_ballast.dashboards.memory import with_ends
 from dask_ballast.dashboards.style import GREY, MEGABYTE, colours_of, columns, from_zero, panel, shortened
 from dask_ballast.dashboards.traffic import WorkerLines, sent
 from dask_ballast.store import units
-from dask_ballast.store.schema import DEATHS
+from dask_ballast.store.enums import DEATHS
 
 _LEGEND_WORKERS = 24
 _STRETCHES = 3000  # in a figure, over all its workers

@@ -12,12 +12,14 @@ from bokeh.models.widgets import MultiChoice
 
 from dask_ballast.analysis.compare.summary import by_experiment
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.runs import Store, infos
+from dask_ballast.analysis.runs import infos
+from dask_ballast.analysis.stores import Store
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.listing import Listing
 from dask_ballast.dashboards.run_view import DETAILED_WORKERS, RunView, outline
 from dask_ballast.dashboards.trend import trend
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError, unknown
 
 _EMPTY = "Runs appear here as soon as they start. Try: ballast demo"
@@ -138,14 +140,14 @@ class ComparePage(Page):
     title = "Compare - Ballast"
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
-        ended = [run_id for run_id, info in known.items() if info["status"] != "running"]
+        ended = [run_id for run_id, info in known.items() if info["status"] != RunStatus.RUNNING]
         if not self._changed(ended):
             return
         experiments = by_experiment(self._store.runs[::-1])
         name = self._arguments.get("experiment") or next(iter(experiments))
         if name not in experiments:
             self._lay_out([text("heading", "Nothing to show", unknown("experiment", name, experiments))])
-        elif (runs := experiments[name][::-1].query("status != 'running'")).empty:
+        elif (runs := experiments[name][::-1].query(f"status != '{RunStatus.RUNNING}'")).empty:
             self._lay_out([text("heading", name, "Its first run has not ended yet.", 1)])
         else:
             self._lay_out(self._blocks(name, runs))

@@ -11,7 +11,7 @@ from bokeh.resources import Resources
 from dask_ballast.analysis.compare.conclusion import ranking
 from dask_ballast.analysis.compare.summary import by_experiment, summarise
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.runs import Store
+from dask_ballast.analysis.stores import Store
 from dask_ballast.dashboards.blocks import CSS, TEMPLATES, Block
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.run_view import RunView

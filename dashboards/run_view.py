@@ -16,7 +16,7 @@ from dask_ballast.dashboards.style import colours_of, panel
 from dask_ballast.dashboards.traffic import Pairs, WorkerLines, rate, sent
 from dask_ballast.prediction import results
 from dask_ballast.store import units
-from dask_ballast.store.schema import DEATHS
+from dask_ballast.store.enums import DEATHS
 
 # Up to this many workers get a memory figure each.
 DETAILED_WORKERS = 8

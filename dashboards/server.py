@@ -24,7 +24,7 @@ from tornado.httpserver import HTTPServer
 from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
 
-from dask_ballast.analysis.runs import Store
+from dask_ballast.analysis.stores import Store
 from dask_ballast.dashboards.blocks import CSS
 from dask_ballast.dashboards.pages import ROUTES, Page
 from dask_ballast.store.errors import BallastError

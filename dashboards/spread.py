@@ -24,6 +24,7 @@ from dask_ballast.dashboards.style import (
     panel,
     slots,
 )
+from dask_ballast.store.enums import RunStatus
 
 # A figure's title, its axis, and what its values are divided by.
 AXES = {
@@ -47,7 +48,7 @@ def dots(runs: pd.DataFrame, labels: pd.Series[str], name: str) -> Plot:
     name_ticks(plot.yaxis, variants, len(variants), letters=48)
     if name == "worker_deaths":
         plot.xaxis.ticker = BasicTicker(min_interval=1)
-    ok = runs["status"] == "ok"
+    ok = runs["status"] == RunStatus.OK
     medians = values[ok].groupby(rows[ok]).median()
     middles = columns(x=medians.to_numpy(float), y=medians.index.to_numpy())
     plot.add_glyph(middles, Scatter(x="x", y="y", marker="dash", angle=np.pi / 2, size=16, line_color=INK))
@@ -64,7 +65,7 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
     """Nothing, unless the number of workers was swept."""
     if "workers" not in runs:
         return []
-    runs = runs[(runs["status"] == "ok") & runs["workers"].notna()]
+    runs = runs[(runs["status"] == RunStatus.OK) & runs["workers"].notna()]
     counts = runs["workers"].map(lambda shape: sum(map(int, re.findall(r"(\d+)x", shape))))
     if counts.nunique() < 2:
         return []

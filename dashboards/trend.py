@@ -7,10 +7,12 @@ import pandas as pd
 from bokeh.models import DataRange1d, DatetimeAxis, Line
 
 from dask_ballast.analysis.compare.summary import variant_labels
-from dask_ballast.analysis.runs import Store, infos
+from dask_ballast.analysis.runs import infos
+from dask_ballast.analysis.stores import Store
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.spread import AXES, line_legend, line_style, run_marker
 from dask_ballast.dashboards.style import columns, hover, panel
+from dask_ballast.store.enums import RunStatus
 
 _DRAWN_VARIANTS = 24
 _NOTE = "A dot is a run, and a cross is one that did not finish. The line joins the medians of each series of runs."
@@ -28,7 +30,7 @@ def trend(store: Store, name: str, runs: pd.DataFrame) -> list[Block]:
         plot = panel(title, "date (UTC)", unit, dates, x_axis=DatetimeAxis, zooms=True, height=280)
         marks = []
         for at, (label, group) in enumerate(variants):
-            ok, style = group["status"] == "ok", line_style(at)
+            ok, style = group["status"] == RunStatus.OK, line_style(at)
             medians = group[ok].groupby("series")[["date", figure]].median().sort_values("date")
             joined = columns(x=medians["date"].to_numpy(), y=medians[figure].to_numpy(float) / divisor)
             plot.add_glyph(joined, Line(x="x", y="y", line_width=2, **style))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import psutil
@@ -19,9 +18,10 @@ from dask_ballast.experiments.faults.injecting import injected
 from dask_ballast.experiments.sites import Site
 from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.registry import resolve
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.reader import list_runs
-from dask_ballast.store.schema import Status
+from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.writer import RunWriter
 from dask_ballast.workloads.supersteps.submitting import memory_limits
 from dask_ballast.workloads.workload import Measured
@@ -54,7 +54,7 @@ class Runner:
         self._site.discard()
         self._end_strays()
 
-    def run(self, variant: Variant, repeat: int, **facts: Any) -> Run:
+    def run(self, variant: Variant, repeat: int, facts: RunInfo | None = None) -> Run:
         """A run that fails is a result. Only bad input and an interrupt raise. ``facts`` are stored with it."""
         experiment, workload = self._experiment, variant.workload
         with self._site.client(variant.shape) as client:
@@ -71,8 +71,7 @@ class Runner:
             except (OutOfTime, OSError):
                 raise BallastError("the scheduler or a worker does not answer; restart it, then --resume") from None
             try:
-                writer = RunWriter(
-                    self._store,
+                info = RunInfo(
                     experiment=experiment.name,
                     strategy=recording.strategy if placement is None else variant.strategy,
                     variant=variant.swept,
@@ -81,15 +80,15 @@ class Runner:
                     inputs=variant.inputs,
                     fingerprint=variant.fingerprint,
                     loading=True,
-                    **facts,
                 )
+                writer = RunWriter(self._store, info | (facts or {}))
             except BaseException:
                 recording.abandon()
                 raise
             self._before_job = None if workload.built_in else descendants()
-            if (status := self._measure(client, variant, placement, recording, writer)) != "timeout":
+            if (status := self._measure(client, variant, placement, recording, writer)) != RunStatus.TIMEOUT:
                 self._before_job = None
-            keep = self._site.after_run(client, status == "ok" and not experiment.faults, workload.built_in)
+            keep = self._site.after_run(client, status == RunStatus.OK and not experiment.faults, workload.built_in)
         if not keep:
             self._site.discard()
         self._end_strays()
@@ -103,11 +102,11 @@ class Runner:
 
     def _measure(
         self, client: Client, variant: Variant, placement: Placement | None, loading: Recording, writer: RunWriter
-    ) -> Status:
+    ) -> RunStatus:
         workload, timeout = variant.workload, self._experiment.timeout_seconds
         untimed = max(timeout, _UNTIMED_SECONDS)
         timed: Recording | None = None
-        status: Status = "interrupted"
+        status = RunStatus.INTERRUPTED
         problem: str | None = None
         measured = Measured()
         try:
@@ -131,13 +130,13 @@ class Runner:
                 outline = measured.outline | {"steps": timed.steps.outlines}
                 writer.put_frame("outline", pd.DataFrame({"json": [json.dumps(outline)]}))
             problem = workload.verify(answer)
-            status = "wrong" if problem else "ok"
+            status = RunStatus.WRONG if problem else RunStatus.OK
         except OutOfTime as error:
-            status, problem = "timeout", str(error)
+            status, problem = RunStatus.TIMEOUT, str(error)
         except (Exception, SystemExit) as error:
-            status, problem = "failed", one_line(error)
+            status, problem = RunStatus.FAILED, one_line(error)
         finally:
-            lost = status in ("failed", "timeout") and (timed or loading).lost_scheduler
+            lost = status in (RunStatus.FAILED, RunStatus.TIMEOUT) and (timed or loading).lost_scheduler
             if lost:
                 problem = "the connection to the scheduler was lost; start it again, then --resume"
             conclude(writer, status, timed.seconds if timed else None, problem, measured.figures, cut_short=lost)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dask_ballast.experiments.definition.files import Experiment, Variant
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.writer import new_id
 
@@ -36,7 +37,12 @@ def resumed(experiment: Experiment, store: Path) -> Series:
     last = next((meta["series"] for meta in reversed(runs.values()) if "series" in meta), None)
     results: dict[Any, list[str]] = {}
     for run_id, meta in runs.items():
-        if last and meta.get("series") == last and meta["status"] != "interrupted" and not meta.get("cut_short"):
+        if (
+            last
+            and meta.get("series") == last
+            and meta["status"] != RunStatus.INTERRUPTED
+            and not meta.get("cut_short")
+        ):
             results.setdefault((meta["fingerprint"], meta["repeat"]), []).append(run_id)
     done = {
         number: found.pop()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dask_ballast.store.enums import Cause, TaskStatus
+
 # Topics of Dask's event log. Unlike a stream operation of our own, a late event harms nothing.
 ATTEMPT_TOPIC = "ballast-attempt"
 EXIT_TOPIC = "ballast-exit"
@@ -26,7 +28,7 @@ PIECE_ANNOTATION = "ballast_piece"
 
 class Attempt(NamedTuple):
     serial: int
-    status: str
+    status: TaskStatus
     start: float
     stop: float
     input_bytes: int
@@ -53,19 +55,6 @@ class Mark(NamedTuple):
     other_bytes: int
 
 
-class Sample(NamedTuple):
-    time: float
-    rss_bytes: int
-    managed_bytes: int
-    spilled_bytes: int | None
-    cpu_percent: float | None
-    sent_bytes: int | None
-    received_bytes: int | None
-    spill_written_bytes: int | None
-    spill_seconds: float | None
-    peak_rss_bytes: int | None
-
-
 @dataclass
 class Departure:
     """A worker that left, as the scheduler and the worker's nanny saw it."""
@@ -74,7 +63,7 @@ class Departure:
     worker: str
     memory_limit_bytes: int
     time: float | None = None
-    cause: str = "vanished"
+    cause: Cause = Cause.VANISHED
     exit_code: int | None = None
     rss_bytes: int | None = None
     # None where no nanny could tell.

@@ -13,7 +13,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
 from dask_ballast.monitor import messages
-from dask_ballast.monitor.messages import Attempt, Departure, Sample
+from dask_ballast.monitor.messages import Attempt, Departure
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.recovery import Recovery
 from dask_ballast.monitor.rows import Rows
@@ -22,9 +22,11 @@ from dask_ballast.monitor.submissions import Submissions
 from dask_ballast.monitor.versions import require_on_cluster
 from dask_ballast.monitor.watch import ANSWER_SECONDS, Watch, install, uninstall
 from dask_ballast.monitor.wire import HANDSHAKE_KEY
+from dask_ballast.store.enums import Cause, EventKind
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.tables import SampleRow, by_table
 
-_STATUS_EVENTS = {("running", "paused"): "paused", ("paused", "running"): "resumed"}
+_STATUS_EVENTS = {("running", "paused"): EventKind.PAUSED, ("paused", "running"): EventKind.RESUMED}
 
 
 class Recorder(SchedulerPlugin):
@@ -97,7 +99,7 @@ class Recorder(SchedulerPlugin):
     def _fetch(self) -> dict[str, Any]:
         placement: Any = self._scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
         strategy = placement.strategy.name if placement else "dask"
-        return {"rows": self._rows.take(), "now": time.time() - self._rows.origin, "strategy": strategy}
+        return {"rows": by_table(self._rows.take()), "now": time.time() - self._rows.origin, "strategy": strategy}
 
     async def _finish(self) -> dict[str, Any]:
         scheduler = self._scheduler
@@ -112,7 +114,7 @@ class Recorder(SchedulerPlugin):
         self._rows.submission(time.time(), json.dumps(self._submissions.let_go()))
         for address in self._reporting:
             detail = "did not answer at the end of the run, so its last samples are missing"
-            self._rows.event(time.time(), self._names[address], "missing-data", detail=detail)
+            self._rows.event(time.time(), self._names[address], EventKind.MISSING_DATA, detail=detail)
         placement: Any = scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
         report = placement.report() if placement else {}
         await self._close_once()
@@ -155,7 +157,7 @@ class Recorder(SchedulerPlugin):
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if self._recovery.owed:
             for name in self._recovery.settled(key, finish):
-                self._rows.event(time.time(), name, "recovered", detail="all that it ran and held exists again")
+                self._rows.event(time.time(), name, EventKind.RECOVERED, detail="all that it ran and held exists again")
         if finish == "processing":
             task = self._scheduler.tasks[key]
             assert task.processing_on
@@ -175,8 +177,8 @@ class Recorder(SchedulerPlugin):
 
     def leaving(self, departure: Departure) -> None:
         self._reporting.discard(departure.address)
-        if departure.cause != "retired" and not self._recovery.died(self._scheduler.workers[departure.address]):
-            self._rows.event(time.time(), departure.worker, "recovered", detail="nothing was lost with it")
+        if departure.cause != Cause.RETIRED and not self._recovery.died(self._scheduler.workers[departure.address]):
+            self._rows.event(time.time(), departure.worker, EventKind.RECOVERED, detail="nothing was lost with it")
 
     def left(self, departure: Departure) -> None:
         self._rows.departure(departure)
@@ -198,7 +200,7 @@ class Recorder(SchedulerPlugin):
             self._names |= dict.fromkeys(report["sockets"] or (), self._names[address])
             if report["sockets"] is None:
                 detail = "shares its process or uses no TCP, so its network is not measured"
-                self._rows.event(time.time(), self._names[address], "missing-data", detail=detail)
+                self._rows.event(time.time(), self._names[address], EventKind.MISSING_DATA, detail=detail)
         if report.get("last"):
             self._reporting.discard(address)
         if self._early_reports is None:
@@ -217,7 +219,7 @@ class Recorder(SchedulerPlugin):
     def _read(self, address: str, report: dict[str, Any]) -> None:
         name, when = self._names[address], report["time"]
         for sample in report["samples"]:
-            self._rows.sample(name, Sample(*sample))
+            self._rows.sample(SampleRow._make(sample))
         sent: dict[str, int] = {}
         for peer_address, sent_bytes, received_bytes in report["peers"]:
             peer = self._names.get(peer_address)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import signal
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from dask.utils import key_split
 
-from dask_ballast.monitor.messages import Attempt, Departure, Sample
-from dask_ballast.store.schema import Row
+from dask_ballast.monitor.messages import Attempt, Departure
+from dask_ballast.store.enums import Cause, EventKind, TaskStatus
+from dask_ballast.store.tables import EventRow, HostRow, Row, SampleRow, SubmissionRow, TaskRow, TransferRow, WorkerRow
 from dask_ballast.store.units import size
 
 # Hours of an ordinary run. Past this the recording client has stopped fetching, and the scheduler comes first.
@@ -22,78 +23,80 @@ _CUMULATIVE = ("sent_bytes", "received_bytes", "spill_written_bytes", "spill_sec
 class Rows:
     def __init__(self, origin: float) -> None:
         self.origin = origin
-        self._tables: defaultdict[str, list[Row]] = defaultdict(list)
-        self._waiting = 0
+        self._waiting: list[Row] = []
+        self._dropped = 0
         self._incarnations: Counter[str] = Counter()
-        self._last_samples: dict[str, Sample] = {}
+        self._last_samples: dict[str, SampleRow] = {}
         # What a worker's earlier processes had counted, so that its totals go on across restarts.
-        self._carried: dict[str, Sample] = {}
+        self._carried: dict[str, SampleRow] = {}
         self._interfaces: dict[tuple[str, str], tuple[int, int]] = {}
 
-    def take(self) -> dict[str, list[Row]]:
-        tables, dropped = self._tables, self._waiting - MAX_WAITING_ROWS
-        self._tables, self._waiting = defaultdict(list), 0
-        if dropped > 0:
+    def take(self) -> list[Row]:
+        rows, dropped, self._waiting, self._dropped = self._waiting, self._dropped, [], 0
+        if dropped:
             detail = f"{dropped} rows were dropped, because the recording process did not fetch them"
-            tables["events"].append((None, None, "missing-data", None, detail, None))
-        return dict(tables)
+            rows.append(EventRow(time=None, worker=None, kind=EventKind.MISSING_DATA, detail=detail))
+        return rows
 
-    def _add(self, table: str, row: Row) -> None:
-        self._waiting += 1
-        if self._waiting <= MAX_WAITING_ROWS:
-            self._tables[table].append(row)
+    def _add(self, row: Row) -> None:
+        if len(self._waiting) < MAX_WAITING_ROWS:
+            self._waiting.append(row)
+        else:
+            self._dropped += 1
 
     def _since(self, time: float) -> float:
-        return max(0.0, time - self.origin)
+        return time - self.origin if time > self.origin else 0.0
 
     def joined(self, time: float, worker: str, host: str, threads: int, limit: int | None) -> None:
         incarnation = self._incarnations[worker]
         self._incarnations[worker] += 1
         if worker in self._last_samples:
             self._carried[worker] = self._last_samples[worker]
-        self._add("workers", (worker, incarnation, host, threads, limit or None, self._since(time)))
-        self.event(time, worker, "joined", detail="after a restart" if incarnation else None)
+        self._add(WorkerRow(worker, incarnation, host, threads, limit or None, self._since(time)))
+        self.event(time, worker, EventKind.JOINED, detail="after a restart" if incarnation else None)
 
     def event(
         self,
         time: float,
         worker: str | None,
-        kind: str,
+        kind: EventKind | Cause,
         task: str | None = None,
         detail: str | None = None,
         facts: dict[str, Any] | None = None,
     ) -> None:
-        self._add("events", (self._since(time), worker, kind, task, detail, facts and json.dumps(facts)))
+        self._add(EventRow(self._since(time), worker, kind, task, detail, json.dumps(facts) if facts else None))
 
-    def sample(self, worker: str, sample: Sample) -> None:
-        if carried := self._carried.get(worker):
+    def sample(self, sample: SampleRow) -> None:
+        if carried := self._carried.get(sample.worker):
             known = [name for name in _CUMULATIVE if getattr(sample, name) is not None]
             sample = sample._replace(**{n: getattr(sample, n) + (getattr(carried, n) or 0) for n in known})
-        self._last_samples[worker] = sample
-        self._add("samples", (self._since(sample.time), worker, *sample[1:]))
+        self._last_samples[sample.worker] = sample
+        self._add(sample._replace(time=self._since(sample.time)))
 
     def transfer(self, time: float, source: str, target: str, count: int) -> None:
         if count:
-            self._add("transfers", (self._since(time), source, target, count))
+            self._add(TransferRow(self._since(time), source, target, count))
 
     def host(self, time: float, host: str, interfaces: Iterable[tuple[str, int, int]]) -> None:
         for name, sent, received in interfaces:
             sent_before, received_before = self._interfaces.setdefault((host, name), (sent, received))
             if (sent, received) != (sent_before, received_before):
-                self._add("hosts", (self._since(time), host, name, sent - sent_before, received - received_before))
+                self._add(HostRow(self._since(time), host, name, sent - sent_before, received - received_before))
 
     def attempt(self, key: Any, worker: str, intended: str | None, step: int | None, it: Attempt) -> None:
-        if it.status == "rescheduled":
-            self.event(it.stop, worker, "rescheduled", str(key))
+        if it.status == TaskStatus.RESCHEDULED:
+            self.event(it.stop, worker, EventKind.RESCHEDULED, str(key))
             return
-        names = (str(key), key_split(key), worker, intended)
-        span = (self._since(it.start), self._since(it.stop), it.status)
-        sizes = (it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes)
-        times = (it.cpu_seconds, it.blocked_seconds)
-        self._add("tasks", (*names, *span, *sizes, it.need_bytes, it.transfer_seconds, step, *times))
+        # In the row's order, and not by keyword: this runs for every task, and keywords are slower.
+        row = TaskRow(
+            str(key), key_split(key), worker, intended, self._since(it.start), self._since(it.stop), it.status,
+            it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes, it.need_bytes,
+            it.transfer_seconds, step, it.cpu_seconds, it.blocked_seconds,
+        )  # fmt: skip
+        self._add(row)
 
     def submission(self, time: float, graph: str) -> None:
-        self._add("submissions", (self._since(time), graph))
+        self._add(SubmissionRow(self._since(time), graph))
 
     def departure(self, gone: Departure) -> None:
         assert gone.time is not None
@@ -103,7 +106,7 @@ class Rows:
             # The task never finished, so its true peak is at least this.
             peak = max(0, gone.rss_bytes - mark.rss_bytes) if gone.rss_bytes else None
             attempt = Attempt(
-                0, "lost", mark.start, gone.time, mark.input_bytes, None, peak, len(running) > 1,
+                0, TaskStatus.LOST, mark.start, gone.time, mark.input_bytes, None, peak, len(running) > 1,
                 gone.rss_bytes, peak, 0.0, 0,
             )  # fmt: skip
             self.attempt(key, gone.worker, gone.worker, None, attempt)
@@ -131,10 +134,10 @@ class Rows:
 
 
 def _describe(gone: Departure) -> str:
-    if gone.cause == "memory-kill":
+    if gone.cause == Cause.MEMORY_KILL:
         held = f" at {size(gone.rss_bytes)}" if gone.rss_bytes else ""
         return f"killed by its nanny{held}, with a limit of {size(gone.memory_limit_bytes)}"
-    if gone.cause == "retired":
+    if gone.cause == Cause.RETIRED:
         return "closed on request"
     if gone.exit_code is None:
         return "its connection ended, and no nanny said why"

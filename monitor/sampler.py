@@ -11,11 +11,12 @@ from typing import Any
 import psutil
 from distributed import Worker, WorkerPlugin
 
-from dask_ballast.monitor.messages import REPORT_TOPIC, Sample
+from dask_ballast.monitor.messages import REPORT_TOPIC
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import process_meter
 from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
 from dask_ballast.monitor.wire import WireCounter, own_sockets
+from dask_ballast.store.tables import SampleRow
 
 FINISH_HANDLER = "ballast_last_report"
 _REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.25, 0.85
@@ -35,7 +36,7 @@ class Sampler(WorkerPlugin):
         self._offset = clock_offset(worker)
         self._spill_before = self._spill_totals()
         self._span = process_meter().open()
-        self._samples: deque[Sample] = deque()
+        self._samples: deque[SampleRow] = deque()
         self._hosts_at = self._reported_at = 0.0
         self._danger_bytes = (worker.memory_manager.memory_limit or math.inf) / 2
         # Workers that are threads of one process share their sockets' counters, or have no sockets.
@@ -85,8 +86,9 @@ class Sampler(WorkerPlugin):
         spilled = getattr(self._worker.data, "spilled_total", None)
         written, seconds = self._spill_totals()
         self._samples.append(
-            Sample(
+            SampleRow(
                 time=time.time() + self._offset,
+                worker=str(self._worker.name),
                 rss_bytes=self._process.memory_info().rss,
                 managed_bytes=managed_bytes(self._worker),
                 spilled_bytes=spilled.disk if spilled else 0,

@@ -18,6 +18,7 @@ from dask_ballast.monitor.messages import ATTEMPT_TOPIC, METADATA_KEY, Attempt, 
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import Span, process_meter
 from dask_ballast.monitor.threads import ThreadTimes
+from dask_ballast.store.enums import TaskStatus
 
 _WORTH_DIVIDING_BYTES = 16 * 2**20
 
@@ -122,9 +123,10 @@ class TaskProbe(WorkerPlugin):
                     need = int(share * max(rise / count, min(rise, each))) + hidden
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
         cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
+        failure = TaskStatus.RESCHEDULED if isinstance(event, RescheduleEvent) else TaskStatus.ERROR
         attempt = Attempt(
             serial=next(self._serials),
-            status="ok" if succeeded else "rescheduled" if isinstance(event, RescheduleEvent) else "error",
+            status=TaskStatus.OK if succeeded else failure,
             start=began,
             stop=time.time() + self._offset,
             input_bytes=input_bytes,

@@ -17,6 +17,7 @@ from dask_ballast.monitor.messages import ATTEMPT_TOPIC, EXIT_TOPIC, METADATA_KE
 from dask_ballast.monitor.nanny_probe import NannyProbe
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.task_probe import TaskProbe
+from dask_ballast.store.enums import Cause
 from dask_ballast.store.errors import BallastError
 
 logger = logging.getLogger(__name__)
@@ -152,7 +153,7 @@ class Watch(SchedulerPlugin):
             self._exited(*msg["body"])
         elif topic == "worker-restart-memory":
             if departure := self._departure(msg["worker"]):
-                departure.cause, departure.rss_bytes = "memory-kill", msg["rss"]
+                departure.cause, departure.rss_bytes = Cause.MEMORY_KILL, msg["rss"]
         elif (
             isinstance(msg, dict)
             and msg.get("action") == "worker-status-change"
@@ -191,9 +192,9 @@ class Watch(SchedulerPlugin):
         departure.lost_results = len(lost)
         departure.lost_bytes = sum(task.nbytes for task in lost)
         departure.lost_seconds = sum(max(0.0, task.prefix.duration_average) for task in lost)
-        retired = departure.cause == "vanished" and (expected or worker.address in self._retiring)
+        retired = departure.cause == Cause.VANISHED and (expected or worker.address in self._retiring)
         if retired:
-            departure.cause = "retired"
+            departure.cause = Cause.RETIRED
         self._serials.pop(worker.address, None)
         self._retiring.discard(worker.address)
         self._tell("leaving", departure)
@@ -202,13 +203,13 @@ class Watch(SchedulerPlugin):
 
     def _exited(self, address: str, exit_code: int, memory_kill: bool, running: Any) -> None:
         departure = self._departure(address)
-        if departure is None or departure.cause == "retired":
+        if departure is None or departure.cause == Cause.RETIRED:
             return
         departure.exit_code = exit_code
         departure.running = None if running is None else [Mark(*mark) for mark in running]
         # A worker that closes in good order removes its marks; os._exit(0) in a task does not.
         closed = exit_code == 0 and running is None
-        departure.cause = "memory-kill" if memory_kill else "retired" if closed else "crash"
+        departure.cause = Cause.MEMORY_KILL if memory_kill else Cause.RETIRED if closed else Cause.CRASH
         if departure.time is not None:
             self._conclude(address)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.schema import FIRINGS, PREDICTIONS
@@ -19,7 +20,7 @@ def expired(runs: Listed, before: float | None, keep: int | None) -> Listed:
     later: Counter[str | None] = Counter()
     chosen = []
     for path, meta in reversed(runs):
-        if meta["status"] != "running":
+        if meta["status"] != RunStatus.RUNNING:
             later[meta.get("experiment")] += 1
             if later[meta.get("experiment")] > (keep or 0) and (before is None or meta["started"] < before):
                 chosen.append((path, meta))

@@ -14,11 +14,13 @@ from typing import Any
 import pandas as pd
 
 from dask_ballast.store import provenance
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
-from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TABLES
+from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX
+from dask_ballast.store.tables import TABLES, columns
 
-_DTYPES = {"INTEGER": "int64", "REAL": "float64", "BOOLEAN": "bool"}
-_DTYPES_WITH_NULLS = {"INTEGER": "float64", "REAL": "float64", "BOOLEAN": "boolean"}
+# Without nulls, and with them.
+_DTYPES = {"INTEGER": ("int64", "float64"), "REAL": ("float64", "float64"), "BOOLEAN": ("bool", "boolean")}
 Known = dict[Path, tuple[tuple[int, int], dict[str, Any]]]
 
 
@@ -33,7 +35,7 @@ def list_runs(store: Path, known: Known | None = None) -> list[tuple[Path, dict[
     for path in store.glob(f"*{SUFFIX}"):
         try:
             stamp = stamp_of(path)
-            if path not in known or known[path][0] != stamp or known[path][1]["status"] == "running":
+            if path not in known or known[path][0] != stamp or known[path][1]["status"] == RunStatus.RUNNING:
                 known[path] = (stamp, read_meta(path))
             runs.append((path, known[path][1]))
         except BallastError as error:
@@ -57,7 +59,7 @@ def find_run(store: Path, run: str) -> Path:
     if Path(run).name == run and path.is_file():
         return path
     runs = list_runs(store)
-    ended = [path for path, meta in runs if meta["status"] != "running"]
+    ended = [path for path, meta in runs if meta["status"] != RunStatus.RUNNING]
     if run == "latest" and ended:
         return ended[-1]
     raise BallastError(f"{store}: holds no run {run!r}; 'ballast runs' lists those that it has")
@@ -68,29 +70,30 @@ def read_meta(path: Path) -> dict[str, Any]:
         meta = {key: json.loads(text) for key, text in db.execute("SELECT key, json FROM meta")}
     if not {"status", "started", "writer", "written"} <= meta.keys():
         raise BallastError(f"{path}: is damaged (its description is missing); restore or delete the file")
-    if meta["status"] == "running" and not provenance.writer_is_alive(meta["writer"], meta["written"]):
-        meta["status"] = "interrupted"
+    if meta["status"] == RunStatus.RUNNING and not provenance.writer_is_alive(meta["writer"], meta["written"]):
+        meta["status"] = RunStatus.INTERRUPTED.value
     return meta
 
 
 def count_rows(path: Path) -> int:
     with _opened(path) as db:
-        return sum(db.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in TABLES)
+        tables = [table for table in TABLES if _stored_columns(db, table)]
+        return sum(db.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in tables)
 
 
 def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.DataFrame:
-    """In the order of writing, without the first ``after`` rows."""
-    columns = TABLES[table]
+    """In the order of writing, without the first ``after`` rows. What an older file lacks is empty or null."""
     with _opened(path) as db:
-        cursor = db.execute(f"SELECT * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?", (after, limit))
-        frame = pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
-    frame = frame.reindex(columns=list(columns))
-    dtypes = {
-        name: (_DTYPES_WITH_NULLS if frame[name].isna().any() else _DTYPES)[kind]
-        for name, kind in columns.items()
-        if kind != "TEXT"
-    }
-    return frame.astype(dtypes)
+        stored = _stored_columns(db, table)
+        listed = ", ".join(f'"{name}"' if name in stored else "NULL" for name in columns(table))
+        query = f"SELECT {listed} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+        frame = pd.DataFrame(db.execute(query, (after, limit)).fetchall() if stored else [], columns=[*columns(table)])
+    numeric = {name: _DTYPES[kind] for name, kind in columns(table).items() if kind != "TEXT"}
+    return frame.astype({name: nulls if frame[name].hasnans else whole for name, (whole, nulls) in numeric.items()})
+
+
+def _stored_columns(db: sqlite3.Connection, table: str) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))}
 
 
 def read_submissions(path: Path) -> list[tuple[float, dict[str, Any]]]:

@@ -10,14 +10,17 @@ import sqlite3
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dask_ballast.store import provenance
+from dask_ballast.store.enums import EventKind, RunStatus
 from dask_ballast.store.errors import BallastError
-from dask_ballast.store.schema import SUFFIX, TABLES, Row, create_statements
+from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, RunInfo
+from dask_ballast.store.tables import TABLES, EventRow, Row, by_table, columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,14 +40,14 @@ def new_id() -> str:
 class RunWriter:
     """The only writer of a run's file. It may be called from several threads, and a full disk never raises."""
 
-    def __init__(self, store: Path, **meta: Any) -> None:
+    def __init__(self, store: Path, info: RunInfo) -> None:
         self.run_id = new_id()
         # What could not be recorded, and why. Once it is set, rows are dropped.
         self.missing: str | None = None
         self.path = store.absolute() / f"{self.run_id}{SUFFIX}"
         self._lock = threading.Lock()
-        meta |= {
-            "status": "running",
+        meta = dict(info) | {
+            "status": RunStatus.RUNNING,
             "started": time.time(),
             "versions": provenance.versions(),
             "machine": provenance.machine(),
@@ -57,10 +60,7 @@ class RunWriter:
             self._reserve = tempfile.TemporaryFile(dir=store, buffering=0)  # noqa: SIM115
             self._reserve.write(os.urandom(_RESERVE_BYTES))
             with closing(sqlite3.connect(draft)) as db, db:
-                db.execute("BEGIN")
-                for statement in create_statements():
-                    db.execute(statement)
-                db.execute("INSERT INTO frames VALUES ('spare', zeroblob(?))", (_SPARE_BYTES,))
+                _create(db)
                 _put_meta(db, meta)
             draft.rename(self.path)
             self._db = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
@@ -71,22 +71,16 @@ class RunWriter:
                 f"{store}: cannot write a run there ({error}); make room, or use another store"
             ) from None
 
-    def append(self, rows: Mapping[str, Sequence[Row]]) -> None:
+    def append(self, rows: Iterable[Row]) -> None:
         if self.missing:
             return
         with self._transaction("later rows") as db:
-            for table, batch in rows.items():
-                slots = f"({','.join('?' * len(TABLES[table]))})"
-                # Many rows to a statement: each one takes the GIL back from a scheduler in this process.
-                for start in range(0, len(batch), _STATEMENT_ROWS):
-                    part = batch[start : start + _STATEMENT_ROWS]
-                    values = [value for row in part for value in row]
-                    db.execute(f"INSERT INTO {table} VALUES {','.join([slots] * len(part))}", values)
+            _insert(db, rows)
             _put_meta(db, {})
 
-    def update(self, **meta: Any) -> None:
+    def update(self, info: RunInfo) -> None:
         with self._transaction("the run's last facts") as db:
-            _put_meta(db, meta)
+            _put_meta(db, info)
 
     def put_frame(self, name: str, frame: pd.DataFrame) -> None:
         if self.missing:
@@ -114,8 +108,8 @@ class RunWriter:
         self._reserve.close()
         with suppress(sqlite3.Error), self._lock, self._db as db:
             db.execute("DELETE FROM frames WHERE name = 'spare'")
-            last = "SELECT time FROM samples ORDER BY rowid DESC LIMIT 1"
-            db.execute(f"INSERT INTO events (time, kind, detail) VALUES (({last}), 'missing-data', ?)", (reason,))
+            (last,) = db.execute("SELECT time FROM samples ORDER BY rowid DESC LIMIT 1").fetchone() or [None]
+            _insert(db, [EventRow(last, None, EventKind.MISSING_DATA, detail=reason)])
             _put_meta(db, {"missing": reason})
 
     def close(self) -> None:
@@ -130,6 +124,27 @@ class RunWriter:
                 yield self._db
         except sqlite3.DatabaseError as error:
             self.break_off(f"the store could not be written ({error}), so {what} are missing")
+
+
+def _create(db: sqlite3.Connection) -> None:
+    db.execute("BEGIN")
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    db.execute("CREATE TABLE meta (key TEXT PRIMARY KEY, json TEXT)")
+    db.execute("CREATE TABLE frames (name TEXT, parquet BLOB)")
+    db.execute("INSERT INTO frames VALUES ('spare', zeroblob(?))", (_SPARE_BYTES,))
+    for table in TABLES:
+        listed = ", ".join(f'"{name}" {kind}' for name, kind in columns(table).items())
+        db.execute(f"CREATE TABLE {table} ({listed})")
+
+
+def _insert(db: sqlite3.Connection, rows: Iterable[Row]) -> None:
+    for table, batch in by_table(rows).items():
+        slots = f"({','.join('?' * len(columns(table)))})"
+        # Many rows to a statement: each one takes the GIL back from a scheduler in this process.
+        for start in range(0, len(batch), _STATEMENT_ROWS):
+            part = batch[start : start + _STATEMENT_ROWS]
+            db.execute(f"INSERT INTO {table} VALUES {','.join([slots] * len(part))}", [*chain.from_iterable(part)])
 
 
 def _put_meta(db: sqlite3.Connection, meta: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from distributed import Client, get_worker
 
 import dask_ballast as ballast
+from dask_ballast.store.tables import TaskRow
 
 
 @contextmanager
@@ -89,8 +90,8 @@ def run_sweep(client, store, folder, sweep, **workload):
 
 def task_row(key, worker, start, stop, peak_bytes=0):
     """A row of the table of tasks, for a run that is written by hand."""
-    sizes = (0, 8, peak_bytes, False, None, peak_bytes)
-    return (key, key.split("-")[0], worker, worker, start, stop, "ok", *sizes, 0.0, None, 0.0, 0.0)
+    sizes = {"input_bytes": 0, "output_bytes": 8, "peak_bytes": peak_bytes, "need_bytes": peak_bytes}
+    return TaskRow(key, key.split("-")[0], worker, worker, start, stop, "ok", **sizes, cpu_seconds=0, blocked_seconds=0)
 
 
 def write_experiment(folder, job, head="", cluster='workers = ["400MB"]', name="e"):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dask_ballast.analysis.compare.pairs import CONFIDENCE, Difference, difference
 from dask_ballast.analysis.compare.summary import summarise, variant_labels
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.units import counted, duration, size
 
 
@@ -18,14 +19,14 @@ def ranking(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def conclusion(runs: pd.DataFrame) -> str:
-    ended = runs[runs["status"] != "running"]
+    ended = runs[runs["status"] != RunStatus.RUNNING]
     if ended.empty:
         return "No run has ended yet."
     summary = summarise(ended)
     ranked = ranking(summary).to_dict("records")
     if not ranked:
         return "No run finished."
-    finished = ended["status"] == "ok"
+    finished = ended["status"] == RunStatus.OK
     times = dict(iter(ended.loc[finished, "seconds"].groupby(variant_labels(ended)[finished])))
     sentences = [_winner(ranked, times) if len(ranked) > 1 else _alone(ranked[0], len(summary))]
     sent = sorted((row["network_bytes"], row["variant"]) for row in ranked if pd.notna(row["network_bytes"]))

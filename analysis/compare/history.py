@@ -13,8 +13,9 @@ from scipy.special import stdtrit
 
 from dask_ballast.analysis.compare.pairs import CONFIDENCE, difference
 from dask_ballast.analysis.compare.summary import variant_labels
-from dask_ballast.analysis.runs import Store, infos
+from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.store import units
+from dask_ballast.store.enums import RunStatus
 
 _EARLIER_SERIES = 5
 # A rise smaller than this is no news, whatever its ratio; and how each figure is written.
@@ -50,17 +51,17 @@ def is_worse(before: Sequence[float], now: Sequence[float], tolerance: float, le
     return difference([(before, now)]).verdict == "higher"
 
 
-def alarms(store: Store, run_ids: Sequence[str], tolerance: float) -> list[Alarm]:
+def alarms(store: StoredRuns, run_ids: Sequence[str], tolerance: float) -> list[Alarm]:
     """The failures among these runs of one experiment, and each figure that is worse than in its last series."""
     runs, known = store.runs, infos(store)
     runs = runs[runs["experiment"] == known[run_ids[0]]["experiment"]]
     found = []
     for label, variant in runs.groupby(variant_labels(runs), sort=False):
         is_new = variant["run_id"].isin(run_ids)
-        for run in variant[is_new & (variant["status"] != "ok")].to_dict("records"):
+        for run in variant[is_new & (variant["status"] != RunStatus.OK)].to_dict("records"):
             reason = f": {run['error']}" if pd.notna(run["error"]) else ""
             found.append(Alarm("failure", f"{label}: run {run['run_id']} ended as {run['status']}{reason}", str(label)))
-        finished = variant["status"] == "ok"
+        finished = variant["status"] == RunStatus.OK
         new, old = variant[finished & is_new], variant[finished & ~is_new]
         series = [known[run_id].get("series", run_id) for run_id in old["run_id"]]
         old = old[np.isin(series, list(dict.fromkeys(series))[-_EARLIER_SERIES:])]

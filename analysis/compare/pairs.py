@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from dask_ballast.analysis.compare.summary import variant_labels
-from dask_ballast.analysis.runs import Store, infos, swept_columns
+from dask_ballast.analysis.runs import StoredRuns, infos, swept_columns
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.provenance import without_folders
 from dask_ballast.store.schema import FIGURES
@@ -57,6 +57,8 @@ class Comparison:
 
 def difference(pairs: Sequence[Pair]) -> Difference:
     """Welch's interval on the logarithms, with each variant weighing alike; on the values where any is zero."""
+    from scipy.special import stdtrit  # here, so that opening a store does not wait for SciPy
+
     sides = [(np.asarray(a, float), np.asarray(b, float)) for a, b in pairs if len(a) and len(b)]
     if not sides:
         return Difference(None, None, None, "too-few-runs")
@@ -83,7 +85,7 @@ def difference(pairs: Sequence[Pair]) -> Difference:
     return Difference(as_ratio(change), as_ratio(change - margin), as_ratio(change + margin), verdict)
 
 
-def compare(store: Store, a: str, b: str) -> Comparison:
+def compare(store: StoredRuns, a: str, b: str) -> Comparison:
     """B against A. Each is a run, an experiment, or ``"experiment:strategy"``."""
     sides = {"A": store.select(a), "B": store.select(b)}
     # Only what varies within a side, so that two strategies can be compared over the same sweep.
@@ -96,7 +98,7 @@ def compare(store: Store, a: str, b: str) -> Comparison:
         warnings.append(f"{counted(lone, 'variant')} on one side only, left out")
     figures = {name: difference([(_finished(a, name), _finished(b, name)) for a, b in matched]) for name in FIGURES}
     for label, runs in sides.items():
-        if unfinished := int((runs["status"] != "ok").sum()):
+        if unfinished := int((runs["status"] != RunStatus.OK).sum()):
             warnings.append(
                 f"{label}: {unfinished} of {counted(len(runs), 'run')} did not finish, and have no figures here"
             )
@@ -106,11 +108,11 @@ def compare(store: Store, a: str, b: str) -> Comparison:
     known = infos(store)
     described = [[known[run_id] for pair in matched for run_id in pair[side]["run_id"]] for side in (0, 1)]
     warnings += [f"the runs differ in {aspect}" for aspect in _differences(*described)]
-    first, second = (float((runs["status"] != "ok").mean()) for runs in sides.values())
+    first, second = (float((runs["status"] != RunStatus.OK).mean()) for runs in sides.values())
     return Comparison(figures, warnings, (first, second))
 
 
-def mixtures(store: Store, runs: pd.DataFrame) -> list[str]:
+def mixtures(store: StoredRuns, runs: pd.DataFrame) -> list[str]:
     """An experiment's name may cover runs that were made under other conditions, as before and after an edit."""
     known, aspects = infos(store), set[str]()
     for _, ids in runs["run_id"].groupby(variant_labels(runs)):
@@ -129,7 +131,7 @@ def _by_variant(runs: pd.DataFrame, keys: list[str]) -> dict[str, pd.DataFrame]:
 
 
 def _finished(runs: pd.DataFrame, figure: str) -> list[float]:
-    return runs.loc[runs["status"] == "ok", figure].dropna().tolist()
+    return runs.loc[runs["status"] == RunStatus.OK, figure].dropna().tolist()
 
 
 def _differences(a: list[Info], b: list[Info]) -> list[str]:

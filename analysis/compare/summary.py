@@ -9,6 +9,7 @@ import pandas as pd
 
 from dask_ballast.analysis.runs import swept_columns
 from dask_ballast.store import units
+from dask_ballast.store.enums import RunStatus
 
 UNNAMED = "recorded runs"
 # Shown only for the workloads that have them.
@@ -47,8 +48,8 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     labels = variant_labels(runs)
     runs = runs.assign(**{name: None for name in _OPTIONAL if name not in runs})
     for label, variant in runs.groupby(labels, sort=False):
-        finished = variant[variant["status"] == "ok"]
-        others = variant.loc[variant["status"] != "ok", "status"].value_counts()
+        finished = variant[variant["status"] == RunStatus.OK]
+        others = variant.loc[variant["status"] != RunStatus.OK, "status"].value_counts()
         typical = finished.sort_values("seconds").iloc[(len(finished) - 1) // 2] if len(finished) else variant.iloc[-1]
         rows.append(
             {"variant": label, "runs": len(variant), "finished": len(finished)}

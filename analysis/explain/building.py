@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from dask_ballast.analysis.explain.deaths import departures
 from dask_ballast.analysis.explain.findings import Evidence, find_all
 from dask_ballast.analysis.explain.forms import Explanation
+from dask_ballast.store.enums import Cause
 from dask_ballast.store.units import counted, duration
 
-if TYPE_CHECKING:
-    from dask_ballast.analysis.runs import Run
 
-
-def explain(run: Run) -> Explanation:
-    info, samples = run.info, run.samples
-    seconds = info.get("figures", {}).get("seconds") or (samples["time"].max() if len(samples) else 0.0)
-    evidence = Evidence(info, seconds, run.workers, samples, run.tasks, run.events)
-    gone = departures(evidence.events, samples, evidence.workers, info["strategy"])
-    deaths = sum(departure.cause != "retired" for departure in gone)
+def explain(run_id: str, run: Evidence) -> Explanation:
+    gone = departures(run.events, run.samples, run.workers, run.info["strategy"])
+    deaths = sum(departure.cause != Cause.RETIRED for departure in gone)
     headline = (
-        f"Run {run.run_id} ({info['strategy']}): {info['status']} after {duration(seconds)}, with "
-        f"{counted(len(evidence.tasks), 'task attempt')} and {counted(deaths, 'death')}."
+        f"Run {run_id} ({run.info['strategy']}): {run.info['status']} after {duration(run.seconds)}, with "
+        f"{counted(len(run.tasks), 'task attempt')} and {counted(deaths, 'death')}."
     )
-    if info.get("error"):
-        headline += f" {info['error']}"
-    return Explanation(run.run_id, headline, gone, find_all(evidence))
+    if run.info.get("error"):
+        headline += f" {run.info['error']}"
+    return Explanation(run_id, headline, gone, find_all(run))

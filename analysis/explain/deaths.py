@@ -7,34 +7,34 @@ from typing import Any
 
 import pandas as pd
 
-from dask_ballast.analysis.explain.forms import Departure
-from dask_ballast.store.schema import DEATHS
+from dask_ballast.analysis.explain.forms import Death
+from dask_ballast.store.enums import Cause
 from dask_ballast.store.units import counted, duration, size
 
 _NOTABLE_RESULT_BYTES = 1_000_000
 _SIGKILL = -9
 
 
-def departures(events: pd.DataFrame, samples: pd.DataFrame, workers: pd.DataFrame, strategy: str) -> list[Departure]:
-    gone = events[events["kind"].isin([*DEATHS, "retired"])]
+def departures(events: pd.DataFrame, samples: pd.DataFrame, workers: pd.DataFrame, strategy: str) -> list[Death]:
+    gone = events[events["kind"].isin(list(Cause))]
     return [_departure(event, samples, workers, strategy) for event in gone.to_dict("records")]
 
 
-def _departure(event: Any, samples: pd.DataFrame, workers: pd.DataFrame, strategy: str) -> Departure:
+def _departure(event: Any, samples: pd.DataFrame, workers: pd.DataFrame, strategy: str) -> Death:
     facts, worker, time = json.loads(event["facts"]), event["worker"], event["time"]
-    cause = "unknown" if event["kind"] == "vanished" else event["kind"]
+    cause = Cause(event["kind"])
     before = samples[(samples["worker"] == worker) & (samples["time"] <= time)]
     running = facts["running"]
     keys = facts["assigned_keys"] if running is None else [mark["key"] for mark in running]
     certain = running is not None and len(running) == 1
-    verbs = {"memory-kill": "died of memory", "crash": "crashed", "retired": "was retired"}
-    return Departure(
+    verbs = {Cause.MEMORY_KILL: "died of memory", Cause.CRASH: "crashed", Cause.RETIRED: "was retired"}
+    return Death(
         worker=worker,
         time=time,
-        cause=cause,
+        cause="unknown" if cause == Cause.VANISHED else cause.value,
         exit_code=facts["exit_code"],
         task=keys[0] if certain else None,
-        candidates=[] if certain or cause == "retired" else keys,
+        candidates=[] if certain or cause == Cause.RETIRED else keys,
         rss_bytes=int(before["rss_bytes"].iloc[-1]) if len(before) else None,
         memory_limit_bytes=facts["memory_limit_bytes"],
         largest_results=[(key, count) for key, count in facts["largest_results"] if count >= _NOTABLE_RESULT_BYTES],
@@ -47,9 +47,9 @@ def _departure(event: Any, samples: pd.DataFrame, workers: pd.DataFrame, strateg
     )
 
 
-def _running(cause: str, facts: dict[str, Any], keys: list[str], time: float) -> str:
+def _running(cause: Cause, facts: dict[str, Any], keys: list[str], time: float) -> str:
     running = facts["running"]
-    if cause == "retired":
+    if cause == Cause.RETIRED:
         return "no task is to blame."
     if running is None:
         return f"not known. The candidates are the tasks assigned to it: {', '.join(keys)}." if keys else "no task."
@@ -66,14 +66,14 @@ def _running(cause: str, facts: dict[str, Any], keys: list[str], time: float) ->
     return f"no task.{waiting}"
 
 
-def _advice(cause: str, facts: dict[str, Any], workers: pd.DataFrame, strategy: str) -> str:
-    if cause == "retired":
+def _advice(cause: Cause, facts: dict[str, Any], workers: pd.DataFrame, strategy: str) -> str:
+    if cause == Cause.RETIRED:
         return "nothing; it was asked to leave."
-    if cause == "unknown":
+    if cause == Cause.VANISHED:
         return "read the log of its host or job queue. Run workers under a nanny, which can tell the cause."
-    if cause == "crash" and facts["exit_code"] == _SIGKILL:
+    if cause == Cause.CRASH and facts["exit_code"] == _SIGKILL:
         return "something sent SIGKILL, often the kernel's OOM killer: keep a host's limits within its memory."
-    if cause == "crash":
+    if cause == Cause.CRASH:
         return "the process ended by itself. Run the task alone, and look for a call to exit or a fault in native code."
     limit, running = facts["memory_limit_bytes"], facts["running"] or []
     larger = bool((workers["memory_limit_bytes"] > limit).any())

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from dask_ballast.analysis.explain.forms import Finding
+from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 from dask_ballast.store.units import counted, duration, size
 
 _NOTABLE_BYTES = 16_000_000
 _GROWTH_BYTES, _GROWTH_PERIODS = 50_000_000, 5
 _IDLE_SHARE = 0.25
 _SKEW = 5
+_NOTICES = (EventKind.STRATEGY_ERROR, EventKind.TOO_LARGE, EventKind.FORCED, EventKind.MISSING_DATA)
 # A loss of time smaller than this, or than a twentieth of the run, is not worth a line.
 _NOTABLE_SECONDS = 0.5
 
@@ -23,11 +25,14 @@ _NOTABLE_SECONDS = 0.5
 @dataclass(frozen=True)
 class Evidence:
     info: dict[str, Any]
-    seconds: float
     workers: pd.DataFrame
     samples: pd.DataFrame
     tasks: pd.DataFrame
     events: pd.DataFrame
+
+    @property
+    def seconds(self) -> float:
+        return self.info.get("figures", {}).get("seconds") or (self.samples["time"].max() if len(self.samples) else 0.0)
 
 
 def find_all(run: Evidence) -> list[Finding]:
@@ -45,9 +50,10 @@ def find_all(run: Evidence) -> list[Finding]:
 
 
 def _notices(run: Evidence) -> Iterator[str]:
-    notices = run.events[run.events["kind"].isin(["strategy-error", "too-large", "forced", "missing-data"])]
+    notices = run.events[run.events["kind"].isin(_NOTICES)]
     for event in notices.head(10).to_dict("records"):
-        subject = event["worker"] if pd.notna(event["worker"]) else event["task"] if event["kind"] == "forced" else None
+        task = event["task"] if event["kind"] == EventKind.FORCED else None
+        subject = event["worker"] if pd.notna(event["worker"]) else task
         yield (f"{subject}: {event['detail']}." if subject else f"{event['detail'][0].upper()}{event['detail'][1:]}.")
 
 
@@ -59,7 +65,9 @@ def _hungry(run: Evidence) -> Iterator[str]:
     top = tasks.sort_values("peak_bytes", ascending=False).drop_duplicates("prefix").head(3)
     kinds = []
     for task in top.to_dict("records"):
-        note = " with others beside it" if task["peak_shared"] else " or more" if task["status"] == "lost" else ""
+        note = (
+            " with others beside it" if task["peak_shared"] else " or more" if task["status"] == TaskStatus.LOST else ""
+        )
         kinds.append(f"{task['prefix']} ({size(task['peak_bytes'])}{note})")
     if kinds:
         yield f"Hungriest kinds of task, by greatest peak: {', '.join(kinds)}."
@@ -76,9 +84,9 @@ def _spill(run: Evidence) -> Iterator[str]:
 
 def pauses(events: pd.DataFrame, end: float) -> pd.DataFrame:
     """The events that begin a pause, each with its length in ``seconds``."""
-    events = events[events["kind"].isin(["paused", "resumed", "memory-kill", "crash", "vanished", "retired"])]
+    events = events[events["kind"].isin([EventKind.PAUSED, EventKind.RESUMED, *Cause])]
     until = events.groupby("worker")["time"].shift(-1).fillna(end)
-    return events.assign(seconds=until - events["time"])[events["kind"] == "paused"]
+    return events.assign(seconds=until - events["time"])[events["kind"] == EventKind.PAUSED]
 
 
 def _pauses(run: Evidence) -> Iterator[str]:
@@ -123,7 +131,7 @@ def _idle(run: Evidence) -> Iterator[str]:
 
 
 def _skew(run: Evidence) -> Iterator[str]:
-    done = run.tasks[run.tasks["status"] == "ok"]
+    done = run.tasks[run.tasks["status"] == TaskStatus.OK]
     kinds = (done["stop"] - done["start"]).groupby(done["prefix"]).agg(["size", "median", "max"])
     excess = kinds["max"] - kinds["median"]
     skewed = kinds[(kinds["size"] >= 4) & (kinds["max"] > _SKEW * kinds["median"]) & (excess > _least_loss(run))]

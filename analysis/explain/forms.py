@@ -7,16 +7,17 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from dask_ballast.store.enums import Cause
 from dask_ballast.store.units import counted, duration, size
 
 
 @dataclass(frozen=True)
-class Departure:
-    """A worker that left during the run."""
+class Death:
+    """What is said of a worker that left during the run. A retirement is told in the same form."""
 
     worker: str
     time: float
-    # "memory-kill", "crash", "retired" or "unknown"
+    # The text of a ``Cause``, but "unknown" for a worker that vanished.
     cause: str
     exit_code: int | None
     # The one task that was running. With several, or where no nanny could tell, there are only candidates.
@@ -40,7 +41,7 @@ class Departure:
         if self.largest_results:
             held = ", ".join(f"{key} ({size(count)})" for key, count in self.largest_results)
             lines.append(f"Largest results held: {held}.")
-        if self.cause != "retired":
+        if self.cause != Cause.RETIRED:
             results = f"{counted(self.lost_results, 'result')} of {size(self.lost_bytes)}, and "
             lines.append(f"Lost: {results if self.lost_results else ''}{duration(self.lost_seconds)} of work.")
         return [*lines, f"What to do: {self.advice}"]
@@ -56,7 +57,7 @@ class Finding:
 class Explanation:
     run_id: str
     headline: str
-    deaths: list[Departure]
+    deaths: list[Death]
     findings: list[Finding]
 
     def to_dict(self) -> dict[str, Any]:

@@ -17,18 +17,13 @@ from dask_ballast.analysis.compare.pairs import mixtures
 from dask_ballast.analysis.compare.summary import by_experiment, readable, summarise
 from dask_ballast.analysis.export.trace import write_trace
 from dask_ballast.analysis.export.workbook import write_workbook
-from dask_ballast.analysis.runs import Run, Store
+from dask_ballast.analysis.runs import RUN_TABLES, Run, StoredRuns
 from dask_ballast.store.errors import BallastError, unknown
-
-_TABLES = (
-    "workers", "samples", "tasks", "dependencies", "transfers", "hosts", "events", "steps", "result", "queries",
-    "phases", "supersteps",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Selection:
-    store: Store
+    store: StoredRuns
     runs: pd.DataFrame
     tables: Sequence[str] = ()
 
@@ -40,8 +35,8 @@ class Selection:
 def export(selection: Selection, file_format: str, output: Path) -> None:
     if file_format not in FORMATS:
         raise BallastError(unknown("format", file_format, FORMATS))
-    if stray := set(selection.tables) - {"runs", *_TABLES}:
-        raise BallastError(unknown("table", min(stray), ["runs", *_TABLES]))
+    if stray := set(selection.tables) - {"runs", *RUN_TABLES}:
+        raise BallastError(unknown("table", min(stray), ["runs", *RUN_TABLES]))
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         FORMATS[file_format][0](selection, output)
@@ -53,7 +48,7 @@ def _tables(selection: Selection) -> dict[str, pd.DataFrame]:
     """The runs, then each table that has rows, over all the runs."""
     tables = {"runs": selection.runs.reset_index(drop=True)}
     opened = [selection.store.run(run_id) for run_id in selection.runs["run_id"]]
-    for name in (name for name in _TABLES if name in (selection.tables or _TABLES)):
+    for name in (name for name in RUN_TABLES if name in (selection.tables or RUN_TABLES)):
         if parts := {run.run_id: table for run in opened if len(table := getattr(run, name))}:
             tables[name] = _joined({run: t.rename(columns={"run_id": f"{name}_run_id"}) for run, t in parts.items()})
     return tables
@@ -90,7 +85,7 @@ def _hexadecimal(value: object) -> object:
 
 def _into_folder(output: Path, tables: dict[str, pd.DataFrame], suffix: str) -> dict[Path, pd.DataFrame]:
     output.mkdir(exist_ok=True)
-    if stale := [name + suffix for name in _TABLES if name not in tables and (output / (name + suffix)).exists()]:
+    if stale := [name + suffix for name in RUN_TABLES if name not in tables and (output / (name + suffix)).exists()]:
         warnings.warn(f"{output} also holds {', '.join(stale)} of an earlier export", stacklevel=1)
     return {output / (name + suffix): table for name, table in tables.items()}
 

@@ -36,7 +36,7 @@ def calibrate(client: Client, rounds: int, borrowed: bool = False) -> dict[str, 
     placement._only_for = client.id if borrowed else None
     with (
         tempfile.TemporaryDirectory() as store,
-        closing(RunWriter(Path(store))) as writer,
+        closing(RunWriter(Path(store), {})) as writer,
         Recording(client, placement).into(writer),
     ):
         for number in range(rounds + 1):

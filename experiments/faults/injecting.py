@@ -12,6 +12,7 @@ from distributed import Client
 from dask_ballast.experiments.definition.keys import Fault
 from dask_ballast.experiments.faults import on_worker
 from dask_ballast.monitor.messages import EVENT_TOPIC
+from dask_ballast.store.enums import EventKind
 
 
 @contextmanager
@@ -42,7 +43,7 @@ def _apply(client: Client, fault: Fault, begins: bool) -> None:
     if not addresses:
         return
     detail = f"slow, by a factor of {fault.factor:g}" if fault.kind == "slow" else fault.kind
-    kind = "fault" if begins else "recovered"
+    kind = EventKind.FAULT if begins else EventKind.RECOVERED
     client.log_event(EVENT_TOPIC, {"worker": fault.worker, "kind": kind, "detail": detail})
     if fault.kind == "kill":
         client.run(on_worker.kill, workers=addresses)

@@ -7,12 +7,13 @@ from support import cli
 
 import dask_ballast as ballast
 from dask_ballast.analysis.compare.pairs import CONFIDENCE, difference
+from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.writer import RunWriter
 
 
 def stored(store, experiment, strategy, seconds, status="ok", deaths=0, **meta):
-    writer = RunWriter(store, experiment=experiment, strategy=strategy, **{"settings": {}} | meta)
-    writer.update(status=status, figures={"seconds": seconds, "spilled_bytes": 0, "worker_deaths": deaths})
+    writer = RunWriter(store, RunInfo(experiment=experiment, strategy=strategy, settings={}) | meta)
+    writer.update(RunInfo(status=status, figures={"seconds": seconds, "spilled_bytes": 0, "worker_deaths": deaths}))
     writer.close()
     return writer.run_id
 

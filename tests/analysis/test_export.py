@@ -8,16 +8,18 @@ from support import task_row
 import dask_ballast as ballast
 from dask_ballast.analysis.export import workbook
 from dask_ballast.clusters.recording import conclude
+from dask_ballast.store.schema import RunInfo
+from dask_ballast.store.tables import SampleRow, WorkerRow
 from dask_ballast.store.writer import RunWriter
 
 
 @pytest.fixture
 def store(tmp_path):
     for experiment, vertex in (("=1+1", 7), ("other", "ann")):
-        writer = RunWriter(tmp_path / "runs", experiment=experiment, strategy="dask", settings={})
-        samples = [(time / 7, "=w", 10**8, 0, 0, None, 5, 6, 0, 0.0, None) for time in range(3)]
+        writer = RunWriter(tmp_path / "runs", RunInfo(experiment=experiment, strategy="dask", settings={}))
+        samples = [SampleRow(time / 7, "=w", 10**8, 0, 0, None, 5, 6, 0, 0.0, None) for time in range(3)]
         tasks = [task_row("=t", "=w", 0.5, 0.75)]
-        writer.append({"workers": [("=w", 0, "host", 1, None, 0.0)], "samples": samples, "tasks": tasks})
+        writer.append([WorkerRow("=w", 0, "host", 1, None, 0.0), *samples, *tasks])
         writer.put_frame("result", pd.DataFrame({"vertex": [vertex]}))
         conclude(writer, "ok", 1.0)
     return ballast.open_store(tmp_path / "runs")
@@ -67,7 +69,7 @@ def test_a_trace_has_each_attempt_in_microseconds_and_markdown_has_each_experime
 
 def with_results(folder, *results):
     for result in results:
-        writer = RunWriter(folder, experiment="e", strategy="dask", settings={})
+        writer = RunWriter(folder, RunInfo(experiment="e", strategy="dask", settings={}))
         writer.put_frame("result", pd.DataFrame(result))
         conclude(writer, "ok", 1.0)
     return ballast.open_store(folder)

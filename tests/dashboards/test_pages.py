@@ -14,6 +14,8 @@ from support import cli, cluster_client, kill, started, task_row, until
 
 import dask_ballast as ballast
 from dask_ballast.clusters.recording import conclude
+from dask_ballast.store.schema import RunInfo
+from dask_ballast.store.tables import EventRow, SampleRow, WorkerRow
 from dask_ballast.store.writer import RunWriter
 
 NASTY = "</script><b>=1+1"
@@ -53,18 +55,18 @@ def dashboard(tmp_path):
 
 
 def stored_run(store, strategy, status, samples):
-    writer = RunWriter(store, experiment=NASTY, strategy=strategy, settings={})
+    writer = RunWriter(store, RunInfo(experiment=NASTY, strategy=strategy, settings={}))
     rows = [
-        (index / 10, worker, 4e8 if index == 7777 else 1e8, 0, 0, 5.0, index, 0, 0, 0.0, None)
+        SampleRow(index / 10, worker, 4e8 if index == 7777 else 1e8, 0, 0, 5.0, index, 0, 0, 0.0, None)
         for index in range(samples)
         for worker in ("w0", NASTY)
     ]
-    workers = [("w0", 0, "h", 1, 5e8, 0.0), (NASTY, 0, "h", 1, None, 0.0)]
+    workers = [WorkerRow("w0", 0, "h", 1, 5e8, 0.0), WorkerRow(NASTY, 0, "h", 1, None, 0.0)]
     facts = dict.fromkeys(["rss_bytes", "memory_limit_bytes", "running"]) | {"exit_code": 3, "assigned": 0}
     facts |= {"assigned_keys": [], "largest_results": [], "lost_results": 0, "lost_bytes": 0, "lost_seconds": 0}
-    death = (1.0, NASTY, "crash", NASTY, "exit code 3", json.dumps(facts))
+    death = EventRow(1.0, NASTY, "crash", NASTY, "exit code 3", json.dumps(facts))
     tasks = [task_row(NASTY, "w0", 0, samples / 10)]
-    writer.append({"workers": workers, "samples": rows, "events": [death], "tasks": tasks})
+    writer.append([*workers, *rows, death, *tasks])
     conclude(writer, status, samples / 10, None if status == "ok" else NASTY)
     return writer.run_id
 
@@ -121,10 +123,15 @@ def test_every_view_has_a_url_and_keeps_text_as_text(tmp_path, dashboard, page):
 
 
 def test_many_workers_get_a_map_and_then_the_figures_of_the_most_pressed(tmp_path, dashboard, page):
-    writer, names = RunWriter(tmp_path, experiment="many", strategy="dask", settings={}), [f"w{at}" for at in range(20)]
-    samples = [(at, name, 1e7 * (1 + int(name[1:])), 0, 0, 5.0, 0, 0, 0, 0.0, None) for at in (0, 1) for name in names]
-    workers = [(name, 0, "h", 1, 5e8, 0.0) for name in names]
-    writer.append({"workers": workers, "samples": samples, "tasks": [task_row("sum", "w0", 0, 1)]})
+    writer, names = (
+        RunWriter(tmp_path, RunInfo(experiment="many", strategy="dask", settings={})),
+        [f"w{at}" for at in range(20)],
+    )
+    samples = [
+        SampleRow(at, name, 1e7 * (1 + int(name[1:])), 0, 0, 5.0, 0, 0, 0, 0.0, None) for at in (0, 1) for name in names
+    ]
+    workers = [WorkerRow(name, 0, "h", 1, 5e8, 0.0) for name in names]
+    writer.append([*workers, *samples, task_row("sum", "w0", 0, 1)])
     conclude(writer, "ok", 1)
     show(page, dashboard[0] + "live")
     page.get_by_text("Findings").wait_for()

@@ -18,6 +18,8 @@ import dask_ballast as ballast
 from dask_ballast.clusters import recording
 from dask_ballast.experiments.definition.files import read_experiment
 from dask_ballast.experiments.runner import Runner
+from dask_ballast.store.schema import RunInfo
+from dask_ballast.store.tables import SampleRow
 from dask_ballast.store.writer import RunWriter
 
 # Its second call hangs.
@@ -168,7 +170,7 @@ def test_a_cluster_under_tls_is_joined_and_measured(tmp_path):
 
 def test_two_writers_and_a_reader_share_a_store_with_a_damaged_and_a_newer_file(tmp_path):
     for name in ("damaged", "newer"):
-        writer = RunWriter(tmp_path, experiment=name, strategy="dask", settings={})
+        writer = RunWriter(tmp_path, RunInfo(experiment=name, strategy="dask", settings={}))
         recording.conclude(writer, "ok", 1.0)
         if name == "damaged":
             writer.path.write_bytes(writer.path.read_bytes()[:5000])
@@ -177,9 +179,9 @@ def test_two_writers_and_a_reader_share_a_store_with_a_damaged_and_a_newer_file(
                 db.execute("PRAGMA user_version = 99")
 
     def write(name):
-        writer = RunWriter(tmp_path, experiment=name, strategy="dask", settings={})
+        writer = RunWriter(tmp_path, RunInfo(experiment=name, strategy="dask", settings={}))
         for at in range(60):
-            writer.append({"samples": [(at, "w0", 1, 0, 0, 0.0, 0, 0, 0, 0.0, None)]})
+            writer.append([SampleRow(at, "w0", 1, 0, 0, 0.0, 0, 0, 0, 0.0, None)])
             time.sleep(0.005)
         recording.conclude(writer, "ok", 1.0)
 

@@ -150,9 +150,9 @@ def test_rows_that_nobody_fetches_are_dropped_aloud(monkeypatch):
     buffer = rows.Rows(0.0)
     for _ in range(5):
         buffer.transfer(1.0, "w0", "w1", 10)
-    taken = buffer.take()
-    assert len(taken["transfers"]) == 3
-    assert "2 rows were dropped" in taken["events"][0][4]
+    *transfers, event = buffer.take()
+    assert len(transfers) == 3
+    assert "2 rows were dropped" in event.detail
 
 
 def test_finished_recordings_are_not_kept_alive_by_the_scheduler(client, tmp_path):

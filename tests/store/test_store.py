@@ -7,17 +7,19 @@ import pandas as pd
 import pytest
 
 import dask_ballast as ballast
+from dask_ballast.store.schema import RunInfo
+from dask_ballast.store.tables import WorkerRow
 from dask_ballast.store.writer import RunWriter
 
 
 def new_run(store, **meta):
-    return RunWriter(store, experiment="e", strategy="dask", settings={}, **meta)
+    return RunWriter(store, RunInfo(experiment="e", strategy="dask", settings={}, **meta))
 
 
 def test_rows_and_results_read_back_with_their_types(tmp_path):
     result = pd.DataFrame({"vertex": ["a", "=1+1"], "score": [2**62, 1]})
     with closing(new_run(tmp_path)) as writer:
-        writer.append({"workers": [("w0", 0, "host", 2, None, 0.0), ("w1", 0, "host", 1, 10**9, 0.5)]})
+        writer.append([WorkerRow("w0", 0, "host", 2, None, 0.0), WorkerRow("w1", 0, "host", 1, 10**9, 0.5)])
         writer.put_frame("result", result)
     run = ballast.open_store(tmp_path).run(writer.run_id)
     assert run.workers["threads"].tolist() == [2, 1]
@@ -39,7 +41,7 @@ def test_runs_are_listed_oldest_first_with_their_swept_keys(tmp_path):
 def test_a_run_whose_writer_died_is_interrupted(tmp_path):
     code = (
         "import os, pathlib, sys; from dask_ballast.store.writer import RunWriter;"
-        "RunWriter(pathlib.Path(sys.argv[1]), experiment=None, strategy='dask'); os._exit(0)"
+        "RunWriter(pathlib.Path(sys.argv[1]), {'experiment': None, 'strategy': 'dask'}); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
     assert ballast.open_store(tmp_path).runs["status"].tolist() == ["interrupted"]

@@ -12,6 +12,7 @@ import dask_ballast as ballast
 from dask_ballast.clusters.recording import Recording, conclude
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.mapping.strategies.registry import BUILT_IN
+from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.writer import RunWriter
 
 MODELS = ["fork-join", "pregel", "dpm"]
@@ -137,7 +138,7 @@ def test_a_worker_killed_in_a_superstep_costs_time_and_not_the_answer(client, mo
     document = {"cluster": {"workers": ["1GB"]}, "workload": keys | {"iterations": 12}}
     workload = build_experiment(document, tmp_path, "test").variants[0].workload
     recording = Recording(client, ballast.Placement("round-robin"))
-    writer = RunWriter(tmp_path, experiment=None, strategy="round-robin")
+    writer = RunWriter(tmp_path, RunInfo(experiment=None, strategy="round-robin"))
     scheduler = client.cluster.scheduler
     with recording.into(writer):
         loaded = workload.load(client)

@@ -1,0 +1,135 @@
+"""The tables of a run, each declared as its row. Times are seconds from the run's start; unmeasured is None.
+
+A new table is a row and a line in ``TABLES``. Older files read as if it were empty, and a new column as null.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple, get_args, get_type_hints
+
+from dask_ballast.store.enums import Cause, EventKind, TaskStatus
+
+Row = NamedTuple
+_SQL_TYPES = {bool: "BOOLEAN", int: "INTEGER", float: "REAL", str: "TEXT"}
+
+
+class WorkerRow(NamedTuple):
+    worker: str
+    incarnation: int
+    host: str
+    threads: int
+    memory_limit_bytes: int | None
+    joined: float
+
+
+class SampleRow(NamedTuple):
+    time: float
+    worker: str
+    rss_bytes: int
+    managed_bytes: int
+    spilled_bytes: int | None = None
+    cpu_percent: float | None = None
+    sent_bytes: int | None = None
+    received_bytes: int | None = None
+    spill_written_bytes: int | None = None
+    spill_seconds: float | None = None
+    peak_rss_bytes: int | None = None
+
+
+class TaskRow(NamedTuple):
+    key: str
+    prefix: str
+    worker: str
+    intended_worker: str | None
+    start: float
+    stop: float
+    status: TaskStatus
+    input_bytes: int
+    output_bytes: int | None = None
+    peak_bytes: int | None = None
+    peak_shared: bool = False
+    peak_rss_bytes: int | None = None
+    need_bytes: int | None = None
+    transfer_seconds: float = 0.0
+    step: int | None = None
+    cpu_seconds: float | None = None
+    blocked_seconds: float | None = None
+
+
+class SubmissionRow(NamedTuple):
+    time: float
+    graph: str  # JSON, as monitor/submissions.py describes it
+
+
+class TransferRow(NamedTuple):
+    time: float
+    source: str
+    target: str
+    bytes: int
+
+
+class HostRow(NamedTuple):
+    time: float
+    host: str
+    interface: str
+    sent_bytes: int
+    received_bytes: int
+
+
+class EventRow(NamedTuple):
+    time: float | None
+    worker: str | None
+    kind: EventKind | Cause
+    task: str | None = None
+    detail: str | None = None
+    facts: str | None = None  # JSON
+
+
+class StepRow(NamedTuple):
+    step: int
+    worker: str
+    start: float
+    stop: float
+    compute_seconds: float
+    transfer_seconds: float
+    wait_seconds: float
+    items: int
+    work: int
+
+
+# Each table's row, and the column by which a reader gets it sorted.
+TABLES: dict[str, tuple[type[Row], str | None]] = {
+    "workers": (WorkerRow, None),
+    "samples": (SampleRow, "time"),
+    "tasks": (TaskRow, "start"),
+    "submissions": (SubmissionRow, None),
+    "transfers": (TransferRow, "time"),
+    "hosts": (HostRow, "time"),
+    "events": (EventRow, "time"),
+    "steps": (StepRow, "step"),
+}
+# Tables whose columns depend on the workload. They are stored as Parquet, which keeps their types.
+FRAMES = ("result", "queries", "phases", "supersteps")
+
+
+@cache
+def columns(table: str) -> dict[str, str]:
+    """Each column's SQL type."""
+    kinds = {name: (get_args(hint) or [hint])[0] for name, hint in get_type_hints(TABLES[table][0]).items()}
+    return {name: _SQL_TYPES[str if issubclass(kind, str) else kind] for name, kind in kinds.items()}
+
+
+def by_table(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    alike = defaultdict(list)
+    for row in rows:
+        alike[type(row)].append(row)
+    names = {row_type: name for name, (row_type, _) in TABLES.items()}
+    return {names[row_type]: batch for row_type, batch in alike.items()}
+
+
+def typed(tables: Mapping[str, Iterable[Iterable[Any]]]) -> list[Row]:
+    """The rows of ``by_table`` again, after Dask has sent them as plain tuples."""
+    return [row for name, batch in tables.items() for row in map(TABLES[name][0]._make, batch)]
