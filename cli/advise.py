@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dask_ballast.cli.output import json_option, print_table, printable, store_option
+from dask_ballast.cli.output import json_option, print_json, print_table, printable, store_option
 from dask_ballast.cli.what_if import cores_option, network_option, set_option
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted, duration, size
@@ -73,22 +71,22 @@ def advise(
             "scaling": curve,
             "rentals": rentals,
         }
-        click.echo(json.dumps(advice, indent=2, default=asdict))
+        print_json(advice)
         return
     click.echo(f"Predicted, not measured, from run {best.run_id}.\n")
     click.echo(f"The smallest equal shape without spill or deaths is {best.workers}, under {best.strategy}.")
     click.echo(f"On {best.hardware}:")
-    _table([{"strategy": each.strategy} | _figures(each) for each in strategies])
+    print_table([{"strategy": each.strategy} | _figures(each) for each in strategies])
     if curve:
         click.echo(f"\nPast {counted(knee, 'worker')}, twice as many save under a fifth of the time.")
         click.echo(f"On {curve[0].hardware}:")
-        _table([{"workers": each.workers} | _figures(each) for each in curve])
+        print_table([{"workers": each.workers} | _figures(each) for each in curve])
     if rentals:
         click.echo(printable(f"\nThe cheapest is {rentals[0].count} x {rentals[0].machine}, one worker on each:"))
         rows = [
             {"type": r.machine, "count": r.count, "cost": f"{r.cost:.3g}"} | _figures(r.prediction) for r in rentals
         ]
-        _table(rows[:_SHOWN_RENTALS])
+        print_table(rows[:_SHOWN_RENTALS])
     elif types:
         click.echo(f"\nNo type runs it without spill or deaths{f' within {deadline}' if deadline else ''}.")
     caveats = dict.fromkeys(reason for each in (best, *curve[-1:]) for reason in each.caveats)
@@ -103,9 +101,3 @@ def _figures(prediction: Prediction) -> dict[str, object]:
         "spilled": size(prediction.spilled_bytes),
         "deaths": prediction.worker_deaths,
     }
-
-
-def _table(rows: list[dict[str, object]]) -> None:
-    import pandas as pd
-
-    print_table(pd.DataFrame(rows))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
-from dask_ballast.cli.output import json_option, print_table, store_option
+from dask_ballast.cli.output import json_option, print_json, print_table, store_option
 from dask_ballast.store.errors import BallastError
 
 _LABELS = {
@@ -55,27 +54,22 @@ def calibrate(
     )
     write_calibration(store, **parts)
     if as_json:
-        click.echo(json.dumps(parts, indent=2))
+        print_json(parts)
         return
-    import pandas as pd
-
     if queries:
         found = parts["queries"]
-        print_table(
-            pd.DataFrame(
-                [(p, f"{s * 1e6:.2f}") for p, s in found["query_seconds"].items()], None, ["phase", "µs a query"]
-            )
-        )
+        phases = [(phase, f"{seconds * 1e6:.2f}") for phase, seconds in found["query_seconds"].items()]
+        print_table(phases, columns=["phase", "µs a query"])
         click.echo(f"\nRelative deviation on {found['tested_queries']:,} other queries, in groups of 50:")
         rows = [(place, *(f"{error:.1%}" for error in errors.values())) for place, errors in found["errors"].items()]
-        print_table(pd.DataFrame(rows, columns=["lists in", "the model", "a repeat", "always the mean"]))
+        print_table(rows, columns=["lists in", "the model", "a repeat", "always the mean"])
         return
     rows = [
         (label, *(f"{value * (1e9 if 'MB' in label else 1e3):.3g}" for value in parts["costs"][name].values()))
         for name, label in _LABELS.items()
         if name in parts["costs"]
     ]
-    print_table(pd.DataFrame(rows, columns=["milliseconds for", "median", "least", "greatest"]))
+    print_table(rows, columns=["milliseconds for", "median", "least", "greatest"])
 
 
 def _of_cluster(experiment: Path | None, workers: str | None, address: str | None, rounds: int) -> dict[str, Any]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from dask_ballast.cli.output import json_option, print_table, printable, store_option
+from dask_ballast.cli.output import json_option, print_json, print_table, printable, store_option
 from dask_ballast.store.errors import BallastError
 
 
@@ -25,20 +23,18 @@ def compare(a: str, b: str, fail_if_worse: str | None, store: Path, as_json: boo
     """Compare B against A. Each is a run, an experiment, or EXPERIMENT:STRATEGY."""
     if fail_if_worse is not None and not re.fullmatch(r"\d+(\.\d+)?\s*%", fail_if_worse):
         raise BallastError(f"--fail-if-worse: cannot read {fail_if_worse!r}; write it like 10%")
-    import pandas as pd
-
     from dask_ballast.analysis.compare.pairs import CONFIDENCE
     from dask_ballast.analysis.stores import open_store
 
     comparison = open_store(store).compare(a, b)
     if as_json:
-        click.echo(json.dumps({name: asdict(found) for name, found in comparison.figures.items()}, indent=2))
+        print_json(comparison.figures)
     else:
         rows = [
             (name, found.verdict, _ratio(found.ratio), f"{_ratio(found.low)} to {_ratio(found.high)}")
             for name, found in comparison.figures.items()
         ]
-        print_table(pd.DataFrame(rows, columns=["figure", "verdict", "B / A", f"{CONFIDENCE:.0%} interval"]), left=2)
+        print_table(rows, left=2, columns=["figure", "verdict", "B / A", f"{CONFIDENCE:.0%} interval"])
     for warning in comparison.warnings:
         click.echo(printable(f"ballast: warning: {warning}"), err=True)
     worse = comparison.worse_by(float(fail_if_worse.rstrip("% ")) / 100) if fail_if_worse else []

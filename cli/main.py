@@ -2,46 +2,18 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+
 import click
 
-from dask_ballast.cli import (
-    advise,
-    calibrate,
-    compare,
-    dashboard,
-    demo,
-    exec_,
-    explain,
-    export,
-    predict,
-    prune,
-    report,
-    run,
-    runs,
-    schedule,
-)
 from dask_ballast.cli.output import leave, take_over_process
 from dask_ballast.store.errors import BallastError
 
+# Each is a function of this name, in a module of this name.
+_COMMANDS = "demo run exec_ runs explain report compare export dashboard schedule prune calibrate predict advise"
 
-@click.group(
-    commands=[
-        demo.demo,
-        run.run,
-        exec_.exec_,
-        runs.runs,
-        explain.explain,
-        report.report,
-        compare.compare,
-        export.export,
-        dashboard.dashboard,
-        schedule.schedule,
-        prune.prune,
-        calibrate.calibrate,
-        predict.predict,
-        advise.advise,
-    ]
-)
+
+@click.group(commands=[getattr(import_module(f"dask_ballast.cli.{name}"), name) for name in _COMMANDS.split()])
 @click.version_option(package_name="dask-ballast")
 def ballast() -> None:
     """Place Dask's tasks by memory, record every worker, and compare runs."""

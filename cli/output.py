@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import signal
 import sys
 import threading
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from dask_ballast.clusters.deadlines import left_behind
 from dask_ballast.store.schema import DEFAULT_STORE
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _LEAVING_SECONDS = 5
 
@@ -54,13 +54,14 @@ def leave(status: int | None) -> NoReturn:
     sys.exit(status)
 
 
-def print_table(table: pd.DataFrame, left: int = 1) -> None:
-    """Print text cells, the first ``left`` columns flush left. No cell is ever cut or read as markup."""
+def print_table(cells: Any, left: int = 1, columns: Sequence[str] | None = None) -> None:
+    """Print what makes a DataFrame, ``left`` columns flush left. No cell is ever cut or read as markup."""
+    import pandas as pd
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    drawn = Table(box=None, pad_edge=False)
+    table, drawn = pd.DataFrame(cells, columns=columns), Table(box=None, pad_edge=False)
     for index, column in enumerate(table.columns):
         drawn.add_column(Text(column), justify="left" if index < left else "right")
     for row in table.itertuples(index=False):
@@ -68,8 +69,12 @@ def print_table(table: pd.DataFrame, left: int = 1) -> None:
     Console(width=10_000).print(drawn)
 
 
-def print_json(table: pd.DataFrame) -> None:
-    click.echo(table.to_json(orient="records", date_format="iso", indent=2))
+def print_json(found: Any) -> None:
+    """A table as its records, and dataclasses as objects."""
+    if hasattr(found, "to_json"):
+        click.echo(found.to_json(orient="records", date_format="iso", indent=2))
+    else:
+        click.echo(json.dumps(found, indent=2, default=asdict))
 
 
 def printable(text: str) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from dask_ballast.cli.output import json_option, printable, store_option
+from dask_ballast.cli.output import json_option, print_json, printable, store_option
 from dask_ballast.cli.what_if import cores_option, network_option, set_option
 
 
@@ -51,7 +50,7 @@ def predict(
     found = predictor.predict(predictor.hardware(shape, link, cores), strategy or predictor.strategy, changed)
     results.save(found, store)
     if as_json:
-        click.echo(json.dumps(asdict(found), indent=2))
+        print_json(found)
         return
     click.echo(printable(f"Predicted, not measured: run {found.run_id} on {found.label}"))
     lines = found.lines()

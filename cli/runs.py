@@ -16,7 +16,7 @@ def runs(store: Path, as_json: bool) -> None:
     """List the stored runs, oldest first."""
     import pandas as pd
 
-    from dask_ballast.analysis.compare.summary import variant_labels
+    from dask_ballast.analysis.compare.summary import SIZES, variant_labels
     from dask_ballast.analysis.stores import open_store
     from dask_ballast.store import units
 
@@ -32,9 +32,7 @@ def runs(store: Path, as_json: bool) -> None:
             "variant": variant_labels(listed),
             "status": listed["status"],
             "time": listed["seconds"].map(units.duration),
-            "peak memory": listed["peak_memory_bytes"].map(units.size),
-            "network": listed["network_bytes"].map(units.size),
-            "spilled": listed["spilled_bytes"].map(units.size),
+            **{title: listed[name].map(units.size) for name, title in SIZES.items()},
             "deaths": listed["worker_deaths"].map(lambda count: units.MISSING if pd.isna(count) else int(count)),
         }
-        print_table(pd.DataFrame(table), left=4)
+        print_table(table, left=4)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dask_ballast.cli import firing
-from dask_ballast.cli.output import json_option, print_table, printable, store_option
+from dask_ballast.cli.output import json_option, print_json, print_table, printable, store_option
 from dask_ballast.store.errors import BallastError
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _print_list(rows: list[dict[str, Any]], as_json: bool) -> None:
     import pandas as pd
 
     if as_json:
-        click.echo(json.dumps(rows, indent=2))
+        print_json(rows)
     elif rows:
         table = pd.DataFrame(rows).fillna("-")
         table["next"] = table["next"].where(~table.pop("due"), "due now")

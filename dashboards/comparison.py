@@ -8,7 +8,7 @@ from dask_ballast.analysis.compare.conclusion import conclusion
 from dask_ballast.analysis.compare.pairs import mixtures
 from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.stores import Store
+from dask_ballast.analysis.runs import StoredRuns
 from dask_ballast.dashboards import spread
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.multiples import multiples
@@ -18,7 +18,7 @@ _DOTTED_VARIANTS, _DRAWN_VARIANTS, _GRID_RUNS = 60, 24, 30
 _DOTS_NOTE = "A dot is a run, a cross is a run that did not finish, and the bar is the median of those that did."
 
 
-def comparison(store: Store, name: str, runs: pd.DataFrame, linked: bool) -> list[Block]:
+def comparison(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> list[Block]:
     summary, labels = summarise(runs), variant_labels(runs)
     grid = {
         label: list(group[["run_id", "status"]].tail(_GRID_RUNS).itertuples(index=False))

@@ -8,8 +8,7 @@ import pandas as pd
 from bokeh.models.widgets import DataTable, HTMLTemplateFormatter, NumberFormatter, Select, TableColumn, TextInput
 
 from dask_ballast.analysis.compare.summary import UNNAMED, by_experiment, variant_labels
-from dask_ballast.analysis.runs import infos
-from dask_ballast.analysis.stores import Store
+from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.dashboards.blocks import Block, html, text
 from dask_ballast.dashboards.style import MEGABYTE, columns
 from dask_ballast.store.enums import RunStatus
@@ -46,7 +45,7 @@ class Listing:
         )  # fmt: skip
         self.blocks: list[Block] = [self._experiments, [self._words, self._status], [table]]
 
-    def show(self, store: Store) -> None:
+    def show(self, store: StoredRuns) -> None:
         runs, known = store.runs, infos(store)
         groups = by_experiment(runs[::-1])
         rows = [_progress(name, group, known) for name, group in list(groups.items())[:_EXPERIMENTS]]

@@ -12,8 +12,7 @@ from bokeh.models.widgets import MultiChoice
 
 from dask_ballast.analysis.compare.summary import by_experiment
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.runs import infos
-from dask_ballast.analysis.stores import Store
+from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.listing import Listing
@@ -29,7 +28,7 @@ class Page:
     title = "Ballast"
     period_seconds = 1.0
 
-    def __init__(self, document: Document, store: Store, arguments: dict[str, str]) -> None:
+    def __init__(self, document: Document, store: StoredRuns, arguments: dict[str, str]) -> None:
         self._store, self._arguments = store, arguments
         self._root = Column(sizing_mode="stretch_width")
         self._shown: object = None
@@ -92,7 +91,7 @@ class RunPage(Page):
     period_seconds = 0.1
     _run: Overview | None = None
 
-    def __init__(self, document: Document, store: Store, arguments: dict[str, str]) -> None:
+    def __init__(self, document: Document, store: StoredRuns, arguments: dict[str, str]) -> None:
         self._painted, self._whole = False, True
         super().__init__(document, store, arguments)
         document.on_event(DocumentReady, self._go_on)

@@ -11,14 +11,14 @@ from bokeh.resources import Resources
 from dask_ballast.analysis.compare.conclusion import ranking
 from dask_ballast.analysis.compare.summary import by_experiment, summarise
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.stores import Store
+from dask_ballast.analysis.runs import StoredRuns
 from dask_ballast.dashboards.blocks import CSS, TEMPLATES, Block
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.run_view import RunView
 from dask_ballast.store.errors import BallastError
 
 
-def write_report(store: Store, runs: pd.DataFrame, output: Path) -> None:
+def write_report(store: StoredRuns, runs: pd.DataFrame, output: Path) -> None:
     """Of each experiment: the comparison, then the winner's median run in full."""
     experiments = by_experiment(runs)
     blocks: list[Block] = []

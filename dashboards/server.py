@@ -24,7 +24,7 @@ from tornado.httpserver import HTTPServer
 from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
 
-from dask_ballast.analysis.stores import Store
+from dask_ballast.analysis.runs import StoredRuns
 from dask_ballast.dashboards.blocks import CSS
 from dask_ballast.dashboards.pages import ROUTES, Page
 from dask_ballast.store.errors import BallastError
@@ -40,7 +40,7 @@ class _Site(BokehTornado):
         return super().resources(*args, **kwargs).clone(components=["bokeh", "bokeh-widgets", "bokeh-tables"])
 
 
-def _open(page: type[Page], store: Store, document: Document) -> None:
+def _open(page: type[Page], store: StoredRuns, document: Document) -> None:
     request: Any = document.session_context.request  # type: ignore[union-attr]
     document.template = (files(__package__) / "live.html").read_text("utf-8")  # type: ignore[assignment]
     document.template_variables["css"] = CSS
@@ -55,7 +55,7 @@ def start(store: Path, host: str, port: int) -> tuple[BaseServer, str]:
         raise BallastError(f"cannot listen on {host}, port {port} ({error.strerror}); choose another --port") from None
     port = sockets[0].getsockname()[1]
     named = host if host not in ("0.0.0.0", "::") else socket.gethostname()
-    opened = Store(store)
+    opened = StoredRuns(store)
     site = _Site(
         {route: Application(FunctionHandler(partial(_open, page, opened))) for route, page in ROUTES.items()},
         # Any local port, for tunnels. A page of another site gets no data.

@@ -7,8 +7,7 @@ import pandas as pd
 from bokeh.models import DataRange1d, DatetimeAxis, Line
 
 from dask_ballast.analysis.compare.summary import variant_labels
-from dask_ballast.analysis.runs import infos
-from dask_ballast.analysis.stores import Store
+from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.spread import AXES, line_legend, line_style, run_marker
 from dask_ballast.dashboards.style import columns, hover, panel
@@ -18,7 +17,7 @@ _DRAWN_VARIANTS = 24
 _NOTE = "A dot is a run, and a cross is one that did not finish. The line joins the medians of each series of runs."
 
 
-def trend(store: Store, name: str, runs: pd.DataFrame) -> list[Block]:
+def trend(store: StoredRuns, name: str, runs: pd.DataFrame) -> list[Block]:
     known = infos(store)
     runs = runs.assign(
         series=[known.get(run_id, {}).get("series", run_id) for run_id in runs["run_id"]],

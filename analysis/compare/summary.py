@@ -19,7 +19,8 @@ _OPTIONAL: dict[str, tuple[str, Callable[[float], str]]] = {
     "recall": ("recall", "{:.3f}".format),
     "recovery_seconds": ("recovery", units.duration),
 }
-_MEDIANS = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes", *_OPTIONAL)
+SIZES = {"peak_memory_bytes": "peak memory", "network_bytes": "network", "spilled_bytes": "spilled"}
+_MEDIANS = ("seconds", *SIZES, *_OPTIONAL)
 
 
 def by_experiment(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -74,9 +75,7 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "finished": f"{row['finished']}/{row['runs']}" + (f" ({row['unfinished']})" if row["unfinished"] else ""),
             "time": units.duration(row["seconds"]),
             "range": f"{row['least_seconds']:.2f}-{row['most_seconds']:.2f}" if row["finished"] > 1 else units.MISSING,
-            "peak memory": units.size(row["peak_memory_bytes"]),
-            "network": units.size(row["network_bytes"]),
-            "spilled": units.size(row["spilled_bytes"]),
+            **{title: units.size(row[name]) for name, title in SIZES.items()},
             "deaths": str(row["worker_deaths"]),
         }
         | {title: units.MISSING if pd.isna(row[name]) else show(row[name]) for name, (title, show) in optional.items()}

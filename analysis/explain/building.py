@@ -16,6 +16,6 @@ def explain(run_id: str, run: Evidence) -> Explanation:
         f"Run {run_id} ({run.info['strategy']}): {run.info['status']} after {duration(run.seconds)}, with "
         f"{counted(len(run.tasks), 'task attempt')} and {counted(deaths, 'death')}."
     )
-    if run.info.get("error"):
-        headline += f" {run.info['error']}"
+    if error := run.info.get("error"):
+        headline += f" {error}"
     return Explanation(run_id, headline, gone, find_all(run))
