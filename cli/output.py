@@ -9,7 +9,6 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -54,7 +53,7 @@ def leave(status: int | None) -> NoReturn:
     sys.exit(status)
 
 
-def print_table(cells: Any, left: int = 1, columns: Sequence[str] | None = None) -> None:
+def print_table(cells: Any, left: int = 1, columns: list[str] | None = None) -> None:
     """Print what makes a DataFrame, ``left`` columns flush left. No cell is ever cut or read as markup."""
     import pandas as pd
     from rich.console import Console

@@ -87,9 +87,10 @@ class Rows:
         if it.status == TaskStatus.RESCHEDULED:
             self.event(it.stop, worker, EventKind.RESCHEDULED, str(key))
             return
+        prefix = key_split(key[0] if type(key) is tuple else key)  # a whole key would miss its cache every time
         # In the row's order, and not by keyword: this runs for every task, and keywords are slower.
         row = TaskRow(
-            str(key), key_split(key), worker, intended, self._since(it.start), self._since(it.stop), it.status,
+            str(key), prefix, worker, intended, self._since(it.start), self._since(it.stop), it.status,
             it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes, it.need_bytes,
             it.transfer_seconds, step, it.cpu_seconds, it.blocked_seconds,
         )  # fmt: skip

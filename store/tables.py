@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
@@ -131,5 +131,5 @@ def by_table(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def typed(tables: Mapping[str, Iterable[Iterable[Any]]]) -> list[Row]:
-    """The rows of ``by_table`` again, after Dask has sent them as plain tuples."""
-    return [row for name, batch in tables.items() for row in map(TABLES[name][0]._make, batch)]
+    """The rows of ``by_table`` again, after Dask has sent them as plain tuples. ``_make`` is slower."""
+    return [row for name, batch in tables.items() for row in map(partial(tuple.__new__, TABLES[name][0]), batch)]
