@@ -16,7 +16,7 @@ from loaded import engine
 from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import Broker
-from dask_ballast.workloads.text.building import Recipe, add_index
+from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.corpus import open_corpus
 from dask_ballast.workloads.text.queries import read_queries
 from dask_ballast.workloads.text.server import Report, Rules, pre_rank
@@ -53,8 +53,8 @@ def kernel():
 
     @cache
     def shard_for(top):
-        recipe = Recipe(open_corpus(CORPUS), len(texts), Analyzer(), "local", False, 1, 1.2, 0.75, top, 0)
-        return add_index(AtOnce(), recipe, ["w0"], "w0")
+        spec = IndexSpec(open_corpus(CORPUS), len(texts), Analyzer(), "local", False, 1, 1.2, 0.75, top, 0)
+        return add_index(AtOnce(), spec, ["w0"], "w0")
 
     def ours(asked, top):
         (shard,), lexicon = shard_for(top)

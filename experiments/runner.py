@@ -127,7 +127,7 @@ class Runner:
             for name, table in measured.tables.items():
                 writer.put_frame(name, table)
             if workload.built_in:
-                outline = measured.outline | {"steps": timed.steps.outlines}
+                outline = {**measured.outline, "steps": timed.steps.outlines}
                 writer.put_frame("outline", pd.DataFrame({"json": [json.dumps(outline)]}))
             problem = workload.verify(answer)
             status = RunStatus.WRONG if problem else RunStatus.OK

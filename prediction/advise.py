@@ -39,7 +39,7 @@ class Adviser:
 
     def smallest(self) -> tuple[int, list[Prediction]]:
         """The least limit for as many equal workers as the run had, and each strategy there, the best first."""
-        least = {strategy: self._least_bytes(strategy) for strategy in ("adaptive", self._plain_strategy())}
+        least = {strategy: self._least_bytes(strategy) for strategy in ("adaptive", self._predictor.plain_strategy)}
         limit = _rounded_up(min(least.values()) * _MARGIN)
         tried = [self._predict(self._count, limit, strategy) for strategy in _STRATEGIES]
         # One that is clean only by luck would not be with a little less.
@@ -113,9 +113,6 @@ class Adviser:
             between = rent((low + rental.count) // 2)
             low, rental = (low, between) if will_do(between) else (between.count, rental)
         return rental
-
-    def _plain_strategy(self) -> str:
-        return "location" if self._predictor.model.settable else "dask"
 
     def _least_bytes(self, strategy: str) -> float:
         def is_clean(limit: float) -> bool:

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import json
+import pkgutil
 import statistics
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from dask_ballast.analysis.runs import Run
 from dask_ballast.mapping.strategies.registry import resolve
-from dask_ballast.prediction.models.graphs import Graphs
-from dask_ballast.prediction.models.model import Keys, Model
-from dask_ballast.prediction.models.queries import Queries
+from dask_ballast.prediction.models.recorded import Scales, recorded, scales_of
+from dask_ballast.prediction.models.rehearsal import Rehearsal
 from dask_ballast.prediction.models.replay import Replay
-from dask_ballast.prediction.models.scans import Scans
 from dask_ballast.prediction.results import Prediction
-from dask_ballast.prediction.simulator.costs import costs_of, read_calibration
+from dask_ballast.prediction.simulator.costs import Costs, costs_of, read_calibration
 from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.scheduler import Outcome, Simulation
-from dask_ballast.store import reader
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape, WorkerShape
 from dask_ballast.store.units import counted, describe_shape, size
+from dask_ballast.workloads.forecast import Forecast, Keys
+from dask_ballast.workloads.registry import WORKLOADS
 
 DEFAULT_LINK_BYTES_PER_SECOND = 10e9 / 8
 # Several seeds are simulated while their tasks number less than this.
@@ -36,6 +34,16 @@ _VALIDATED_WORKERS, _ERROR = 8, 0.25
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
 _MOSTLY_OVERHEAD = 0.35
 _CORRECTED = ("seconds", "peak_memory_bytes", "network_bytes")
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """What simulating the recorded run has taught."""
+
+    costs: Costs
+    scales: Scales = field(default_factory=dict)
+    # Measured over simulated.
+    corrections: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(_CORRECTED, 1.0))
 
 
 class Predictor:
@@ -50,12 +58,16 @@ class Predictor:
         # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
         before = (tasks["peak_rss_bytes"] - tasks["peak_bytes"]).median()
         self.idle_bytes = max(0, int(np.fmin(unmanaged.quantile(0.1).median(), before)))
-        self.model = _model(run, calibration, self.idle_bytes)
+        self._keys: Keys = self.info["settings"].get("workload", {})
+        name = (registered := WORKLOADS.get(self._keys.get("kind", ""))) and registered.forecast
+        self._recorded = recorded(run, calibration) if name else None
+        self._forecast: Forecast = pkgutil.resolve_name(name)(self._recorded) if name else Replay(run, self.idle_bytes)
+        self.plain_strategy = "location" if name else "dask"
         self.strategy: str = self.info["strategy"]
         try:
             resolve(self.strategy)
         except BallastError:  # an object of the user's, which the store does not keep
-            self.strategy = "location" if self.model.settable else "dask"
+            self.strategy = self.plain_strategy
         workers = run.workers.drop_duplicates("worker")
         self._one_host = workers["host"].nunique() == 1
         actual = tuple(
@@ -81,9 +93,9 @@ class Predictor:
 
     def keys(self, given: Mapping[str, str]) -> Keys:
         """The workload's keys, with the values that ``--set`` gives."""
-        keys, settable = dict(self.model.keys), self.model.settable
+        keys, settable = dict(self._keys), self._forecast.settable
         for key, text in given.items():
-            if not settable:
+            if not self._recorded:
                 raise BallastError("--set: is for built-in workloads; a job of your own is replayed as it was")
             if key not in settable:
                 raise BallastError(f"--set: {unknown('key', key, settable)}")
@@ -101,18 +113,17 @@ class Predictor:
     ) -> Prediction:
         keys, changed = self.keys(changed or {}), dict(changed or {})
         resolve(strategy)
-        corrections, given = self._corrections, hardware.shape
-        hardware = replace(hardware, shape=self.model.reshape(given, keys))
-        outcomes = self._outcomes(hardware, strategy, keys, seeds)
+        fit, corrections, given = self._fit, self._fit.corrections, hardware.shape
+        hardware = replace(hardware, shape=self._forecast.reshape(given, keys))
+        outcomes, last = self._simulate(fit, hardware, strategy, keys, seeds)
         figures = {name: _median(outcomes, name) * corrections[name] for name in _CORRECTED}
         # What most seeds say.
         typical = sorted(outcomes, key=lambda o: (bool(o.failure), o.deaths.total(), o.spilled_bytes))[
             len(outcomes) // 2
         ]
-        caveats = self._caveats(hardware, typical) + self.model.caveats(hardware.shape, keys)
+        caveats = self._caveats(hardware, typical) + self._forecast.caveats(hardware.shape, keys)
         error = _ERROR * (2 if caveats else 1)
-        # Those of the last simulation, so they are taken before the one without the link.
-        latencies = self.model.latencies if isinstance(self.model, Queries) and not typical.failure else None
+        percents = (50, 95) if last.latencies and not typical.failure else ()
         figures["seconds"] += (1 - corrections["seconds"]) * self._link_seconds(hardware, strategy, keys, outcomes)
         times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
         return Prediction(
@@ -133,9 +144,7 @@ class Predictor:
             worker_limit_bytes={n: w.memory_bytes for n, w in zip(hardware.names, hardware.shape, strict=True)},
             dying_workers=sorted(typical.deaths, key=lambda name: (len(name), name)),
             caveats=caveats,
-            latency_seconds={}
-            if latencies is None
-            else {f"p{percent}": float(np.percentile(latencies, percent)) for percent in (50, 95)},
+            latency_seconds={f"p{percent}": float(np.percentile(last.latencies, percent)) for percent in percents},
         )
 
     def _link_seconds(self, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[Outcome]) -> float:
@@ -143,46 +152,56 @@ class Predictor:
         link, seconds = hardware.link_bytes_per_second, _median(outcomes, "seconds")
         if not link or _median(outcomes, "network_bytes") / link < 0.1 * seconds:
             return 0.0
-        unhindered = self._outcomes(replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1)
+        unhindered, _ = self._simulate(self._fit, replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1)
         return max(0.0, seconds - unhindered[0].seconds)
 
-    def _outcomes(self, hardware: Hardware, strategy: str, keys: Keys, seeds: int) -> list[Outcome]:
+    def _simulate(
+        self, fit: _Fit, hardware: Hardware, strategy: str, keys: Keys, seeds: int
+    ) -> tuple[list[Outcome], Rehearsal]:
+        """Each seed's outcome, and the last one's cluster."""
         outcomes: list[Outcome] = []
-        while len(outcomes) < seeds and sum(outcome.tasks for outcome in outcomes) < _SEEDED_TASKS:
-            seed = len(outcomes)
-            simulation = Simulation(hardware, resolve(strategy, seed), self._costs, self.idle_bytes, seed)
-            outcomes.append(simulation.run(self.model.script(simulation, keys)))
-        return outcomes
+        for seed in range(seeds):
+            simulation = Simulation(hardware, resolve(strategy, seed), fit.costs, self.idle_bytes, seed)
+            cluster = Rehearsal(simulation, fit.scales)
+            outcomes.append(simulation.run(self._forecast.script(cluster, keys)))
+            if sum(outcome.tasks for outcome in outcomes) >= _SEEDED_TASKS:
+                break
+        return outcomes, cluster
+
+    def _again(self, fit: _Fit, seeds: int) -> tuple[list[Outcome], Rehearsal]:
+        """Simulate the recorded run."""
+        hardware = replace(self.hardware(self.shape), shape=self._forecast.reshape(self.shape, self._keys))
+        return self._simulate(fit, hardware, self.strategy, self._keys, seeds)
 
     @cached_property
-    def _corrections(self) -> dict[str, float]:
-        """Measured over simulated, for the recorded run. Deaths make both too erratic to compare."""
-        keys, measured, strategy = self.model.keys, self.info.get("figures", {}), self.strategy
-        hardware = replace(self.hardware(self.shape), shape=self.model.reshape(self.shape, keys))
-        known = strategy == self.info["strategy"]
-        if self.model.fitted:
-            self._outcomes(hardware, strategy, keys, 1)
-            self.model.settle()
-        corrections = dict.fromkeys(_CORRECTED, 1.0)
-        if known and self.info["status"] == "ok" and not measured.get("worker_deaths") and not self._faulted:
-            outcomes = self._outcomes(hardware, strategy, keys, _SEEDS)
-            if not any(outcome.failure or outcome.deaths for outcome in outcomes):
-                if outcomes[0].tasks < _SEEDED_TASKS:
-                    self._fit_costs(hardware, _median(outcomes, "seconds"), measured["seconds"])
-                    outcomes = self._outcomes(hardware, strategy, keys, _SEEDS)
-                for name in _CORRECTED:
-                    # A few bytes of traffic say nothing about many.
-                    if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)):
-                        corrections[name] = min(2.0, max(0.5, measured[name] / found))
-        return corrections
+    def _fit(self) -> _Fit:
+        fit, measured = _Fit(self._costs), self.info.get("figures", {})
+        if self._recorded and self._forecast.nominal:
+            _, cluster = self._again(fit, 1)
+            fit = replace(fit, scales=scales_of(cluster.nominal, self._recorded.tasks, self._forecast.by_step))
+        # Deaths make a run and its simulation too erratic to compare.
+        calm = self.info["status"] == "ok" and not measured.get("worker_deaths") and not self._faulted
+        if not calm or self.strategy != self.info["strategy"]:
+            return fit
+        outcomes, _ = self._again(fit, _SEEDS)
+        if any(outcome.failure or outcome.deaths for outcome in outcomes):
+            return fit
+        if outcomes[0].tasks < _SEEDED_TASKS:
+            fit = self._with_own_overhead(fit, _median(outcomes, "seconds"), measured["seconds"])
+            outcomes, _ = self._again(fit, _SEEDS)
+        corrections = dict(fit.corrections)
+        for name in _CORRECTED:
+            # A few bytes of traffic say nothing about many.
+            if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)):
+                corrections[name] = min(2.0, max(0.5, measured[name] / found))
+        return replace(fit, corrections=corrections)
 
-    def _fit_costs(self, hardware: Hardware, simulated: float, measured: float) -> None:
+    def _with_own_overhead(self, fit: _Fit, simulated: float, measured: float) -> _Fit:
         """A run that was mostly overhead knows the overhead better than a calibration of another day."""
-        costs = self._costs
-        self._costs = costs.with_overhead(0.5)
-        overhead = 2 * (simulated - _median(self._outcomes(hardware, self.strategy, self.model.keys, 3), "seconds"))
-        telling = overhead > _MOSTLY_OVERHEAD * simulated
-        self._costs = costs.with_overhead(min(3, max(0.3, 1 + (measured - simulated) / overhead)) if telling else 1)
+        halved, _ = self._again(replace(fit, costs=fit.costs.with_overhead(0.5)), 3)
+        if (overhead := 2 * (simulated - _median(halved, "seconds"))) <= _MOSTLY_OVERHEAD * simulated:
+            return fit
+        return replace(fit, costs=fit.costs.with_overhead(min(3, max(0.3, 1 + (measured - simulated) / overhead))))
 
     @cached_property
     def _faulted(self) -> bool:
@@ -198,18 +217,6 @@ class Predictor:
             "deaths, whose number and cost vary greatly from run to run": bool(outcome.deaths),
         }
         return [reason for reason, holds in reasons.items() if holds]
-
-
-def _model(run: Run, calibration: Mapping[str, Any], idle_bytes: int) -> Model:
-    kind = run.info["settings"].get("workload", {}).get("kind")
-    if kind not in ("graph", "queries", "scan"):
-        return Replay(run, idle_bytes)
-    if (frame := reader.read_frame(run.path, "outline")).empty or run.steps.empty:
-        raise BallastError(f"run {run.run_id} did not finish; predict a built-in workload from a run that did")
-    outline = json.loads(frame["json"].iloc[0])
-    if kind == "queries":
-        return Queries(run, outline, calibration.get("disk"))
-    return Graphs(run, outline) if kind == "graph" else Scans(run, outline)
 
 
 def _median(outcomes: list[Outcome], name: str) -> float:

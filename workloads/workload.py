@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,8 +25,8 @@ class Step:
     number: int
     items: Counter[str] = field(default_factory=Counter)
     work: Counter[str] = field(default_factory=Counter)
-    # What the simulator needs to know of this superstep, whatever the shape.
-    outline: dict[str, int] = field(default_factory=dict)
+    # What its forecast needs to know of this superstep, whatever the shape.
+    outline: Mapping[str, Any] = field(default_factory=dict)
 
 
 StepTimer = Callable[[], AbstractContextManager[Step]]
@@ -55,11 +55,11 @@ BY_FORM = Discriminator(_form)
 
 @dataclass(frozen=True)
 class Measured:
-    """A workload's own figures for ``store.runs``, its own tables, and what the simulator re-partitions it by."""
+    """A workload's own figures for ``store.runs``, its own tables, and what its forecast starts from."""
 
     figures: dict[str, float | None] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    outline: dict[str, Any] = field(default_factory=dict)
+    outline: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Workload:
@@ -90,7 +90,7 @@ class Workload:
         """Refuse workers on which it cannot run."""
 
     def load(self, client: Client) -> Any:
-        """Put the data on the workers and warm them up. Not timed."""
+        """Put the data on the workers and load their kernels. Not timed."""
 
     def run(self, client: Client, loaded: Any, step: StepTimer) -> Any:
         """The timed part."""

@@ -19,7 +19,8 @@ from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.prediction.simulator.costs import spread_of
 from dask_ballast.store.writer import RunWriter
-from dask_ballast.workloads.supersteps.submitting import Held, Superstep, finish, map_buckets, memory_limits
+from dask_ballast.workloads.supersteps.parts import Held
+from dask_ballast.workloads.supersteps.submitting import Superstep, finish, map_buckets, memory_limits
 
 _TASKS, _CHAIN, _BARRIERS, _IDLE_SECONDS = 400, 40, 7, 0.4
 _MOST_BYTES = 48_000_000

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dask_ballast.prediction.models import query_model
-from dask_ballast.prediction.models.query_model import PHASES, relative_deviation
-from dask_ballast.prediction.models.query_work import Vector
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.text import query_model
 from dask_ballast.workloads.text.messages import Plan
+from dask_ballast.workloads.text.query_model import PHASES, relative_deviation
+from dask_ballast.workloads.text.query_work import Vector
 from dask_ballast.workloads.text.sequential import Sequential
 from dask_ballast.workloads.text.workload import Queries
 
@@ -26,9 +26,9 @@ _FITTED_GROUPS, _REPEATS, _DISK_REPEATS = 200, 15, 3
 
 def time_queries(workload: Queries, folder: Path, seed: int = 0) -> dict[str, Any]:
     """The model and its errors. Lists are also read from a file in ``folder``, where the system allows that."""
-    recipe, texts = workload.on_one_core()
+    spec, texts = workload.on_one_core()
     chance = np.random.default_rng(seed)
-    engine = Sequential(recipe)
+    engine = Sequential(spec)
     plan = engine.plan([texts[at] for at in chance.permutation(len(texts))[:_MOST_QUERIES]])
     if (count := len(plan.queries)) < _LEAST_QUERIES:
         raise BallastError(f"--queries: only {count} have a word of the corpus; give at least {_LEAST_QUERIES}")

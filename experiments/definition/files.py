@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
 import itertools
 import json
 import math
+import pkgutil
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -24,16 +24,10 @@ from dask_ballast.store.provenance import without_folders
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import describe_shape
 from dask_ballast.workloads.inputs.digests import digests
+from dask_ballast.workloads.registry import WORKLOADS
 from dask_ballast.workloads.workload import Settings, Workload
 
 _MAX_FILE_BYTES = 50_000_000
-# Imported when named, since each brings heavy libraries of its own.
-_WORKLOADS = {
-    "graph": ("graph.workload", "Graph"),
-    "queries": ("text.workload", "Queries"),
-    "scan": ("scan.workload", "Scan"),
-    "python": ("user_job", "Job"),
-}
 
 
 @dataclass(frozen=True)
@@ -180,18 +174,11 @@ def _draft(
         swept["workers"] = describe_shape(shape)
     name = keys.get("kind", file.workload.get("kind"))
     if not isinstance(name, str):
-        raise BallastError(f"workload.kind: is missing; give one of {', '.join(_WORKLOADS)}")
-    if name not in _WORKLOADS:
-        raise BallastError(f"workload.kind: {unknown('kind', name, _WORKLOADS)}")
-    module, class_name = _WORKLOADS[name]
-    kind: type[Workload] = getattr(importlib.import_module(f"dask_ballast.workloads.{module}"), class_name)
+        raise BallastError(f"workload.kind: is missing; give one of {', '.join(WORKLOADS)}")
+    if name not in WORKLOADS:
+        raise BallastError(f"workload.kind: {unknown('kind', name, WORKLOADS)}")
+    kind: type[Workload] = pkgutil.resolve_name(WORKLOADS[name].workload)
     if stray := keys.keys() - kind.settings_type.model_fields.keys():
         known = ["strategy", "workers", *kind.settings_type.model_fields]
         raise BallastError(f"sweep: {unknown('key', min(stray), known)}")
-    return (
-        swept,
-        strategy,
-        shape,
-        kind,
-        validated(kind.settings_type, file.workload | keys, folder, "workload."),
-    )
+    return swept, strategy, shape, kind, validated(kind.settings_type, file.workload | keys, folder, "workload.")

@@ -12,13 +12,15 @@ import pandas as pd
 from dask.utils import key_split, parse_bytes
 
 from dask_ballast.analysis.runs import Run
-from dask_ballast.prediction.models.model import Keys, Model, own_times
+from dask_ballast.prediction.models.recorded import own_times
+from dask_ballast.prediction.models.rehearsal import Rehearsal
 from dask_ballast.prediction.simulator.job import Script, Shuffle, Work
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.reader import read_submissions
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import counted, size
+from dask_ballast.workloads.forecast import Forecast, Keys, SimulatedCluster
 
 # A client that is silent for this long, while results that it wants arrive, was waiting for them.
 _SILENCE_SECONDS = 0.02
@@ -69,9 +71,10 @@ def _leftovers(tasks: pd.DataFrame, samples: pd.DataFrame, idle_bytes: int) -> d
     return {str(prefix): int(size) for prefix, size in usual[usual > _LEAST_LEFTOVER_BYTES].items()}
 
 
-class Replay(Model):
+class Replay(Forecast):
+    nominal = False
+
     def __init__(self, run: Run, idle_bytes: int) -> None:
-        super().__init__(run)
         self._waves = _waves(run)
         names = sorted(set(run.workers["worker"]), key=lambda name: (len(name), name))
         self._positions = {name: at for at, name in enumerate(names)}
@@ -108,7 +111,9 @@ class Replay(Model):
             found.append(f"a broadcast of {size(self._broadcast_bytes)}, whose traffic and time are not simulated")
         return found
 
-    def script(self, simulation: Simulation, keys: Keys) -> Script:
+    def script(self, cluster: SimulatedCluster, keys: Keys) -> Script:
+        assert isinstance(cluster, Rehearsal)
+        simulation = cluster.simulation
         works: dict[int, Work] = {}
         stops: dict[Work, float] = {}
         # The results that the client wants, by when they were finished in the recorded run.

@@ -12,6 +12,7 @@ from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.machines import Machine, read_machines
 from dask_ballast.prediction.predict import Predictor
 from dask_ballast.prediction.simulator.costs import costs_of, read_calibration
+from dask_ballast.workloads.registry import WORKLOADS, Registered
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +90,15 @@ def test_a_built_in_workloads_traffic_is_predicted_for_other_settings(client, tm
     found = predict(recorded, "2x2GB", "location", **{key: str(values[1])})
     assert found.network_bytes == pytest.approx(other.info["figures"]["network_bytes"], rel=0.2)
     assert predict(recorded, "16x2GB", "location").network_bytes > 2 * found.network_bytes
+
+
+def test_a_new_workload_is_one_module_and_one_registration(client, tmp_path, monkeypatch):
+    monkeypatch.setitem(WORKLOADS, "ring", Registered("toy_workload:Ring", "toy_workload:RingForecast"))
+    small, large = run_sweep(client, tmp_path, tmp_path, {"size": [10**6, 3 * 10**6]}, kind="ring").values()
+    assert large.result["received"].tolist() == [3 * 10**6] * 2
+    sent = large.info["figures"]["network_bytes"]
+    assert predict(small, "2x2GB", "location", size="3000000").network_bytes == pytest.approx(sent, rel=0.1)
+    assert predict(large, "6x2GB", "location").network_bytes == pytest.approx(3 * sent, rel=0.1)
 
 
 def test_a_scans_copies_and_balancing_are_simulated(client, tmp_path):

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,14 @@ from scipy.sparse import csgraph
 from dask_ballast.workloads.graph import fragment, layouts
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.block import Block
-from dask_ballast.workloads.graph.fragment import Recipe
+from dask_ballast.workloads.graph.engine import add_task
+from dask_ballast.workloads.graph.fragment import FragmentSpec
 from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.models import MODELS, Loaded
 from dask_ballast.workloads.graph.source import EdgeBatch, Source
 from dask_ballast.workloads.graph.tasks import Traversal
-from dask_ballast.workloads.supersteps.submitting import AtOnce, Mapping, at_home
+from dask_ballast.workloads.supersteps.parts import Mapping, at_home, by_pair
+from dask_ballast.workloads.supersteps.submitting import AtOnce
 
 graphs = st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11), st.integers(1, 5)), min_size=1, max_size=40)
 clusters = st.tuples(st.sampled_from(list(MODELS)), st.sampled_from([1, 2, 5, 11]), st.integers(0, 99))
@@ -37,7 +40,7 @@ class Listed(Source):
 def traverse(edges, name, cluster, sources=(), top=3):
     model_name, workers, seed = cluster
     algorithm, random = ALGORITHMS[name](iterations=4), np.random.default_rng(seed)
-    recipe = Recipe(
+    spec = FragmentSpec(
         Listed(edges),
         algorithm.directions,
         algorithm.ignores_direction,
@@ -45,8 +48,8 @@ def traverse(edges, name, cluster, sources=(), top=3):
         "hash",
         (1,) * workers,
     )
-    surveyed = fragment.survey(recipe)
-    fragments = [fragment.build_fragment(recipe, surveyed, own) for own in range(workers)]
+    surveyed = fragment.survey(spec)
+    fragments = [fragment.build_fragment(spec, surveyed, own) for own in range(workers)]
     atlas = fragment.build_atlas(surveyed, [fragment.degrees_of(part) for part in fragments])
     graph = Loaded(
         list(map(str, range(workers))),
@@ -56,19 +59,22 @@ def traverse(edges, name, cluster, sources=(), top=3):
         seed % workers,
         len(atlas.home),
     )
-    model = MODELS[model_name](graph, Traversal(algorithm, np.array(surveyed[0].find(sources), np.int64)))
+    model = MODELS[model_name](graph)
+    add = partial(add_task, AtOnce(), model, Traversal(algorithm, np.array(surveyed[0].find(sources), np.int64)))
 
     def mapping():
         return Mapping(
             random.integers(0, workers, (workers, 100)).astype(np.uint16) if seed % 3 else at_home(workers), True
         )
 
-    model.start(AtOnce(), mapping())
+    model.follow(mapping())
+    model.start(add)
     for step in itertools.count():
         hop = algorithm.hop(step)
-        if not hop or not (entries := sum(model.count(AtOnce(), hop))[0]).any():
-            return model.answers(AtOnce(), top), surveyed[0].ids
-        model.hop(AtOnce(), step, hop, mapping(), entries)
+        if not hop or not (entries := sum(model.count(partial(add, hop=hop)))[0]).any():
+            return model.answers(partial(add, top=top), algorithm.sources == "many"), surveyed[0].ids
+        model.follow(mapping())
+        model.hop(partial(add, hop=hop, number=step), by_pair(model.table, entries))
     return None
 
 

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dask_ballast.workloads.supersteps.submitting import AtOnce, Mapping, at_home
+from dask_ballast.workloads.supersteps.parts import Mapping, at_home
+from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import Broker
-from dask_ballast.workloads.text.building import Recipe, add_index
+from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
 from dask_ballast.workloads.text.messages import Hits
 from dask_ballast.workloads.text.pipeline import Pipeline
@@ -28,8 +29,8 @@ def answer(documents, queries, layout, workers, top, seed=0, batch=2, scoring="r
         return (Record("", str(at), text) for at, text in enumerate(documents) if wanted(at))
 
     names, random = list(map(str, range(workers))), np.random.default_rng(seed)
-    recipe = Recipe(corpus, len(documents), Analyzer(), layout, seed % 2 == 1, 1 + seed % 7, 1.2, 0.75, top, seed)
-    shards, lexicon = add_index(AtOnce(), recipe, names, "0")
+    spec = IndexSpec(corpus, len(documents), Analyzer(), layout, seed % 2 == 1, 1 + seed % 7, 1.2, 0.75, top, seed)
+    shards, lexicon = add_index(AtOnce(), spec, names, "0")
     pipeline = Pipeline(names, shards, Rules(workers, top, "whole" if layout == "local" else scoring))
     broker, starts, reports = Broker(lexicon, Analyzer(), workers, top), list(range(0, len(queries), batch)), []
     while starts or pipeline.batches:
@@ -104,8 +105,8 @@ def test_the_ranker_is_the_worker_with_the_least_pending_work():
     def corpus(wanted):
         return (Record("", "", "aa" if at else "zz") for at in range(500) if wanted(at))
 
-    recipe = Recipe(corpus, 500, Analyzer(), "global", False, 1, 1.2, 0.75, 3, 0)
-    broker = Broker(add_index(AtOnce(), recipe, ["a", "b"], "a")[1], Analyzer(), 2, 3)
+    spec = IndexSpec(corpus, 500, Analyzer(), "global", False, 1, 1.2, 0.75, 3, 0)
+    broker = Broker(add_index(AtOnce(), spec, ["a", "b"], "a")[1], Analyzer(), 2, 3)
     busy = broker.plan(0, 0, ["aa"] * 4)
     assert busy.holders.tolist() == [[True, False]] * 4
     assert busy.rankers.tolist() == [1] * 4

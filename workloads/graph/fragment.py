@@ -46,7 +46,7 @@ Fragment = dict[str, Rows]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FragmentSpec:
     """All that a worker needs to build its fragment, at first or after a restart."""
 
     source: Source
@@ -73,19 +73,19 @@ class Atlas:
 Survey = tuple[Numbering, Array]
 
 
-def survey(recipe: Recipe) -> Survey:
-    numbering = Numbering(recipe.source)
-    edges = numbering.edges(recipe.source, weighted=False, symmetric=True)
-    return numbering, layouts.homes(recipe.layout, len(numbering), recipe.home_weights, edges)
+def survey(spec: FragmentSpec) -> Survey:
+    numbering = Numbering(spec.source)
+    edges = numbering.edges(spec.source, weighted=False, symmetric=True)
+    return numbering, layouts.homes(spec.layout, len(numbering), spec.home_weights, edges)
 
 
-def build_fragment(recipe: Recipe, surveyed: Survey, own: int) -> Fragment:
+def build_fragment(spec: FragmentSpec, surveyed: Survey, own: int) -> Fragment:
     numbering, home = surveyed
     is_own = home == own
-    keys: dict[str, list[Array]] = {direction: [np.empty(0, np.int64)] for direction in recipe.directions}
-    weights: dict[str, list[Array]] = {direction: [_NO_WEIGHTS] for direction in recipe.directions}
-    for tails, heads, batch_weights in numbering.edges(recipe.source, recipe.weighted, recipe.symmetric):
-        for direction in recipe.directions:
+    keys: dict[str, list[Array]] = {direction: [np.empty(0, np.int64)] for direction in spec.directions}
+    weights: dict[str, list[Array]] = {direction: [_NO_WEIGHTS] for direction in spec.directions}
+    for tails, heads, batch_weights in numbering.edges(spec.source, spec.weighted, spec.symmetric):
+        for direction in spec.directions:
             rows, neighbours = (tails, heads) if direction == "out" else (heads, tails)
             kept = np.flatnonzero(is_own[rows])
             keys[direction].append(rows[kept].astype(np.int64) << 32 | neighbours[kept])
@@ -94,7 +94,7 @@ def build_fragment(recipe: Recipe, surveyed: Survey, own: int) -> Fragment:
     vertices = np.flatnonzero(is_own).astype(np.int32)
     return {
         direction: _rows(vertices, np.concatenate(keys.pop(direction)), np.concatenate(weights.pop(direction)))
-        for direction in recipe.directions
+        for direction in spec.directions
     }
 
 

@@ -67,7 +67,7 @@ class Census:
         return self.bitmap.nbytes + self.counts.nbytes
 
 
-def start(traversal: Traversal, atlas: Atlas, share: Share) -> State:
+def start(atlas: Atlas, traversal: Traversal, share: Share) -> State:
     return traversal.algorithm.start(traversal.scope(atlas, share))
 
 
@@ -81,7 +81,7 @@ def join_censuses(parts: list[Census]) -> Census:
     return Census(np.bitwise_or.reduce([part.bitmap for part in parts]), np.sum([p.counts for p in parts], axis=0))
 
 
-def cut_rows(fragment: Fragment, atlas: Atlas, direction: str, census: Census, share: Share) -> Rows:
+def cut_rows(fragment: Fragment, atlas: Atlas, census: Census, direction: str, share: Share) -> Rows:
     """Only the rows that another worker needs: it must never depend on the whole fragment."""
     rows = fragment[direction]
     active = np.flatnonzero(np.unpackbits(census.bitmap)[rows.vertices])
@@ -102,12 +102,12 @@ def split_state(state: State, atlas: Atlas, table: Array, parts: int) -> list[St
 
 
 def expand(
+    atlas: Atlas,
+    frontiers: list[Block | State],
+    fragment: Fragment | None,
+    fetched: list[Rows],
     algorithm: Algorithm,
     hop: Hop,
-    atlas: Atlas,
-    fragment: Fragment | None,
-    frontiers: list[Block | State],
-    fetched: list[Rows],
     deliver: tuple[Array, int] | None,
 ) -> Message | list[Message]:
     """One hop from a worker's share of the frontier: one message, or one per worker of ``deliver``'s table."""
@@ -126,7 +126,7 @@ def expand(
 
 
 def update(
-    traversal: Traversal, step: int, atlas: Atlas, share: Share, states: list[State], messages: list[Message]
+    states: list[State], atlas: Atlas, messages: list[Message], traversal: Traversal, step: int, share: Share
 ) -> State:
     algorithm = traversal.algorithm
     state = {name: _gathered([part[name] for part in states], block.values.dtype) for name, block in states[0].items()}
@@ -135,7 +135,7 @@ def update(
     return algorithm.update(step, traversal.scope(atlas, share), state, inbox, stranded)
 
 
-def answer(algorithm: Algorithm, state: State, top: int) -> Block:
+def answer(state: State, algorithm: Algorithm, top: int) -> Block:
     block = algorithm.answer(state)
     return block.top(top, but=state.get("known")) if algorithm.sources == "many" else block
 

@@ -6,7 +6,7 @@ import importlib.util
 import warnings
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,11 @@ from dask_ballast.workloads.graph.algorithm import Algorithm
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.formats import Graphalytics, open_graph
-from dask_ballast.workloads.graph.fragment import Recipe
+from dask_ballast.workloads.graph.fragment import FragmentSpec
 from dask_ballast.workloads.graph.generator import PowerLaw
-from dask_ballast.workloads.graph.models import MODELS, Loaded
+from dask_ballast.workloads.graph.models import MODELS, GraphOutline, Loaded
 from dask_ballast.workloads.graph.numbering import Numbering
-from dask_ballast.workloads.graph.precompiling import warm_up
+from dask_ballast.workloads.graph.precompiling import precompile
 from dask_ballast.workloads.graph.settings import Generated, GraphSettings
 from dask_ballast.workloads.graph.sizing import default_batch
 from dask_ballast.workloads.graph.source import Source
@@ -39,33 +39,24 @@ from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 # Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
 _CHECKED_EDGES, _CHECKED_SOURCES = 10_000_000, (3, 50)
-
-
-class _Input(NamedTuple):
-    """What decides the edges. The variants of a sweep that agree on it share one reading."""
-
-    graph: Path | Generated
-    changed: int
-    format: str | None
-    columns: tuple[str, ...] | None
-    header: bool | None
-    ids: str | None
-    symmetric: bool
-    weighted: bool
+# A file's format, its columns, whether it has a header, and whether its ids are text.
+_Form = tuple[str | None, tuple[str, ...] | None, bool | None, bool | None]
 
 
 @lru_cache(maxsize=8)
-def _read(given: _Input) -> tuple[Source, Numbering, Edges]:
+def _read(
+    graph: Path | Generated, changed: int, form: _Form, symmetric: bool, weighted: bool
+) -> tuple[Source, Numbering, Edges]:
+    """Shared by the variants of a sweep that read the same."""
     source: Source
-    if isinstance(given.graph, Generated):
-        source = PowerLaw(given.graph.vertices, given.graph.edges, given.graph.seed or 0)
+    if isinstance(graph, Generated):
+        source = PowerLaw(graph.vertices, graph.edges, graph.seed or 0)
     else:
-        text_ids = None if given.ids is None else given.ids == "text"
-        source = open_graph(given.graph, given.format, given.columns, given.header, text_ids)
-        if given.weighted and source.doubt and not given.columns:
-            warnings.warn(f"{given.graph}: {source.doubt}; `columns` names the ones to use", stacklevel=1)
+        source, (_, columns, *_) = open_graph(graph, *form), form
+        if weighted and source.doubt and not columns:
+            warnings.warn(f"{graph}: {source.doubt}; `columns` names the ones to use", stacklevel=1)
     numbering = Numbering(source)
-    batches = numbering.edges(source, given.weighted, given.symmetric or source.symmetric)
+    batches = numbering.edges(source, weighted, symmetric or source.symmetric)
     return source, numbering, Edges(len(numbering), batches, parts=1 + min(63, len(numbering) // 100_000))
 
 
@@ -84,18 +75,8 @@ class Graph(Workload):
             graph = graph.model_copy(update={"seed": seed})
         symmetric = not settings.directed or algorithm.ignores_direction
         columns = tuple(settings.columns) if settings.columns else None
-        self._source, self._numbering, self._edges = _read(
-            _Input(
-                graph,
-                changed,
-                settings.format,
-                columns,
-                settings.header,
-                settings.ids,
-                symmetric,
-                algorithm.weighted,
-            )
-        )
+        form = (settings.format, columns, settings.header, None if settings.ids is None else settings.ids == "text")
+        self._source, self._numbering, self._edges = _read(graph, changed, form, symmetric, algorithm.weighted)
         self._symmetric = symmetric or self._source.symmetric
         self._sources = choose_sources(settings, algorithm.sources, str(self._source), self._numbering, self._edges)
 
@@ -119,13 +100,13 @@ class Graph(Workload):
         settings, algorithm = self._settings, self._algorithm
         limits = memory_limits(client)
         weights = tuple(float(limit) if settings.balance == "memory" else 1.0 for limit in limits.values())
-        recipe = Recipe(
+        spec = FragmentSpec(
             self._source, algorithm.directions, self._symmetric, algorithm.weighted, settings.layout, weights
         )
-        warm_up(algorithm)  # first here, so that local workers find the kernels in numba's cache
-        client.run(warm_up, algorithm)
+        precompile(algorithm)  # first here, so that local workers find the kernels in numba's cache
+        client.run(precompile, algorithm)
         parent = settings.parent or max(limits, key=limits.__getitem__)
-        loaded = engine.load(client, recipe, limits, parent, len(self._numbering))
+        loaded = engine.load(client, spec, limits, parent, len(self._numbering))
         client.run(trim)
         return loaded
 
@@ -133,11 +114,8 @@ class Graph(Workload):
         settings = self._settings
         size = settings.batch or default_batch(loaded.limits, loaded.parent, loaded.vertex_count, settings.model)
         batches = [self._sources[at : at + size] for at in range(0, max(1, len(self._sources)), size)]
-        model = MODELS[settings.model]
-        return [
-            engine.traverse(client, model(loaded, Traversal(self._algorithm, batch)), settings.top, step)
-            for batch in batches
-        ]
+        model, algorithm = MODELS[settings.model], self._algorithm
+        return [engine.traverse(client, model(loaded), Traversal(algorithm, b), settings.top, step) for b in batches]
 
     def collect(self, client: Client, answer: list[list[Any]]) -> pd.DataFrame:
         """The answer in vertex numbers."""
@@ -181,7 +159,7 @@ class Graph(Workload):
     def measure(self, answer: pd.DataFrame, steps: pd.DataFrame) -> Measured:
         algorithm = self._algorithm
         whole_numbers = np.dtype(algorithm.dtype).kind == "i" and not algorithm.weighted
-        outline = {"vertices": len(self._numbering), "whole_numbers": whole_numbers, "weighted": algorithm.weighted}
+        outline = GraphOutline(vertices=len(self._numbering), whole_numbers=whole_numbers, weighted=algorithm.weighted)
         return Measured(outline=outline)
 
     @cached_property

@@ -9,8 +9,6 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape, WorkerShape
 
 Architecture = Literal["shared-everything", "shared-disk", "shared-nothing", "clustered-everything", "clustered-disk"]
-# Fine enough to balance within a few percent; each piece costs a few milliseconds of CPU.
-PIECES_PER_THREAD = 12
 
 
 def groups_of(labels: Sequence[str | None]) -> list[list[int]]:

@@ -26,7 +26,7 @@ Packed = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FragmentedTable:
     table: Table
     schema: pa.Schema
     key: str | None
@@ -47,13 +47,13 @@ def numbered(table: Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         start += len(batch)
 
 
-def load(recipe: Recipe, fragment: int) -> pa.Table:
-    return pa.Table.from_batches(batch.filter(fragments == fragment) for batch, fragments in recipe.placed())
+def load(source: FragmentedTable, fragment: int) -> pa.Table:
+    return pa.Table.from_batches(batch.filter(fragments == fragment) for batch, fragments in source.placed())
 
 
-def stage(recipe: Recipe, fragment: int, folder: Path | None, name: str) -> Path:
+def stage(source: FragmentedTable, fragment: int, folder: Path | None, name: str) -> Path:
     path = (folder or Path(get_worker().local_directory).parent) / name
-    table = load(recipe, fragment)
+    table = load(source, fragment)
     with pa.ipc.new_file(str(path), table.schema) as file:
         file.write_table(table)
     return path
@@ -86,7 +86,7 @@ def bytes_per_second(place: Sequence[Any], rows: int) -> float:
     return float(_fetched_piece(place, 0, rows, get_worker()).nbytes / (time.perf_counter() - began))
 
 
-def warm_up(query: Query, empty: pa.Table) -> None:
+def load_kernels(query: Query, empty: pa.Table) -> None:
     unpacked(packed(query.of_piece(empty)))
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from distributed import Client
 
-from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
+from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.monitor.messages import COPIES_ANNOTATION, PIECE_ANNOTATION
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape
@@ -24,8 +24,10 @@ from dask_ballast.workloads.scan.fragmenting import Extent, Fragmenting
 from dask_ballast.workloads.scan.planning import open_table, plan
 from dask_ballast.workloads.scan.query import ROW
 from dask_ballast.workloads.scan.settings import ScanSettings
-from dask_ballast.workloads.scan.tasks import Place, Recipe
-from dask_ballast.workloads.supersteps.submitting import Held, Superstep, finish, map_buckets, memory_limits
+from dask_ballast.workloads.scan.steps import ScanOutline, pieces_of, rows_per_piece
+from dask_ballast.workloads.scan.tasks import FragmentedTable, Place
+from dask_ballast.workloads.supersteps.parts import Held
+from dask_ballast.workloads.supersteps.submitting import Superstep, finish, map_buckets, memory_limits
 from dask_ballast.workloads.upkeep import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
@@ -41,7 +43,7 @@ _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool
 class Layout:
     """Each of its lists has an entry per fragment."""
 
-    recipe: Recipe
+    source: FragmentedTable
     holders: list[list[str]]
     rows: list[int]
     row_bytes: float
@@ -82,7 +84,6 @@ class Scan(Workload):
         if not self._expected:
             self._expected.append(verify.expected_answer(self._table, self._schema, self._query))
         self._groups: list[str | None] | None = None
-        self._outline: dict[str, Any] = {}
 
     def worker_inputs(self) -> list[Path]:
         return [table] if isinstance(table := self._settings.table, Path) else []
@@ -102,7 +103,7 @@ class Scan(Workload):
         groups = architectures.groups_of(labels)
         holders = architectures.holders_of(settings.architecture, groups, settings.copies)
         key = self._key.name if self._key else None
-        recipe, rows, row_bytes, slices = _survey(
+        source, rows, row_bytes, slices = _survey(
             self._table, self._schema, key, self._methods, tuple(map(len, groups)), self._stamp
         )
         for at, name in enumerate(names):
@@ -112,18 +113,18 @@ class Scan(Workload):
                     f"copies: {name} would hold {size(sum(held))}, and spills past {size(_HELD_SHARE * limits[name])}; "
                     f"set copies = {len(held) - 1}, or give it more memory"
                 )
-        return Layout(recipe, [[names[at] for at in its] for its in holders], rows, row_bytes, slices)
+        return Layout(source, [[names[at] for at in its] for its in holders], rows, row_bytes, slices)
 
     def load(self, client: Client) -> Loaded:
         settings, limits = self._settings, memory_limits(client)
         if settings.architecture == "shared-everything":
             limits = dict([max(limits.items(), key=lambda worker: worker[1])])
         layout = self._layout(limits)
-        self._outline = {"row_bytes": layout.row_bytes, "slices": layout.slices, "methods": self._methods}
+        self._outline = ScanOutline(row_bytes=layout.row_bytes, slices=layout.slices, methods=self._methods)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         threads = sum(worker["nthreads"] for worker in workers if str(worker["name"]) in limits)
-        piece_rows = max(1, -(-sum(layout.rows) // (threads * architectures.PIECES_PER_THREAD)))
-        client.run(tasks.warm_up, self._query, pa.table(next(tasks.numbered(self._table, self._schema))))
+        piece_rows = rows_per_piece(sum(layout.rows), threads)
+        client.run(tasks.load_kernels, self._query, pa.table(next(tasks.numbered(self._table, self._schema))))
         if settings.architecture == "shared-disk":
             loaded = Loaded(layout, list(self._stage(client, layout)), [], piece_rows)
         else:
@@ -134,7 +135,7 @@ class Scan(Workload):
     def _stage(self, client: Client, layout: Layout) -> list[Path]:
         step, token, folder = Superstep(client), secrets.token_hex(8), self._settings.shared_folder
         staged = [
-            step.add("scan-load", home, tasks.stage, layout.recipe, at, folder, f"ballast-{token}-{at}.arrow")
+            step.add("scan-load", home, tasks.stage, layout.source, at, folder, f"ballast-{token}-{at}.arrow")
             for at, (home,) in enumerate(layout.holders)
         ]
         paths: list[Path] = client.gather(step.submit(staged))
@@ -146,7 +147,7 @@ class Scan(Workload):
     def _hold(self, client: Client, layout: Layout, piece_rows: int) -> Loaded:
         step = Superstep(client)
         copies = [
-            [step.add("scan-load", name, tasks.load, layout.recipe, at) for name in holders]
+            [step.add("scan-load", name, tasks.load, layout.source, at) for name in holders]
             for at, holders in enumerate(layout.holders)
         ]
         places: list[Any] = [tuple(copy.key for copy in each) for each in copies]
@@ -168,22 +169,19 @@ class Scan(Workload):
         piece_bytes = int(loaded.piece_rows * layout.row_bytes)
         try:
             with step() as record:
-                table = map_buckets(client, homes, Demand(dict.fromkeys(homes, piece_bytes), piece_bytes)).table
-                superstep, pieces, sizes = Superstep(client, record.number), [], []
-                for at, (place, count) in enumerate(zip(loaded.places, layout.rows, strict=True)):
+                mapping = map_buckets(client, homes, Demand(dict.fromkeys(homes, piece_bytes), piece_bytes))
+                pieces = list(pieces_of(layout.rows, loaded.piece_rows, mapping))
+                superstep, scans = Superstep(client, record.number), []
+                for at, owner, start, rows in pieces:
+                    place = loaded.places[at]
                     keys = () if isinstance(place, Path) else place
                     note = (keys, piece_bytes, self._settings.balance, loaded.bytes_per_second)
-                    cuts = np.linspace(0, count, max(1, round(count / loaded.piece_rows)) + 1).astype(int).tolist()
-                    for number, (start, stop) in enumerate(zip(cuts, cuts[1:], strict=False)):  # noqa: RUF007
-                        # A stride that is prime to the buckets visits them evenly.
-                        owner = homes[table[at, number * 61 % BUCKETS]]
-                        pieces.append(superstep.add("scan", owner, tasks.scan, self._query, place, start, stop - start))
-                        superstep.annotate(pieces[-1], PIECE_ANNOTATION, note)
-                        sizes.append(stop - start)
-                parts = client.gather(superstep.submit(pieces))
-                for (worker, _), rows in zip(parts, sizes, strict=True):
+                    scans.append(superstep.add("scan", homes[owner], tasks.scan, self._query, place, start, rows))
+                    superstep.annotate(scans[-1], PIECE_ANNOTATION, note)
+                parts = client.gather(superstep.submit(scans))
+                for (worker, _), piece in zip(parts, pieces, strict=True):
                     record.items[worker] += 1
-                    record.work[worker] += rows
+                    record.work[worker] += piece.rows
                 return Answer(self._query.merged([tasks.unpacked(part) for _, part in parts]), loaded)
         except BaseException:
             self._unstage(client, loaded)
@@ -220,14 +218,14 @@ def _expectation(question: object) -> list[pa.Table]:
 @lru_cache(maxsize=64)
 def _survey(
     table: Any, schema: pa.Schema, key: str | None, methods: tuple[str, str], sizes: tuple[int, ...], stamp: object
-) -> tuple[Recipe, list[int], float, list[int]]:
-    """The recipe, each fragment's rows, the bytes of a row, and each slice's rows."""
+) -> tuple[FragmentedTable, list[int], float, list[int]]:
+    """The fragmented table, each fragment's rows, the bytes of a row, and each slice's rows."""
     keys = (batch[0] for batch in table.batches(pa.schema([schema.field(key)]))) if "range" in methods else ()
-    recipe = Recipe(table, schema, key, Fragmenting(*methods, sizes, Extent.of(keys)))
+    source = FragmentedTable(table, schema, key, Fragmenting(*methods, sizes, Extent.of(keys)))
     rows, total_bytes = np.zeros(sum(sizes), np.int64), 0
-    fine, slices = Fragmenting(methods[0], methods[0], (_SLICES,), recipe.fragmenting.extent), np.zeros(_SLICES, int)
-    for batch, fragments in recipe.placed():
+    fine, slices = Fragmenting(methods[0], methods[0], (_SLICES,), source.fragmenting.extent), np.zeros(_SLICES, int)
+    for batch, fragments in source.placed():
         slices += np.bincount(fine.fragments(batch[key] if key else None, batch[ROW].to_numpy()), minlength=_SLICES)
         rows += np.bincount(fragments, minlength=len(rows))
         total_bytes += batch.nbytes
-    return recipe, rows.tolist(), max(1.0, total_bytes / max(1, rows.sum())), slices.tolist()
+    return source, rows.tolist(), max(1.0, total_bytes / max(1, rows.sum())), slices.tolist()

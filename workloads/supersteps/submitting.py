@@ -6,22 +6,18 @@ import pickle
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import dask
-import numpy as np
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future
 from distributed.system import MEMORY_LIMIT
-from numpy.typing import NDArray
 
-from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
+from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.monitor.messages import PIN_ANNOTATION, STEP_ANNOTATION
 from dask_ballast.monitor.spans import SPAN
-
-# A result on the cluster: a future, or a task of the superstep that is being built.
-Held = Any
+from dask_ballast.workloads.supersteps.parts import Held, Mapping
 
 
 class Superstep:
@@ -52,7 +48,7 @@ class Superstep:
 
 
 class AtOnce(Superstep):
-    """Runs each task here as it is added, and copies its result as the network would. For warming up."""
+    """Runs each task here as it is added, and copies its result as the network would."""
 
     def __init__(self) -> None:
         pass
@@ -75,30 +71,10 @@ def finish(futures: Sequence[Future[Any]]) -> None:
             future.result()
 
 
-@dataclass(frozen=True)
-class Mapping:
-    """The strategy's answer for one superstep."""
-
-    # The number of the worker for each home's buckets.
-    table: NDArray[np.uint16]
-    # False where the strategy has no table: work is cut by home, and the strategy places those tasks.
-    pinned: bool
-
-
-def at_home(workers: int) -> NDArray[np.uint16]:
-    return np.repeat(np.arange(workers, dtype=np.uint16)[:, None], BUCKETS, axis=1)
-
-
 def map_buckets(client: Client, homes: list[str], demand: Demand) -> Mapping:
     """Ask the placement where each home's buckets go in the next superstep."""
     assert client.scheduler
-    table = client.sync(client.scheduler.ballast_table, homes=homes, **asdict(demand))
-    if table is None:
-        return Mapping(at_home(len(homes)), pinned=False)
-    # A worker that joined after loading is not set up for the workload, so its buckets stay at home.
-    number = {name: index for index, name in enumerate(homes)}
-    rows = [[number.get(name, number[home]) for name in table[home]] for home in homes]
-    return Mapping(np.array(rows, np.uint16), pinned=True)
+    return Mapping.of(client.sync(client.scheduler.ballast_table, homes=homes, **asdict(demand)), homes)
 
 
 def memory_limits(client: Client) -> dict[str, int]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dask_ballast.workloads.supersteps.compiled import Array, ranges
-from dask_ballast.workloads.supersteps.submitting import Held, Superstep
+from dask_ballast.workloads.supersteps.parts import Held
+from dask_ballast.workloads.supersteps.submitting import Superstep
 from dask_ballast.workloads.text import indexing
 from dask_ballast.workloads.text.analyzer import Analyzer
 from dask_ballast.workloads.text.broker import Lexicon
@@ -20,7 +21,7 @@ from dask_ballast.workloads.text.shard import Postings, Shard
 
 
 @dataclass(frozen=True)
-class Recipe:
+class IndexSpec:
     corpus: Corpus
     documents: int
     analyzer: Analyzer
@@ -33,7 +34,7 @@ class Recipe:
     seed: int
 
 
-def add_index(step: Superstep, recipe: Recipe, names: list[str], largest: str) -> tuple[list[Held], Held]:
+def add_index(step: Superstep, spec: IndexSpec, names: list[str], largest: str) -> tuple[list[Held], Held]:
     """Add the tasks. Returns each worker's shard, and the broker's lexicon."""
     workers = len(names)
 
@@ -47,25 +48,25 @@ def add_index(step: Superstep, recipe: Recipe, names: list[str], largest: str) -
         return on_each("join", Postings.joined, piles)
 
     counted = [
-        step.add("index-count", name, indexing.count_terms, recipe.corpus, recipe.analyzer, own, workers)
+        step.add("index-count", name, indexing.count_terms, spec.corpus, spec.analyzer, own, workers)
         for own, name in enumerate(names)
     ]
     corpus = step.add(
         "index-terms", largest, indexing.join_vocabularies, on_each("vocabulary", attrgetter("vocabulary"), counted)
     )
     weighed = list(
-        enumerate(zip(names, on_each("weigh", indexing.weigh, counted, corpus, recipe.k1, recipe.b), strict=True))
+        enumerate(zip(names, on_each("weigh", indexing.weigh, counted, corpus, spec.k1, spec.b), strict=True))
     )
-    if recipe.layout == "local":
+    if spec.layout == "local":
         shards = [
-            step.add("index-shard", name, indexing.local_shard, postings, recipe.top, recipe.documents, own, workers)
+            step.add("index-shard", name, indexing.local_shard, postings, spec.top, spec.documents, own, workers)
             for own, (name, postings) in weighed
         ]
-        return shards, step.add("index-lexicon", largest, _lexicon, recipe, workers, corpus, None, [])
+        return shards, step.add("index-lexicon", largest, _lexicon, spec, workers, corpus, None, [])
 
     # Blocks are cut from whole lists, so that layout too first brings each list together.
     owners = step.add(
-        "index-owners", largest, indexing.term_owners, corpus, workers, recipe.hashed or recipe.layout != "global"
+        "index-owners", largest, indexing.term_owners, corpus, workers, spec.hashed or spec.layout != "global"
     )
     lists = exchange(
         [
@@ -73,27 +74,27 @@ def add_index(step: Superstep, recipe: Recipe, names: list[str], largest: str) -
             for own, (name, postings) in weighed
         ]
     )
-    bounds = on_each("bounds", indexing.list_bounds, lists, recipe.top)
-    if recipe.layout == "random-blocks":
-        lists = exchange(on_each("deal", indexing.deal_by_block, lists, recipe.block, workers, recipe.seed))
-    shards = on_each("shard", Shard.of, lists, recipe.top, recipe.documents)
-    return shards, step.add("index-lexicon", largest, _lexicon, recipe, workers, corpus, owners, bounds)
+    bounds = on_each("bounds", indexing.list_bounds, lists, spec.top)
+    if spec.layout == "random-blocks":
+        lists = exchange(on_each("deal", indexing.deal_by_block, lists, spec.block, workers, spec.seed))
+    shards = on_each("shard", Shard.of, lists, spec.top, spec.documents)
+    return shards, step.add("index-lexicon", largest, _lexicon, spec, workers, corpus, owners, bounds)
 
 
 def _lexicon(
-    recipe: Recipe, workers: int, corpus: Vocabulary, owners: Array | None, bounds: list[tuple[Array, Array, Array]]
+    spec: IndexSpec, workers: int, corpus: Vocabulary, owners: Array | None, bounds: list[tuple[Array, Array, Array]]
 ) -> Lexicon:
     count = len(corpus.terms)
     maxima, kth = np.zeros(count, np.int32), np.zeros(count, np.int32)
     for terms, greatest, kth_greatest in bounds:
         maxima[terms], kth[terms] = greatest, kth_greatest
     holders = np.full((count, workers), owners is None)
-    if recipe.layout == "global":
+    if spec.layout == "global":
         holders[np.arange(count), owners] = True
-    elif recipe.layout == "random-blocks":
-        indptr, blocks = ranges(np.append(0, np.cumsum(-(-corpus.frequencies // recipe.block))), np.arange(count))
+    elif spec.layout == "random-blocks":
+        indptr, blocks = ranges(np.append(0, np.cumsum(-(-corpus.frequencies // spec.block))), np.arange(count))
         terms = np.repeat(np.arange(count), np.diff(indptr))
-        holders[terms, indexing.block_owners(terms, blocks - indptr[terms], workers, recipe.seed)] = True
+        holders[terms, indexing.block_owners(terms, blocks - indptr[terms], workers, spec.seed)] = True
     return Lexicon(
         dict(zip(corpus.terms, itertools.count())), corpus.frequencies, maxima, kth, np.packbits(holders, axis=1)
     )

@@ -1,8 +1,9 @@
-"""Wires up the supersteps. A new batch enters in each, while earlier ones are relayed and merged."""
+"""Gives the supersteps' parts their functions. A batch enters in each, while earlier ones are relayed and merged."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import getitem
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.hashing import mixed
-from dask_ballast.workloads.supersteps.submitting import Held, Mapping, Superstep
+from dask_ballast.workloads.supersteps.parts import Held, Mapping, Part
+from dask_ballast.workloads.supersteps.submitting import Superstep
 from dask_ballast.workloads.text import server
 from dask_ballast.workloads.text.messages import Plan
 from dask_ballast.workloads.text.server import Rules
+from dask_ballast.workloads.text.steps import Mail, add_superstep
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,11 @@ class _Batch:
 
 class Pipeline:
     def __init__(self, names: list[str], shards: list[Held], rules: Rules) -> None:
-        self._names = names
+        self.names = names
         self._shards = shards
-        self._rules = rules
+        self.rules = rules
         self.batches: dict[int, _Batch] = {}
-        # The last superstep's messages, by sender and receiver.
-        self.mail: dict[tuple[int, int], Held] = {}
+        self.mail: Mail = []
 
     @property
     def has_newcomer(self) -> bool:
@@ -41,52 +43,30 @@ class Pipeline:
 
     def admit(self, number: int, plan: Plan) -> None:
         visits = plan.visits
-        hops = int(visits.sum(axis=1).max(initial=1)) if self._rules.scoring == "relay" else 1
+        hops = int(visits.sum(axis=1).max(initial=1)) if self.rules.scoring == "relay" else 1
         self.batches[number] = _Batch(plan, visits, (mixed(plan.queries, salt=5) * BUCKETS).astype(int), 0, hops)
 
     def advance(self, step: Superstep, mapping: Mapping) -> tuple[list[Held], set[int]]:
         """Add a superstep. Returns each worker's report, and the batches whose answers are in them."""
-        names, workers = self._names, range(len(self._names))
+        names, workers = self.names, range(len(self.names))
         entering = next((number for number, batch in self.batches.items() if batch.age == 0), None)
         due = {number for number, batch in self.batches.items() if batch.age == batch.searching_steps}
-        inboxes = [[message for (_, to), message in self.mail.items() if to == worker] for worker in workers]
         work = [self._work_of(home, mapping.table[home], due) for home in workers]
+
+        def add(part: Part) -> Held:
+            task, at = partial(step.add, part.phase, part.on(names)), part.worker
+            match part.phase, part.inputs:
+                case "query-lists", (shard, inbox):
+                    return task(server.job_to_go, at, shard, work[at][part.to], entering, inbox)
+                case "query-serve", (inbox, shard, fetched):
+                    plans = work[at].get(at, {})
+                    return task(server.serve, self.rules, at, shard, plans, entering, inbox, fetched, due)
+            # Serving gives a message for each worker, and then the report.
+            return task(getitem, *part.inputs, part.to if part.phase == "query-pick" else -1)
+
+        homes = {worker: [home for home in workers if worker in work[home]] for worker in workers}
         going_on = len(self.batches) > len(due)
-        self.mail, reports = {}, []
-        for worker in workers:
-            fetched = [
-                step.add(
-                    "query-lists",
-                    names[home],
-                    server.job_to_go,
-                    home,
-                    self._shards[home],
-                    work[home][worker],
-                    entering,
-                    inboxes[home],
-                )
-                for home in workers
-                if home != worker and worker in work[home]
-            ]
-            plans = work[worker].get(worker, {})
-            at = names[worker] if mapping.pinned else None
-            shard = self._shards[worker] if plans else None
-            served = step.add(
-                "query-serve",
-                at,
-                server.serve,
-                self._rules,
-                worker,
-                shard,
-                plans,
-                entering,
-                inboxes[worker],
-                fetched,
-                due,
-            )
-            if going_on:
-                self.mail |= {(worker, to): step.add("query-pick", at, getitem, served, to) for to in workers}
-            reports.append(step.add("query-report", at, getitem, served, -1))
+        reports, self.mail = add_superstep(add, self._shards, self.mail, homes, mapping.pinned, going_on)
         self.batches = {n: replace(batch, age=batch.age + 1) for n, batch in self.batches.items() if n not in due}
         return reports, due
 

@@ -13,18 +13,18 @@ from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES, BlockFile
 from dask_ballast.workloads.text.broker import Broker
-from dask_ballast.workloads.text.building import Recipe, add_index
+from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.messages import Plan
 from dask_ballast.workloads.text.server import Report, Rules, best_per_query, pre_rank
 from dask_ballast.workloads.text.shard import Shard
 
 
 class Sequential:
-    def __init__(self, recipe: Recipe) -> None:
-        (shard,), lexicon = add_index(AtOnce(), recipe, [""], "")
+    def __init__(self, spec: IndexSpec) -> None:
+        (shard,), lexicon = add_index(AtOnce(), spec, [""], "")
         self.shard: Shard = shard
-        self.top = recipe.top
-        self._broker = Broker(lexicon, recipe.analyzer, 1, recipe.top)
+        self.top = spec.top
+        self._broker = Broker(lexicon, spec.analyzer, 1, spec.top)
 
     def plan(self, texts: Sequence[str]) -> Plan:
         plan = self._broker.plan(0, 0, texts)

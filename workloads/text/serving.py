@@ -10,16 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from distributed import Client
 
-from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.submitting import Superstep, map_buckets
 from dask_ballast.workloads.text.broker import Broker
 from dask_ballast.workloads.text.pipeline import Pipeline
 from dask_ballast.workloads.text.server import Report
+from dask_ballast.workloads.text.steps import batch_end, step_demand
 from dask_ballast.workloads.workload import StepTimer
-
-# A hit in a heap, and again in a message.
-_BYTES_PER_HIT = 40
 
 
 @dataclass(frozen=True)
@@ -37,25 +34,23 @@ class Served:
 
 def serve_all(
     client: Client,
-    names: list[str],
     pipeline: Pipeline,
     broker: Broker,
     texts: Sequence[str],
     arrivals: Array,
     batch_size: int,
-    top: int,
     timer: StepTimer,
 ) -> Served:
+    names, top = pipeline.names, pipeline.rules.top
     began = time.perf_counter()
     served = Served(names, {}, np.zeros(len(texts)), np.zeros(len(texts), int), np.zeros(len(texts), int), [])
     spans: dict[int, slice] = {}
     numbers, taken = itertools.count(), 0
-    step_bytes = min(batch_size, len(texts)) * top * _BYTES_PER_HIT
-    demand = Demand(dict.fromkeys(names, step_bytes), step_bytes * len(names))
+    demand = step_demand(names, min(batch_size, len(texts)), top)
 
     def admit_arrived() -> None:
         nonlocal taken
-        arrived = min(taken + batch_size, int(np.searchsorted(arrivals, time.perf_counter() - began, side="right")))
+        arrived = batch_end(arrivals, taken, batch_size, time.perf_counter() - began)
         if arrived > taken and not pipeline.has_newcomer:
             number = next(numbers)
             spans[number] = slice(taken, arrived)
@@ -73,12 +68,12 @@ def serve_all(
         with timer() as record:
             step = Superstep(client, record.number)
             # Kept until the step ends: a release could overtake the graph that needs them.
-            inputs = list(pipeline.mail.values())
+            inputs = list(pipeline.mail)
             wanted, due = pipeline.advance(step, map_buckets(client, names, demand))
-            futures = step.submit([*wanted, *pipeline.mail.values()])
-            pipeline.mail = dict(zip(pipeline.mail, futures[len(wanted) :], strict=True))
+            futures = step.submit([*wanted, *itertools.chain(*pipeline.mail)])
+            pipeline.mail = [futures[at : at + len(names)] for at in range(len(wanted), len(futures), len(names))]
             # A full batch can be planned while the workers work; one that is not may yet grow.
-            if taken + batch_size <= len(texts) and arrivals[taken + batch_size - 1] <= time.perf_counter() - began:
+            if batch_end(arrivals, taken, batch_size, time.perf_counter() - began) == taken + batch_size:
                 admit_arrived()
             reports = served.reports[record.number] = client.gather(futures[: len(wanted)])
             inputs.clear()

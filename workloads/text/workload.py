@@ -16,22 +16,24 @@ from distributed import Client
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.locating import stamp
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
-from dask_ballast.workloads.supersteps.submitting import Held, Superstep, finish, memory_limits
+from dask_ballast.workloads.supersteps.parts import Held
+from dask_ballast.workloads.supersteps.submitting import Superstep, finish, memory_limits
 from dask_ballast.workloads.text import costs, verify
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import Broker, Lexicon
-from dask_ballast.workloads.text.building import Recipe, add_index
+from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.corpus import Corpus, open_corpus
 from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
 from dask_ballast.workloads.text.messages import Hits
 from dask_ballast.workloads.text.pipeline import Pipeline
-from dask_ballast.workloads.text.precompiling import warm_up
+from dask_ballast.workloads.text.precompiling import precompile
 from dask_ballast.workloads.text.queries import read_queries
 from dask_ballast.workloads.text.records import Record, distinct, everything
 from dask_ballast.workloads.text.server import Rules
 from dask_ballast.workloads.text.serving import Served, serve_all
 from dask_ballast.workloads.text.settings import GeneratedCorpus, GeneratedQueries, QuerySettings
 from dask_ballast.workloads.text.shard import SCALE
+from dask_ballast.workloads.text.steps import QueryOutline
 from dask_ballast.workloads.upkeep import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
@@ -96,7 +98,7 @@ class Queries(Workload):
         documents = len(self._reference.ids)
         self._top = min(settings.top, documents)
         self._batch = settings.batch or max(1, min(_BATCH_QUERIES, _BATCH_HITS // self._top))
-        self._recipe = Recipe(
+        self._spec = IndexSpec(
             corpus, documents, analyzer, settings.layout, settings.terms == "hashed", settings.block,
             settings.k1, settings.b, self._top, seed,
         )  # fmt: skip
@@ -113,15 +115,15 @@ class Queries(Workload):
     def worker_inputs(self) -> list[Path]:
         return [corpus] if isinstance(corpus := self._settings.corpus, Path) else []
 
-    def on_one_core(self) -> tuple[Recipe, list[str]]:
+    def on_one_core(self) -> tuple[IndexSpec, list[str]]:
         """For timing the queries without a cluster."""
-        return replace(self._recipe, layout="local"), self._texts
+        return replace(self._spec, layout="local"), self._texts
 
     def load(self, client: Client) -> Index:
-        warm_up(self._settings.layout)  # first here, so that local workers find the kernels in numba's cache
-        client.run(warm_up, self._settings.layout)
+        precompile(self._settings.layout)  # first here, so that local workers find the kernels in numba's cache
+        client.run(precompile, self._settings.layout)
         limits, step, began = memory_limits(client), Superstep(client), time.perf_counter()
-        shards, lexicon = add_index(step, self._recipe, list(limits), max(limits, key=limits.__getitem__))
+        shards, lexicon = add_index(step, self._spec, list(limits), max(limits, key=limits.__getitem__))
         *shard_futures, lexicon_future = step.submit([*shards, lexicon])
         finish(shard_futures)
         index = Index(list(limits), shard_futures, lexicon_future.result(), time.perf_counter() - began)
@@ -129,22 +131,18 @@ class Queries(Workload):
         return index
 
     def run(self, client: Client, loaded: Index, step: StepTimer) -> Answer:
-        settings, workers, top = self._settings, len(loaded.names), self._top
-        rules = Rules(
-            workers, top, "whole" if settings.layout == "local" else "truncated" if self._truncated else "relay"
-        )
-        pipeline, broker = (
-            Pipeline(loaded.names, loaded.shards, rules),
-            Broker(loaded.lexicon, self._recipe.analyzer, workers, top),
-        )
-        served = serve_all(client, loaded.names, pipeline, broker, self._texts, self._arrivals, self._batch, top, step)
+        local, workers, top = self._settings.layout == "local", len(loaded.names), self._top
+        rules = Rules(workers, top, "truncated" if self._truncated else "whole" if local else "relay")
+        pipeline = Pipeline(loaded.names, loaded.shards, rules)
+        broker = Broker(loaded.lexicon, self._spec.analyzer, workers, top)
+        served = serve_all(client, pipeline, broker, self._texts, self._arrivals, self._batch, step)
         return Answer(served, loaded.seconds)
 
     def collect(self, client: Client, answer: Answer) -> Answer:
         hits = Hits.joined(
             [part for reports in answer.served.reports.values() for report in reports for part in report.answers]
         )
-        return Answer(answer.served, answer.index_seconds, hits.take(np.argsort(hits.queries, kind="stable")))
+        return replace(answer, hits=hits.take(np.argsort(hits.queries, kind="stable")))
 
     def result(self, answer: Answer) -> pd.DataFrame:
         hits = answer.hits
@@ -182,7 +180,7 @@ class Queries(Workload):
         queries = pd.DataFrame({"query": self._query_ids(), "arrival": self._arrivals, "latency_seconds": latencies})
         queries = queries.assign(terms=answer.served.terms, postings=answer.served.postings)
         tables = {"queries": queries, "phases": phases, "supersteps": costs.supersteps(phases, steps)}
-        outline = {"top": self._top, "batch": self._batch, "planning_seconds": sum(answer.served.planning_seconds)}
+        outline = QueryOutline(top=self._top, batch=self._batch, planning_seconds=sum(answer.served.planning_seconds))
         return Measured(figures, tables, outline)
 
     def _query_ids(self) -> pd.api.extensions.ExtensionArray:

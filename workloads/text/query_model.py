@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from dask_ballast.prediction.models.query_work import ODDS, WORK, Pruning, Vector
+from dask_ballast.workloads.text.query_work import ODDS, WORK, Pruning, Vector
 
 if TYPE_CHECKING:
     from dask_ballast.workloads.text.messages import Plan

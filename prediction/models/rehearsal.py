@@ -1,0 +1,112 @@
+"""Turns the parts that a workload describes into the simulator's tasks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+from dask_ballast.mapping.strategies.omega import Omega, Piece
+from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.prediction.models.recorded import Scales
+from dask_ballast.prediction.simulator.job import Compute, Script, Work
+from dask_ballast.prediction.simulator.scheduler import Simulation
+from dask_ballast.workloads.forecast import Cost, Movable
+from dask_ballast.workloads.supersteps.parts import Mapping, Part
+
+# Any task takes about this long, however little it does.
+_CALL_SECONDS = 6e-5
+# A fetched piece is also packed by its holder.
+_FETCH_COPIES = 2
+
+
+class Rehearsal:
+    """The ``SimulatedCluster`` of one simulation."""
+
+    def __init__(self, simulation: Simulation, scales: Scales) -> None:
+        self.simulation, self._scales = simulation, scales
+        self.names, self.shape = list(simulation.hardware.names), simulation.hardware.shape
+        self.limits = [simulation.nodes[name].worker.memory_limit_bytes for name in self.names]
+        self.latencies: list[float] = []
+        # The seconds and the need of all parts before scaling, by phase and superstep.
+        self.nominal: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        self._made: list[Work] = []
+
+    def now(self) -> float:
+        return self.simulation.clock.now
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.simulation.chance.getrandbits(32))
+
+    def hold(self, phase: str, worker: int, size: float) -> Work:
+        """A result that is there before the timer starts."""
+        return self.simulation.hold(Work(phase, output_bytes=int(size)), self.names[worker])
+
+    def map_buckets(self, homes: Sequence[str], demand: Demand) -> Mapping:
+        placing = self.simulation.placing
+        return Mapping.of(placing.strategy.table(homes, placing.expected, demand), homes)
+
+    def make_room(self, tasks: int) -> None:
+        self.simulation.make_room(tasks)
+
+    def add(self, part: Part, cost: Cost, like_step: int = 0) -> Work:
+        """To the superstep that is being built."""
+        seconds, scales, key = cost.seconds + _CALL_SECONDS, self._scales, (part.phase, like_step)
+        sums = self.nominal[key]
+        sums[0] += seconds
+        sums[1] += cost.need_bytes
+        time_scale, need_scale = scales.get(key) or scales.get(part.phase) or scales.get(None, (1.0, 1.0))
+        needs = [need for each in part.inputs if each for need in (each if isinstance(each, list) else (each,))]
+        sizes, on = (int(cost.output_bytes), int(cost.need_bytes * need_scale)), part.on(self.names)
+        work = Work(part.phase, needs, seconds * time_scale, cost.blocked_seconds, *sizes, (on,) if on else ())
+        work.packed = cost.packed
+        self._made.append(work)
+        return work
+
+    def submit(self, wanted: Sequence[Work]) -> Script:
+        made, self._made = self._made, []
+        yield from self._entering(len(made))
+        self.simulation.submit(made, wanted)
+
+    def balance(self, pieces: Sequence[Movable], readers: Sequence[Sequence[int]], moving: bool) -> Script:
+        """A whole superstep, dealt by Omega's own policy. ``readers`` need not fetch each fragment."""
+        simulation, costs = self.simulation, self.simulation.costs
+        named: dict[Hashable, list[str]] = {at: [self.names[w] for w in its] for at, its in enumerate(readers)}
+        link = simulation.hardware.link_bytes_per_second or np.inf
+        omega = Omega(named.__getitem__, moving, 1 / (1 / link + _FETCH_COPIES * costs.byte_seconds))
+        works = []
+        for part, cost, fragment, size in pieces:
+            works.append(Work(part.phase, (), cost.seconds, 0.0, int(cost.output_bytes), int(cost.need_bytes)))
+            works[-1].wanted = True
+            omega.add(Piece(works[-1], fragment, size), self.names[part.worker])
+
+        def deal(ended: Work | None = None, seconds: float = 0.0) -> None:
+            if ended and not ended.exchanges:
+                omega.scanned(ended.on[0], seconds)
+            for piece, name in omega.deal(simulation.placing.running):
+                work, its = piece.key, named[piece.fragment]
+                assert isinstance(work, Work)
+                work.on = (name,)
+                if name not in its:
+                    work.exchanges = [(its[0], name, piece.bytes)]
+                    work.cpu_seconds += piece.bytes * costs.byte_seconds * (_FETCH_COPIES - 1)
+                simulation.submit([work], [work])
+
+        yield from self._entering(len(works))
+        simulation.watcher = deal
+        deal()
+        yield works
+
+    def compute(self, seconds: float) -> Script:
+        yield Compute(seconds)
+
+    def release(self, results: Iterable[Work]) -> None:
+        self.simulation.release(results)
+
+    def _entering(self, tasks: int) -> Script:
+        """The client's part of a superstep: its graph, and what the barrier takes beyond one task."""
+        costs = self.simulation.costs
+        one_task = costs.message_seconds + costs.graph_seconds + costs.scheduler_seconds + costs.worker_seconds
+        yield max(0.0, costs.barrier_seconds - one_task)
+        yield Compute(tasks * costs.graph_seconds)

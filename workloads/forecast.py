@@ -1,0 +1,110 @@
+"""What the simulator asks of a workload, and what it offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.store.schema import Shape
+from dask_ballast.workloads.supersteps import parts
+from dask_ballast.workloads.supersteps.parts import Held, Part
+
+# The keys of ``[workload]``.
+Keys = Mapping[str, Any]
+# What a key may be set to: one of some words, or a value of a type.
+Settable = Mapping[str, Sequence[str] | Callable[[str], Any]]
+# The client's part. It yields results to wait for, or seconds to sleep.
+Script = Generator[Any, None, None]
+
+
+class Cost(NamedTuple):
+    output_bytes: float = 0
+    seconds: float = 0
+    need_bytes: float = 0
+    # The size of the output on the wire, as a share of that in memory.
+    packed: float = 1
+    blocked_seconds: float = 0
+
+
+class Movable(NamedTuple):
+    """A part that reads ``bytes`` of a fragment, and that another worker may take over."""
+
+    part: Part
+    cost: Cost
+    fragment: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Recorded:
+    run_id: str
+    keys: Keys
+    # The workload's ``Measured.outline``, with those of its supersteps under ``steps``.
+    outline: Any
+    seconds: float
+    workers: int
+    # What all workers held when the timer started.
+    held_bytes: int
+    tasks: pd.DataFrame
+    steps: pd.DataFrame
+    own_table: Callable[[str], pd.DataFrame]
+    calibration: Mapping[str, Any]
+
+
+class SimulatedCluster(Protocol):
+    """It serves for one simulation. Workers are numbered as ``names`` lists them."""
+
+    names: list[str]
+    limits: list[int]
+    shape: Shape
+    # A workload that answers requests appends each one's seconds.
+    latencies: list[float]
+
+    def now(self) -> float: ...
+    def generator(self) -> np.random.Generator: ...
+    def hold(self, phase: str, worker: int, size: float) -> Held: ...
+    def map_buckets(self, homes: Sequence[str], demand: Demand) -> parts.Mapping: ...
+    def make_room(self, tasks: int) -> None: ...
+    def add(self, part: Part, cost: Cost, like_step: int = 0) -> Held: ...
+    def submit(self, wanted: Sequence[Held]) -> Script: ...
+    def balance(self, pieces: Sequence[Movable], readers: Sequence[Sequence[int]], moving: bool) -> Script: ...
+    def compute(self, seconds: float) -> Script: ...
+    def release(self, results: Iterable[Held]) -> None: ...
+
+
+class Forecast:
+    """Made from a ``Recorded``, it gives the workload's parts their costs on any shape. It never changes."""
+
+    settable: ClassVar[Settable] = {}
+    # Whether its costs are nominal, and are scaled so that each phase takes what it took in the recorded run.
+    nominal: ClassVar[bool] = True
+    # Whether that is done for each superstep, which ``like_step`` then names.
+    by_step: ClassVar[bool] = False
+
+    def reshape(self, shape: Shape, keys: Keys) -> Shape:
+        return shape
+
+    def caveats(self, shape: Shape, keys: Keys) -> list[str]:
+        return []
+
+    def script(self, cluster: SimulatedCluster, keys: Keys) -> Script:
+        raise NotImplementedError
+
+
+def total_bytes(results: Iterable[Held]) -> int:
+    return sum(result.output_bytes for result in results)
+
+
+def positive(kind: type) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
+        if not 0 < (value := kind(text)) < 1e12:
+            raise ValueError
+        return value
+
+    read.__doc__ = "a whole number from 1" if kind is int else "a number above 0"
+    return read

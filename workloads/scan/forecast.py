@@ -1,0 +1,84 @@
+"""A recorded scan, partitioned anew: any architecture, groups and copies, balanced by Omega's own policy."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.store.schema import Shape
+from dask_ballast.workloads.forecast import (
+    Cost,
+    Forecast,
+    Keys,
+    Movable,
+    Recorded,
+    Script,
+    Settable,
+    SimulatedCluster,
+    positive,
+)
+from dask_ballast.workloads.scan import architectures
+from dask_ballast.workloads.scan.architectures import Architecture
+from dask_ballast.workloads.scan.steps import ScanOutline, pieces_of, rows_per_piece
+from dask_ballast.workloads.supersteps.parts import Part
+
+# Of a piece's time, the part that does not shrink with it.
+_PIECE_SECONDS = 5e-4
+
+
+class ScanForecast(Forecast):
+    settable: ClassVar[Settable] = {
+        "architecture": get_args(Architecture),
+        "copies": positive(int),
+        "balance": ("true", "false"),
+    }
+    nominal = False
+
+    def __init__(self, run: Recorded) -> None:
+        self._outline: ScanOutline = run.outline
+        pieces = run.tasks[run.tasks["prefix"] == "scan"]
+        self._rows = rows = max(1, sum(self._outline["slices"]))
+        cpu = pieces["cpu_seconds"].sum()
+        self._row_seconds = max(cpu / 2, cpu - len(pieces) * _PIECE_SECONDS) / rows
+        self._row_need, self._row_output = pieces["need_bytes"].sum() / rows, pieces["output_bytes"].sum() / rows
+        # Gathering and merging the answer.
+        self._tail_seconds = max(0.0, run.seconds - pieces["stop"].max())
+
+    def reshape(self, shape: Shape, keys: Keys) -> Shape:
+        return architectures.reshaped(keys["architecture"], shape)
+
+    def script(self, cluster: SimulatedCluster, keys: Keys) -> Script:
+        groups = architectures.groups_of([worker.group for worker in cluster.shape])
+        holders = architectures.holders_of(keys["architecture"], groups, keys["copies"])
+        rows, row_bytes = self._fragment_rows(groups).tolist(), self._outline["row_bytes"]
+        shared, homes = keys["architecture"] == "shared-disk", [cluster.names[its[0]] for its in holders]
+        for count, its in zip(rows, holders, strict=True):
+            for worker in () if shared else its:
+                cluster.hold("scan-load", worker, count * row_bytes)
+        piece_rows = rows_per_piece(self._rows, sum(worker.threads for worker in cluster.shape))
+        piece_bytes = int(piece_rows * row_bytes)
+        mapping = cluster.map_buckets(homes, Demand(dict.fromkeys(homes, piece_bytes), piece_bytes))
+        pieces = [
+            Movable(Part("scan", holders[piece.owner][0]), self._cost(piece.rows), piece.fragment, piece_bytes)
+            for piece in pieces_of(rows, piece_rows, mapping)
+        ]
+        readers = [list(range(len(homes))) if shared else its for its in holders]
+        yield from cluster.balance(pieces, readers, str(keys["balance"]).lower() == "true")
+        yield from cluster.compute(self._tail_seconds)
+
+    def _cost(self, rows: int) -> Cost:
+        return Cost(rows * self._row_output, _PIECE_SECONDS + rows * self._row_seconds, rows * self._row_need)
+
+    def _fragment_rows(self, groups: list[list[int]]) -> NDArray[Any]:
+        """From the rows in fine slices of the key. A second method is taken to divide each group evenly."""
+        slices, count = self._outline["slices"], sum(map(len, groups))
+        ends = np.interp(np.linspace(0, 1, count + 1), np.linspace(0, 1, len(slices) + 1), np.cumsum([0, *slices]))
+        between, within = self._outline["methods"]
+        rows = np.full(count, self._rows / count) if between == "round-robin" else np.diff(ends)
+        if within == between:
+            return rows
+        sizes = np.array([len(group) for group in groups])
+        return np.repeat(np.add.reduceat(rows, sizes.cumsum() - sizes) / sizes, sizes)

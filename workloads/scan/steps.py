@@ -1,0 +1,42 @@
+"""A scan's one superstep: the pieces of each fragment, and whose they are before any balancing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from dask_ballast.mapping.strategies.strategy import BUCKETS
+from dask_ballast.workloads.supersteps.parts import Mapping
+
+# Fine enough to balance within a few percent; each piece costs a few milliseconds of CPU.
+_PIECES_PER_THREAD = 12
+
+
+class ScanOutline(TypedDict):
+    row_bytes: float
+    slices: list[int]
+    # Of fragmenting between groups, and within one.
+    methods: Sequence[str]
+
+
+class Piece(NamedTuple):
+    fragment: int
+    # The fragment whose home is to scan it.
+    owner: int
+    start: int
+    rows: int
+
+
+def rows_per_piece(rows: int, threads: int) -> int:
+    return max(1, -(-rows // (threads * _PIECES_PER_THREAD)))
+
+
+def pieces_of(fragment_rows: Sequence[float], piece_rows: int, mapping: Mapping) -> Iterator[Piece]:
+    for at, count in enumerate(fragment_rows):
+        cuts = np.linspace(0, count, max(1, round(count / piece_rows)) + 1).astype(int).tolist()
+        for number, (start, stop) in enumerate(pairwise(cuts)):
+            # A stride that is prime to the buckets visits them evenly.
+            yield Piece(at, int(mapping.table[at, number * 61 % BUCKETS]), start, stop - start)
