@@ -21,6 +21,8 @@ import distributed
 from distributed.core import Status, rpc
 from distributed.deploy import Cluster
 
+from dask_ballast.monitor.patches import Patches
+
 # The options of ``LocalCluster`` that a job may depend on, and that say nothing of the shape.
 _WORKER_OPTIONS = ("resources", "env", "preload", "preload_argv")
 
@@ -91,10 +93,11 @@ def main() -> None:
     _Borrowed.parent = connect(listener)
     # A bare Client() makes a LocalCluster, unless the settings name a scheduler.
     dask.config.set({"scheduler-address": None})
+    patches = Patches()  # they stay, for threads and exit handlers that outlive the script
     for module in (distributed, distributed.deploy):
-        module.LocalCluster = _Borrowed  # type: ignore[attr-defined]
+        patches.attribute(module, "LocalCluster", _Borrowed)
     # Shutting the cluster down would end the recording before its last rows are fetched.
-    distributed.Client.shutdown = distributed.Client.close  # type: ignore[method-assign]
+    patches.attribute(distributed.Client, "shutdown", distributed.Client.close)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     sys.argv = sys.argv[2:]
     sys.path.insert(0, str(Path(script).resolve().parent))

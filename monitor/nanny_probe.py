@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from distributed import Nanny, NannyPlugin
 
 from dask_ballast.monitor.marks import marks_path, take_marks
@@ -14,10 +16,9 @@ class NannyProbe(NannyPlugin):
 
     def setup(self, nanny: Nanny) -> None:
         self._patches = Patches()
-        restart = nanny._on_worker_exit
         last_killed = nanny.memory_manager._last_terminated_pid
 
-        async def report_exit(exit_code: int) -> None:
+        async def report_exit(restart: Any, exit_code: int) -> None:
             nonlocal last_killed
             killed = nanny.memory_manager._last_terminated_pid
             memory_kill, last_killed = killed != last_killed, killed
@@ -29,7 +30,7 @@ class NannyProbe(NannyPlugin):
             finally:
                 await restart(exit_code)
 
-        self._patches.attribute(nanny, "_on_worker_exit", report_exit)
+        self._patches.wrap(nanny, "_on_worker_exit", report_exit)
 
     def teardown(self, nanny: Nanny) -> None:
         self._patches.undo()

@@ -1,23 +1,80 @@
-"""Replacements of Dask's attributes that can be taken back."""
+"""The one place where Dask is wrapped: each name is checked first, and each change can be taken back."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from operator import attrgetter
+from pkgutil import resolve_name
 from typing import Any
+
+import distributed
+
+from dask_ballast.store.errors import BallastError
+
+# What Ballast wraps, or calls though it is private. A function is listed with the parameters that it must have.
+RELIED_ON = {
+    "distributed:Scheduler": """_TRANSITIONS_TABLE _add_to_processing(ts,ws,stimulus_id) _get_prefix_duration(prefix)
+        _propagate_erred(ts,cause,exception,exception_text) decide_worker_non_rootish(ts) is_rootish(ts)
+        decide_worker_rootish_queuing_enabled() send_task_to_worker(worker,ts) valid_workers(ts) remove_plugin(name)
+        stimulus_queue_slots_maybe_opened(stimulus_id) remove_worker(address,expected) restart_workers(workers)
+        scatter(data,workers,client,broadcast) handle_task_finished(key,worker)""",
+    "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec)",
+    "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts)",
+    "distributed:Worker": "execute(key,stimulus_id) batched_send(msg)",
+    "distributed.worker_memory:WorkerMemoryManager": "_maybe_pause_or_unpause(worker,memory)",
+    "distributed.threadpoolexecutor:ThreadPoolExecutor": "submit(fn)",
+    "distributed:Nanny": "_on_worker_exit(exitcode)",
+    "distributed:Client": "shutdown()",
+    "distributed.comm": "tcp.TCP.write(msg) tcp.TCP.read() tcp.read_bytes_rw(stream,n) core.Comm.handshake_info()",
+    "distributed": "LocalCluster deploy.LocalCluster",
+}
+_NAMES = {entry.partition("(")[0].rpartition(".")[2] for entries in RELIED_ON.values() for entry in entries.split()}
+
+
+@cache
+def require_known_dask() -> None:
+    changed = []
+    for owner, entries in RELIED_ON.items():
+        for entry in entries.split():
+            name, _, parameters = entry.rstrip(")").partition("(")
+            try:
+                found = attrgetter(name)(resolve_name(owner))
+                if parameters and not set(parameters.split(",")) <= set(inspect.signature(found).parameters):
+                    changed.append(name)
+            except (AttributeError, ImportError):
+                changed.append(name)
+    if changed:
+        raise BallastError(
+            f"distributed {distributed.__version__} has changed {', '.join(changed)}, which Ballast needs; "
+            "install distributed==2026.11.0 or a newer dask-ballast"
+        )
 
 
 class Patches:
     def __init__(self) -> None:
+        require_known_dask()
         self._undo: list[Callable[[], object]] = []
 
     def attribute(self, owner: Any, name: str, value: object) -> None:
-        if name in vars(owner):
-            self._undo.append(partial(setattr, owner, name, vars(owner)[name]))
-        else:
-            self._undo.append(partial(delattr, owner, name))
-        setattr(owner, name, value)
+        self._undo.append(_replace(owner, name, value))
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., object]) -> None:
+        """``wrapper`` gets what it wraps as its first argument. Wrappers of one name may be undone in any order."""
+        inner, held = getattr(owner, name), [wrapper]
+
+        def outer(*args: Any, **kwargs: Any) -> object:
+            return held[0](inner, *args, **kwargs) if held else inner(*args, **kwargs)
+
+        def undo() -> None:
+            held.clear()
+            vars(outer)["leave"] = restore
+            while leave := getattr(vars(owner).get(name), "leave", None):
+                leave()
+
+        restore = _replace(owner, name, outer)
+        self._undo.append(undo)
 
     def item(self, mapping: dict[str, Any], key: str, value: object) -> None:
         if key in mapping:
@@ -33,6 +90,7 @@ class Patches:
         def forward(*args: Any, **kwargs: Any) -> object:
             return held[0](*args, **kwargs)
 
+        assert key in handlers or key.startswith("ballast"), f"Dask has no handler {key}"
         forward.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
         self._undo.append(held.clear)
         self.item(handlers, key, forward)
@@ -40,3 +98,11 @@ class Patches:
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+def _replace(owner: Any, name: str, value: object) -> Callable[[], None]:
+    assert name in _NAMES, f"list {name} in RELIED_ON"
+    own = name in vars(owner)
+    restore = partial(setattr, owner, name, vars(owner)[name]) if own else partial(delattr, owner, name)
+    setattr(owner, name, value)
+    return restore

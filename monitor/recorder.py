@@ -20,7 +20,7 @@ from dask_ballast.monitor.rows import Rows
 from dask_ballast.monitor.sampler import FINISH_HANDLER, Sampler
 from dask_ballast.monitor.submissions import Submissions
 from dask_ballast.monitor.versions import require_on_cluster
-from dask_ballast.monitor.watch import ANSWER_SECONDS, Watch, install, uninstall
+from dask_ballast.monitor.watch import ANSWER_SECONDS, Listener, Watch, install, uninstall
 from dask_ballast.monitor.wire import HANDSHAKE_KEY
 from dask_ballast.store.enums import Cause, EventKind
 from dask_ballast.store.errors import BallastError
@@ -29,7 +29,7 @@ from dask_ballast.store.tables import SampleRow, by_table
 _STATUS_EVENTS = {("running", "paused"): EventKind.PAUSED, ("paused", "running"): EventKind.RESUMED}
 
 
-class Recorder(SchedulerPlugin):
+class Recorder(SchedulerPlugin, Listener):
     """Records until ``ballast_finish`` is called or the client that owns it goes away.
 
     ``placement`` is installed for as long as the recording lasts, in place of any plugin of its name.

@@ -67,9 +67,8 @@ class TaskProbe(WorkerPlugin):
         scratch = Path(worker.local_directory).parent
         self._marks = MarkFile(marks_path(scratch, worker.address)) if worker.nanny else None
         self._times = ThreadTimes(worker) if worker.state.nthreads > 1 else None
-        self._execute = worker.execute
         self._patches = Patches()
-        self._patches.attribute(worker, "execute", self._measured)
+        self._patches.wrap(worker, "execute", self._measured)
 
     def teardown(self, worker: Worker) -> None:
         self._patches.undo()
@@ -78,7 +77,7 @@ class TaskProbe(WorkerPlugin):
             self._marks.remove()
             self._marks = None
 
-    async def _measured(self, key: Any, *, stimulus_id: str) -> Any:
+    async def _measured(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
         worker = self._worker
         task = worker.state.tasks[key]
         input_bytes, unspilled_bytes, transfer_seconds = self._inputs(task)
@@ -95,7 +94,7 @@ class TaskProbe(WorkerPlugin):
         marks = self._marks
         slot = marks.put(Mark(str(key), began, before, input_bytes, other)) if marks else None
         try:
-            event = await self._execute(key, stimulus_id=stimulus_id)
+            event = await execute(key, stimulus_id=stimulus_id)
         except SystemExit:
             slot = None  # the task is ending its process, so its mark stays
             raise

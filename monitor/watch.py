@@ -7,7 +7,7 @@ import heapq
 import logging
 import pickle
 import time
-from typing import Any, Protocol
+from typing import Any
 
 from distributed import NannyPlugin, Scheduler, SchedulerPlugin, WorkerPlugin
 from distributed.scheduler import WorkerState
@@ -27,8 +27,9 @@ VERDICT_SECONDS = 3.0
 ANSWER_SECONDS = 10.0
 
 
-class Listener(Protocol):
-    def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None: ...
+class Listener:
+    def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
+        """A task has ended on a worker, well or not."""
 
     def leaving(self, departure: Departure) -> None:
         """The worker is gone, and its tasks are about to be placed again. The cause may be open."""
@@ -90,6 +91,9 @@ class Watch(SchedulerPlugin):
             await watch.settle()
             raise
         return watch
+
+    def hand_over(self, listener: Listener, successor: Listener) -> None:
+        self._listeners[self._listeners.index(listener)] = successor
 
     def leave(self, listener: Listener) -> None:
         """Stop telling ``listener``. Await ``settle`` afterwards."""

@@ -30,23 +30,19 @@ class WireCounter:
         self._own = {worker.address, *own_sockets()}
         self._scheduler_address = worker.scheduler.address
         self._patches = Patches()
-        write: Any = tcp.TCP.write
-        read: Any = tcp.TCP.read
-        read_frame = tcp.read_bytes_rw
-        handshake_info = Comm.handshake_info
         readers: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
-        async def counted_write(comm: tcp.TCP, *args: Any, **kwargs: Any) -> int:
+        async def counted_write(write: Any, comm: tcp.TCP, *args: Any, **kwargs: Any) -> int:
             count: int = await write(comm, *args, **kwargs)
             self._count(_peer(comm), count, 0)
             return count
 
-        async def counted_read(comm: tcp.TCP, *args: Any, **kwargs: Any) -> Any:
+        async def counted_read(read: Any, comm: tcp.TCP, *args: Any, **kwargs: Any) -> Any:
             message = await read(comm, *args, **kwargs)
             self._count(_peer(comm), 0, _LENGTH_PREFIX_BYTES)
             return message
 
-        async def counted_frame(stream: Any, n: int) -> memoryview:
+        async def counted_frame(read_frame: Any, stream: Any, n: int) -> Any:
             frame = await read_frame(stream, n)
             # Looked up from the stream: a read that began before this probe did must count too.
             if (peer := readers.get(stream)) is None:
@@ -57,13 +53,13 @@ class WireCounter:
             self._count(peer, 0, n)
             return frame
 
-        def named_handshake(comm: Comm) -> dict[str, Any]:
+        def named_handshake(handshake_info: Any, comm: Comm) -> dict[str, Any]:
             return {**handshake_info(comm), HANDSHAKE_KEY: worker.address}
 
-        self._patches.attribute(tcp.TCP, "write", counted_write)
-        self._patches.attribute(tcp.TCP, "read", counted_read)
-        self._patches.attribute(tcp, "read_bytes_rw", counted_frame)
-        self._patches.attribute(Comm, "handshake_info", named_handshake)
+        self._patches.wrap(tcp.TCP, "write", counted_write)
+        self._patches.wrap(tcp.TCP, "read", counted_read)
+        self._patches.wrap(tcp, "read_bytes_rw", counted_frame)
+        self._patches.wrap(Comm, "handshake_info", named_handshake)
 
     def _count(self, peer: str | None, sent: int, received: int) -> None:
         if peer in self._own:  # a P2P shuffle sends to its own worker through a socket too

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import psutil
 from distributed import Worker
 from distributed.core import Status
+
+from dask_ballast.monitor.patches import Patches
+
+_patches: defaultdict[tuple[str, str], Patches] = defaultdict(Patches)
 
 
 def kill(dask_worker: Worker) -> None:
@@ -19,21 +23,26 @@ def kill(dask_worker: Worker) -> None:
 
 def pause(paused: bool, dask_worker: Worker) -> None:
     """As for lack of memory: it starts no task, and still serves its results."""
-    manager = dask_worker.memory_manager
+    patches = _afresh(dask_worker, "pause")
     if paused:
         # Dask's monitor would resume it at once.
-        vars(manager)["_maybe_pause_or_unpause"] = lambda *_: None
-    else:
-        vars(manager).pop("_maybe_pause_or_unpause", None)
+        patches.wrap(dask_worker.memory_manager, "_maybe_pause_or_unpause", lambda *_: None)
     dask_worker.status = Status.paused if paused else Status.running
 
 
 def slow(factor: float, dask_worker: Worker) -> None:
     """Each task that starts from now on takes ``factor`` times as long."""
-    executor: Any = dask_worker.executors["default"]
-    vars(executor).pop("submit", None)
+    patches = _afresh(dask_worker, "slow")
     if factor > 1:
-        vars(executor)["submit"] = partial(executor.submit, _stretched, factor)
+        patches.wrap(
+            dask_worker.executors["default"], "submit", lambda submit, *call: submit(_stretched, factor, *call)
+        )
+
+
+def _afresh(worker: Worker, fault: str) -> Patches:
+    patches = _patches[worker.id, fault]
+    patches.undo()
+    return patches
 
 
 def _stretched(factor: float, function: Callable[..., Any], *args: Any) -> Any:

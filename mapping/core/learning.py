@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 # Below this, input says nothing about a task's memory: the noise of measuring is as large.
@@ -14,8 +14,6 @@ _NOISE_BYTES = 8 * 2**20
 # A function that has run this light under this many names is trusted under the next.
 _LIGHT_BYTES = 32 * 2**20
 _NAMES_TO_TRUST = 2
-# A worker that held less than this share of its limit for others died of the one task that it ran.
-NEARLY_EMPTY = 0.1
 
 
 class Observation(NamedTuple):
@@ -93,16 +91,16 @@ def size_class(input_bytes: int) -> int:
 class Knowledge:
     def __init__(self, earlier: Iterable[Observation] = ()) -> None:
         self._kinds: defaultdict[str, dict[int, _SizeClass]] = defaultdict(dict)
-        self._prefixes: defaultdict[str, set[str]] = defaultdict(set)
+        self._prefixes: defaultdict[Hashable, set[str]] = defaultdict(set)
         for observation in earlier:
             self.learn(observation)
 
-    def learn(self, seen: Observation, function: str | None = None) -> None:
+    def learn(self, seen: Observation, function: Hashable = None) -> None:
         classes, index = self._kinds[seen.prefix], size_class(seen.input_bytes)
         if index not in classes:
             classes[index] = _SizeClass()
         classes[index].add(seen)
-        if function and len(self._prefixes[function]) < 16:
+        if function is not None and len(self._prefixes[function]) < 16:
             self._prefixes[function].add(seen.prefix)
 
     def estimate(self, prefix: str, input_bytes: int) -> Estimate | None:
@@ -117,9 +115,9 @@ class Knowledge:
         found = [classes[known].estimate(input_bytes) for known in (below, above) if known]
         return min(found, key=sum, default=None)
 
-    def estimate_by_function(self, function: str | None, input_bytes: int) -> Estimate | None:
+    def estimate_by_function(self, function: Hashable, input_bytes: int) -> Estimate | None:
         """For a new name on a function that has been light under every earlier name."""
-        prefixes = self._prefixes.get(function or "", ())
+        prefixes = self._prefixes.get(function, ())
         found = [estimate for prefix in prefixes if (estimate := self.estimate(prefix, input_bytes))]
         if len(found) < _NAMES_TO_TRUST:
             return None

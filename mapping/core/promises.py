@@ -66,27 +66,29 @@ class Promises:
         self._promises: dict[Hashable, _Promise] = {}
         self._unmeasured: dict[str, dict[Hashable, None]] = {}
 
-    def promise(self, task: Task, account: Account, fetch_bytes: int, seconds: float, now: float) -> None:
-        self.release(task.key)
+    def promise(
+        self, item: Hashable, task: Task, account: Account, fetch_bytes: int, seconds: float, now: float
+    ) -> None:
+        self.release(item)
         unmeasured = task.peak_bytes is None
         lasting_bytes = fetch_bytes + task.output_bytes
         promise = _Promise(account, lasting_bytes, task.peak_bytes or 0, seconds, task.prefix, unmeasured)
-        self._promises[task.key] = promise
+        self._promises[item] = promise
         account.worker.unmeasured += unmeasured
         account.worker.promised_bytes += promise.lasting_bytes
         account.worker.busy_seconds += seconds
         bisect.insort(account.peaks, promise.peak_bytes)
         if unmeasured:
-            account.trials[task.key] = now
-            self._unmeasured.setdefault(task.prefix, {})[task.key] = None
+            account.trials[item] = now
+            self._unmeasured.setdefault(task.prefix, {})[item] = None
         account.recount()
 
-    def measured(self, prefix: str, describe: Callable[[Any], Task | None]) -> None:
+    def measured(self, prefix: str, describe: Callable[[Any], Task]) -> None:
         """Renew the promises to tasks of this kind that were placed before their need was known."""
         for key in list(self._unmeasured.get(prefix, ())):
-            if (task := describe(key)) and task.peak_bytes is not None:
-                task.key, promise = key, self._promises[key]
-                self.promise(task, promise.account, promise.lasting_bytes, promise.seconds, now=0.0)
+            if (task := describe(key)).peak_bytes is not None:
+                promise = self._promises[key]
+                self.promise(key, task, promise.account, promise.lasting_bytes, promise.seconds, now=0.0)
 
     def release(self, key: Hashable) -> None:
         if promise := self._promises.pop(key, None):

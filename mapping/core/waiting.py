@@ -1,4 +1,4 @@
-"""The tasks that wait, grouped so that one refusal speaks for all that are alike."""
+"""The tasks that wait, grouped so that one wait speaks for all that are alike."""
 
 from __future__ import annotations
 
@@ -9,19 +9,15 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 _Entry = tuple[Any, int, T]
-# WaitingTasks looked past after a task ends, and on the timer. The bound keeps a decision's cost level.
-REFUSALS, REFUSALS_ON_TIMER = 32, 1000
-# Inputs of this share of their home's limit hold back new root tasks there while their task waits.
-BACKLOG_SHARE = 0.005
 
 
 class WaitingTasks(Generic[T]):
-    """A priority queue per lane, and one over the lanes' heads. Removal is lazy in both."""
+    """A priority queue per group, and one over the groups' heads. Removal is lazy in both."""
 
     def __init__(self) -> None:
-        self._lanes: dict[Hashable, list[_Entry[T]]] = {}
+        self._groups: dict[Hashable, list[_Entry[T]]] = {}
         self._heads: list[tuple[Any, int, Hashable]] = []
-        # The serial of the entry in ``_heads`` that stands for each lane.
+        # The serial of the entry in ``_heads`` that stands for each group.
         self._listed: dict[Hashable, int] = {}
         self._serials: dict[T, int] = {}
         self._counter = itertools.count()
@@ -32,53 +28,53 @@ class WaitingTasks(Generic[T]):
     def items(self) -> list[T]:
         return list(self._serials)
 
-    def add(self, item: T, lane: Hashable, priority: Any) -> None:
+    def add(self, item: T, group: Hashable, priority: Any) -> None:
         serial = self._serials[item] = next(self._counter)
-        entries = self._lanes.setdefault(lane, [])
+        entries = self._groups.setdefault(group, [])
         heapq.heappush(entries, (priority, serial, item))
         if entries[0][1] == serial:
-            self._list(lane, priority)
+            self._list(group, priority)
 
     def discard(self, item: T) -> None:
         self._serials.pop(item, None)
         if not self._serials:
-            self._lanes.clear()
+            self._groups.clear()
             self._heads.clear()
             self._listed.clear()
 
-    def has_before(self, lane: Hashable, priority: Any) -> bool:
-        head = self._head(lane)
+    def has_before(self, group: Hashable, priority: Any) -> bool:
+        head = self._head(group)
         return head is not None and head[0] < priority
 
-    def offer(self, take: Callable[[T], bool], go_on: Callable[[], bool], refusals: int) -> None:
-        """Offer heads in order of priority. ``take`` discards the item and says True, or refuses its lane."""
-        refused: list[Hashable] = []
+    def offer(self, take: Callable[[T], bool], go_on: Callable[[], bool], look_past: int) -> None:
+        """Offer heads in order of priority. ``take`` discards the item and says True, or passes its group."""
+        passed: list[Hashable] = []
         try:
-            while self._heads and len(refused) < refusals and go_on():
-                priority, serial, lane = heapq.heappop(self._heads)
-                if self._listed.get(lane) != serial or (head := self._head(lane)) is None:
+            while self._heads and len(passed) < look_past and go_on():
+                priority, serial, group = heapq.heappop(self._heads)
+                if self._listed.get(group) != serial or (head := self._head(group)) is None:
                     continue
-                refused.append(lane)
+                passed.append(group)
                 if head[0] != priority or take(head[2]):
-                    self._relist(refused.pop())
+                    self._relist(passed.pop())
         finally:
-            for lane in refused:
-                self._relist(lane)
+            for group in passed:
+                self._relist(group)
 
-    def _relist(self, lane: Hashable) -> None:
-        if head := self._head(lane):
-            self._list(lane, head[0])
+    def _relist(self, group: Hashable) -> None:
+        if head := self._head(group):
+            self._list(group, head[0])
 
-    def _list(self, lane: Hashable, priority: Any) -> None:
-        serial = self._listed[lane] = next(self._counter)
-        heapq.heappush(self._heads, (priority, serial, lane))
+    def _list(self, group: Hashable, priority: Any) -> None:
+        serial = self._listed[group] = next(self._counter)
+        heapq.heappush(self._heads, (priority, serial, group))
 
-    def _head(self, lane: Hashable) -> _Entry[T] | None:
-        entries = self._lanes.get(lane)
+    def _head(self, group: Hashable) -> _Entry[T] | None:
+        entries = self._groups.get(group)
         while entries and self._serials.get(entries[0][2]) != entries[0][1]:
             heapq.heappop(entries)
         if entries:
             return entries[0]
-        self._lanes.pop(lane, None)
-        self._listed.pop(lane, None)
+        self._groups.pop(group, None)
+        self._listed.pop(group, None)
         return None

@@ -16,10 +16,10 @@ from dask_ballast.store.units import counted, size
 
 class Balancer:
     def __init__(
-        self, scheduler: Scheduler, roster: Workers, dispatch: Callable[[TaskState, WorkerState, str], None]
+        self, scheduler: Scheduler, workers: Workers, dispatch: Callable[[TaskState, WorkerState, str], None]
     ) -> None:
         self._scheduler = scheduler
-        self._roster = roster
+        self._workers = workers
         self._dispatch = dispatch
         # By the name that a scan's tasks share.
         self._scans: dict[str, Omega] = {}
@@ -46,7 +46,7 @@ class Balancer:
             scan.orphan(piece, self._given.pop(state))
         else:
             scan.add(piece, owner := state.annotations[PIN_ANNOTATION])
-            self._owners.setdefault(owner, self._roster.states.get(owner))
+            self._owners.setdefault(owner, self._workers.states.get(owner))
         if not self._called:
             # Once the whole graph has arrived.
             self._called = True
@@ -70,23 +70,23 @@ class Balancer:
         self._called = False
         if not (self._scans or self._spare):
             return
-        scheduler, roster = self._scheduler, self._roster
+        scheduler, workers = self._scheduler, self._workers
         if needed := [state for state in self._spare if not self._is_spare(state)]:
             self._spare.difference_update(needed)
             scheduler.transitions({state.key: "released" for state in needed if state.state == "queued"}, stimulus_id)
         self._scans = {name: scan for name, scan in self._scans.items() if name in scheduler.task_groups}
-        roster.current()
-        gone = [name for name, state in self._owners.items() if state is None or roster.states.get(name) is not state]
+        workers.current()
+        gone = [name for name, state in self._owners.items() if state is None or workers.states.get(name) is not state]
         for name in gone:
             del self._owners[name]
             for scan in self._scans.values():
                 scan.lost(name)
         for scan in list(self._scans.values()):
-            for piece, name in scan.deal(roster.current()):
+            for piece, name in scan.deal(workers.current()):
                 if (state := scheduler.tasks.get(piece.key)) and state.state == "queued":  # type: ignore[call-overload]
-                    self._given[state], self._owners[name] = name, roster.states[name]
-                    self._dispatch(state, roster.states[name], stimulus_id)
-                    roster.current()
+                    self._given[state], self._owners[name] = name, workers.states[name]
+                    self._dispatch(state, workers.states[name], stimulus_id)
+                    workers.current()
             self._report(scan)
 
     def recall_from_paused(self) -> None:
@@ -113,7 +113,7 @@ class Balancer:
 
     def _holders(self, copies: Hashable) -> list[str]:
         if not copies:  # on shared storage
-            return list(self._roster.states)
+            return list(self._workers.states)
         states = map(self._scheduler.tasks.get, copies)  # type: ignore[call-overload]
         return [str(worker.name) for state in states if state for worker in state.who_has or ()]
 

@@ -10,39 +10,24 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import distributed
 from distributed import Scheduler
 from distributed.protocol import pickle
 from distributed.scheduler import TaskState, WorkerState
 from distributed.utils import nbytes
 
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.store.errors import BallastError
 
-# A worker, None to wait, an error that fails the task, or STOCK for whatever Dask would do.
-STOCK = "stock"
-Decision = WorkerState | BaseException | str | None
-
-_SCHEDULER_NAMES = (
-    "_TRANSITIONS_TABLE",
-    "_add_to_processing",
-    "_get_prefix_duration",
-    "_propagate_erred",
-    "decide_worker_non_rootish",
-    "decide_worker_rootish_queuing_enabled",
-    "is_rootish",
-    "send_task_to_worker",
-    "stimulus_queue_slots_maybe_opened",
-    "valid_workers",
-)
+# A worker, None to wait, an error that fails the task, or AS_DASK for whatever Dask would do.
+AS_DASK = "as-dask"
+Order = WorkerState | BaseException | str | None
 
 
 class Decider(Protocol):
     def governs(self, key: Any = None, client: str | None = None) -> bool:
         """Whether that task, or that client's data, is placed by the strategy."""
 
-    def arrive(self, task: TaskState) -> Decision:
-        """The decision for a task that has just become ready."""
+    def arrive(self, task: TaskState) -> Order:
+        """The order for a task that has just become ready."""
 
     def hold(self, task: TaskState) -> None: ...
 
@@ -55,25 +40,14 @@ class Decider(Protocol):
     def piece_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None: ...
 
 
-def require_known_scheduler(scheduler: Scheduler) -> None:
-    missing = [name for name in _SCHEDULER_NAMES if not hasattr(scheduler, name)]
-    if "shuffle" in scheduler.plugins and not hasattr(scheduler.plugins["shuffle"], "_calculate_worker_for"):
-        missing.append("_calculate_worker_for")
-    if missing:
-        raise BallastError(
-            f"distributed {distributed.__version__} lacks {', '.join(missing)}, which placement needs; "
-            "install distributed==2026.11.0 or a newer dask-ballast"
-        )
-
-
 class Hooks:
     def __init__(self, scheduler: Scheduler, decider: Decider) -> None:
         self._scheduler = scheduler
         self._decider = decider
-        self._stock_ready = scheduler._TRANSITIONS_TABLE["waiting", "processing"]
+        self._dask_ready = scheduler._TRANSITIONS_TABLE["waiting", "processing"]
         self.valid_workers: Callable[[TaskState], set[WorkerState] | None] = scheduler.valid_workers
-        self._stock_send = scheduler.send_task_to_worker
-        self._decided: Decision = None
+        self._dask_send = scheduler.send_task_to_worker
+        self._decided: tuple[Order, bool] = (None, False)
         self._patches = Patches()
         table = {
             **scheduler._TRANSITIONS_TABLE,
@@ -85,14 +59,14 @@ class Hooks:
         self._patches.attribute(scheduler, "stimulus_queue_slots_maybe_opened", decider.retry)
         self._patches.attribute(scheduler, "valid_workers", self._valid_workers)
         self._patches.attribute(scheduler, "send_task_to_worker", self._stolen)
-        self._stock_scatter = scheduler.handlers["scatter"]
+        self._dask_scatter = scheduler.handlers["scatter"]
         self._patches.handler(scheduler.handlers, "scatter", self._scatter)
         if shuffles := scheduler.plugins.get("shuffle"):
-            self._stock_worker_for = shuffles._calculate_worker_for  # type: ignore[attr-defined]
+            self._dask_worker_for = shuffles._calculate_worker_for  # type: ignore[attr-defined]
             self._patches.attribute(shuffles, "_calculate_worker_for", self._worker_for)
 
     def close(self, stimulus_id: str) -> None:
-        """Give the scheduler back as stock, with the tasks that only placement would have queued."""
+        """Give the scheduler back as it was, with the tasks that only placement would have queued."""
         scheduler = self._scheduler
         self._patches.undo()
         foreign = [task for task in scheduler.queued if not self.dask_would_queue(task)]
@@ -113,22 +87,22 @@ class Hooks:
             return self._scheduler.decide_worker_rootish_queuing_enabled()
         return self._scheduler.decide_worker_non_rootish(task)
 
-    def dispatch(self, task: TaskState, decision: Decision, stimulus_id: str) -> None:
-        """Carry out a decision on a queued task."""
-        self._decided = decision
+    def dispatch(self, task: TaskState, order: Order, stimulus_id: str, by_dask: bool = False) -> None:
+        """Carry out an order on a queued task."""
+        self._decided = (order, by_dask)
         self._scheduler.transitions({task.key: "processing"}, stimulus_id)
 
     def _ready(self, scheduler: Scheduler, key: Any, stimulus_id: str) -> Any:
         task = scheduler.tasks[key]
-        decision = self._decider.arrive(task)
-        if decision is STOCK:
-            outcome = self._stock_ready(scheduler, key, stimulus_id)
+        order = self._decider.arrive(task)
+        if order is AS_DASK:
+            outcome = self._dask_ready(scheduler, key, stimulus_id)
             if task.processing_on:
                 self._decider.placed(task, task.processing_on, by_dask=True)
             if outcome[0].get(key) != "queued":
                 return outcome
-            decision = None
-        return self._carry_out(task, decision, stimulus_id)
+            order = None
+        return self._carry_out(task, order, stimulus_id)
 
     def _runnable_again(self, scheduler: Scheduler, key: Any, stimulus_id: str) -> Any:
         # Through "released" it becomes ready once more, and is decided like any other task.
@@ -136,18 +110,18 @@ class Hooks:
 
     def _dequeued(self, scheduler: Scheduler, key: Any, stimulus_id: str) -> Any:
         task = scheduler.tasks[key]
-        decision, self._decided = self._decided, None
+        (order, by_dask), self._decided = self._decided, (None, False)
         scheduler.queued.discard(task)
-        return self._carry_out(task, decision, stimulus_id)
+        return self._carry_out(task, order, stimulus_id, by_dask)
 
-    def _carry_out(self, task: TaskState, decision: Decision, stimulus_id: str) -> Any:
+    def _carry_out(self, task: TaskState, order: Order, stimulus_id: str, by_dask: bool = False) -> Any:
         scheduler = self._scheduler
-        if isinstance(decision, WorkerState):
-            self._decider.placed(task, decision, by_dask=False)
-            return scheduler._add_to_processing(task, decision, stimulus_id=stimulus_id)
-        if isinstance(decision, BaseException):
-            error = _pickled(decision)
-            return scheduler._propagate_erred(task, cause=task.key, exception=error, exception_text=repr(decision))
+        if isinstance(order, WorkerState):
+            self._decider.placed(task, order, by_dask)
+            return scheduler._add_to_processing(task, order, stimulus_id=stimulus_id)
+        if isinstance(order, BaseException):
+            error = _pickled(order)
+            return scheduler._propagate_erred(task, cause=task.key, exception=error, exception_text=repr(order))
         task.state = "queued"
         scheduler.queued.add(task)
         self._decider.hold(task)
@@ -160,7 +134,7 @@ class Hooks:
 
     def _stolen(self, worker: str, task: TaskState) -> None:
         self._decider.placed(task, self._scheduler.workers[worker], by_dask=False)
-        self._stock_send(worker, task)
+        self._dask_send(worker, task)
 
     def forbid_stealing(self, task: TaskState) -> None:
         if stealing := self._scheduler.extensions.get("stealing"):
@@ -171,14 +145,14 @@ class Hooks:
             sizes = [sum(map(nbytes, getattr(value, "frames", ()))) for value in data.values()]
             able = self._decider.piece_workers(len(data), max(sizes)) or ()
             workers = [state.address for state in self._scheduler.running if state.address in able] or None
-        return await self._stock_scatter(data=data, workers=workers, broadcast=broadcast, **options)
+        return await self._dask_scatter(data=data, workers=workers, broadcast=broadcast, **options)
 
     def _worker_for(self, spec: Any) -> Any:
         from distributed.shuffle._core import barrier_key
 
         barrier = self._scheduler.tasks[barrier_key(spec.id)]
         if barrier.worker_restrictions or not self._decider.governs(barrier.key):
-            return self._stock_worker_for(spec)
+            return self._dask_worker_for(spec)
         partitions = sum(1 for _ in spec.output_partitions)
         inputs = [sum(d.get_nbytes() for d in t.dependencies) for t in barrier.dependencies if t.processing_on]
         piece_bytes = max(inputs, default=0) * len(barrier.dependencies) // max(1, partitions)
@@ -186,7 +160,7 @@ class Hooks:
         workers: Any = self._decider.piece_workers(partitions, piece_bytes or None)
         before, barrier.worker_restrictions = barrier.worker_restrictions, workers
         try:
-            return self._stock_worker_for(spec)
+            return self._dask_worker_for(spec)
         finally:
             barrier.worker_restrictions = before
 

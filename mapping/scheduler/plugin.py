@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from distributed.scheduler import WorkerState
 from tornado.ioloop import PeriodicCallback
 
-from dask_ballast.mapping.scheduler.adapter import Dispatcher
-from dask_ballast.mapping.scheduler.hooks import require_known_scheduler
+from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
 from dask_ballast.mapping.scheduler.profiles import load_profile
 from dask_ballast.mapping.strategies.registry import resolve
-from dask_ballast.mapping.strategies.strategy import Demand, Strategy, Table
-from dask_ballast.monitor.messages import PLACEMENT_PLUGIN, Attempt, Departure
+from dask_ballast.mapping.strategies.strategy import Strategy
+from dask_ballast.monitor.messages import PLACEMENT_PLUGIN
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.spans import drop_forgotten_groups
 from dask_ballast.monitor.versions import DISTRIBUTION, require_on_cluster
-from dask_ballast.monitor.watch import Watch
+from dask_ballast.monitor.watch import Listener, Watch
 from dask_ballast.store.schema import DEFAULT_STORE
 
 _TICK_SECONDS = 0.1
@@ -54,18 +51,17 @@ class Placement(SchedulerPlugin):
         self._only_for: str | None = None
 
     async def start(self, scheduler: Scheduler) -> None:
-        require_known_scheduler(scheduler)
         await require_on_cluster(scheduler, self._version)
         session = _Session(scheduler, self)
         if self.strategy.learns:
-            session.watch = await Watch.join(scheduler, session)
+            session.watch = await Watch.join(scheduler, session.early)
         if self._session:  # a scheduler starts the plugins of its preloads once more
             self._session.close()
         for name, plugin in list(scheduler.plugins.items()):
             if isinstance(plugin, Placement) and plugin is not self:
                 scheduler.remove_plugin(name)
         # A copy, so that a plugin that is registered again starts afresh.
-        session.open(Dispatcher(scheduler, copy.deepcopy(self.strategy), self._profile, self._only_for))
+        session.open(SchedulerAdapter(scheduler, copy.deepcopy(self.strategy), self._profile, self._only_for))
         self._session = session
 
     async def before_close(self) -> None:
@@ -75,31 +71,31 @@ class Placement(SchedulerPlugin):
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if session := self._session:
             state = session.scheduler.tasks[key]
-            session.dispatcher.moved(state, start, finish)
+            session.adapter.moved(state, start, finish)
             if finish == "memory":
-                session.dispatcher.balancer.finished(state, kwargs.get("startstops", ()))
+                session.adapter.balancer.finished(state, kwargs.get("startstops", ()))
 
     def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Any], **kwargs: Any) -> None:
         if self._session:
-            self._session.dispatcher.submitted(client, tasks)
+            self._session.adapter.submitted(client, tasks)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         if self._session:
-            self._session.dispatcher.roster.changed()
+            self._session.adapter.changed()
 
     def log_event(self, topic: str, msg: Any) -> None:
         action = msg.get("action") if isinstance(msg, dict) else None
         if self._session and action in ("worker-status-change", "remove-worker"):
-            roster = self._session.dispatcher.roster
-            gone = [state for state in roster.accounts if state.address == topic and action == "remove-worker"]
+            adapter = self._session.adapter
+            gone = [state for state in adapter.states.values() if state.address == topic and action == "remove-worker"]
             if gone and not msg["expected"]:
-                roster.died(gone[0])
-            roster.changed()
+                adapter.died(gone[0])
+            adapter.changed()
 
     def report(self) -> dict[str, Any]:
         """What the recorder keeps of this placement."""
-        waits = self._session.dispatcher.waits if self._session else {}
-        return {"waits": [(prefix, reason, seconds) for (prefix, reason), seconds in waits.items()]}
+        waits = self._session.adapter.core.waits if self._session else {}
+        return {"waits": [(prefix, str(reason), seconds) for (prefix, reason), seconds in waits.items()]}
 
 
 class _Session:
@@ -108,51 +104,35 @@ class _Session:
     def __init__(self, scheduler: Scheduler, plugin: Placement) -> None:
         self.scheduler = scheduler
         self.watch: Watch | None = None
+        # Has the probes installed before there is an adapter to listen.
+        self.early = Listener()
         self._plugin = plugin
         self._patches = Patches()
-        self._open = False
 
-    def open(self, dispatcher: Dispatcher) -> None:
+    def open(self, adapter: SchedulerAdapter) -> None:
         scheduler = self.scheduler
-        self.dispatcher = dispatcher
-        self._open = True
-        remove_plugin = scheduler.remove_plugin
+        self.adapter = adapter
+        if self.watch:
+            self.watch.hand_over(self.early, adapter)
 
-        def remove(name: str | None = None) -> None:
+        def remove(remove_plugin: Any, name: str | None = None) -> None:
             # Dask calls nothing of a plugin that it removes.
             remove_plugin(name)
             if self._plugin not in scheduler.plugins.values():
                 self.close()
 
-        self._patches.attribute(scheduler, "remove_plugin", remove)
-        self._patches.handler(scheduler.handlers, "ballast_table", self._table)
-        self.timer = PeriodicCallback(lambda: dispatcher.tick(_TICK_SECONDS), _TICK_SECONDS * 1000)
+        self._patches.wrap(scheduler, "remove_plugin", remove)
+        self._patches.handler(scheduler.handlers, "ballast_table", adapter.table)
+        self.timer = PeriodicCallback(lambda: adapter.tick(_TICK_SECONDS), _TICK_SECONDS * 1000)
         self.timer.start()
 
     def close(self) -> None:
-        self._open = False
         self._plugin._session = None
         self.timer.stop()
         self._patches.undo()
-        self.dispatcher.balancer.close()
-        self.dispatcher.seam.close("ballast-removed")
+        self.adapter.balancer.close()
+        self.adapter.hooks.close("ballast-removed")
         drop_forgotten_groups(self.scheduler)
         if self.watch:
-            self.watch.leave(self)
+            self.watch.leave(self.adapter)
             self._settling = asyncio.create_task(self.watch.settle())
-
-    def _table(self, homes: Sequence[str], home_bytes: dict[str, int], most_bytes: int) -> Table | None:
-        return self.dispatcher.table(homes, Demand(home_bytes, most_bytes))
-
-    def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
-        if self._open:
-            self.dispatcher.attempted(worker, key, attempt)
-
-    def leaving(self, departure: Departure) -> None:
-        if self._open:
-            self.dispatcher.needs.leaving(departure)
-
-    def left(self, departure: Departure) -> None:
-        if self._open:
-            self.dispatcher.needs.left(departure)
-            self.dispatcher.retry(stimulus_id="ballast-verdict")

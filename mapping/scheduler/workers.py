@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import monotonic
 
 from distributed import Scheduler
@@ -12,6 +12,7 @@ from distributed.scheduler import WorkerState
 from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.mapping.core.promises import TRIAL_SECONDS, Account
+from dask_ballast.mapping.strategies.lookup import by_name
 from dask_ballast.mapping.strategies.strategy import Worker
 
 # How long a worker that died is expected back under its name.
@@ -21,16 +22,17 @@ RESTART_SECONDS = 20.0
 class Workers:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self.accounts: dict[WorkerState, Account] = {}
+        self.accounts: dict[str, Account] = {}
         self.states: dict[str, WorkerState] = {}
-        self.running: list[Worker] = []
+        self.running: Sequence[Worker] = []
+        self.expected: Sequence[Worker] = []
         self.largest_limit_bytes = 0
         self._live: list[tuple[WorkerState, Worker, int]] = []
         self._restarting: dict[str, tuple[Worker, float]] = {}
         self._read_at: dict[WorkerState, float] = {}
         self._known = (-1, -1)
 
-    def current(self) -> list[Worker]:
+    def current(self) -> Sequence[Worker]:
         """The running workers, sorted by name. Called for every decision, so it reads little."""
         scheduler = self._scheduler
         if self._known != (len(scheduler.workers), len(scheduler.running)):
@@ -47,9 +49,10 @@ class Workers:
     def rebuild(self) -> None:
         scheduler = self._scheduler
         self._known = (len(scheduler.workers), len(scheduler.running))
+        before = {state: self.accounts[name] for name, state in self.states.items()}
         self.states = dict(sorted((str(state.name), state) for state in scheduler.workers.values()))
-        self.accounts = {state: self.accounts.get(state) or _open(state) for state in self.states.values()}
-        self._read_at = {state: self._read_at.get(state, 0.0) for state in self.accounts}
+        self.accounts = {name: before.get(state) or _open(state) for name, state in self.states.items()}
+        self._read_at = {state: self._read_at.get(state, 0.0) for state in self.states.values()}
         now = monotonic()
         self._restarting = {
             name: entry for name, entry in self._restarting.items() if name not in self.states and entry[1] > now
@@ -57,21 +60,24 @@ class Workers:
         # With queuing switched off, strategies that wait for a slot still need a number of them.
         saturation = scheduler.WORKER_SATURATION if math.isfinite(scheduler.WORKER_SATURATION) else 1.1
         self._live = [
-            (state, account.worker, max(1, math.ceil(saturation * state.nthreads)))
-            for state, account in self.accounts.items()
+            (state, self.accounts[name].worker, max(1, math.ceil(saturation * state.nthreads)))
+            for name, state in self.states.items()
             if state in scheduler.running
         ]
         self.running = [worker for _, worker, _ in self._live]
-        self.largest_limit_bytes = max((worker.memory_limit_bytes for worker in self.expected()), default=0)
+        staying = self.among(state for state in self.states.values() if state.status != Status.closing_gracefully)
+        self.expected = sorted(staying + [worker for worker, _ in self._restarting.values()], key=by_name)
+        self.largest_limit_bytes = max((worker.memory_limit_bytes for worker in self.expected), default=0)
 
-    def expected(self) -> list[Worker]:
-        """The workers that run, or will again: paused and restarting ones too."""
-        staying = [a.worker for state, a in self.accounts.items() if state.status != Status.closing_gracefully]
-        restarting = [worker for worker, _ in self._restarting.values()]
-        return sorted(staying + restarting, key=lambda worker: worker.name)
+    def has_free_slot(self) -> bool:
+        return bool(self._scheduler.idle_task_count)
+
+    def is_idle(self) -> bool:
+        running = self._scheduler.running
+        return not any(len(state.processing) > len(state.long_running) for state in running) and bool(self.current())
 
     def among(self, states: Iterable[WorkerState]) -> list[Worker]:
-        return sorted((self.accounts[state].worker for state in states), key=lambda worker: worker.name)
+        return sorted((self.accounts[str(state.name)].worker for state in states), key=by_name)
 
     def died(self, state: WorkerState) -> None:
         if state.nanny:
@@ -79,7 +85,7 @@ class Workers:
         self.changed()
 
     def measured(self, state: WorkerState, unmanaged_bytes: int, tasks_running: bool) -> None:
-        if account := self.accounts.get(state):
+        if account := self.accounts.get(str(state.name)):
             account.observe_unmanaged(unmanaged_bytes, tasks_running)
             self._read_at[state] = monotonic()
 
@@ -88,13 +94,12 @@ class Workers:
             self.changed()
         self.current()
         now = monotonic()
-        for state, account in self.accounts.items():
-            worker = account.worker
+        for name, state in self.states.items():
+            worker = (account := self.accounts[name]).worker
             worker.metrics = state.metrics
             worker.cpu_percent = state.metrics.get("cpu", 0.0)
             worker.spilled_bytes = min(state.nbytes, state.metrics["spilled_bytes"]["memory"])
             worker.busy_seconds = state.occupancy
-            account.end_trials(now)
             # A heartbeat may still show the peak of a task that has ended since.
             if now - self._read_at[state] > TRIAL_SECONDS:
                 account.observe_unmanaged(_unmanaged_bytes(state), bool(state.processing))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dask_ballast.mapping.strategies.buckets import apportion, assign
 from dask_ballast.mapping.strategies.lookup import named, with_free_slots
-from dask_ballast.mapping.strategies.strategy import Demand, Strategy, Table, Task, TaskTooLarge, Worker
+from dask_ballast.mapping.strategies.strategy import Demand, Reason, Strategy, Table, Task, TaskTooLarge, Wait, Worker
 
 # Shares of a worker's limit. Dask spills results past 0.6, spills anything past 0.7, pauses at 0.8
 # and kills at 0.95.
@@ -30,14 +30,14 @@ class Adaptive(Strategy):
     def __init__(self) -> None:
         self._rows: Table = {}
 
-    def choose(self, task: Task, workers: Sequence[Worker]) -> str | None:
+    def choose(self, task: Task, workers: Sequence[Worker]) -> str | Wait:
         if task.certain_bytes > _KILL * task.largest_limit_bytes:
             raise TaskTooLarge
         if task.killed_limit_bytes and not (workers := _large_enough(task, workers)):
-            return None
+            return Wait(Reason.ABSENT)
         if task.peak_bytes is None:
-            return _try_on_large(task, workers)
-        return _place_root(task, workers) if task.root else _place_near_inputs(task, workers)
+            return _try_on_large(task, workers) or Wait(Reason.UNMEASURED)
+        return (_place_root if task.root else _place_near_inputs)(task, workers) or Wait(Reason.ROOM)
 
     def insist(self, task: Task, workers: Sequence[Worker]) -> str:
         largest = max(worker.memory_limit_bytes for worker in workers)

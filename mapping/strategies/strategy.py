@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, ClassVar, Final
 
 BUCKETS: Final = 100
@@ -92,6 +93,24 @@ class Demand:
     most_bytes: int
 
 
+class Reason(StrEnum):
+    ABSENT = "a worker was paused or restarting"
+    BUSY = "the strategy wanted a worker that was busy"
+    QUEUE = "tasks like it were ahead"
+    UNMEASURED = "its kind had not been measured yet"
+    ROOM = "it did not fit on the idle workers"
+
+
+@dataclass(frozen=True)
+class Wait:
+    """The answer of a built-in strategy that waits. Like None it is false."""
+
+    reason: Reason
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class TaskTooLarge(MemoryError):
     """Raised by a strategy to fail one task that no worker can hold."""
 
@@ -108,7 +127,7 @@ class Strategy:
     def name(self) -> str:
         return type(self).__name__
 
-    def choose(self, task: Task, workers: Sequence[Worker]) -> str | None:
+    def choose(self, task: Task, workers: Sequence[Worker]) -> str | Wait | None:
         """The name of the worker that gets the task, or None to wait and be asked again.
 
         ``workers`` are the running ones that the task's restrictions allow, sorted by name.

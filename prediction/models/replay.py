@@ -153,7 +153,7 @@ class Replay(Forecast):
             cpu, blocked, output, need = measures or self._typical.get(prefix, (0.0, 0.0, 0, 0))
             work = works[number] = Work(prefix, (), cpu, blocked, output, need, on)
             work.kin, work.key, work.priority = notes["kin"], key, tuple(priority or ())
-            work.leftover_bytes = self._leftovers.get(prefix, 0)
+            work.leftover_bytes, work.function = self._leftovers.get(prefix, 0), notes.get("function")
             work.declared_bytes = parse_bytes(notes.get("memory", 0))
             if stop is not None:
                 stops[work] = stop

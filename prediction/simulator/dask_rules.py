@@ -17,7 +17,7 @@ _STEAL_SECONDS = 0.1
 class DaskRules:
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._seconds: dict[str, float] = {}
+        self.seconds: dict[str, float] = {}
         self.bytes_per_second = _BYTES_PER_SECOND
         # Longest so first: all that live, those with a free thread, and those with a slot for a root task.
         self.nodes: OrderedDict[Node, None] = OrderedDict()
@@ -37,10 +37,10 @@ class DaskRules:
                 members.pop(node, None)
 
     def timed(self, prefix: str, seconds: float) -> None:
-        self._seconds[prefix] = (self._seconds.get(prefix, seconds) + seconds) / 2
+        self.seconds[prefix] = (self.seconds.get(prefix, seconds) + seconds) / 2
 
     def expected_seconds(self, prefix: str) -> float:
-        return self._seconds.get(prefix, _UNKNOWN_SECONDS)
+        return self.seconds.get(prefix, _UNKNOWN_SECONDS)
 
     def is_root(self, work: Work) -> bool:
         return work.kin > 2 * self._threads and not work.on
@@ -98,7 +98,7 @@ class DaskRules:
                         thieves.remove(thief)
 
     def _wait(self, node: Node) -> float:
-        seconds = sum([count * self._seconds.get(kind, _UNKNOWN_SECONDS) for kind, count in node.kinds.items()])
+        seconds = sum([count * self.seconds.get(kind, _UNKNOWN_SECONDS) for kind, count in node.kinds.items()])
         if node.coming:
             seconds += sum([need.output_bytes for need in node.coming]) / self.bytes_per_second
         return seconds / node.worker.threads

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from dask_ballast.prediction.simulator.node import Node
+from typing import Any, NamedTuple
 
 RELEASED, WAITING, READY, ASSIGNED, DONE = range(5)
 
@@ -29,6 +26,7 @@ class Work:
     kin: int = 0
     declared_bytes: int = 0
     key: str = ""
+    function: int | None = None
     priority: Any = None
     shuffle: Shuffle | None = None
     # Bytes that it moves by itself, as source, target and size.
@@ -41,8 +39,9 @@ class Work:
     state: int = RELEASED
     wanted: bool = False
     dependents: list[Work] = field(default_factory=list)
-    holders: list[Node] = field(default_factory=list)
-    node: Node | None = None
+    # Both are of the class ``Node``, which is defined in terms of this one.
+    holders: list[Any] = field(default_factory=list)
+    node: Any = None
     started: bool = False
     # Inputs that do not exist yet, or once it is assigned, that its worker lacks. Dependents yet to finish.
     missing: int = 0

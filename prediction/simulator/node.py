@@ -6,24 +6,38 @@ import heapq
 import itertools
 import math
 from collections import Counter, deque
-from typing import TYPE_CHECKING, Any
+from random import Random
+from typing import Any, Protocol
 
 from dask_ballast.mapping.core.promises import Account
 from dask_ballast.mapping.strategies.strategy import Worker
-from dask_ballast.prediction.simulator.clock import after_all
-from dask_ballast.prediction.simulator.hardware import Host
+from dask_ballast.prediction.simulator.clock import Clock, after_all
+from dask_ballast.prediction.simulator.costs import Costs
+from dask_ballast.prediction.simulator.hardware import Host, Network
 from dask_ballast.prediction.simulator.job import Work
-from dask_ballast.prediction.simulator.memory import KILL, LOOK_SECONDS, PAUSE, SPILL, Memory
-
-if TYPE_CHECKING:
-    from dask_ballast.prediction.simulator.scheduler import Simulation
+from dask_ballast.prediction.simulator.memory import KILL, LOOK_SECONDS, PAUSE, SPILL, Memory, Meter
 
 # Dask asks a peer for this much at a time.
 _TRANSFER_BYTES = 50_000_000
 
 
+class Surroundings(Protocol):
+    costs: Costs
+    clock: Clock
+    chance: Random
+    meter: Meter
+    network: Network
+    idle_bytes: int
+    nodes: dict[str, Node]
+    replicated: dict[Work, None]
+
+    def report(self, node: Node, work: Work, seconds: float, shared: bool) -> None: ...
+
+    def kill(self, node: Node) -> None: ...
+
+
 class Node:
-    def __init__(self, simulation: Simulation, name: str, limit_bytes: int, threads: int, host: Host) -> None:
+    def __init__(self, simulation: Surroundings, name: str, limit_bytes: int, threads: int, host: Host) -> None:
         self._simulation, self._costs, self._clock = simulation, simulation.costs, simulation.clock
         self.name, self.host = name, host
         slots = math.ceil(1.1 * threads)

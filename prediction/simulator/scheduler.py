@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from dask_ballast.mapping.strategies.strategy import Strategy
+from dask_ballast.prediction.simulator.adapter import SimulatorAdapter
 from dask_ballast.prediction.simulator.clock import Clock, Serial
 from dask_ballast.prediction.simulator.costs import Costs
 from dask_ballast.prediction.simulator.dask_rules import DaskRules
@@ -27,7 +28,6 @@ from dask_ballast.prediction.simulator.job import (
 )
 from dask_ballast.prediction.simulator.memory import Meter
 from dask_ballast.prediction.simulator.node import Node
-from dask_ballast.prediction.simulator.placing import Placing
 from dask_ballast.store.errors import BallastError
 
 MAX_TASKS = 5_000_000
@@ -67,11 +67,11 @@ class Simulation:
         self.meter = Meter(self.clock, self.chance)
         self.network = Network(hardware, costs, self.clock)
         self._process = Serial(self.network.scheduler_compute)
-        self._stock = DaskRules(sum(worker.threads for worker in hardware.shape))
+        self._dask = DaskRules(sum(worker.threads for worker in hardware.shape))
         self.nodes: dict[str, Node] = {}
         for name, worker, host in zip(hardware.names, hardware.shape, self.network.hosts, strict=True):
             self._join(Node(self, name, worker.memory_bytes or _NO_LIMIT_BYTES, worker.threads, host))
-        self.placing = Placing(strategy, self.nodes, self._stock, self.clock, self._assign)
+        self.placing = SimulatorAdapter(strategy, self.nodes, self._dask, self.clock, self._assign)
         self.replicated: dict[Work, None] = {}
         # Told of each task that ends, and of its time.
         self.watcher: Callable[[Work, float], None] | None = None
@@ -148,7 +148,7 @@ class Simulation:
             if work.deaths > _ALLOWED_FAILURES:
                 raise Unfinished(f"a task of the kind {work.prefix} is on {work.deaths} workers as they die")
             self._reset(work)
-        self._stock.recount(node)
+        self._dask.recount(node)
         self.meter.add(-node.memory.rss_bytes)
         for work in node.memory.results():
             work.holders.remove(node)
@@ -171,11 +171,11 @@ class Simulation:
     def _restart(self, dead: Node) -> None:
         self._join(Node(self, dead.name, dead.worker.memory_limit_bytes, dead.worker.threads, dead.host))
         self.placing.roll_call()
-        self.placing.tick()
+        self.placing.core.retry()
 
     def _join(self, node: Node) -> None:
         self.nodes[node.name] = node
-        self._stock.recount(node)
+        self._dask.recount(node)
 
     def _resume(self) -> None:
         for order in self._script:
@@ -193,8 +193,8 @@ class Simulation:
             self.placing.steal(self._unassign)
         if number % _TICKS_TO_DROP_REPLICAS == 0:
             self._drop_replicas()
-        if self.placing.lanes:
-            self.placing.tick()
+        if self.placing.core.waiting:
+            self.placing.core.tick(_TICK_SECONDS)
         if still > _STILL_TICKS:
             raise Unfinished("workers stay paused, so the job never ends")
         # Ticks grow apart in a long job, where they would be most of the events.
@@ -227,7 +227,7 @@ class Simulation:
         for work in sorted(ready, key=lambda work: work.priority):
             work.state = READY
             self.placing.arrive(work)
-        self.placing.retry()
+        self.placing.core.retry()
 
     def _assign(self, work: Work, node: Node) -> None:
         if work.input_bytes > node.worker.memory_limit_bytes:
@@ -242,7 +242,7 @@ class Simulation:
         assert node
         del node.assigned[work]
         self._count_in(node, work, -1)
-        self.placing.left(work)
+        self.placing.core.ended(work)
 
     def _count_in(self, node: Node, work: Work, change: int) -> None:
         node.worker.assigned += change
@@ -251,14 +251,14 @@ class Simulation:
         if not node.kinds[work.prefix]:
             del node.kinds[work.prefix]
         self.placing.busy += change
-        self._stock.recount(node)
+        self._dask.recount(node)
 
     def _finished(self, node: Node, work: Work, seconds: float, shared: bool) -> None:
         if work.node is not node:
             return
         self._unassign(work)
         work.state = DONE
-        self._stock.timed(work.prefix, seconds)
+        self._dask.timed(work.prefix, seconds)
         self.placing.finished(work, shared)
         ready = []
         for dependent in work.dependents:
@@ -287,7 +287,7 @@ class Simulation:
     def _reset(self, work: Work) -> None:
         if work.node:
             self._unassign(work)
-        self.placing.withdraw(work)
+        self.placing.core.withdrawn(work)
         work.state = RELEASED
         for need in work.needs:
             need.waiters -= 1
@@ -297,7 +297,7 @@ class Simulation:
         work.state = RELEASED
         for dependent in work.dependents:
             if dependent.state == READY:
-                self.placing.withdraw(dependent)
+                self.placing.core.withdrawn(dependent)
                 dependent.state, dependent.missing = WAITING, 0
             if dependent.state == WAITING:
                 dependent.missing += 1

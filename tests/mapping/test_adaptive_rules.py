@@ -20,7 +20,7 @@ def large(**state):
 def choose(workers, on=None, inputs=0, **known):
     local = {on: inputs * MB} if on else {}
     task = Task("t", "t", inputs * MB, local, on, root=not on, largest_limit_bytes=3000 * MB, **known)
-    return Adaptive().choose(task, workers)
+    return Adaptive().choose(task, workers) or None
 
 
 def test_a_kind_never_measured_waits_for_a_large_worker():
@@ -94,15 +94,15 @@ def test_only_instant_tasks_go_beyond_a_workers_slots():
 
 @pytest.mark.parametrize(("running", "chosen"), [(1, "tall"), (3, None)])
 def test_tasks_placed_before_their_kind_was_measured_count_once_it_is(running, chosen):
-    worker, ledger = large(threads=4, assigned=running), Promises()
+    worker, promises = large(threads=4, assigned=running), Promises()
     account = Account(worker)
     for key in range(running):
-        ledger.promise(Task(key, "t"), account, 0, 1.0, now=0.0)
-    ledger.measured("t", lambda key: Task(key, "t", peak_bytes=900 * MB))
+        promises.promise(key, Task(key, "t"), account, 0, 1.0, now=0.0)
+    promises.measured("t", lambda key: Task(key, "t", peak_bytes=900 * MB))
     assert (worker.unmeasured, worker.untried) == (0, 0)
     assert choose([worker], peak_bytes=900 * MB) == chosen
     for key in range(running):
-        ledger.release(key)
+        promises.release(key)
     assert (worker.beside_peak_bytes, worker.promised_bytes, worker.busy_seconds) == (0, 0, 0)
 
 
@@ -122,7 +122,7 @@ def test_a_trial_lasts_for_as_long_as_the_workers_memory_grows():
     worker = large(threads=4)
     account = Account(worker)
     account.end_trials(0.0)
-    Promises().promise(Task("t", "t"), account, 0, 1.0, now=0.0)
+    Promises().promise("t", Task("t", "t"), account, 0, 1.0, now=0.0)
     untried = []
     for second, megabytes in enumerate((500, 900, 1300, 1310, 1310), 1):
         worker.unmanaged_bytes = megabytes * MB

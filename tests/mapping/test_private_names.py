@@ -2,53 +2,53 @@
 
 import asyncio
 import inspect
+import itertools
 from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
 from distributed import Nanny, Scheduler, SpecCluster, Worker
-from distributed.comm.tcp import TCP
 from distributed.scheduler import TaskState, WorkerState
-from distributed.shuffle._scheduler_plugin import ShuffleSchedulerPlugin
 from distributed.spans import Span
-from distributed.stealing import WorkStealing
-from distributed.worker_memory import WorkerMemoryManager
 
-from dask_ballast.mapping.scheduler.hooks import require_known_scheduler
+from dask_ballast import BallastError
+from dask_ballast.monitor.patches import Patches, require_known_dask
 from dask_ballast.monitor.threads import _POOL
 
-PARAMETERS = {
-    Scheduler: {
-        "_add_to_processing": "ts ws stimulus_id",
-        "_get_prefix_duration": "prefix",
-        "_propagate_erred": "ts worker cause exception traceback exception_text traceback_text",
-        "_transition_waiting_processing": "key stimulus_id",
-        "_transition_queued_processing": "key stimulus_id",
-        "decide_worker_non_rootish": "ts",
-        "decide_worker_rootish_queuing_enabled": "",
-        "is_rootish": "ts",
-        "send_task_to_worker": "worker ts",
-        "stimulus_queue_slots_maybe_opened": "stimulus_id",
-        "valid_workers": "ts",
-    },
-    ShuffleSchedulerPlugin: {"_calculate_worker_for": "spec"},
-    WorkStealing: {"remove_key_from_stealable": "ts"},
-    Worker: {"execute": "key stimulus_id", "batched_send": "msg"},
-    WorkerMemoryManager: {"_maybe_pause_or_unpause": "worker memory"},
-    Nanny: {"_on_worker_exit": "exitcode"},
-    SpecCluster: {"_update_worker_status": "op msg", "_close": ""},
-    TCP: {"write": "msg serializers on_error", "read": "deserializers"},
-}
+
+def test_a_dask_that_has_changed_a_wrapped_name_is_refused_at_the_start(monkeypatch):
+    monkeypatch.setattr(Worker, "execute", lambda self, task: None)
+    monkeypatch.delattr(Nanny, "_on_worker_exit")
+    with pytest.raises(BallastError, match=r"changed execute, _on_worker_exit, which.*install"):
+        require_known_dask.__wrapped__()
 
 
-@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, names in PARAMETERS.items() for name in names])
-def test_a_method_takes_what_ballast_gives_it(kind, name):
-    assert list(inspect.signature(getattr(kind, name)).parameters)[1:] == PARAMETERS[kind][name].split()
+def test_a_name_that_is_not_checked_cannot_be_wrapped():
+    with pytest.raises(AssertionError, match="RELIED_ON"):
+        Patches().wrap(Worker, "heartbeat", print)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations("abc")))
+def test_wrappers_of_one_name_are_undone_in_any_order(order):
+    owner = SimpleNamespace(execute=str)
+    patches = {letter: Patches() for letter in "abc"}
+    for letter, its in patches.items():
+        its.wrap(owner, "execute", lambda inner, letter=letter: inner() + letter)
+    for count, letter in enumerate(order, 1):
+        patches[letter].undo()
+        assert owner.execute() == "".join(sorted(order[count:]))
+    assert owner.execute is str
+
+
+def test_the_other_private_methods_take_what_ballast_gives_them():
+    assert list(inspect.signature(SpecCluster._update_worker_status).parameters) == ["self", "op", "msg"]
+    assert list(inspect.signature(SpecCluster._close).parameters) == ["self"]
 
 
 def test_the_scheduler_has_the_state_that_ballast_reads():
     async def look():
         async with Scheduler(host="127.0.0.1", port=0, dashboard=False, dashboard_address="127.0.0.1:0") as scheduler:
-            require_known_scheduler(scheduler)
+            require_known_dask()
             attrgetter("_broker.truncate", "idle_task_count", "queued", "WORKER_SATURATION", "rootish_tg_threshold")(
                 scheduler
             )

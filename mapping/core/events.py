@@ -1,0 +1,66 @@
+"""What the core is told and what it answers. ``T`` is whatever stands for a task on the cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from dask_ballast.mapping.core.promises import Account
+from dask_ballast.mapping.strategies.strategy import Task, Wait, Worker
+
+T = TypeVar("T", bound=Hashable, contravariant=True)
+# A worker's name, ``Strategy.DASK``, a wait with its reason, or the error that fails the task.
+Decision = str | Wait | BaseException
+
+
+@dataclass(slots=True)
+class Ready(Task):
+    """A task as a scheduler sees it. The core adds what it has learned before a strategy reads it."""
+
+    priority: Any = None
+    # Of a client whose tasks are left to Dask.
+    foreign: bool = False
+    # Stands for the user's own function that it calls, if that is plain to see.
+    function: Hashable = None
+    declared_bytes: int | None = None
+    # The worker that a built-in workload chose for it.
+    pin: str | None = None
+    # The running workers that an actor or a task with restrictions may use. Dask's queue cannot hold those.
+    allowed: Sequence[Worker] | None = None
+
+
+class Culprit(NamedTuple):
+    """A task that was running when its worker died."""
+
+    item: Any
+    prefix: str
+    input_bytes: int
+    # What it had taken, if the worker died of memory, and what the worker held for others.
+    taken_bytes: int | None
+    other_bytes: int
+
+
+class Cluster(Protocol[T]):
+    """The core's view of a cluster, real or simulated. Lists of workers are sorted by name."""
+
+    accounts: dict[str, Account]
+    running: Sequence[Worker]
+    # Those that run, or will again: paused and restarting ones too.
+    expected: Sequence[Worker]
+    largest_limit_bytes: int
+
+    def now(self) -> float: ...
+
+    def describe(self, item: T) -> Ready:
+        """Also brings the workers' records up to date."""
+
+    def has_free_slot(self) -> bool: ...
+
+    def is_idle(self) -> bool:
+        """Whether there are running workers, and none has a task."""
+
+    def carry_out(self, item: T, decision: str | BaseException) -> bool:
+        """Act on a task that waited. False if it was left to Dask, and Dask lets it wait too."""
+
+    def report(self, kind: str, item: T | None, detail: str, error: Exception | None) -> None: ...
