@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from dask_ballast.mapping.core.promises import Account
 from dask_ballast.mapping.strategies.strategy import Task, Wait, Worker
+from dask_ballast.store.enums import EventKind
 
 T = TypeVar("T", bound=Hashable, contravariant=True)
 # A worker's name, ``Strategy.DASK``, a wait with its reason, or the error that fails the task.
@@ -63,4 +64,4 @@ class Cluster(Protocol[T]):
     def carry_out(self, item: T, decision: str | BaseException) -> bool:
         """Act on a task that waited. False if it was left to Dask, and Dask lets it wait too."""
 
-    def report(self, kind: str, item: T | None, detail: str, error: Exception | None) -> None: ...
+    def report(self, kind: EventKind, item: T | None, detail: str, error: Exception | None) -> None: ...

@@ -14,6 +14,7 @@ from dask_ballast.mapping.core.waiting import WaitingTasks
 from dask_ballast.mapping.strategies.buckets import apportion
 from dask_ballast.mapping.strategies.lookup import named
 from dask_ballast.mapping.strategies.strategy import Reason, Strategy, TaskTooLarge, Wait, Worker
+from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import size
 
 T = TypeVar("T", bound=Hashable)
@@ -142,7 +143,7 @@ class Placer(Generic[T]):
 
     def failed(self, error: Exception, item: T | None) -> None:
         detail = f"strategy {self.strategy.name} raised {error!r}"
-        self._report_once("strategy-error", type(error).__name__, item, detail, error)
+        self._report_once(EventKind.STRATEGY_ERROR, type(error).__name__, item, detail, error)
 
     def _decide(self, item: T, task: Ready, arriving: bool = False, insist: bool = False) -> Decision:
         """Never raises: an exception in a transition would cost the cluster a healthy worker."""
@@ -164,7 +165,7 @@ class Placer(Generic[T]):
             if not insist:
                 return choice if choice is not None else _BUSY
             detail = "nothing else could run, so it was placed although its strategy would wait"
-            self._report_once("forced", task.prefix, item, detail)
+            self._report_once(EventKind.FORCED, task.prefix, item, detail)
             return self._checked(self.strategy.insist(task, workers), workers)
         except TaskTooLarge:
             detail = (
@@ -172,7 +173,7 @@ class Placer(Generic[T]):
                 f"that it may use has a limit of {size(task.largest_limit_bytes)} and is killed at 95% "
                 "of that; split the task or add a larger worker"
             )
-            self._report_once("too-large", task.prefix, item, detail)
+            self._report_once(EventKind.TOO_LARGE, task.prefix, item, detail)
             return MemoryError(detail)
         except Exception as error:
             self.failed(error, item)
@@ -230,7 +231,7 @@ class Placer(Generic[T]):
         return task.prefix, task.home, size_class(task.input_bytes), task.certain_bytes, task.pin, allowed, apart
 
     def _report_once(
-        self, kind: str, about: Hashable, item: T | None, detail: str, error: Exception | None = None
+        self, kind: EventKind, about: Hashable, item: T | None, detail: str, error: Exception | None = None
     ) -> None:
         if (kind, about) not in self._reported:
             self._reported.add((kind, about))

@@ -22,6 +22,7 @@ from dask_ballast.mapping.strategies.strategy import Demand, Strategy, Table, Wa
 from dask_ballast.monitor.messages import EVENT_TOPIC, PIN_ANNOTATION, Attempt, Departure
 from dask_ballast.monitor.submissions import own_function
 from dask_ballast.monitor.watch import Listener
+from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 
 logger = logging.getLogger(__name__)
 _SIGKILL = -9  # what the kernel's OOM killer sends
@@ -74,7 +75,7 @@ class SchedulerAdapter(Workers, Listener):
             self.hooks.dispatch(state, order, self._stimulus, by_dask)
         return order is not None
 
-    def report(self, kind: str, state: TaskState | None, detail: str, error: Exception | None) -> None:
+    def report(self, kind: EventKind, state: TaskState | None, detail: str, error: Exception | None) -> None:
         task = None if state is None else str(state.key)
         self._scheduler.log_event(EVENT_TOPIC, {"worker": None, "kind": kind, "task": task, "detail": detail})
         if error:
@@ -156,21 +157,21 @@ class SchedulerAdapter(Workers, Listener):
             raise
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
-        if attempt.status == "ok" and (state := self._scheduler.tasks.get(key)):
+        if attempt.status == TaskStatus.OK and (state := self._scheduler.tasks.get(key)):
             # Where peaks cannot be measured, the output is all that is known of the need.
             sizes = (attempt.input_bytes, attempt.need_bytes or 0, attempt.output_bytes or 0)
             self.core.measured(Observation(state.prefix.name, *sizes, attempt.peak_shared), own_function(state))
         self.measured(worker, attempt.unmanaged_bytes, attempt.peak_shared)
 
     def leaving(self, departure: Departure) -> None:
-        if departure.cause != "retired":
+        if departure.cause != Cause.RETIRED:
             self.core.suspects.update(self._assigned(departure).values())
 
     def left(self, departure: Departure) -> None:
         assigned, limit = self._assigned(departure), departure.memory_limit_bytes
         self.core.suspects.difference_update(assigned.values())
-        of_memory, reached = departure.cause == "memory-kill", max(limit, departure.rss_bytes or 0)
-        if of_memory or departure.exit_code == _SIGKILL or departure.cause == "vanished":
+        of_memory, reached = departure.cause == Cause.MEMORY_KILL, max(limit, departure.rss_bytes or 0)
+        if of_memory or departure.exit_code == _SIGKILL or departure.cause == Cause.VANISHED:
             culprits = [Culprit(state, "", 0, None, 0) for state in assigned.values() if departure.running is None]
             for mark in departure.running or ():
                 others = max(mark.other_bytes, departure.held_bytes - mark.input_bytes, limit * departure.shuffling)

@@ -11,6 +11,7 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_ballast.mapping.scheduler.workers import Workers
 from dask_ballast.mapping.strategies.omega import Omega, Piece
 from dask_ballast.monitor.messages import COPIES_ANNOTATION, EVENT_TOPIC, PIECE_ANNOTATION, PIN_ANNOTATION
+from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import counted, size
 
 
@@ -107,7 +108,7 @@ class Balancer:
             source = f"fetching {size(moved_bytes)}" if moved_bytes else "from its own copy"
             detail = f"took {counted(pieces, 'piece')} of {giver}{', which failed' * giver_lost}, {source}"
             facts = {"from": giver, "pieces": pieces, "moved_bytes": moved_bytes}
-            event = {"worker": taker, "kind": "hand-over", "detail": detail, "facts": facts}
+            event = {"worker": taker, "kind": EventKind.HAND_OVER, "detail": detail, "facts": facts}
             self._scheduler.log_event(EVENT_TOPIC, event)
         scan.hand_overs.clear()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from dask_ballast.mapping.core.learning import Observation
+from dask_ballast.store.enums import TaskStatus
 from dask_ballast.store.schema import SUFFIX
 
 # Enough to tell a kind's outliers from its habits; more would only make the plugin heavy to send.
@@ -19,7 +20,7 @@ def load_profile(store: Path, run: str) -> list[Observation]:
     if run == "latest" and not any(store.glob(f"*{SUFFIX}")):
         return []
     tasks = read_table(find_run(store, run), "tasks")
-    tasks = tasks[tasks["need_bytes"].notna() & (tasks["status"] != "error")].fillna({"output_bytes": 0})
+    tasks = tasks[tasks["need_bytes"].notna() & (tasks["status"] != TaskStatus.ERROR)].fillna({"output_bytes": 0})
     tasks = tasks.groupby("prefix").tail(_ATTEMPTS_PER_KIND)
     # Largest last, so that an outlier is not forgotten: the same job will have it again.
     tasks = tasks.sort_values("need_bytes", kind="stable")

@@ -14,6 +14,7 @@ from dask_ballast.prediction.simulator.clock import Clock
 from dask_ballast.prediction.simulator.dask_rules import DaskRules
 from dask_ballast.prediction.simulator.job import Shuffle, Unfinished, Work
 from dask_ballast.prediction.simulator.node import Node
+from dask_ballast.store.enums import EventKind
 
 
 class SimulatorAdapter:
@@ -71,7 +72,7 @@ class SimulatorAdapter:
         self._give(work, node, by_dask)
         return True
 
-    def report(self, kind: str, work: Work | None, detail: str, error: Exception | None) -> None:
+    def report(self, kind: EventKind, work: Work | None, detail: str, error: Exception | None) -> None:
         if error:
             raise error
 
