@@ -6,13 +6,20 @@ SOURCES := pyproject.toml $(shell find api analysis cli clusters dashboards expe
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) \
 	--config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint
+.PHONY: demo test test-quick lint
+
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/for-use
 	$(BIN)/ballast demo
 
+# More processes than cores, since tests on clusters mostly wait.
 test: .venv/for-checks
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile
+
+test-quick: .venv/for-checks
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quick -rfE
 
 lint: .venv/for-checks
 	$(BIN)/ruff check .

@@ -18,8 +18,10 @@ from dask_ballast.store.tables import TaskRow
 
 @contextmanager
 def cluster_client(workers, **config):
+    # Forked workers start with Dask imported. Clusters that commands start still spawn theirs, as a user's do.
+    usual = {"distributed.scheduler.validate": True, "distributed.worker.multiprocessing-method": "forkserver"}
     with (
-        dask.config.set({"distributed.scheduler.validate": True} | config),
+        dask.config.set(usual | config),
         ballast.local_cluster(workers, silence_logs=logging.CRITICAL) as cluster,
         Client(cluster) as client,
     ):

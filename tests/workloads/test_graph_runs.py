@@ -46,9 +46,10 @@ def test_tfr_on_twitter_is_exact_and_strategies_differ_as_they_should(data, run_
     assert moved.tolist() == pytest.approx([2 * given, at_home["w1"] + given, at_home["w2"] + given], rel=0.03)
 
 
-def test_tfr_is_exact_under_every_model_and_strategy(data, run_all):
-    runs = run_all(data, {"model": MODELS, "strategy": list(BUILT_IN)}, graph=WIKI, sources=WIKI_SOURCES)
-    expected = recommendations(np.loadtxt(data / WIKI, np.int64), WIKI_SOURCES, "tfr")
+def test_tfr_is_exact_under_every_model_and_strategy(edge_file, run_all):
+    wiki = edge_file(WIKI)
+    runs = run_all(wiki.parent, {"model": MODELS, "strategy": list(BUILT_IN)}, graph=wiki.name, sources=WIKI_SOURCES)
+    expected = recommendations(np.loadtxt(wiki, np.int64), WIKI_SOURCES, "tfr")
     for run in runs.values():
         assert_same(run.result, expected)
         steps = run.steps
@@ -60,10 +61,13 @@ def test_tfr_is_exact_under_every_model_and_strategy(data, run_all):
 
 
 @pytest.mark.parametrize("algorithm", ["katz", "local-path", "personalized-pagerank"])
-def test_the_other_recommenders_match_scipy(data, run_all, algorithm):
+def test_the_other_recommenders_match_scipy(edge_file, run_all, algorithm):
+    wiki = edge_file(WIKI)
     sweep = {"model": MODELS, "strategy": ["available-memory"]}
-    runs = run_all(data, sweep, graph=WIKI, sources=WIKI_SOURCES, algorithm=algorithm, iterations=4, batch=2)
-    expected = recommendations(np.loadtxt(data / WIKI, np.int64), WIKI_SOURCES, algorithm, iterations=4)
+    runs = run_all(
+        wiki.parent, sweep, graph=wiki.name, sources=WIKI_SOURCES, algorithm=algorithm, iterations=4, batch=2
+    )
+    expected = recommendations(np.loadtxt(wiki, np.int64), WIKI_SOURCES, algorithm, iterations=4)
     for run in runs.values():
         assert_same(run.result, expected)
 
