@@ -1,37 +1,36 @@
 """Adaptive placement against Dask and hand-tuning: adaptive.py SUITE... [--rounds N] [--only JOB]
 
-Suites: tight, easy, own (2 x 500 MB + 2 x 3 GB), and equal (4 x 3 GB).
+Suites: tight, varied, easy (2 x 500 MB + 2 x 3 GB), and equal (4 x 3 GB). BALLAST_JOBS names another folder of jobs.
 """
 
 import argparse
 import logging
-import runpy
 import statistics
 import tempfile
 import time
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 
 import dask
 import numpy as np
 from distributed import Client, KilledWorker
-from harness import JOBS, interleave, need, ratios, row, spread
+from harness import interleave, load_job, ratios, row, spread
 
 import dask_ballast as ballast
 from dask_ballast.workloads.upkeep import import_all, trim
 
 TIGHT = ["persisted_array", "wide_shuffle", "hidden_peaks", "long_peaks"]
 EASY = ["many_small", "streaming_sum", "cold_stages"]
-OWN = Path(__file__).parent / "jobs"
+VARIED = ["arrow_tables", "crowded_threads", "tall_rechunk", "uneven_parts", "wide_joins"]
+SUITES = {"tight": TIGHT, "varied": VARIED, "easy": EASY, "equal": TIGHT + EASY}
 LARGE = ["w2", "w3"]
 
 
 class Bench:
     """One job on one shape. The cluster is replaced after any run that hurt it."""
 
-    def __init__(self, path, equal, store):
-        self.job = runpy.run_path(str(need(path)), run_name="job")
+    def __init__(self, name, equal, store):
+        self.job = load_job(name)
         small, large = self.job.get("THREADS", (1, 1))
         self.shape = [
             {"memory": "3GB" if equal else "500MB", "threads": small, "count": 2},
@@ -85,10 +84,10 @@ class Bench:
         return figures
 
 
-def compare(name, path, suite, rounds, store):
-    bench = Bench(path, suite == "equal", store)
+def compare(name, suite, rounds, store):
+    bench = Bench(name, suite == "equal", store)
     contenders = {"Dask": bench.run, "adaptive": partial(bench.run, "adaptive")}
-    if suite in ("tight", "own"):
+    if suite in ("tight", "varied"):
         contenders["hand-tuned"] = partial(bench.run, tuned=True)
     if name == "cold_stages" and suite == "easy":
         contenders["with a profile"] = partial(bench.run, "adaptive", profile=bench.run()["run"])
@@ -113,12 +112,11 @@ def compare(name, path, suite, rounds, store):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("suites", nargs="+", choices=["tight", "easy", "equal", "own"])
+    parser.add_argument("suites", nargs="+", choices=list(SUITES))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="*")
     parser.add_argument("--store", help="keep the runs in this folder")
     options = parser.parse_args()
-    shared = {"tight": TIGHT, "easy": EASY, "equal": TIGHT + EASY}
     with tempfile.TemporaryDirectory() as scratch:
         for suite in options.suites:
             row(
@@ -131,7 +129,6 @@ if __name__ == "__main__":
                 "deaths",
                 "spilled MB",
             )
-            paths = sorted(OWN.glob("*.py")) if suite == "own" else [JOBS / f"{name}.py" for name in shared[suite]]
-            for path in paths:
-                if not options.only or path.stem in options.only:
-                    compare(path.stem, path, suite, options.rounds, options.store or scratch)
+            for name in SUITES[suite]:
+                if not options.only or name in options.only:
+                    compare(name, suite, options.rounds, options.store or scratch)

@@ -2,19 +2,31 @@
 
 import os
 import random
+import runpy
 import statistics
 import sys
 import time
 from pathlib import Path
 
 DATA = Path(os.environ.get("BALLAST_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-JOBS = DATA.parent / "jobs"
+JOBS = Path(os.environ.get("BALLAST_JOBS", Path(__file__).parent / "jobs")).resolve()
 
 
 def need(path):
     if not path.exists():
         sys.exit(f"skipped: {path} is missing; set BALLAST_TEST_DATA to the folder of public data")
     return path
+
+
+def load_job(name, folder=JOBS):
+    """The names that a job's file defines. Its inputs are made here, outside any timer."""
+    path = Path(folder) / f"{name}.py"
+    if not path.exists():
+        sys.exit(f"{path} is missing; BALLAST_JOBS names the folder of jobs")
+    job = runpy.run_path(str(path), run_name="job")
+    if "prepare" in job:
+        job["prepare"]()
+    return job
 
 
 def interleave(contenders, rounds):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import runpy
 import sys
 import tempfile
 import time
@@ -15,7 +14,7 @@ from dask.task_spec import Task
 from distributed import Client, Scheduler, wait
 from distributed.core import Status
 from distributed.scheduler import WorkerState
-from harness import JOBS, interleave, need, ratios, row, spread
+from harness import interleave, load_job, ratios, row, spread
 
 import dask_ballast as ballast
 from dask_ballast.mapping.strategies.registry import BUILT_IN
@@ -62,7 +61,7 @@ def against_plain(label, job, strategies, rounds):
 
 def recording():
     for name, rounds in (("streaming_sum", 9), ("many_small", 5)):
-        against_plain(name, runpy.run_path(str(need(JOBS / f"{name}.py")), run_name="job")["job"], ["dask"], rounds)
+        against_plain(name, load_job(name)["job"], ["dask"], rounds)
 
 
 def empty():

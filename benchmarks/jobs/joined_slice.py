@@ -1,0 +1,18 @@
+"""The client asks for 720 MB of an array in one piece. The pieces and their join need twice that, so it fits nowhere."""
+
+import dask.array as da
+
+SHAPE = {"memory": "1GB", "threads": 2, "count": 4}
+CHUNK_ROWS, COLUMNS = 1000, 10_000
+EXPECTED = MemoryError
+
+
+def job(client):
+    mosaic = da.full((30 * CHUNK_ROWS, COLUMNS), 1.5, chunks=(CHUNK_ROWS, COLUMNS)) * 2
+    top = client.compute(mosaic[: 9 * CHUNK_ROWS]).result()
+    return float(top.sum())
+
+
+def reference():
+    """The answer where there is room."""
+    return 3.0 * 9 * CHUNK_ROWS * COLUMNS
