@@ -1,4 +1,4 @@
-"""DaskRules Dask workers on hosts of their own: network namespaces, joined by a bridge."""
+"""Stock Dask workers on hosts of their own: network namespaces, joined by a bridge."""
 
 import json
 import os

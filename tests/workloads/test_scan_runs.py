@@ -33,7 +33,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster_client("4x1GB") as client:
+    # A forked worker can be back before the scan is over, and the tests of a kill need it to stay away.
+    with cluster_client("4x1GB", **{"distributed.worker.multiprocessing-method": "spawn"}) as client:
         yield client
 
 
