@@ -1,4 +1,4 @@
-"""The client asks for 720 MB of an array in one piece. The pieces and their join need twice that, so it fits nowhere."""
+"""The client asks for 720 MB of an array in one piece. Joining it needs twice that, so it fits nowhere."""
 
 import dask.array as da
 
