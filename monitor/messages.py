@@ -12,9 +12,13 @@ ATTEMPT_TOPIC = "ballast-attempt"
 EXIT_TOPIC = "ballast-exit"
 REPORT_TOPIC = "ballast-report"
 EVENT_TOPIC = "ballast"
+# The same events, from a worker, which the scheduler names.
+WORKER_EVENT_TOPIC = "ballast-worker"
 
 PLACEMENT_PLUGIN = "ballast-placement"
 METADATA_KEY = "ballast"
+# In a task's metadata while it ends: the guard has refused it memory.
+REFUSED_KEY = "ballast-refused"
 # Stands for the address at which a worker reaches the scheduler, which the scheduler may not know.
 SCHEDULER_PEER = "scheduler"
 # Annotations on the tasks of built-in workloads.
@@ -42,6 +46,8 @@ class Attempt(NamedTuple):
     unmanaged_bytes: int
     cpu_seconds: float | None = None
     blocked_seconds: float | None = None
+    # The most that its child processes held. It is part of the need.
+    child_bytes: int = 0
 
 
 class Mark(NamedTuple):

@@ -189,6 +189,8 @@ class Recorder(SchedulerPlugin, Listener):
                 self._arrived(msg["worker"], msg["body"])
         elif topic == messages.EVENT_TOPIC:
             self._rows.event(time.time(), **msg)
+        elif topic == messages.WORKER_EVENT_TOPIC:
+            self._rows.event(time.time(), self._names.get(msg["worker"]), **msg["body"])
         elif topic in self._names and isinstance(msg, dict) and msg.get("action") == "worker-status-change":
             kind = _STATUS_EVENTS.get((msg["prev-status"], msg["status"]))
             if kind:

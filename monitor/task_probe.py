@@ -12,9 +12,10 @@ from typing import Any
 from distributed import Worker, WorkerPlugin
 from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEvent
 
+from dask_ballast.monitor.children import Children
 from dask_ballast.monitor.cpu import CpuMeter
 from dask_ballast.monitor.marks import MarkFile, marks_path
-from dask_ballast.monitor.messages import ATTEMPT_TOPIC, METADATA_KEY, Attempt, Mark
+from dask_ballast.monitor.messages import ATTEMPT_TOPIC, METADATA_KEY, REFUSED_KEY, Attempt, Mark
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import Span, process_meter
 from dask_ballast.monitor.threads import ThreadTimes
@@ -58,6 +59,7 @@ class TaskProbe(WorkerPlugin):
         self._worker = worker
         self._meter = process_meter()
         self._cpu = CpuMeter()
+        self.children = Children(worker)
         self._offset = clock_offset(worker)
         self._serials = itertools.count(time.time_ns() // 1000)
         # Memory besides results: the least ever, and what it was before the tasks that now overlap.
@@ -73,6 +75,7 @@ class TaskProbe(WorkerPlugin):
     def teardown(self, worker: Worker) -> None:
         self._patches.undo()
         self._cpu.close()
+        self.children.close()
         if self._marks:
             self._marks.remove()
             self._marks = None
@@ -120,9 +123,12 @@ class TaskProbe(WorkerPlugin):
                     rise = need - hidden
                     each = (rise + unmanaged - resting) / company.most_alike
                     need = int(share * max(rise / count, min(rise, each))) + hidden
+        child_bytes = self.children.peak_bytes.pop(key, 0)
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
         cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
         failure = TaskStatus.RESCHEDULED if isinstance(event, RescheduleEvent) else TaskStatus.ERROR
+        if task.metadata.pop(REFUSED_KEY, None):
+            failure = TaskStatus.REFUSED
         attempt = Attempt(
             serial=next(self._serials),
             status=TaskStatus.OK if succeeded else failure,
@@ -133,11 +139,12 @@ class TaskProbe(WorkerPlugin):
             peak_bytes=peak,
             peak_shared=company.any,
             peak_rss_bytes=span.peak_rss_bytes,
-            need_bytes=need,
+            need_bytes=None if need is None else need + child_bytes,
             transfer_seconds=transfer_seconds,
             unmanaged_bytes=max(self._idle_bytes, after - managed_bytes(worker) - (output_bytes or 0)),
             cpu_seconds=cpu_seconds,
             blocked_seconds=blocked_seconds,
+            child_bytes=child_bytes,
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.

@@ -16,6 +16,7 @@ class TaskStatus(StrEnum):
     OK = "ok"
     ERROR = "error"
     LOST = "lost"
+    REFUSED = "refused"  # an allocation that would have killed the worker, so the task is tried again
     RESCHEDULED = "rescheduled"  # stored as an event, and not as an attempt
 
 
@@ -35,6 +36,12 @@ class EventKind(StrEnum):
     RESCHEDULED = "rescheduled"
     FORCED = "forced"
     TOO_LARGE = "too-large"
+    HELD = "held"
+    EARLY_SPILL = "early-spill"
+    REFUSED = "refused"
+    RETRIED = "retried"
+    RENEWED = "renewed"
+    UNGUARDED = "unguarded"
     STRATEGY_ERROR = "strategy-error"
     FAULT = "fault"
     RECOVERED = "recovered"

@@ -1,0 +1,50 @@
+"""The memory of the processes that tasks and actors start. Dask counts none of it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from distributed import Worker
+from tornado.ioloop import PeriodicCallback
+
+_LOOK_MILLISECONDS = 100
+
+
+class Children:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self.now_bytes = 0
+        # By the key of each running task that has had children.
+        self.peak_bytes: dict[Hashable, int] = {}
+        self._timer = PeriodicCallback(self._look, _LOOK_MILLISECONDS)
+        self._timer.start()
+
+    def close(self) -> None:
+        self._timer.stop()
+
+    def _look(self) -> None:
+        total, running = 0, dict(self._worker.active_threads)
+        for thread in threading.enumerate() if running else ():
+            if thread.ident in running and (taken := sum(map(_tree_bytes, _started_by(thread.native_id)))):
+                key = running[thread.ident]
+                self.peak_bytes[key] = max(taken, self.peak_bytes.get(key, 0))
+                total += taken
+        self.now_bytes = total
+
+
+def _started_by(thread: int | None) -> list[int]:
+    with suppress(OSError):  # only Linux tells
+        return [int(pid) for pid in Path(f"/proc/self/task/{thread}/children").read_bytes().split()]
+    return []
+
+
+def _tree_bytes(pid: int) -> int:
+    """What the process and its descendants do not share, since a fork shares most with the worker."""
+    with suppress(psutil.Error):
+        child = psutil.Process(pid)
+        return sum(each.memory_full_info().uss for each in (child, *child.children(recursive=True)))
+    return 0
