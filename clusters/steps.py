@@ -44,12 +44,24 @@ class StepLog:
 
     def rows(self, ended: Sequence[_Ended]) -> Iterator[StepRow]:
         for step, start, stop in ended:
+            if step.timed:
+                yield from self._timed_rows(step)
+                continue
             for worker in sorted(self._workers):
                 compute = min(stop - start, _covered_seconds(self._spans.pop((step.number, worker), [])))
                 # Fetching that overlaps computing costs the step nothing.
                 transfer = min(stop - start - compute, self._transfer_seconds.pop((step.number, worker), 0.0))
                 wait, items, work = stop - start - compute - transfer, step.items[worker], step.work[worker]
                 yield StepRow(step.number, worker, start, stop, compute, transfer, wait, items, work)
+
+    def _timed_rows(self, step: Step) -> Iterator[StepRow]:
+        idle = (min(times[0] for times in step.timed.values()), max(times[1] for times in step.timed.values()), 0, 0)
+        for worker in sorted(self._workers):
+            start, stop, compute, transfer = step.timed.get(worker, idle)
+            compute = min(stop - start, compute)
+            transfer = min(stop - start - compute, transfer)
+            wait, items, work = stop - start - compute - transfer, step.items[worker], step.work[worker]
+            yield StepRow(step.number, worker, start, stop, compute, transfer, wait, items, work)
 
 
 def _covered_seconds(spans: list[tuple[float, float]]) -> float:

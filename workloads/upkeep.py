@@ -6,11 +6,18 @@ import ctypes
 import gc
 import importlib
 import sys
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
 from distributed import Worker
+
+# Planned faults, by the worker's id, for the long tasks that must apply them while they run.
+slowed: dict[str, float] = {}
+paused: set[str] = set()
+# Its ``itself`` is set by a task that has done so.
+paced = threading.local()
 
 
 def import_all(modules: Iterable[str]) -> None:

@@ -27,6 +27,8 @@ class Step:
     work: Counter[str] = field(default_factory=Counter)
     # What its forecast needs to know of this superstep, whatever the shape.
     outline: Mapping[str, Any] = field(default_factory=dict)
+    # Each worker's start, stop, and seconds of computing and of transfer, where it timed itself within one task.
+    timed: dict[str, tuple[float, float, float, float]] = field(default_factory=dict)
 
 
 StepTimer = Callable[[], AbstractContextManager[Step]]

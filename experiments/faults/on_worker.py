@@ -12,6 +12,7 @@ from distributed import Worker
 from distributed.core import Status
 
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.workloads import upkeep
 
 _patches: defaultdict[tuple[str, str], Patches] = defaultdict(Patches)
 
@@ -24,6 +25,7 @@ def kill(dask_worker: Worker) -> None:
 def pause(paused: bool, dask_worker: Worker) -> None:
     """As for lack of memory: it starts no task, and still serves its results."""
     patches = _afresh(dask_worker, "pause")
+    (upkeep.paused.add if paused else upkeep.paused.discard)(dask_worker.id)
     if paused:
         # Dask's monitor would resume it at once.
         patches.wrap(dask_worker.memory_manager, "_maybe_pause_or_unpause", lambda *_: None)
@@ -33,7 +35,9 @@ def pause(paused: bool, dask_worker: Worker) -> None:
 def slow(factor: float, dask_worker: Worker) -> None:
     """Each task that starts from now on takes ``factor`` times as long."""
     patches = _afresh(dask_worker, "slow")
+    upkeep.slowed.pop(dask_worker.id, None)
     if factor > 1:
+        upkeep.slowed[dask_worker.id] = factor
         patches.wrap(
             dask_worker.executors["default"], "submit", lambda submit, *call: submit(_stretched, factor, *call)
         )
@@ -47,6 +51,8 @@ def _afresh(worker: Worker, fault: str) -> Patches:
 
 def _stretched(factor: float, function: Callable[..., Any], *args: Any) -> Any:
     began = time.perf_counter()
+    upkeep.paced.itself = False
     result = function(*args)
-    time.sleep((factor - 1) * (time.perf_counter() - began))
+    if not upkeep.paced.itself:
+        time.sleep((factor - 1) * (time.perf_counter() - began))
     return result

@@ -54,6 +54,11 @@ class Mapping:
         return Mapping(np.array(rows, np.uint16), pinned=True)
 
 
+def window_bytes(limit_bytes: int, parts: int) -> int:
+    """What one part may have sent to a worker with this limit, and not yet seen taken. One message may exceed it."""
+    return max(2**18, min(limit_bytes // 32, 2**26) // max(1, parts - 1))
+
+
 def at_home(workers: int) -> NDArray[np.uint16]:
     return np.repeat(np.arange(workers, dtype=np.uint16)[:, None], BUCKETS, axis=1)
 

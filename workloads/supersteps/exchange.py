@@ -1,0 +1,173 @@
+"""Runs supersteps from worker to worker: one long task on each, with their messages as the barrier.
+
+A *round* is one such task, a *part*, for each home. The scheduler sees nothing of its supersteps.
+
+    crew = Crew(client, names, [(shard,) for shard in shards])       # when loading; futures that each part reads
+    totals = crew.run("sum", add_up, 10, timer=timer)                # each part's return value
+
+    def add_up(link, shard, steps):                                  # on every worker
+        for _ in range(steps):
+            got = link.swap([piece_for(to) for to in range(link.size)])
+            link.end_step(items=len(got))                            # a row of ``run.steps``
+        return total
+
+``Link`` has the rest: ``send``, ``receive`` and ``poll`` for parts that go at their own pace, ``gather``,
+``broadcast``, the streaming ``exchange``, and ``map_buckets`` to ask the strategy. A name that is listed twice
+gets two parts, each with a thread, which is how to run a broker beside a server.
+
+When a worker is lost, or a part is refused memory, all parts stop within a moment, Dask rebuilds the lost inputs,
+and the round runs again from its start. So a part must not change its inputs, and a round is the most work that
+a death can cost. A round costs the scheduler as much as any few tasks, about 20 ms. Any other error of a part is
+raised by ``run``.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import dask
+import numpy as np
+from distributed import Client, Future, KilledWorker, get_worker, secede
+from distributed.system import MEMORY_LIMIT
+
+from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
+from dask_ballast.workloads import upkeep
+from dask_ballast.workloads.supersteps.link import Lap, Link, Roster
+from dask_ballast.workloads.supersteps.parts import Mapping
+from dask_ballast.workloads.supersteps.post import RoundBroken, office_of
+from dask_ballast.workloads.supersteps.submitting import Superstep, map_buckets
+from dask_ballast.workloads.workload import StepTimer
+
+# How often the client looks whether the workers are still there.
+_LOOK_SECONDS = 0.2
+
+
+class RoundRefused(RoundBroken):
+    """A part was refused memory. It is no ``MemoryError``, for which a worker would run that part again alone."""
+
+
+class Crew:
+    """The workers of a workload's rounds. It may be made under one placement and run under another."""
+
+    def __init__(self, client: Client, homes: Sequence[str], inputs: Sequence[Sequence[Any]]) -> None:
+        self._client, self._homes, self._inputs = client, list(homes), inputs
+        self._roster: Roster | None = self._muster()
+        self._has_table: bool | None = None
+
+    def run(self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None) -> list[Any]:
+        """``function(link, *that part's inputs, *args)`` on every worker, as tasks called ``name``.
+
+        It is tried as often as Dask tries a task that kills its worker. An argument that is a list is searched
+        for futures, so pass long ones as tuples.
+        """
+        for _ in range(dask.config.get("distributed.scheduler.allowed-failures")):
+            with suppress(RoundBroken):
+                return self.attempt(name, function, *args, timer=timer)
+        try:
+            return self.attempt(name, function, *args, timer=timer)
+        except RoundRefused as error:
+            raise MemoryError(f"{name}: {error}, at every attempt; use a smaller batch or larger workers") from None
+        except RoundBroken as error:
+            raise RoundBroken(f"{name} failed at every attempt; at the last, {error}") from None
+
+    def attempt(self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None) -> list[Any]:
+        """As ``run``, but once: for a caller that answers ``RoundBroken`` with a smaller round."""
+        roster, self._roster = self._roster or self._muster(), None
+        token, step, placed = secrets.token_hex(8), Superstep(self._client), replace(roster, chosen=self._choices())
+        parts = [
+            step.add(name, worker, _part, token, rank, placed, function, *inputs, *args)
+            for rank, (worker, inputs) in enumerate(zip(roster.names, self._inputs, strict=True))
+        ]
+        values, laps = zip(*self._await(step.submit(parts), roster), strict=True)
+        self._roster = roster
+        if timer:
+            _record(timer, roster.names, laps)
+        return list(values)
+
+    def _muster(self) -> Roster:
+        """Waits until each home's inputs exist, and learns where."""
+        step = Superstep(self._client)
+        calls = [step.add("muster", home, _report, *its) for home, its in zip(self._homes, self._inputs, strict=True)]
+        names, addresses, limits = map(list, zip(*self._client.gather(step.submit(calls)), strict=True))
+        return Roster(self._homes, names, addresses, limits)
+
+    def _choices(self) -> Mapping | None:
+        """A strategy without a table is asked, once a round, to place a task whose input lies at each home."""
+        homes = list(dict.fromkeys(self._homes))
+        if self._has_table is None:
+            self._has_table = map_buckets(self._client, homes, Demand(dict.fromkeys(homes, 0), 0)).pinned
+        if self._has_table:
+            return None
+        step = Superstep(self._client)
+        calls = [step.add("choose", None, _report, step.add("home", home, _report)) for home in homes]
+        chosen = [name for name, *_ in self._client.gather(step.submit(calls))]
+        numbers = [homes.index(name) if name in homes else own for own, name in enumerate(chosen)]
+        return Mapping(np.repeat(np.array(numbers, np.uint16)[:, None], BUCKETS, axis=1), pinned=True)
+
+    def _await(self, futures: list[Future[Any]], roster: Roster) -> list[Any]:
+        """The parts never watch each other. They end when their tasks are cancelled, here or by the client's end."""
+        client = self._client
+
+        async def gather() -> list[Any]:
+            return list(await client.gather(futures, asynchronous=True))
+
+        outcome = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)  # type: ignore[union-attr]
+        try:
+            while not concurrent.futures.wait([outcome], _LOOK_SECONDS).done:
+                present = client.nthreads()
+                for name, address in zip(roster.names, roster.addresses, strict=True):
+                    if address not in present:
+                        raise RoundBroken(f"worker {name} died or left")
+            return outcome.result()
+        except BaseException as error:
+            outcome.cancel()
+            with suppress(Exception):
+                client.cancel(futures)
+            if isinstance(error, KilledWorker):
+                raise RoundBroken(f"worker {error.last_worker.name} died") from None
+            raise
+
+
+def _report(*inputs: Any) -> tuple[str, str, int]:
+    worker = get_worker()
+    office_of(worker).sweep()
+    return str(worker.name), worker.address, worker.memory_manager.memory_limit or MEMORY_LIMIT
+
+
+def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *args: Any) -> tuple[Any, list[Lap]]:
+    worker = get_worker()
+    if worker.address != roster.addresses[rank]:
+        raise RoundBroken(f"worker {roster.names[rank]} died or left")
+    office = office_of(worker)
+    link = Link(worker, worker.get_current_task(), token, rank, roster, office.open((token, rank)))
+    upkeep.paced.itself, failed = True, True
+    if roster.addresses.count(worker.address) > 1:
+        secede()  # else it would hold the thread for which a peer waits
+    try:
+        value, failed = function(link, *args), False
+        return value, link.laps
+    except MemoryError:
+        pass  # raised below, where the frames that hold the memory are gone
+    finally:
+        link.close(abandon=failed)
+        office.close((token, rank))
+    raise RoundRefused(f"worker {roster.names[rank]} had too little memory")
+
+
+def _record(timer: StepTimer, names: list[str], laps: Sequence[list[Lap]]) -> None:
+    for number in range(max(map(len, laps))):
+        with timer() as record:
+            for name, its in zip(names, laps, strict=True):
+                for lap in its[number : number + 1]:
+                    start, stop, compute, transfer = record.timed.get(name, (lap.start, lap.stop, 0.0, 0.0))
+                    seconds = compute + lap.compute_seconds, transfer + lap.transfer_seconds
+                    record.timed[name] = (min(start, lap.start), max(stop, lap.stop), *seconds)
+                    record.items[name] += lap.items
+                    record.work[name] += lap.work
+                    record.outline = {**record.outline, **lap.outline}

@@ -1,0 +1,252 @@
+"""What a part of a round holds: its line to the other parts, and the log of its supersteps.
+
+Every call waits only as long as the round can still succeed, and raises ``RoundBroken`` after that.
+Arrays travel without a copy, so do not change one that has been sent.
+"""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import asdict, dataclass
+from functools import partial
+from queue import Empty
+from typing import Any, NamedTuple
+
+from distributed import Worker
+from distributed.utils import sync
+
+from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.monitor.task_probe import clock_offset
+from dask_ballast.workloads import upkeep
+from dask_ballast.workloads.supersteps.parts import Mapping, window_bytes
+from dask_ballast.workloads.supersteps.post import Courier, Inbox, Letter, RoundBroken
+
+# How often a waiting part looks whether it is still wanted.
+_LOOK_SECONDS = 0.05
+# Smaller arrays are cheaper to copy into the pickle than to send as frames of their own.
+_FRAME_BYTES = 2**15
+# What a strategy knows of the workers is no fresher than this, so its table is kept unless the demand grows.
+_TABLE_SECONDS, _TABLE_GROWTH, _TABLE_SLACK_BYTES = 0.1, 1.1, 2**20
+Tag = str | int
+Take = Callable[[int, Any], object]
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The parts of a round, by number."""
+
+    # The worker that each is meant for; and the one that it has, which differs once that has left for good.
+    homes: list[str]
+    names: list[str]
+    addresses: list[str]
+    limits: list[int]
+    # For a strategy that has no table: where it chose to put each home's work.
+    chosen: Mapping | None = None
+
+
+class Lap(NamedTuple):
+    """One part's superstep. Times are on the scheduler's clock."""
+
+    start: float
+    stop: float
+    compute_seconds: float
+    transfer_seconds: float
+    items: int
+    work: int
+    outline: dict[str, Any]
+
+
+class Link:
+    def __init__(self, worker: Worker, key: Any, token: str, rank: int, roster: Roster, inbox: Inbox) -> None:
+        self.rank, self.size, self.roster = rank, len(roster.names), roster
+        self.laps: list[Lap] = []
+        self._worker, self._task, self._inbox = worker, worker.state.tasks[key], inbox
+        self._courier = Courier(worker, token, roster.addresses, inbox)
+        self._arrived: defaultdict[Tag, deque[Letter]] = defaultdict(deque)
+        self._windows = [window_bytes(limit, self.size) for limit in roster.limits]
+        # Bytes that each peer has not yet taken from us; and those that we have taken, and not yet told it of.
+        self._unread, self._owed = [0] * self.size, [0] * self.size
+        self._tags = itertools.count()
+        self._table: tuple[float, int, Mapping] | None = None
+        self._offset = clock_offset(worker)
+        self._began = self._resumed = self.now()
+        self._transfer_seconds = self._wait_seconds = 0.0
+
+    def now(self) -> float:
+        return time.time() + self._offset
+
+    def send(self, to: int | Iterable[int], tag: Tag, value: Any, meanwhile: Callable[[], object] = tuple) -> None:
+        """To one part or several, this one included. Tags of your own are strings.
+
+        It waits while a receiver has a window of our bytes unread, and calls ``meanwhile`` whenever something
+        arrives. Parts that send much to each other must receive there, or they wait for ever.
+        """
+        targets = [to] if isinstance(to, int) else list(to)
+        if self.rank in targets:
+            targets.remove(self.rank)
+            self._arrived[tag].append(Letter(self.rank, tag, 0, buffers=value))
+        if not targets:
+            return
+        self._keep_pace()
+        while any(self._unread[target] > self._windows[target] for target in targets):
+            meanwhile()
+            if any(self._unread[target] > self._windows[target] for target in targets):  # it may have read credit
+                self._wait()
+        began, buffers = self.now(), list[pickle.PickleBuffer]()
+        pickled = pickle.dumps(value, 5, buffer_callback=partial(_is_small, buffers))
+        size = len(pickled) + sum(buffer.raw().nbytes for buffer in buffers)
+        for target in targets:
+            self._unread[target] += size
+        self._courier.send([(target, Letter(self.rank, tag, size, began, pickled, buffers)) for target in targets])
+        self._transfer_seconds += self.now() - began
+
+    def receive(self, tag: Tag) -> tuple[int, Any]:
+        """The sender and the value of the next message with this tag. Those of one sender keep their order."""
+        while not (message := self.poll(tag)):
+            self._wait()
+        return message
+
+    def poll(self, tag: Tag, seconds: float = 0.0) -> tuple[int, Any] | None:
+        """As ``receive``, but None if nothing has come within ``seconds``."""
+        while not self._inbox.empty():
+            self._sort(self._inbox.get())
+        deadline = self.now() + seconds
+        while seconds and tag not in self._arrived and (left := deadline - self.now()) > 0:
+            self._wait(min(left, _LOOK_SECONDS))
+        if tag not in self._arrived:
+            return None
+        letter = self._arrived[tag].popleft()
+        if not self._arrived[tag]:
+            del self._arrived[tag]
+        if (source := letter.source) == self.rank:
+            return source, letter.buffers
+        began = self.now()
+        self._owed[source] += letter.size
+        if self._owed[source] > self._windows[self.rank] // 2:
+            self._courier.send([(source, Letter(self.rank, None, self._owed[source]))])
+            self._owed[source] = 0
+        value = pickle.loads(letter.pickled, buffers=letter.buffers)
+        self._transfer_seconds += self.now() - began
+        return source, value
+
+    def gather(self, value: Any, root: int = 0) -> list[Any]:
+        """Every part calls it. ``root`` gets the values in the parts' order, and the others an empty list."""
+        self.send(root, tag := next(self._tags), value)
+        values = dict(self.receive(tag) for _ in range(self.size * (self.rank == root)))
+        return [values[rank] for rank in sorted(values)]
+
+    def broadcast(self, value: Any, root: int = 0) -> Any:
+        """Every part calls it, and gets the value of ``root``."""
+        tag = next(self._tags)
+        if self.rank == root:
+            self.send(range(self.size), tag, value)
+        return self.receive(tag)[1]
+
+    def exchange(
+        self, outgoing: Iterable[tuple[int, Any, bool]], take: Take, sources: Collection[int] | None = None
+    ) -> None:
+        """Every part calls it. Sends each ``(to, value, is the last to that part)`` as ``outgoing`` makes it.
+
+        ``take(source, value)`` gets each message as it arrives. It ends when every part of ``sources`` (by
+        default all, with this one) has sent its last, so with all it is a barrier.
+        """
+        tag, left = next(self._tags), self.size if sources is None else len(sources)
+
+        def drain() -> None:
+            nonlocal left
+            while message := self.poll(tag):
+                left -= message[1][1]
+                take(message[0], message[1][0])
+
+        for to, value, last in outgoing:
+            self.send(to, tag, (value, last), drain)
+            del value
+            drain()
+        drain()
+        while left:
+            self._wait()
+            drain()
+
+    def swap(self, values: list[Any]) -> list[Any]:
+        """Every part calls it with a value for each part, and gets each part's value for itself."""
+        got: list[Any] = [None] * self.size
+        order = [(self.rank + ahead) % self.size for ahead in range(1, self.size + 1)]
+        self.exchange(((to, values[to], True) for to in order), got.__setitem__)
+        return got
+
+    def map_buckets(self, demand: Demand) -> Mapping:
+        """Where each home's buckets go next. One part asks, and tells the others. The same object means no change."""
+        if self.roster.chosen:
+            return self.roster.chosen
+        began, wanted = self.now(), sum(demand.home_bytes.values())
+        asked_at, asked_for, mapping = self._table or (0.0, 0, None)
+        if mapping and began - asked_at < _TABLE_SECONDS and wanted <= asked_for * _TABLE_GROWTH + _TABLE_SLACK_BYTES:
+            return mapping
+        homes = list(dict.fromkeys(self.roster.homes))
+        table = sync(self._worker.loop, self._worker.scheduler.ballast_table, homes=homes, **asdict(demand))
+        fresh = Mapping.of(table, homes)
+        if not mapping or (fresh.table != mapping.table).any():
+            mapping = fresh
+        self._table = self.now(), wanted, mapping
+        self._wait_seconds += self.now() - began
+        return mapping
+
+    def end_step(self, items: int = 0, work: int = 0, **outline: Any) -> None:
+        """Closes this part's row of ``run.steps``. The parts' n-th calls make the n-th superstep."""
+        self._keep_pace()
+        self.check()
+        now = self.now()
+        compute = max(0.0, now - self._began - self._transfer_seconds - self._wait_seconds)
+        self.laps.append(Lap(self._began, now, compute, self._transfer_seconds, int(items), int(work), outline))
+        self._began, self._transfer_seconds, self._wait_seconds = now, 0.0, 0.0
+
+    def check(self) -> None:
+        """Raises if the round was given up. Call it now and then in a long computation."""
+        if self._task.state not in ("executing", "long-running") or self._worker.status.name.startswith("clos"):
+            raise RoundBroken("the round was given up")
+
+    def close(self, abandon: bool) -> None:
+        self._courier.close(abandon)
+
+    def _wait(self, seconds: float = _LOOK_SECONDS) -> None:
+        """For one letter. The time for which it was on its way counts as transfer."""
+        self._keep_pace()
+        self.check()
+        began = self.now()
+        try:
+            sent_at = self._sort(self._inbox.get(timeout=seconds))
+        except Empty:
+            sent_at = 0.0
+        self._resumed = now = self.now()
+        on_its_way = max(0.0, now - max(began, sent_at)) if sent_at else 0.0
+        self._transfer_seconds += on_its_way
+        self._wait_seconds += now - began - on_its_way
+
+    def _sort(self, letter: Letter | RoundBroken) -> float:
+        if isinstance(letter, RoundBroken):
+            raise letter
+        if letter.tag is None:
+            self._unread[letter.source] -= letter.size
+        else:
+            self._arrived[letter.tag].append(letter)
+        return letter.sent_at
+
+    def _keep_pace(self) -> None:
+        """A planned fault acts on tasks as they start, which a part does only once. So it acts here too."""
+        if factor := upkeep.slowed.get(self._worker.id):
+            time.sleep((factor - 1) * max(0.0, self.now() - self._resumed))
+        while self._worker.id in upkeep.paused:
+            self.check()
+            time.sleep(_LOOK_SECONDS)
+            self._wait_seconds += _LOOK_SECONDS
+        self._resumed = self.now()
+
+
+def _is_small(large: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
+    if not (small := buffer.raw().nbytes < _FRAME_BYTES):
+        large.append(buffer)
+    return small
