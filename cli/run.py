@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dask_ballast.cli.output import dashboard_option, json_option, print_json, print_table, printable, store_option
+from dask_ballast.cli.compare import print_decision
+from dask_ballast.cli.output import dashboard_option, json_option, print_json, printable, store_option
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import RunInfo
@@ -42,7 +43,8 @@ def run_and_report(
     experiments: list[Experiment], store: Path, as_json: bool, dashboard: bool, resume: bool = False
 ) -> int:
     """Returns the exit status."""
-    from dask_ballast.analysis.compare.summary import by_experiment, readable, summarise
+    from dask_ballast.analysis.compare.conclusion import decide
+    from dask_ballast.analysis.compare.summary import by_experiment
     from dask_ballast.analysis.stores import open_store
     from dask_ballast.clusters.viewer import dashboard_beside
     from dask_ballast.dashboards.report import write_report
@@ -56,8 +58,7 @@ def run_and_report(
         print_json(runs)
     else:
         for group in by_experiment(runs).values():
-            click.echo()
-            print_table(readable(summarise(group)))
+            print_decision(decide(opened, group))
     report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
     write_report(opened, runs, report)
     click.echo(f"\nReport: {report}", err=as_json)

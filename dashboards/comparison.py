@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.conclusion import conclusion
+from dask_ballast.analysis.compare.conclusion import decide
 from dask_ballast.analysis.compare.pairs import mixtures
 from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.overview import Overview
@@ -19,6 +19,8 @@ _DOTS_NOTE = "A dot is a run, a cross is a run that did not finish, and the bar 
 
 
 def comparison(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> list[Block]:
+    decision = decide(store, runs)
+    runs = decision.runs
     summary, labels = summarise(runs), variant_labels(runs)
     grid = {
         label: list(group[["run_id", "status"]].tail(_GRID_RUNS).itertuples(index=False))
@@ -26,7 +28,7 @@ def comparison(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -
     }
     table = readable(summary).drop(columns="finished")
     table.insert(1, "finished", [f"{row['finished']}/{row['runs']}" for row in summary.to_dict("records")])
-    blocks: list[Block] = [text("comparison_head", name, conclusion(runs), table, grid, mixtures(store, runs), linked)]
+    blocks: list[Block] = [text("comparison_head", name, decision.text, table, grid, mixtures(store, runs), linked)]
     if len(runs) == 1:
         return blocks
     dotted = labels.isin(summary["variant"].head(_DOTTED_VARIANTS))

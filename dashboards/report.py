@@ -8,8 +8,8 @@ import pandas as pd
 from bokeh.embed import components
 from bokeh.resources import Resources
 
-from dask_ballast.analysis.compare.conclusion import ranking
-from dask_ballast.analysis.compare.summary import by_experiment, summarise
+from dask_ballast.analysis.compare.conclusion import decide
+from dask_ballast.analysis.compare.summary import by_experiment
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.runs import StoredRuns
 from dask_ballast.dashboards.blocks import CSS, TEMPLATES, Block
@@ -23,8 +23,7 @@ def write_report(store: StoredRuns, runs: pd.DataFrame, output: Path) -> None:
     experiments = by_experiment(runs)
     blocks: list[Block] = []
     for name, group in experiments.items():
-        summary = summarise(group)
-        shown = store.run([*ranking(summary)["typical_run"], *summary["typical_run"]][0])
+        shown = store.run(decide(store, group).leading_run)
         view = RunView(overview := Overview(shown), linked=False)
         blocks += comparison(store, name, group, linked=False) + view.top + view.rest(overview)
     plots = [plot for block in blocks if isinstance(block, list) for plot in block]

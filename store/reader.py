@@ -92,6 +92,13 @@ def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.Da
     return frame.astype({name: nulls if frame[name].hasnans else whole for name, (whole, nulls) in numeric.items()})
 
 
+def select(path: Path, query: str, *values: Any) -> pd.DataFrame:
+    """The answer to a query, for sums and excerpts of tables that are too long to read whole."""
+    with _opened(path) as db:
+        cursor = db.execute(query, values)
+        return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
+
+
 def _stored_columns(db: sqlite3.Connection, table: str) -> set[str]:
     return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))}
 

@@ -24,6 +24,10 @@ def size(count: Any) -> str:
 def duration(seconds: Any) -> str:
     if seconds is None or math.isnan(seconds):
         return MISSING
+    if 0 < seconds < 0.0995:
+        return f"{1000 * seconds:.2g} ms" if seconds >= 1e-5 else "<0.01 ms"
+    if seconds == 0:
+        return "0 s"
     return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 

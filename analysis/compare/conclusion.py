@@ -1,71 +1,92 @@
-"""An experiment's outcome in words: which variant won, by how much, and how sure that is."""
+"""An experiment's outcome, as the command line, the page, the report and the export all give it."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.pairs import CONFIDENCE, Difference, difference
+from dask_ballast.analysis.compare.conditions import ALL_SERIES, by_work, series_of, standing, told_apart
+from dask_ballast.analysis.compare.contest import FAILURES, Entrant, Outcome, judge
+from dask_ballast.analysis.compare.pairs import mixtures
 from dask_ballast.analysis.compare.summary import summarise, variant_labels
+from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.store.enums import RunStatus
-from dask_ballast.store.units import counted, duration, size
+from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.store.units import counted, size
 
 
-def ranking(summary: pd.DataFrame) -> pd.DataFrame:
-    """The variants that ever finished, best first. Speed never makes up for runs that failed."""
-    finished = summary[summary["finished"] > 0]
-    return finished.assign(failed=finished["finished"] < finished["runs"]).sort_values(["failed", "seconds"])
+@dataclass(frozen=True)
+class Group:
+    """The variants that did one piece of work. ``work`` is empty where all did the same."""
+
+    work: str
+    runs: pd.DataFrame
+    summary: pd.DataFrame
+    outcome: Outcome
 
 
-def conclusion(runs: pd.DataFrame) -> str:
-    ended = runs[runs["status"] != RunStatus.RUNNING]
-    if ended.empty:
-        return "No run has ended yet."
-    summary = summarise(ended)
-    ranked = ranking(summary).to_dict("records")
-    if not ranked:
-        return "No run finished."
-    finished = ended["status"] == RunStatus.OK
-    times = dict(iter(ended.loc[finished, "seconds"].groupby(variant_labels(ended)[finished])))
-    sentences = [_winner(ranked, times) if len(ranked) > 1 else _alone(ranked[0], len(summary))]
-    sent = sorted((row["network_bytes"], row["variant"]) for row in ranked if pd.notna(row["network_bytes"]))
-    if sent and sent[-1][0] > 1.1 * sent[0][0]:
-        (least, thrifty), (most, lavish) = sent[0], sent[-1]
-        sentences.append(f"Traffic between workers ran from {size(least)} ({thrifty}) to {size(most)} ({lavish}).")
-    if failed := int((~finished).sum()):
-        sentences.append(f"{failed} of {counted(len(ended), 'run')} did not finish.")
-    if deaths := int(ended["worker_deaths"].sum()):
-        sentences.append(f"{counted(deaths, 'worker')} died.")
-    return " ".join(sentences)
+@dataclass(frozen=True)
+class Decision:
+    # The runs that it rests on, their series, and all the series that there were to choose from.
+    runs: pd.DataFrame
+    series: str
+    all_series: list[str]
+    groups: list[Group]
+    notes: list[str]
+    warnings: list[str]
+
+    @property
+    def text(self) -> str:
+        outcomes = [f"For {g.work}: {g.outcome.text}" if g.work else g.outcome.text for g in self.groups]
+        return " ".join(outcomes + self.notes)
+
+    @property
+    def leading_run(self) -> str:
+        """The median run of the variant that leads the first group."""
+        group = self.groups[0]
+        return str(group.summary.set_index("variant").loc[group.outcome.order[0], "typical_run"])
 
 
-def _alone(only: Any, variants: int) -> str:
-    if variants > 1:
-        return f"{only['variant']} won: it alone finished, in {duration(only['seconds'])}."
-    median = f", the median of {only['finished']} runs" if only["finished"] > 1 else ""
-    return f"{only['variant']} finished in {duration(only['seconds'])}{median}."
+def decide(store: StoredRuns, runs: pd.DataFrame, series: str | None = None) -> Decision:
+    """Of one experiment's runs: those of the named series, of ``ALL_SERIES``, or else of the last."""
+    known = infos(store)
+    runs = runs if len(runs) == 1 else standing(runs, known)
+    each, ended = series_of(runs, known), runs["status"] != RunStatus.RUNNING
+    all_series = list(dict.fromkeys(each))
+    if series is None:
+        series = str((each[ended] if ended.any() else each).iloc[-1])
+    elif series not in (ALL_SERIES, *all_series):
+        raise BallastError(unknown("series", series, [ALL_SERIES, *all_series]))
+    runs = told_apart(runs if series == ALL_SERIES else runs[each == series], known)
+    groups = [_group(work, group) for work, group in by_work(runs).items()]
+    notes = _notes(runs, groups)
+    if len(all_series) > 1:
+        which = "pools all" if series == ALL_SERIES else f"is number {all_series.index(series) + 1} of"
+        notes.append(f"This {which} {len(all_series)} series of the experiment.")
+    return Decision(runs, series, all_series, groups, notes, mixtures(store, runs))
 
 
-def _winner(ranked: list[Any], times: dict[Any, Any]) -> str:
-    best, second, last = ranked[0], ranked[1], ranked[-1]
+def _group(work: str, runs: pd.DataFrame) -> Group:
+    variants = runs.groupby(variant_labels(runs), sort=False)
+    return Group(work, runs, summarise(runs), judge([Entrant.of(str(label), [each]) for label, each in variants]))
 
-    def against(other: Any) -> Difference:
-        return difference([(times[other["variant"]].tolist(), times[best["variant"]].tolist())])
 
-    def margin(other: Any) -> str:
-        found = against(other)
-        sure = "" if found.low is None else f" ({CONFIDENCE:.0%} interval {found.low:.2f} to {found.high:.2f})"
-        return f"{found.ratio or 0:.2f} of the time of {other['variant']}{sure}"
-
-    margins = margin(second) + (f", and {margin(last)}" if last is not second else "")
-    took = f"It took {duration(best['seconds'])}: {margins}."
-    if second["failed"] and not best["failed"]:
-        return f"{best['variant']} won, as the only variant whose runs all finished. {took}"
-    match against(second).verdict:
-        case "lower":
-            return f"{best['variant']} won, by more than the noise. {took}"
-        case "too-few-runs":
-            return f"{best['variant']} was fastest, but single runs cannot tell that from noise; add repeats. {took}"
-        case _:
-            return f"No clear winner: {best['variant']} was fastest, but its lead is within the noise. {took}"
+def _notes(runs: pd.DataFrame, groups: list[Group]) -> list[str]:
+    notes = []
+    if len(groups) > 1:
+        notes.append(f"The variants did {len(groups)} different pieces of work, and each is ranked by itself.")
+    else:
+        sent = groups[0].summary.dropna(subset="network_bytes").sort_values("network_bytes").to_dict("records")
+        if sent and sent[-1]["network_bytes"] > 1.1 * sent[0]["network_bytes"]:
+            least, most = (f"{size(row['network_bytes'])} ({row['variant']})" for row in (sent[0], sent[-1]))
+            notes.append(f"Traffic between workers ran from {least} to {most}.")
+    if failed := int(runs["status"].isin(FAILURES).sum()):
+        notes.append(f"{failed} of {counted(len(runs), 'run')} did not finish.")
+    if cut := int((runs["status"] == RunStatus.INTERRUPTED).sum()):
+        notes.append(f"Interrupted, and held against no variant: {counted(cut, 'run')}.")
+    if going := int((runs["status"] == RunStatus.RUNNING).sum()):
+        notes.append(f"Still going: {counted(going, 'run')}.")
+    if deaths := int(runs["worker_deaths"].sum()):
+        notes.append(f"{counted(deaths, 'worker')} died.")
+    return notes

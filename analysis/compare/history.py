@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from dask_ballast.analysis.compare.pairs import CONFIDENCE, difference
-from dask_ballast.analysis.compare.summary import variant_labels
+from dask_ballast.analysis.compare.conditions import Infos, changes
+from dask_ballast.analysis.compare.intervals import CONFIDENCE, difference, typical
+from dask_ballast.analysis.compare.summary import FORMS, variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos
-from dask_ballast.store import units
 from dask_ballast.store.enums import RunStatus
 
 _EARLIER_SERIES = 5
-# A rise smaller than this is no news, whatever its ratio; and how each figure is written.
-_FIGURES = {
-    "seconds": (0.1, units.duration),
-    "peak_memory_bytes": (32e6, units.size),
-    "network_bytes": (1e6, units.size),
-    "spilled_bytes": (32e6, units.size),
-    "worker_deaths": (0.0, "{:.3g}".format),
-}
+# For runs that stored none.
+_TOLERANCE = 0.2
+# A rise smaller than this is no news, whatever its ratio.
+_LEAST = {"seconds": 0.1, "peak_memory_bytes": 32e6, "network_bytes": 1e6, "spilled_bytes": 32e6, "worker_deaths": 0.0}
+_Runs = list[dict[Any, Any]]
 
 
 @dataclass(frozen=True)
@@ -36,10 +33,13 @@ class Alarm:
     figure: str | None = None
     before: float | None = None
     now: float | None = None
+    # The runs that are worse, and what differs between them and the last one before.
+    runs: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
 
 
 def is_worse(before: Sequence[float], now: Sequence[float], tolerance: float, least: float) -> bool:
-    old, new = float(np.mean(before)), float(np.mean(now))
+    old, new = typical(before), typical(now)
     if new <= old + max(least, tolerance * old):
         return False
     if min(now) > 2 * max(before):  # needs no estimate of the noise
@@ -61,14 +61,36 @@ def alarms(store: StoredRuns, run_ids: Sequence[str], tolerance: float) -> list[
         for run in variant[is_new & (variant["status"] != RunStatus.OK)].to_dict("records"):
             reason = f": {run['error']}" if pd.notna(run["error"]) else ""
             found.append(Alarm("failure", f"{label}: run {run['run_id']} ended as {run['status']}{reason}", str(label)))
-        finished = variant["status"] == RunStatus.OK
-        new, old = variant[finished & is_new], variant[finished & ~is_new]
-        series = [known[run_id].get("series", run_id) for run_id in old["run_id"]]
-        old = old[np.isin(series, list(dict.fromkeys(series))[-_EARLIER_SERIES:])]
-        for figure, (least, show) in _FIGURES.items():
-            before, now = (side[figure].dropna().tolist() for side in (old, new))
-            if before and now and is_worse(before, now, tolerance, least):
-                means = float(np.mean(before)), float(np.mean(now))
-                text = f"{label}: {figure} rose from {show(means[0])} to {show(means[1])}"
-                found.append(Alarm("regression", text, str(label), figure, *means))
+        new = [run for series in _finished_series(variant[is_new], known) for run in series]
+        found += _risen(str(label), _finished_series(variant[~is_new], known), new, known, tolerance)
     return found
+
+
+def regressions(runs: pd.DataFrame, known: Infos) -> list[Alarm]:
+    """Over an experiment's whole history, oldest first: each series against those before it."""
+    found: list[Alarm] = []
+    for label, variant in runs.groupby(variant_labels(runs), sort=False):
+        history = _finished_series(variant, known)
+        for at, series in enumerate(history):
+            tolerance = known[series[-1]["run_id"]]["settings"].get("tolerance", _TOLERANCE)
+            found += _risen(str(label), history[:at], series, known, tolerance)
+    return sorted(found, key=lambda alarm: known[alarm.runs[0]]["started"])
+
+
+def _finished_series(runs: pd.DataFrame, known: Infos) -> list[_Runs]:
+    """A run of ``exec`` or ``record`` is a series of its own."""
+    series: dict[str, _Runs] = {}
+    for run in runs[(runs["status"] == RunStatus.OK) & runs["run_id"].isin(known)].to_dict("records"):
+        series.setdefault(known[run["run_id"]].get("series", run["run_id"]), []).append(run)
+    return list(series.values())
+
+
+def _risen(label: str, earlier: list[_Runs], new: _Runs, known: Infos, tolerance: float) -> Iterator[Alarm]:
+    old = [run for series in earlier[-_EARLIER_SERIES:] for run in series]
+    for figure, least in _LEAST.items():
+        before, now = ([run[figure] for run in side if pd.notna(run[figure])] for side in (old, new))
+        if before and now and is_worse(before, now, tolerance, least):
+            values = typical(before), typical(now)
+            text = f"{label}: {figure} rose from {FORMS[figure](values[0])} to {FORMS[figure](values[1])}"
+            changed = changes(known[old[-1]["run_id"]], known[new[0]["run_id"]])
+            yield Alarm("regression", text, label, figure, *values, [run["run_id"] for run in new], changed)

@@ -1,41 +1,26 @@
-"""Whether B differs from A by more than their runs differ among themselves."""
+"""Two sides that the user names, figure by figure."""
 
 from __future__ import annotations
 
 import json
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from operator import methodcaller
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from dask_ballast.analysis.compare.summary import variant_labels
+from dask_ballast.analysis.compare.breakdown import Part, breakdown
+from dask_ballast.analysis.compare.conditions import Info, series_of, standing, work_of
+from dask_ballast.analysis.compare.contest import Entrant, judge
+from dask_ballast.analysis.compare.intervals import CONFIDENCE, Difference, difference
+from dask_ballast.analysis.compare.summary import FORMS, variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos, swept_columns
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.provenance import without_folders
 from dask_ballast.store.schema import FIGURES
-from dask_ballast.store.units import counted
-
-# Above 95%, so that identical pairs stay under 5% of false alarms when the noise is not quite log-normal.
-CONFIDENCE = 0.98
-Verdict = Literal["lower", "higher", "no-difference", "too-few-runs"]
-# A's values and B's, for one variant that both have.
-Pair = tuple[Sequence[float], Sequence[float]]
-Info = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Difference:
-    """B against A. A ratio to zero is None."""
-
-    ratio: float | None
-    low: float | None
-    high: float | None
-    verdict: Verdict
+from dask_ballast.store.units import MISSING, counted
 
 
 @dataclass(frozen=True)
@@ -44,6 +29,9 @@ class Comparison:
     warnings: list[str]
     # The share of each side's runs that did not finish.
     unfinished: tuple[float, float]
+    conclusion: str = ""
+    # Where the time went, the greatest difference first.
+    where: list[Part] = field(default_factory=list)
 
     def worse_by(self, share: float) -> list[str]:
         """What is surely higher in B, and by more than ``share``."""
@@ -55,39 +43,10 @@ class Comparison:
         return worse + ["unfinished runs"] * (self.unfinished[1] > self.unfinished[0])
 
 
-def difference(pairs: Sequence[Pair]) -> Difference:
-    """Welch's interval on the logarithms, with each variant weighing alike; on the values where any is zero."""
-    from scipy.special import stdtrit  # here, so that opening a store does not wait for SciPy
-
-    sides = [(np.asarray(a, float), np.asarray(b, float)) for a, b in pairs if len(a) and len(b)]
-    if not sides:
-        return Difference(None, None, None, "too-few-runs")
-    positive = all(side.min() > 0 for pair in sides for side in pair)
-    base = float(np.mean([a.mean() for a, _ in sides]))
-    if positive:
-        sides = [(np.log(a), np.log(b)) for a, b in sides]
-    change = float(np.mean([b.mean() - a.mean() for a, b in sides]))
-
-    def as_ratio(value: float) -> float | None:
-        if positive:
-            return math.exp(min(value, 700))
-        return max(0.0, 1 + value / base) if base else 1.0 if value == 0 else None
-
-    samples = [side for pair in sides for side in pair]
-    if min(map(len, samples)) < 2:
-        return Difference(as_ratio(change), None, None, "too-few-runs")
-    variances = np.array([side.var(ddof=1) / len(side) for side in samples])
-    margin = 0.0
-    if variances.sum() > 1e-24:
-        freedom = variances.sum() ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, samples, strict=True))
-        margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum()) / len(sides))
-    verdict: Verdict = "no-difference" if abs(change) <= margin + 1e-12 else "higher" if change > 0 else "lower"
-    return Difference(as_ratio(change), as_ratio(change - margin), as_ratio(change + margin), verdict)
-
-
 def compare(store: StoredRuns, a: str, b: str) -> Comparison:
     """B against A. Each is a run, an experiment, or ``"experiment:strategy"``."""
-    sides = {"A": store.select(a), "B": store.select(b)}
+    named, known = {"A": store.select(a), "B": store.select(b)}, infos(store)
+    sides = {label: runs if len(runs) == 1 else standing(runs, known) for label, runs in named.items()}
     # Only what varies within a side, so that two strategies can be compared over the same sweep.
     keys = list(dict.fromkeys(key for runs in sides.values() for key in _varying(runs)))
     of_a, of_b = (_by_variant(runs, keys) for runs in sides.values())
@@ -105,11 +64,40 @@ def compare(store: StoredRuns, a: str, b: str) -> Comparison:
         if wounded := int((runs["worker_deaths"] > 0).sum()):
             warnings.append(f"{label}: {counted(wounded, 'run')} lost a worker")
         warnings += [f"{label}: {warning}" for warning in mixtures(store, runs)]
-    known = infos(store)
-    described = [[known[run_id] for pair in matched for run_id in pair[side]["run_id"]] for side in (0, 1)]
+    variants = [[pair[side] for pair in matched] for side in (0, 1)]
+    described = [[known[run_id] for runs in side for run_id in runs["run_id"]] for side in variants]
     warnings += [f"the runs differ in {aspect}" for aspect in _differences(*described)]
     first, second = (float((runs["status"] != RunStatus.OK).mean()) for runs in sides.values())
-    return Comparison(figures, warnings, (first, second))
+    conclusion = _other_work(*described) or judge([Entrant.of("A", variants[0]), Entrant.of("B", variants[1])]).text
+    for label, runs in sides.items():
+        if (series := series_of(runs, known).nunique()) > 1:
+            conclusion += f" {label} pools {series} series."
+    return Comparison(figures, warnings, (first, second), conclusion, breakdown(store, *variants))
+
+
+def figure_table(comparison: Comparison) -> pd.DataFrame:
+    """As text, for a terminal or a page."""
+
+    def ratio(value: float | None) -> str:
+        return MISSING if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    return pd.DataFrame(
+        {
+            "figure": name,
+            "verdict": found.verdict,
+            "B / A": ratio(found.ratio),
+            f"{CONFIDENCE:.0%} interval": f"{ratio(found.low)} to {ratio(found.high)}",
+            "A": FORMS[name](found.a),
+            "B": FORMS[name](found.b),
+        }
+        for name, found in comparison.figures.items()
+    )
+
+
+def _other_work(a: list[Info], b: list[Info]) -> str | None:
+    work = pd.DataFrame(work_of(a + b)).fillna("none")
+    keys = [key for key in work.columns if set(work[key].iloc[: len(a)]) != set(work[key].iloc[len(a) :])]
+    return f"No winner is named: A and B did different work, by their {', '.join(keys)}." if keys else None
 
 
 def mixtures(store: StoredRuns, runs: pd.DataFrame) -> list[str]:

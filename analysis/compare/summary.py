@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from dask_ballast.analysis.compare.conditions import key_words
+from dask_ballast.analysis.compare.intervals import typical
 from dask_ballast.analysis.runs import swept_columns
 from dask_ballast.store import units
 from dask_ballast.store.enums import RunStatus
@@ -20,7 +22,12 @@ _OPTIONAL: dict[str, tuple[str, Callable[[float], str]]] = {
     "recovery_seconds": ("recovery", units.duration),
 }
 SIZES = {"peak_memory_bytes": "peak memory", "network_bytes": "network", "spilled_bytes": "spilled"}
-_MEDIANS = ("seconds", *SIZES, *_OPTIONAL)
+FORMS: dict[str, Callable[[Any], str]] = {
+    "seconds": units.duration,
+    **dict.fromkeys(SIZES, units.size),
+    "worker_deaths": lambda count: units.MISSING if count is None else f"{count:.3g}",
+}
+_TYPICAL = ("seconds", *SIZES, *_OPTIONAL)
 
 
 def by_experiment(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -32,38 +39,38 @@ def variant_labels(runs: pd.DataFrame, without: str | None = None) -> pd.Series[
     keys = [key for key in swept_columns(runs) if key != without and runs[key].map(str).nunique() > 1]
 
     def label(run: Any) -> str:
-        swept = [f"{key}={_plain(run[key])}" for key in keys if pd.notna(run[key])]
+        swept = [key_words(key, run[key]) for key in keys if pd.notna(run[key])]
         return ", ".join([run["strategy"], *swept])
 
     return pd.Series([label(run) for run in runs.to_dict("records")], index=runs.index, dtype=str)
 
 
-def _plain(value: Any) -> Any:
-    # A swept integer becomes a float where other runs of the store lack the key.
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
-    """A row per variant. Medians are of the runs that finished; the others are counted, never averaged."""
+    """A row per variant. Figures are typical of the runs that finished; the others are counted, never averaged."""
     rows = []
     labels = variant_labels(runs)
     runs = runs.assign(**{name: None for name in _OPTIONAL if name not in runs})
     for label, variant in runs.groupby(labels, sort=False):
         finished = variant[variant["status"] == RunStatus.OK]
         others = variant.loc[variant["status"] != RunStatus.OK, "status"].value_counts()
-        typical = finished.sort_values("seconds").iloc[(len(finished) - 1) // 2] if len(finished) else variant.iloc[-1]
+        middle = finished.sort_values("seconds").iloc[(len(finished) - 1) // 2] if len(finished) else variant.iloc[-1]
         rows.append(
             {"variant": label, "runs": len(variant), "finished": len(finished)}
-            | {name: finished[name].median() if finished[name].notna().any() else None for name in _MEDIANS}
+            | {name: typical(finished[name]) if finished[name].notna().any() else None for name in _TYPICAL}
             | {
                 "least_seconds": finished["seconds"].min(),
                 "most_seconds": finished["seconds"].max(),
                 "worker_deaths": int(variant["worker_deaths"].sum()),
                 "unfinished": ", ".join(f"{count} {status}" for status, count in others.items()),
-                "typical_run": typical["run_id"],
+                "typical_run": middle["run_id"],
             }
         )
     return pd.DataFrame(rows)
+
+
+def _range(least: float, most: float) -> str:
+    (low, unit), high = units.duration(least).split(), units.duration(most)
+    return f"{low}-{high}" if high.endswith(f" {unit}") else f"{low} {unit}-{high}"
 
 
 def readable(summary: pd.DataFrame) -> pd.DataFrame:
@@ -74,7 +81,7 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "variant": row["variant"],
             "finished": f"{row['finished']}/{row['runs']}" + (f" ({row['unfinished']})" if row["unfinished"] else ""),
             "time": units.duration(row["seconds"]),
-            "range": f"{row['least_seconds']:.2f}-{row['most_seconds']:.2f}" if row["finished"] > 1 else units.MISSING,
+            "range": _range(row["least_seconds"], row["most_seconds"]) if row["finished"] > 1 else units.MISSING,
             **{title: units.size(row[name]) for name, title in SIZES.items()},
             "deaths": str(row["worker_deaths"]),
         }

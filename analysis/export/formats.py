@@ -12,8 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.conclusion import conclusion
-from dask_ballast.analysis.compare.pairs import mixtures
+from dask_ballast.analysis.compare.conclusion import decide
 from dask_ballast.analysis.compare.summary import by_experiment, readable, summarise
 from dask_ballast.analysis.export.trace import write_trace
 from dask_ballast.analysis.export.workbook import write_workbook
@@ -131,10 +130,11 @@ def _markdown(selection: Selection, output: Path) -> None:
 
     lines = []
     for name, runs in by_experiment(selection.runs).items():
-        table = readable(summarise(runs))
+        decision = decide(selection.store, runs)
+        table = readable(summarise(decision.runs))
         rows: list[Any] = [table.columns, ["---", *["---:"] * (table.shape[1] - 1)], *table.itertuples(index=False)]
-        cautions = [f"Note that {warning}." for warning in mixtures(selection.store, runs)]
-        lines += [f"## {escaped(name)}", "", escaped(" ".join([conclusion(runs), *cautions])), ""]
+        cautions = [f"Note that {warning}." for warning in decision.warnings]
+        lines += [f"## {escaped(name)}", "", escaped(" ".join([decision.text, *cautions])), ""]
         lines += [*("| " + " | ".join(map(escaped, row)) + " |" for row in rows), ""]
     output.write_text("\n".join(lines), encoding="utf-8")
 

@@ -6,7 +6,7 @@ from scipy import stats
 from support import cli
 
 import dask_ballast as ballast
-from dask_ballast.analysis.compare.pairs import CONFIDENCE, difference
+from dask_ballast.analysis.compare.intervals import CONFIDENCE, difference
 from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.writer import RunWriter
 

@@ -1,0 +1,73 @@
+"""Whether B differs from A by more than their runs differ among themselves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+# Above 95%, so that identical pairs stay under 5% of false alarms when the noise is not quite log-normal.
+CONFIDENCE = 0.98
+Verdict = Literal["lower", "higher", "no-difference", "too-few-runs"]
+# A's values and B's, for one variant that both have.
+Pair = tuple[Sequence[float], Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """B against A, and the two values whose ratio that is. A ratio to zero is None."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    a: float | None = None
+    b: float | None = None
+
+
+def typical(values: Iterable[float]) -> float:
+    """The one figure that stands for several runs: their geometric mean, or the plain one where any is zero."""
+    known = np.array([value for value in values if value is not None and not math.isnan(value)], float)
+    if not len(known):
+        return math.nan
+    return float(np.exp(np.log(known).mean()) if 0 < known.min() < known.max() else known.mean())
+
+
+def _overall(variants: Sequence[Iterable[float]]) -> float | None:
+    return None if math.isnan(value := typical(map(typical, variants))) else value
+
+
+def difference(pairs: Sequence[Pair]) -> Difference:
+    """Welch's interval on the logarithms, with each variant weighing alike; on the values where any is zero."""
+    from scipy.special import stdtrit  # here, so that opening a store does not wait for SciPy
+
+    sides = [(np.asarray(a, float), np.asarray(b, float)) for a, b in pairs if len(a) and len(b)]
+    values = [_overall([pair[side] for pair in sides or pairs]) for side in (0, 1)]
+    if not sides:
+        return Difference(None, None, None, "too-few-runs", *values)
+    positive = all(side.min() > 0 for pair in sides for side in pair)
+    if positive:
+        sides = [(np.log(a), np.log(b)) for a, b in sides]
+    else:
+        values = [float(np.mean([pair[side].mean() for pair in sides])) for side in (0, 1)]
+    base = values[0]
+    change = float(np.mean([b.mean() - a.mean() for a, b in sides]))
+
+    def as_ratio(value: float) -> float | None:
+        if positive:
+            return math.exp(min(value, 700))
+        return max(0.0, 1 + value / base) if base else 1.0 if value == 0 else None
+
+    samples = [side for pair in sides for side in pair]
+    if min(map(len, samples)) < 2:
+        return Difference(as_ratio(change), None, None, "too-few-runs", *values)
+    variances = np.array([side.var(ddof=1) / len(side) for side in samples])
+    margin = 0.0
+    if variances.sum() > 1e-24:
+        freedom = variances.sum() ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, samples, strict=True))
+        margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum()) / len(sides))
+    verdict: Verdict = "no-difference" if abs(change) <= margin + 1e-12 else "higher" if change > 0 else "lower"
+    return Difference(as_ratio(change), as_ratio(change - margin), as_ratio(change + margin), verdict, *values)
