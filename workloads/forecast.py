@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.store.schema import Shape
@@ -29,6 +30,18 @@ class Cost(NamedTuple):
     # The size of the output on the wire, as a share of that in memory.
     packed: float = 1
     blocked_seconds: float = 0
+
+
+class Stage(NamedTuple):
+    """In a round, what all workers do between two barriers. Arrays are by worker."""
+
+    seconds: NDArray[Any] | float = 0.0
+    # By sender and receiver. Each pair with any bytes is one message in each slice.
+    sent_bytes: NDArray[Any] | None = None
+    # What each holds until the next stage, beyond the round's inputs. None leaves that as it is.
+    held_bytes: NDArray[Any] | None = None
+    # With several, one slice is computed while another is on its way.
+    slices: int = 1
 
 
 class Movable(NamedTuple):
@@ -73,6 +86,8 @@ class SimulatedCluster(Protocol):
     def add(self, part: Part, cost: Cost, like_step: int = 0) -> Held: ...
     def submit(self, wanted: Sequence[Held]) -> Script: ...
     def balance(self, pieces: Sequence[Movable], readers: Sequence[Sequence[int]], moving: bool) -> Script: ...
+    def round(self) -> Script: ...
+    def stage(self, stage: Stage) -> Script: ...
     def compute(self, seconds: float) -> Script: ...
     def release(self, results: Iterable[Held]) -> None: ...
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ctypes
 import gc
 import importlib
+import os
 import sys
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 from distributed import Worker
 
+# The parameters of glibc's mallopt, and the second's default and greatest values.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MMAP_BYTES, _MOST_MMAP_BYTES = -1, -3, 2**17, 2**25
 # Planned faults, by the worker's id, for the long tasks that must apply them while they run.
 slowed: dict[str, float] = {}
 paused: set[str] = set()
@@ -34,6 +37,23 @@ def trim() -> int:
     if release := getattr(ctypes.CDLL(None), "malloc_trim", None):
         release(0)
     return int(psutil.Process().memory_info().rss)
+
+
+@contextmanager
+def freed_memory_reused(limit_bytes: int) -> Iterator[None]:
+    """Dask has glibc return freed memory at once. Faulting it in again would be half of a superstep's time."""
+    threshold, mallopt = os.environ.get("MALLOC_TRIM_THRESHOLD_", ""), getattr(ctypes.CDLL(None), "mallopt", None)
+    if not (mallopt and threshold.isdigit()):
+        yield
+        return
+    mallopt(_M_MMAP_THRESHOLD, largest := min(_MOST_MMAP_BYTES, limit_bytes // 128))
+    mallopt(_M_TRIM_THRESHOLD, 4 * largest)
+    try:
+        yield
+    finally:
+        mallopt(_M_MMAP_THRESHOLD, _MMAP_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, int(threshold))
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cancelled_tasks(dask_worker: Worker) -> int:

@@ -19,6 +19,7 @@ from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.prediction.simulator.costs import spread_of
 from dask_ballast.store.writer import RunWriter
+from dask_ballast.workloads.supersteps.exchange import Crew
 from dask_ballast.workloads.supersteps.parts import Held
 from dask_ballast.workloads.supersteps.submitting import Superstep, finish, map_buckets, memory_limits
 
@@ -59,6 +60,9 @@ def _round(client: Client, names: Sequence[str], size: int) -> dict[str, float]:
     costs["message_seconds"] = link - one_task
     if len(names) > 1:
         costs["fetch_seconds"] = (_timed(_chain, client, names) - barrier) / _CHAIN - link
+        costs["letter_seconds"] = max(
+            Crew(client, names, [()] * len(names)).run("calibrate", worker_tasks.swap_seconds)
+        )
         step = Superstep(client)
         finish(block := step.submit([step.add("calibrate-block", names[0], worker_tasks.block, size)]))
         costs["byte_seconds"] = (_timed(_result, client, names[1], len, *block) - barrier) / size

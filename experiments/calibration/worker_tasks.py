@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import statistics
 import tempfile
 import time
 from typing import Any
@@ -48,3 +50,9 @@ def disk_seconds() -> dict[str, Any] | None:
         return None
     with tempfile.TemporaryFile(dir=get_worker().local_directory) as file:
         return BlockFile(file, block(_DISK_BYTES).data).survey()
+
+
+def swap_seconds(link: Any) -> float:
+    """For each of two parts to send a message and receive one."""
+    ends = [link.swap([None] * link.size) and time.perf_counter() for _ in range(41)]
+    return float(statistics.median(later - earlier for earlier, later in itertools.pairwise(ends)))

@@ -6,19 +6,23 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dask_ballast.mapping.strategies.omega import Omega, Piece
 from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.prediction.models.recorded import Scales
-from dask_ballast.prediction.simulator.job import Compute, Script, Work
+from dask_ballast.prediction.simulator.job import Compute, Script, Unfinished, Work
+from dask_ballast.prediction.simulator.memory import KILL
 from dask_ballast.prediction.simulator.scheduler import Simulation
-from dask_ballast.workloads.forecast import Cost, Movable
+from dask_ballast.workloads.forecast import Cost, Movable, Stage
 from dask_ballast.workloads.supersteps.parts import Mapping, Part
 
 # Any task takes about this long, however little it does.
 _CALL_SECONDS = 6e-5
 # A fetched piece is also packed by its holder.
 _FETCH_COPIES = 2
+# Around each message of a round.
+_ENVELOPE_BYTES = 250
 
 
 class Rehearsal:
@@ -32,6 +36,9 @@ class Rehearsal:
         # The seconds and the need of all parts before scaling, by phase and superstep.
         self.nominal: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._made: list[Work] = []
+        numbers: dict[object, int] = {}
+        self._hosts = np.array([numbers.setdefault(host, len(numbers)) for host in simulation.network.hosts])
+        self._held = np.zeros(len(self.names), np.int64)
 
     def now(self) -> float:
         return self.simulation.clock.now
@@ -97,6 +104,43 @@ class Rehearsal:
         simulation.watcher = deal
         deal()
         yield works
+
+    def round(self) -> Script:
+        """The scheduler's whole part in a round: a task for each worker."""
+        costs = self.simulation.costs
+        yield from self._entering(len(self.names))
+        yield Compute(len(self.names) * costs.scheduler_seconds)
+        yield costs.message_seconds + costs.worker_seconds
+
+    def stage(self, stage: Stage) -> Script:
+        """It ends at a barrier, so it takes as long as the busiest host or link, and needs no events."""
+        simulation, hosts = self.simulation, self._hosts
+        costs, hardware = simulation.costs, simulation.hardware
+        seconds, on_links = np.zeros(len(hosts)) + stage.seconds, 0.0
+        if stage.sent_bytes is not None:
+            letters = (stage.sent_bytes > 0) * ~np.eye(len(hosts), dtype=bool) * stage.slices
+            sent = np.where(letters, stage.sent_bytes, 0) + letters * _ENVELOPE_BYTES
+            simulation.network.sent_bytes += int(sent.sum())
+            spent = (letters * costs.letter_seconds + sent * costs.byte_seconds) / 2
+            seconds += spent.sum(axis=0) + spent.sum(axis=1)
+            if speed := hardware.link_bytes_per_second:
+                sent = sent * (hosts[:, None] != hosts)
+                on_links = max(np.bincount(hosts, sent.sum(axis=axis)).max() for axis in (0, 1)) / speed
+        if stage.held_bytes is not None:
+            self._take(stage.held_bytes.astype(np.int64))
+        on_cores = max(seconds.max(), np.bincount(hosts, seconds).max() / (hardware.cores or np.inf))
+        yield float(max(on_cores, on_links) + min(on_cores, on_links) / stage.slices)
+
+    def _take(self, held: NDArray[np.int64]) -> None:
+        """A part's memory cannot be spilled, and a round that has killed a worker would do so at every attempt."""
+        changes, self._held = held - self._held, held
+        for worker in np.flatnonzero(changes):
+            node = self.simulation.nodes[self.names[worker]]
+            node.memory.grow(change := int(changes[worker]))
+            node.worker.unmanaged_bytes += change
+            if node.memory.rss_bytes > KILL * self.limits[worker]:
+                self.simulation.kill(node)
+                raise Unfinished(f"a superstep needs more memory than {node.name} has")
 
     def compute(self, seconds: float) -> Script:
         yield Compute(seconds)

@@ -28,7 +28,9 @@ class Costs:
     message_seconds: float = 2e-3
     # For a worker to fetch a result of no size.
     fetch_seconds: float = 3e-3
-    # BSP's l, an empty superstep as the client sees it, and g, a byte from worker to worker.
+    # For a message between the parts of a round, at both ends together.
+    letter_seconds: float = 2.5e-4
+    # For a task on each worker as the client sees it, and BSP's g, a byte from worker to worker.
     barrier_seconds: float = 2.4e-2
     byte_seconds: float = 1e-9
     # For a byte written by spilling, and for one read back.
@@ -39,7 +41,9 @@ class Costs:
 
     def with_overhead(self, factor: float) -> Costs:
         """With that many times the cost of each task, message and barrier."""
-        names = [f"{part}_seconds" for part in ("graph", "scheduler", "worker", "message", "fetch", "barrier")]
+        names = [
+            f"{part}_seconds" for part in ("graph", "scheduler", "worker", "message", "fetch", "letter", "barrier")
+        ]
         return replace(self, **{name: getattr(self, name) * factor for name in names})
 
 

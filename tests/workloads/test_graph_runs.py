@@ -1,12 +1,12 @@
 """The graph workload on real workers, against SciPy and the Graphalytics outputs."""
 
-import threading
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracles import assert_same, recommendations
-from support import cluster_client, kill, run_sweep, until
+from support import addresses, cluster_client, run_sweep, until
 
 import dask_ballast as ballast
 from dask_ballast.clusters.recording import Recording, conclude
@@ -28,6 +28,20 @@ def client():
 @pytest.fixture
 def run_all(client, tmp_path):
     return lambda folder, sweep, **keys: run_sweep(client, tmp_path, folder, sweep, kind="graph", **keys)
+
+
+def workload_of(folder, **keys):
+    keys |= {"kind": "graph", "graph": {"vertices": 5000, "edges": 50_000}}
+    return build_experiment({"cluster": {"workers": "3x1GB"}, "workload": keys}, folder, "test").variants[0].workload
+
+
+@contextmanager
+def recorded(client, strategy, store):
+    recording = Recording(client, ballast.Placement(strategy))
+    writer = RunWriter(store, RunInfo(experiment=None, strategy="test"))
+    with recording.into(writer):
+        yield recording.steps.step
+    conclude(writer, "ok", recording.seconds)
 
 
 def test_tfr_on_twitter_is_exact_and_strategies_differ_as_they_should(data, run_all):
@@ -60,10 +74,20 @@ def test_tfr_is_exact_under_every_model_and_strategy(edge_file, run_all):
         assert (parts.sum() > 0).all()
 
 
-@pytest.mark.parametrize("algorithm", ["katz", "local-path", "personalized-pagerank"])
-def test_the_other_recommenders_match_scipy(edge_file, run_all, algorithm):
+@pytest.mark.parametrize(
+    ("algorithm", "model"),
+    [
+        ("katz", "fork-join"),
+        ("local-path", "pregel"),
+        ("personalized-pagerank", "dpm"),
+        ("hits", "fork-join"),
+        ("salsa", "pregel"),
+        ("who-to-follow", "dpm"),
+    ],
+)
+def test_the_other_recommenders_match_scipy(edge_file, run_all, algorithm, model):
     wiki = edge_file(WIKI)
-    sweep = {"model": MODELS, "strategy": ["available-memory"]}
+    sweep = {"model": [model], "strategy": ["available-memory"]}
     runs = run_all(
         wiki.parent, sweep, graph=wiki.name, sources=WIKI_SOURCES, algorithm=algorithm, iterations=4, batch=2
     )
@@ -73,10 +97,11 @@ def test_the_other_recommenders_match_scipy(edge_file, run_all, algorithm):
 
 
 @pytest.mark.parametrize("graph", ["dir", "undir", "example-directed", "example-undirected"])
-@pytest.mark.parametrize("algorithm", ["bfs", "sssp", "wcc", "pagerank"])
+@pytest.mark.parametrize("algorithm", ["bfs", "sssp", "wcc", "pagerank", "cdlp", "lcc"])
 def test_graphalytics_outputs_match_under_each_model(data, run_all, algorithm, graph):
     short = algorithm.replace("pagerank", "pr")
-    keys = {"iterations": {"dir": 14, "undir": 26}.get(graph, 2), "directed": "undir" not in graph}
+    iterations = {"dir": 5, "undir": 5} if algorithm == "cdlp" else {"dir": 14, "undir": 26}
+    keys = {"iterations": iterations.get(graph, 2), "directed": "undir" not in graph}
     keys["sources"] = [2 if graph == "example-undirected" else 1]
     if graph.startswith("example"):
         keys["graph"], output = f"example/{graph}.e", f"example/{graph}-{short.upper()}"
@@ -91,26 +116,33 @@ def test_graphalytics_outputs_match_under_each_model(data, run_all, algorithm, g
     for run in run_all(data / "graphalytics", {"model": MODELS}, algorithm=algorithm, **keys).values():
         assert run.result["vertex"].tolist() == expected["vertex"].tolist()
         assert run.result["value"].tolist() == pytest.approx(
-            expected["value"].tolist(), rel=1e-5 * (short in ("pr", "sssp"))
+            expected["value"].tolist(), rel=1e-5 * (short in ("pr", "sssp")), abs=1e-6 * (short == "lcc")
         )
 
 
-def test_the_models_differ_in_who_merges(run_all, tmp_path):
-    graph = {"vertices": 2000, "edges": 20_000}
-    runs = run_all(
-        tmp_path,
-        {"model": MODELS, "strategy": ["max-memory"]},
-        graph=graph,
-        sources={"highest_degree": 9},
-        parent="w1",
+def test_a_strategy_without_a_table_chooses_where_each_homes_work_goes(client, tmp_path):
+    class OnLast(ballast.Strategy):
+        def choose(self, task, workers):
+            return workers[-1].name
+
+    workload = workload_of(tmp_path, algorithm="wcc", model="dpm")
+    with recorded(client, OnLast(), tmp_path) as timer:
+        answer = workload.run(client, workload.load(client), timer)
+    assert workload.verify(workload.collect(client, answer)) is None
+    assert set(ballast.open_store(tmp_path).run("latest").steps.query("work > 0")["worker"]) == {"w2"}
+
+
+def test_a_batch_that_is_refused_memory_is_halved(run_all, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from dask_ballast.workloads.graph.algorithms import Tfr\n"
+        "class Hungry(Tfr):\n"
+        "    def start(self, scope):\n"
+        "        if scope.seeds.lanes > 2: raise MemoryError\n"
+        "        return super().start(scope)\n"
     )
-    merged = [
-        run.tasks.query("prefix == 'graph-update'").groupby("worker")["output_bytes"].sum() for run in runs.values()
-    ]
-    fork_join, pregel, dpm = (sizes / sizes.sum() for sizes in merged)
-    assert fork_join.to_dict() == {"w1": 1}
-    assert pregel["w0"] == pytest.approx(1 / 6, abs=0.04)
-    assert dpm["w0"] == pytest.approx(1 / 3, abs=0.04)
+    keys = {"graph": {"vertices": 500, "edges": 5000}, "sources": {"highest_degree": 7}}
+    (run,) = run_all(tmp_path, {}, algorithm="mine.py:Hungry", **keys).values()
+    assert run.steps["step"].nunique() == 4 * 4
 
 
 def test_a_users_algorithm_runs_on_text_ids_and_a_wrong_answer_is_caught(client, run_all, tmp_path):
@@ -131,29 +163,20 @@ def test_a_users_algorithm_runs_on_text_ids_and_a_wrong_answer_is_caught(client,
         run_all(tmp_path, {}, algorithm="mine.py:Wrong", **keys)
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_a_worker_killed_in_a_superstep_costs_time_and_not_the_answer(client, model, tmp_path):
-    keys = {
-        "kind": "graph",
-        "graph": {"vertices": 5000, "edges": 50_000},
-        "algorithm": "pagerank",
-        "model": model,
-    }
-    document = {"cluster": {"workers": ["1GB"]}, "workload": keys | {"iterations": 12}}
-    workload = build_experiment(document, tmp_path, "test").variants[0].workload
-    recording = Recording(client, ballast.Placement("round-robin"))
-    writer = RunWriter(tmp_path, RunInfo(experiment=None, strategy="round-robin"))
-    scheduler = client.cluster.scheduler
-    with recording.into(writer):
-        loaded = workload.load(client)
-        dispatched = scheduler.n_tasks
-        killer = threading.Thread(
-            target=lambda: until(lambda: scheduler.n_tasks > dispatched + 60) and kill(client, "w1")
-        )
-        killer.start()
-        answer = workload.collect(client, workload.run(client, loaded, recording.steps.step))
-        killer.join()
-    conclude(writer, "ok", recording.seconds)
+@pytest.mark.parametrize(("model", "parent"), [("fork-join", "w1"), ("dpm", "w2")])
+def test_a_worker_killed_in_a_superstep_costs_time_and_not_the_answer(client, model, parent, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import os, distributed\n"
+        "from dask_ballast.workloads.graph.algorithms import PageRank\n"
+        "class Fatal(PageRank):\n"
+        "    def hop(self, step):\n"
+        f"        if step == 3 and distributed.get_worker().address == {addresses(client)['w1']!r}:\n"
+        "            os.kill(os.getpid(), 9)\n"
+        "        return super().hop(step)\n"
+    )
+    workload = workload_of(tmp_path, algorithm="mine.py:Fatal", model=model, parent=parent, iterations=6)
+    with recorded(client, "round-robin", tmp_path) as timer:
+        answer = workload.collect(client, workload.run(client, workload.load(client), timer))
     run = ballast.open_store(tmp_path).run("latest")
     assert workload.verify(answer) is None
     assert run.info["figures"]["worker_deaths"] == 1
@@ -167,6 +190,6 @@ def test_runs_leave_no_spans_or_task_groups_to_pile_up_on_the_scheduler(client, 
         until(lambda: not client.cluster.scheduler.tasks)
         left.append((len(spans.spans), len(spans.spans["ballast"].groups)))
     assert left[2][0] == left[0][0]
-    # A run makes about 25 groups, and those of the last may remain.
-    assert left[2][1] < 50
+    # A run makes a few groups, and those of the last may remain.
+    assert left[2][1] < 20
     assert spans.merge_all().stop

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from dask_ballast.workloads.graph.block import Block, Combine
+from dask_ballast.workloads.graph.block import Block, Combine, merged
 from dask_ballast.workloads.supersteps.compiled import Array
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ State = dict[str, Block]
 class Hop:
     """What one superstep does with the frontier's values."""
 
-    direction: Literal["out", "in"] = "out"
+    # Under "both", a neighbour in both directions is reached twice.
+    direction: Literal["out", "in", "both"] = "out"
     # Divide each value evenly among its vertex's edges.
     divided: bool = False
 
@@ -36,10 +37,21 @@ class Scope:
     # A lane per source, holding that source with the value 1 if it is in this scope.
     seeds: Block
     _vertices: Callable[[], Array]
+    _pooled: Callable[[Any], list[Any]]
 
     @property
     def vertices(self) -> Array:
         return self._vertices()
+
+    def totals(self, block: Block) -> Array:
+        """Each lane's sum over all scopes. In ``update``, every scope must make the same calls of this and ``best``."""
+        own = np.bincount(block.per_entry(np.arange(block.lanes)), block.values, block.lanes)
+        return np.asarray(sum(self._pooled(own)))
+
+    def best(self, block: Block, count: int) -> Block:
+        """Those of the block's entries that are in ``top(count)`` of all scopes together."""
+        own = block.top(count)
+        return own.where(own.lookup(merged(self._pooled(own), "sum", own.values.dtype).top(count), 0) > 0)
 
 
 @dataclass(frozen=True)
@@ -50,13 +62,15 @@ class Algorithm:
     damping: float = 0.85
 
     # "many": a recommender, with a lane per source; "one" or "none": a value for every vertex.
-    sources: ClassVar[Literal["many", "one", "none"]] = "many"
+    # "each": a value for every vertex too, worked out with every vertex as the source of a lane.
+    sources: ClassVar[Literal["many", "one", "none", "each"]] = "many"
     dtype: ClassVar[type[np.int64 | np.float64]] = np.float64
     combine: ClassVar[Combine] = "sum"
     directions: ClassVar[tuple[str, ...]] = ("out",)
     # Weights multiply values that are summed, and are added to values of which the least is kept.
     weighted: ClassVar[bool] = False
     ignores_direction: ClassVar[bool] = False
+    ignores_loops: ClassVar[bool] = False
     # Whether the answer's values are vertex numbers, which are then reported as ids.
     values_are_vertices: ClassVar[bool] = False
     # The value of a vertex that the answer leaves out.
@@ -72,6 +86,10 @@ class Algorithm:
     def update(self, step: int, scope: Scope, state: State, inbox: Block, stranded: Array) -> State:
         """``inbox`` is what reached this scope. ``stranded`` is, per lane, what a divided hop could not send."""
         raise NotImplementedError
+
+    def settle(self, state: State) -> State:
+        """``update`` may get the lanes in slices. This gets them together, for a rule that compares lanes."""
+        return state
 
     def answer(self, state: State) -> Block:
         return state["frontier"]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,6 +16,9 @@ from dask_ballast.workloads.supersteps.compiled import Array
 Combine = Literal["sum", "min"]
 # numba compiles a kernel per length of tuple, so blocks are merged this many at a time, padded with empty ones.
 _MERGE_WIDTH = 8
+# Below this many entries, pickling the arrays as such costs more than sending them.
+_WORTH_PACKING = 64
+_kept = threading.local()
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,21 @@ class Block:
     def where(self, keep: Array) -> Block:
         return self._taken(np.flatnonzero(keep))
 
+    def between(self, start: int, stop: int) -> Block:
+        """Those lanes, without a copy of their entries."""
+        if stop - start == self.lanes:
+            return self
+        first, last = self.indptr[start], self.indptr[stop]
+        return Block(self.indptr[start : stop + 1] - first, self.vertices[first:last], self.values[first:last])
+
     def lookup(self, other: Block, default: Any) -> Array:
         """The other block's value at each of these entries."""
-        return np.asarray(np.append(other.values, np.array(default, other.values.dtype))[self._matches(other)])
+        if not len(other):
+            return np.full(len(self), default, other.values.dtype)
+        found = self._matches(other)
+        values = other.values.take(found)
+        values[found < 0] = default
+        return np.asarray(values)
 
     def without(self, other: Block) -> Block:
         gone = self._positions(other)
@@ -87,8 +104,9 @@ class Block:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travels and spills as bitmaps and narrow integers, where that is smaller."""
-        if not len(self):
-            return Block, self.arrays
+        if len(self) < _WORTH_PACKING:
+            kinds = self.indptr.dtype.str, self.vertices.dtype.str, self.values.dtype.str
+            return _from_bytes, (*(array.tobytes() for array in self.arrays), kinds)
         vertices, values = self.vertices, self.values
         words = self.last_vertex // 64 + 1
         if self.lanes * words * 8 < vertices.nbytes // 2:
@@ -116,12 +134,27 @@ class Block:
         return found
 
 
+def _from_bytes(indptr: bytes, vertices: bytes, values: bytes, kinds: tuple[str, ...]) -> Block:
+    pairs = zip((indptr, vertices, values), kinds, strict=True)
+    return Block(*(np.frombuffer(bytearray(array), kind) for array, kind in pairs))
+
+
 def _unpacked(indptr: Array, packed: Array, values: Array, dtype: np.dtype[Any]) -> Block:
     vertices = packed
     if packed.ndim == 2:
         vertices = np.empty(len(values), np.int32)
         kernels.from_bitmaps(packed, vertices)
     return Block(indptr, vertices, values.astype(dtype, copy=False))
+
+
+@contextmanager
+def accumulators_kept() -> Iterator[None]:
+    """Kernels leave a dense row clear, so within this block the thread makes each kind of row only once."""
+    _kept.rows = {}
+    try:
+        yield
+    finally:
+        del _kept.rows
 
 
 class Accumulator:
@@ -131,7 +164,10 @@ class Accumulator:
         greatest = np.iinfo(dtype).max if dtype.kind == "i" else np.inf
         # A vertex whose value is this has not been reached, so a sum of zero is no entry.
         self.nothing = dtype.type(greatest if combine == "min" else 0)
-        self.sums = np.full(vertex_count, self.nothing)
+        rows = getattr(_kept, "rows", {})
+        if len(rows.get((combine, dtype), ())) < vertex_count:
+            rows[combine, dtype] = np.full(vertex_count, self.nothing)
+        self.sums = rows[combine, dtype][:vertex_count]
         capacity = int(np.minimum(lane_entries, vertex_count).sum()) + 1
         self.out = (
             np.zeros(len(lane_entries) + 1, np.int64),
@@ -144,6 +180,14 @@ class Accumulator:
         for array in (vertices, values):
             array.resize(int(indptr[-1]), refcheck=False)
         return Block(indptr, vertices, values)
+
+
+def stacked(blocks: Sequence[Block]) -> Block:
+    """The lanes of one block after those of another."""
+    if len(blocks) == 1:
+        return blocks[0]
+    indptr = np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]))
+    return Block(indptr, np.concatenate([b.vertices for b in blocks]), np.concatenate([b.values for b in blocks]))
 
 
 def merged(blocks: Sequence[Block], combine: Combine, dtype: np.dtype[Any]) -> Block:

@@ -1,9 +1,9 @@
-"""A recorded traversal, partitioned anew: the costs of each model's parts, from the counts of each hop."""
+"""A recorded traversal, partitioned anew: the costs of each model's stages, from the counts of each hop."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,24 +13,23 @@ from scipy.optimize import brentq
 from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.workloads.forecast import (
-    Cost,
     Forecast,
     Keys,
     Recorded,
     Script,
     Settable,
     SimulatedCluster,
+    Stage,
     positive,
-    total_bytes,
 )
-from dask_ballast.workloads.graph.models import MODELS, GraphOutline, Loaded, Model
-from dask_ballast.workloads.graph.sizing import default_batch, demand
-from dask_ballast.workloads.supersteps.parts import Held, Part, by_pair
+from dask_ballast.workloads.graph.models import MODELS, Flows, GraphOutline, Model
+from dask_ballast.workloads.graph.sizing import default_batch, demand, lane_cuts, slice_entries
 
-# Nominal costs. Only their proportions matter, since each kind of task is scaled to the recorded run.
-_VISIT_SECONDS, _ENTRY_SECONDS, _BYTE_SECONDS, _VERTEX_SECONDS = 2e-9, 1e-8, 6e-10, 3e-9
-_STATE_ENTRY_BYTES, _ATLAS_VERTEX_BYTES, _COUNTS_HOME_BYTES = 12, 9, 3 * 8 * BUCKETS
-_NARROW_BYTES = 2
+# Nominal costs. Only their proportions matter, since each hop is scaled to the recorded run.
+_VISIT_SECONDS, _ENTRY_SECONDS, _BYTE_SECONDS, _VERTEX_SECONDS, _STEP_SECONDS = 2e-9, 1e-8, 6e-10, 1e-9, 3e-4
+_STATE_ENTRY_BYTES, _ATLAS_VERTEX_BYTES, _NARROW_BYTES = 12, 9, 2
+# A part's dense rows and starts of rows, for each vertex; and a bucket in a census.
+_SCRATCH_VERTEX_BYTES, _BUCKET_BYTES = 24, 32
 # How gradually repeated targets take over, as visits grow. Power-law graphs are near this.
 _BEND = 0.6
 
@@ -45,11 +44,22 @@ class Hop:
     # The partial sums that endless visits would make, and the state after the hop.
     reach: float
     state_bytes: float
+    # Measured over nominal time.
+    pace: float = 1.0
 
-    def sums(self, share: float) -> float:
+    def sums(self, share: Any) -> Any:
         """The entries that a share of the visits leaves once they are combined."""
         visits = share * self.visits
-        return float(visits / (1 + (visits / self.reach) ** _BEND) ** (1 / _BEND))
+        return visits / (1 + (visits / self.reach) ** _BEND) ** (1 / _BEND)
+
+    def expanding_seconds(self, shares: NDArray[Any], vertices: int) -> NDArray[Any]:
+        seconds = shares * self.visits * _VISIT_SECONDS + (self.sums(shares) + shares * self.entries) * _ENTRY_SECONDS
+        dense = np.minimum(shares * self.visits, self.lanes * vertices) * _VERTEX_SECONDS
+        return np.asarray(self.pace * (seconds + dense + _STEP_SECONDS))
+
+    def merging_seconds(self, shares: NDArray[Any]) -> float:
+        """For all keepers together."""
+        return float(self.pace * (self.sums(shares).sum() * _STATE_ENTRY_BYTES + self.state_bytes) * _BYTE_SECONDS)
 
     def for_lanes(self, lanes: int) -> Hop:
         scaled = {
@@ -59,7 +69,7 @@ class Hop:
 
 
 class GraphForecast(Forecast):
-    by_step = True
+    nominal = False
     settable: ClassVar[Settable] = {
         "model": tuple(MODELS),
         "balance": ("even", "memory"),
@@ -71,18 +81,23 @@ class GraphForecast(Forecast):
         outline: GraphOutline = run.outline
         self.outline = outline
         self.entry_bytes = 8 if outline["whole_numbers"] else 12
-        self.vertices = outline["vertices"]
+        self.vertices, self.lane_each = outline["vertices"], outline.get("lane_each", False)
+        self.ranked = outline.get("ranked", True)
         self._atlas_bytes = min(_ATLAS_VERTEX_BYTES * self.vertices, run.held_bytes / run.workers)
         self._fragments_bytes = run.held_bytes - int(self._atlas_bytes * run.workers)
         outputs = run.tasks.groupby(["step", "prefix"])["output_bytes"].sum().to_dict()
-        work = {step: its.to_numpy() for step, its in run.steps.groupby("step")["work"]}
+        steps = dict(iter(run.steps.groupby("step")))
+        # A step's compute_seconds include the time for which others had its core.
+        on_core = min(1.0, run.tasks["cpu_seconds"].sum() / max(1e-9, run.steps["compute_seconds"].sum()))
         self._traversals: list[list[Hop]] = []
         for counts in outline["steps"]:
-            step = counts["step"]
-            hop = Hop(**counts, reach=1.0, state_bytes=outputs.get((step, "graph-update"), 0))
-            hop = _fitted(
-                hop, work[step] / max(1, work[step].sum()), outputs.get((step, "graph-expand"), 0) / self.entry_bytes
-            )
+            step, shares = counts["step"], steps[counts["step"]]["work"].to_numpy() / max(1, counts["visits"])
+            sums = counts.get("sums", outputs.get((step, "graph-expand"), 0) / self.entry_bytes)
+            state_bytes = counts.get("state_bytes", outputs.get((step, "graph-update"), 0))
+            hop = Hop(step, counts["lanes"], counts["entries"], counts["visits"], counts["edges"], 1.0, state_bytes)
+            hop = _fitted(hop, shares, sums)
+            nominal = hop.expanding_seconds(shares, self.vertices).sum() + hop.merging_seconds(shares)
+            hop = replace(hop, pace=steps[step]["compute_seconds"].sum() * on_core / nominal)
             if not self._traversals or self._traversals[-1][-1].step != step - 1:
                 self._traversals.append([])
             self._traversals[-1].append(hop)
@@ -96,16 +111,16 @@ class GraphForecast(Forecast):
         parent = names.index(keys["parent"]) if keys["parent"] else int(np.argmax(limits))
         shares = np.array(limits if keys["balance"] == "memory" else [1] * len(names), float)
         shares, random = shares / shares.sum(), cluster.generator()
-        fragments = [cluster.hold("graph-load", at, self._fragments_bytes * share) for at, share in enumerate(shares)]
-        atlases = [cluster.hold("graph-atlas", at, self._atlas_bytes) for at in range(len(names))]
-        graph = Loaded(names, limits, fragments, atlases, parent, self.vertices)
+        for at, share in enumerate(shares):
+            cluster.hold("graph-load", at, self._fragments_bytes * share + self._atlas_bytes)
+        yield from cluster.round()
         for hops in self._batches(keys["batch"] or default_batch(limits, parent, self.vertices, keys["model"])):
-            yield from _Traversal(self, cluster, MODELS[keys["model"]](graph), shares, hops).script(random)
+            yield from _Traversal(self, cluster, MODELS[keys["model"]], parent, shares).script(hops, random)
 
     def _batches(self, size: int) -> list[list[Hop]]:
         recorded = self._traversals
         sources = sum(hops[0].lanes for hops in recorded)
-        if min(size, sources) == recorded[0][0].lanes:
+        if self.lane_each or min(size, sources) == recorded[0][0].lanes:
             return recorded
         # Each is like the recorded batch that held its first source.
         return [
@@ -116,104 +131,76 @@ class GraphForecast(Forecast):
 
 def _fitted(hop: Hop, shares: NDArray[Any], sums: float) -> Hop:
     def excess(power: float) -> float:
-        return sum(replace(hop, reach=10**power).sums(share) for share in shares) - sums
+        return float(replace(hop, reach=10**power).sums(shares).sum() - sums)
 
     return replace(hop, reach=1e15 if excess(15) <= 0 else 1.0 if excess(0) >= 0 else 10 ** brentq(excess, 0, 15))
 
 
 class _Traversal:
-    """Gives each of a model's parts its cost, for one batch of sources."""
+    """The stages of one batch of sources, along the same routes as the engine takes."""
 
     def __init__(
-        self, graph: GraphForecast, cluster: SimulatedCluster, model: Model, shares: NDArray[Any], hops: list[Hop]
+        self, graph: GraphForecast, cluster: SimulatedCluster, model: Model, parent: int, shares: NDArray[Any]
     ) -> None:
-        self._graph, self._cluster, self._model, self._hops = graph, cluster, model, hops
+        self._graph, self._cluster, self._model, self._parent = graph, cluster, model, parent
         self._weights = np.repeat(shares[:, None] / BUCKETS, BUCKETS, axis=1)
-        self._cells = hops[0].lanes * graph.vertices
+        self._scratch = np.full(len(shares), float(_SCRATCH_VERTEX_BYTES * graph.vertices))
 
-    def script(self, random: np.random.Generator) -> Script:
-        cluster, model, step = self._cluster, self._model, self._hops[0].step - 1
-        self._follow(0, 0, self._weights)
-        model.start(partial(self._add, self._hops[0], step))
-        held: list[Held] = []
-        for hop in self._hops:
-            counts = model.count(partial(self._add, hop, step))
-            yield from cluster.submit(now := [*model.held.values(), *counts])
-            yield counts
-            cluster.release(set(held).difference(now))
-            held, step, frontier = now, hop.step, self._weights
+    def script(self, hops: list[Hop], random: np.random.Generator) -> Script:
+        cluster, model, cells = self._cluster, self._model, hops[0].lanes * self._graph.vertices
+
+        def ask(entries: float, visits: NDArray[Any]) -> NDArray[Any]:
+            wanted = demand(cluster.names, cells, entries, visits, model.maps_ahead)
+            return cluster.map_buckets(cluster.names, wanted).table
+
+        keepers, state_bytes = model.keepers(ask(0, np.zeros(len(cluster.names))), self._parent), 0.0
+        for hop in hops:
+            frontier = self._weights
             if hop.entries < 10 * frontier.size:  # a small frontier leaves some buckets empty
                 entries = max(1, round(hop.entries))
                 frontier = random.multinomial(entries, frontier.ravel()).reshape(frontier.shape) / entries
-            self._follow(hop.entries, hop.visits, frontier)
-            cluster.make_room(len(cluster.names) ** 2 * model.splits)
-            model.hop(partial(self._add, hop, step), self._loads)
-        answers = model.answers(partial(self._add, self._hops[-1], step), ranked=True)
-        yield from cluster.submit(answers)
-        yield answers
-        cluster.release(held)
+            routes = model.routes(keepers, ask(hop.entries, frontier.sum(axis=1) * hop.visits), self._parent)
+            flows, keepers = routes.flows(frontier, self._weights), routes.keepers
+            for stage in self._stages(hop, flows, state_bytes, last=hop is hops[-1]):
+                yield from cluster.stage(stage)
+            state_bytes = hop.state_bytes
 
-    def _follow(self, entries: float, visits: float, frontier: NDArray[Any]) -> None:
-        """Ask the strategy, and work out the shares that its answer gives."""
-        model, names = self._model, self._cluster.names
-        wanted = demand(names, self._cells, entries, frontier.sum(axis=1) * visits, model.maps_ahead)
-        model.follow(self._cluster.map_buckets(names, wanted))
-        self._loads = by_pair(model.table, frontier)
-        self._moves = by_pair(model.keepers, self._weights, origins=model.table)
-        self._kept = np.bincount(model.keepers.ravel(), self._weights.ravel(), len(names)).tolist()
+    def _stages(self, hop: Hop, flows: Flows, state_bytes: float, last: bool) -> Iterator[Stage]:
+        graph, limits, working, keeping = self._graph, self._cluster.limits, flows.working, flows.keeping
+        to_parent = np.zeros(flows.rows.shape)
+        buckets = np.minimum(flows.frontier.sum(axis=1) * hop.entries, flows.state.sum(axis=1) * self._weights.size)
+        to_parent[:, self._parent] = 1 + buckets * _BUCKET_BYTES + 8 * hop.lanes * (buckets > 0)
+        yield Stage(sent_bytes=to_parent)
+        yield Stage(sent_bytes=to_parent.T > 0)
 
-    def _add(self, hop: Hop, step: int, part: Part) -> Held:
-        return self._cluster.add(part, self._cost(hop, part), step)
+        distinct, away = min(hop.entries, graph.vertices), 1 - np.eye(len(working))
+        rows = away * flows.rows * (hop.edges * (12 if graph.outline["weighted"] else 4) + distinct * 12)
+        moved = self._packed(flows.frontier * hop.entries, hop) + self._packed(
+            flows.state * state_bytes / _STATE_ENTRY_BYTES, hop
+        )
+        held = self._scratch + keeping * state_bytes + rows.sum(axis=0)
+        held += (away * flows.frontier).sum(axis=0) * hop.entries * _STATE_ENTRY_BYTES
+        if (away * moved).any() or rows.any():
+            yield Stage(sent_bytes=moved + np.minimum(away * flows.rows.T * distinct * 5, rows.T))
+            yield Stage(4 * rows.sum(axis=1) * _BYTE_SECONDS * hop.pace, rows, held + 2 * rows.sum(axis=1))
 
-    def _cost(self, hop: Hop, part: Part) -> Cost:
-        graph, workers, kept = self._graph, len(self._kept), self._kept[part.worker]
-        vertex_seconds, counts_bytes = graph.vertices * _VERTEX_SECONDS, _COUNTS_HOME_BYTES * workers
-        frontier_bytes = hop.entries * _STATE_ENTRY_BYTES
-        match part.phase:
-            case "graph-pick":
-                return self._picked(part, frontier_bytes)
-            case "graph-start":
-                return Cost(frontier_bytes * kept)
-            case "graph-census":
-                return Cost(graph.vertices / 8 + counts_bytes, hop.entries * kept * _VERTEX_SECONDS + vertex_seconds)
-            case "graph-ids":
-                return Cost(graph.vertices / 8 + counts_bytes)
-            case "graph-counts":
-                return Cost(counts_bytes)
-            case "graph-fork" | "graph-move":
-                share = self._loads[part.worker].sum() if self._model.splits else 1
-                size = frontier_bytes * share if part.phase == "graph-fork" else part.inputs[0].output_bytes
-                return Cost(size, 2 * size * _BYTE_SECONDS + vertex_seconds, 1.2 * size)
-            case "graph-rows":
-                whole = hop.edges * (12 if graph.outline["weighted"] else 4) + min(hop.entries, graph.vertices) * 12
-                size = self._loads[part.worker, part.to] * whole
-                return Cost(size, 4 * size * _BYTE_SECONDS + vertex_seconds * 4 / workers, 3 * size)
-            case "graph-expand":
-                share = self._loads[:, part.worker].sum()
-                sums = hop.sums(share)
-                seconds = share * hop.visits * _VISIT_SECONDS + (sums + share * hop.entries) * _ENTRY_SECONDS
-                size, copies = sums * graph.entry_bytes, 1 + self._model.splits
-                return Cost(size, seconds + vertex_seconds, copies * size, self._packed(size, graph.entry_bytes))
-            case "graph-update":
-                size = hop.state_bytes * kept
-                seconds = (total_bytes(part.inputs[-1]) + size) * _BYTE_SECONDS + vertex_seconds * kept
-                return Cost(size, seconds, 1.1 * size, self._packed(size, _STATE_ENTRY_BYTES))
-            case "graph-answer":
-                return Cost(seconds=part.inputs[0].output_bytes * _BYTE_SECONDS)
-        return Cost()
-
-    def _picked(self, part: Part, frontier_bytes: float) -> Cost:
-        (split,), at, to, entry_bytes = part.inputs, part.worker, part.to, _STATE_ENTRY_BYTES
-        if split.prefix == "graph-expand":
-            size, entry_bytes = split.output_bytes * self._kept[to], self._graph.entry_bytes
-        elif split.prefix == "graph-move":
-            size = split.output_bytes * self._moves[at, to] / self._moves[at].sum()
+        sums, visits = hop.sums(working), np.full(hop.lanes, hop.visits / hop.lanes)
+        slices = len(lane_cuts(visits, graph.vertices, flows, limits)) - 1
+        sent = self._packed(np.outer(sums, keeping), hop)
+        expanding, merging = hop.expanding_seconds(working, graph.vertices), keeping * hop.merging_seconds(working)
+        made, inbox = sums * graph.entry_bytes, keeping * hop.state_bytes
+        held += np.minimum(made + keeping * made.sum(), 2 * slice_entries(limits) * graph.entry_bytes)
+        # Joining the slices of a new state copies it, and of a recommender's last only the best are kept.
+        kept = inbox * (0 if last and graph.ranked else 1 + (slices > 1))
+        if self._model.streams or graph.lane_each:
+            yield Stage(expanding + merging, sent, held + kept, slices)
         else:
-            size = frontier_bytes * (self._loads[at, to] if self._model.splits else self._loads[:, to].sum())
-        return Cost(size, packed=self._packed(size, entry_bytes))
+            yield Stage(expanding, held_bytes=held + made * (slices > 1))
+            yield Stage(merging, sent, held + np.maximum(inbox, kept), slices)
+        yield Stage(held_bytes=self._scratch + inbox * (not last))
 
-    def _packed(self, size: float, entry_bytes: int) -> float:
+    def _packed(self, entries: NDArray[Any], hop: Hop) -> NDArray[Any]:
         """A block travels with a bitmap for its vertices where that is smaller, and with narrow integers."""
-        entries, bitmap = max(1.0, int(size) / entry_bytes), self._cells / 8
+        bitmap = hop.lanes * self._graph.vertices / 8
         value_bytes = _NARROW_BYTES if self._graph.outline["whole_numbers"] else 8
-        return ((bitmap / entries if bitmap < 2 * entries else 4) + value_bytes) / entry_bytes
+        return np.asarray(np.where(bitmap < 2 * entries, bitmap, 4 * entries) + entries * value_bytes)

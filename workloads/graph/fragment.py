@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_ballast.workloads.graph import layouts
+from dask_ballast.workloads.graph.algorithm import Algorithm
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
@@ -41,7 +42,7 @@ class Rows:
 
 
 NO_ROWS = Rows(np.empty(0, np.int32), np.zeros(1, np.int64), np.empty(0, np.int32), _NO_WEIGHTS)
-# A home's rows by direction: "out", "in" or both.
+# A home's rows by direction: "out", "in" or "both".
 Fragment = dict[str, Rows]
 
 
@@ -55,6 +56,14 @@ class FragmentSpec:
     weighted: bool
     layout: str
     home_weights: tuple[float, ...]
+    loops: bool
+
+    @staticmethod
+    def of(
+        source: Source, algorithm: Algorithm, symmetric: bool, layout: str, weights: tuple[float, ...]
+    ) -> FragmentSpec:
+        loops = not algorithm.ignores_loops
+        return FragmentSpec(source, algorithm.directions, symmetric, algorithm.weighted, layout, weights, loops)
 
 
 @dataclass(frozen=True)
@@ -82,20 +91,29 @@ def survey(spec: FragmentSpec) -> Survey:
 def build_fragment(spec: FragmentSpec, surveyed: Survey, own: int) -> Fragment:
     numbering, home = surveyed
     is_own = home == own
-    keys: dict[str, list[Array]] = {direction: [np.empty(0, np.int64)] for direction in spec.directions}
-    weights: dict[str, list[Array]] = {direction: [_NO_WEIGHTS] for direction in spec.directions}
+    read = {"out", "in"} if "both" in spec.directions else set(spec.directions)
+    keys: dict[str, list[Array]] = {direction: [np.empty(0, np.int64)] for direction in read}
+    weights: dict[str, list[Array]] = {direction: [_NO_WEIGHTS] for direction in read}
     for tails, heads, batch_weights in numbering.edges(spec.source, spec.weighted, spec.symmetric):
-        for direction in spec.directions:
+        for direction in read:
             rows, neighbours = (tails, heads) if direction == "out" else (heads, tails)
-            kept = np.flatnonzero(is_own[rows])
+            kept = np.flatnonzero(is_own[rows] if spec.loops else is_own[rows] & (tails != heads))
             keys[direction].append(rows[kept].astype(np.int64) << 32 | neighbours[kept])
             if batch_weights is not None:
                 weights[direction].append(batch_weights[kept])
     vertices = np.flatnonzero(is_own).astype(np.int32)
-    return {
+    built = {
         direction: _rows(vertices, np.concatenate(keys.pop(direction)), np.concatenate(weights.pop(direction)))
-        for direction in spec.directions
+        for direction in read
     }
+    return {name: built.get(name) or _both(built["out"], built["in"]) for name in spec.directions}
+
+
+def _both(out: Rows, into: Rows) -> Rows:
+    """Each vertex's row of the one, followed by that of the other."""
+    places = np.repeat(out.indptr[1:], np.diff(into.indptr))
+    weights = np.insert(out.weights, places, into.weights) if len(into.weights) else out.weights
+    return Rows(out.vertices, out.indptr + into.indptr, np.insert(out.neighbours, places, into.neighbours), weights)
 
 
 def _rows(vertices: Array, keys: Array, weights: Array) -> Rows:

@@ -10,40 +10,71 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from dask_ballast.workloads.supersteps.compiled import Array, U, kernel
 
 # A lane that touches fewer than one vertex in this many is read out through a bitmap, not by a scan.
 _SPARSE = 8
+# How many edges ahead a target's sum is fetched into the cache, and the size from which that pays.
+_AHEAD, _CACHED_BYTES = 32, 2**20
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address, int32 = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, int32(1), int32(3), int32(1)])
+
+    return types.void(array, index), generate
 
 
 @kernel
-def _mark(bits: Array, vertices: Array) -> None:
-    for vertex in vertices:
+def _marks(vertex_count: int) -> tuple[Array, Array]:
+    """A bit for each vertex, and one for each word of those: a lane of a few entries skips most of the first."""
+    return np.zeros(vertex_count // 64 + 1, np.uint64), np.zeros(vertex_count // 4096 + 1, np.uint64)
+
+
+@kernel
+def _mark(bits: Array, words: Array, vertices: Array, start: int, stop: int) -> None:
+    for at in range(start, stop):
+        vertex = vertices[U(at)]
         bits[U(vertex >> 6)] |= U(1) << U(vertex & 63)
+        words[U(vertex >> 12)] |= U(1) << U(vertex >> 6 & 63)
 
 
 @kernel
-def _drain(sums: Array, bits: Array, sparse: bool, nothing: Any, vertices: Array, values: Array, at: int) -> int:
-    """Move a lane from the dense ``sums`` to the output, and leave ``sums`` and ``bits`` clear."""
+def _drain(
+    sums: Array, bits: Array, words: Array, sparse: bool, nothing: Any, vertices: Array, values: Array, at: int
+) -> int:
+    """Move a lane from the dense ``sums`` to the output, and leave ``sums`` and the marks clear."""
     if sparse:
-        for index in range(len(bits)):
-            word = bits[U(index)]
-            while word:
-                vertex = U(index * 64) + U(trailing_zeros(word))
-                word &= word - U(1)
-                vertices[U(at)], values[U(at)] = vertex, sums[vertex]
-                at += sums[vertex] != nothing
-                sums[vertex] = nothing
-            bits[U(index)] = 0
+        for group in range(len(words)):
+            filled = words[U(group)]
+            while filled:
+                index = U(group * 64) + U(trailing_zeros(filled))
+                filled &= filled - U(1)
+                word = bits[index]
+                while word:
+                    vertex = index * U(64) + U(trailing_zeros(word))
+                    word &= word - U(1)
+                    vertices[U(at)], values[U(at)] = vertex, sums[vertex]
+                    at += sums[vertex] != nothing
+                    sums[vertex] = nothing
+                bits[index] = words[U(group)] = 0
     else:
         # Without a branch: which vertices were reached is too random to predict.
-        for index in range(len(sums)):
-            value = sums[U(index)]
-            vertices[U(at)], values[U(at)] = index, value
+        for place in range(len(sums)):
+            value, sums[U(place)] = sums[U(place)], nothing
+            vertices[U(at)], values[U(at)] = place, value
             at += value != nothing
-        sums[:] = nothing
     return at
 
 
@@ -59,48 +90,89 @@ def lane_visits(indptr: Array, vertices: Array, degrees: Array) -> Array:
 
 
 @kernel
+def divided(block: tuple[Array, Array, Array], degrees: Array, stranded: Array) -> Array:
+    """Each value over its vertex's edges. Those of dead ends are added to their lane's ``stranded``."""
+    indptr, vertices, values = block
+    shares = np.empty(len(values))
+    for lane in range(len(stranded)):
+        total = 0.0
+        for entry in range(indptr[lane], indptr[lane + 1]):
+            degree, value = degrees[U(vertices[U(entry)])], values[U(entry)]
+            shares[U(entry)] = value / max(degree, 1)
+            total += value if degree == 0 else 0
+        stranded[lane] = total
+    return shares
+
+
+@kernel
+def _push(
+    vertices: Array,
+    values: Array,
+    start_of: Array,
+    degrees: Array,
+    rows: tuple[Array, Array],
+    offset: Any,
+    least: bool,
+    sums: Array,
+    marks: tuple[Array, Array],
+    sparse: bool,
+) -> None:
+    """Of a lane's entries, those whose rows are in ``rows``. It slices no array, which would count references."""
+    (neighbours, weights), (bits, words) = rows, marks
+    last, far = len(neighbours) - 1, sums.nbytes > _CACHED_BYTES
+    for entry in range(len(vertices) if last >= 0 else 0):
+        vertex, value = U(vertices[U(entry)]), values[U(entry)]
+        start = start_of[vertex] - offset
+        if not 0 <= start <= last:
+            continue
+        stop = start + degrees[vertex]
+        if len(weights):
+            for edge in range(start, stop):
+                target, weight = U(neighbours[U(edge)]), weights[U(edge)]
+                sums[target] = min(sums[target], value + weight) if least else sums[target] + value * weight
+        elif far:
+            for edge in range(start, stop):
+                _prefetch(sums, np.int64(neighbours[U(min(edge + _AHEAD, last))]))
+                target = U(np.uint32(neighbours[U(edge)]))
+                sums[target] = min(sums[target], value) if least else sums[target] + value
+        elif least:
+            for edge in range(start, stop):
+                target = U(np.uint32(neighbours[U(edge)]))
+                sums[target] = min(sums[target], value)
+        else:
+            for edge in range(start, stop):
+                sums[U(np.uint32(neighbours[U(edge)]))] += value
+        if sparse:
+            _mark(bits, words, neighbours, start, stop)
+
+
+@kernel
 def expand(
     frontier: tuple[Array, Array, Array],
     visits: Array,
     start_of: Array,
     degrees: Array,
-    neighbours: tuple[Array, Array],
-    weights: tuple[Array, Array],
+    own: tuple[Array, Array],
+    fetched: tuple[Array, Array],
     least: bool,
-    weighted: bool,
     sums: Array,
     nothing: Any,
     out: tuple[Array, Array, Array],
 ) -> None:
     """Send each entry's value along its vertex's edges, and combine what reaches each vertex of a lane.
 
-    The rows lie in two arrays, the worker's own and the fetched; ``start_of`` runs on from one to the other.
+    ``own`` and ``fetched`` are neighbours with any weights; ``start_of`` runs on from one to the other.
     """
     indptr, vertices, values = frontier
-    bits = np.zeros(len(sums) // 64 + 1, np.uint64)
-    own = len(neighbours[0])
+    marks = _marks(len(sums))
     for lane in range(len(visits)):
-        sparse = visits[lane] * _SPARSE < len(sums)
-        for entry in range(indptr[lane], indptr[lane + 1]):
-            vertex, value = U(vertices[U(entry)]), values[U(entry)]
-            fetched = int(start_of[vertex] >= own)
-            start = start_of[vertex] - fetched * own
-            row = neighbours[fetched][start : start + degrees[vertex]]
-            if weighted:
-                row_weights = weights[fetched][start:]
-                for edge in range(len(row)):
-                    target, weight = U(row[U(edge)]), row_weights[U(edge)]
-                    sums[target] = min(sums[target], value + weight) if least else sums[target] + value * weight
-            elif least:
-                for edge in range(len(row)):
-                    target = U(np.uint32(row[U(edge)]))
-                    sums[target] = min(sums[target], value)
-            else:
-                for edge in range(len(row)):
-                    sums[U(np.uint32(row[U(edge)]))] += value
-            if sparse:
-                _mark(bits, row)
-        out[0][lane + 1] = _drain(sums, bits, sparse, nothing, out[1], out[2], out[0][lane])
+        out[0][lane + 1] = at = out[0][lane]
+        if visits[lane]:
+            sparse = visits[lane] * _SPARSE < len(sums)
+            its, their_values = vertices[indptr[lane] : indptr[lane + 1]], values[indptr[lane] : indptr[lane + 1]]
+            for rows, offset in ((own, np.int64(0)), (fetched, np.int64(len(own[0])))):
+                _push(its, their_values, start_of, degrees, rows, offset, least, sums, marks, sparse)
+            out[0][lane + 1] = _drain(sums, marks[0], marks[1], sparse, nothing, out[1], out[2], at)
 
 
 @kernel
@@ -113,11 +185,14 @@ def merge(
     nothing: Any,
     out: tuple[Array, Array, Array],
 ) -> None:
-    bits = np.zeros(len(sums) // 64 + 1, np.uint64)
+    bits, words = _marks(len(sums))
     for lane in range(indptrs.shape[1] - 1):
         entries = 0
         for part in range(len(indptrs)):
             entries += indptrs[part, lane + 1] - indptrs[part, lane]
+        out[0][lane + 1] = out[0][lane]
+        if not entries:
+            continue
         sparse = entries * _SPARSE < len(sums)
         for part in range(len(indptrs)):
             start, stop = indptrs[part, lane], indptrs[part, lane + 1]
@@ -126,8 +201,8 @@ def merge(
                 vertex, value = U(part_vertices[U(entry)]), part_values[U(entry)]
                 sums[vertex] = min(sums[vertex], value) if least else sums[vertex] + value
             if sparse:
-                _mark(bits, part_vertices)
-        out[0][lane + 1] = _drain(sums, bits, sparse, nothing, out[1], out[2], out[0][lane])
+                _mark(bits, words, vertices[part], start, stop)
+        out[0][lane + 1] = _drain(sums, bits, words, sparse, nothing, out[1], out[2], out[0][lane])
 
 
 @kernel
@@ -208,7 +283,13 @@ def best(block: tuple[Array, Array, Array], skipped: Array, count: int, chosen: 
 @kernel
 def to_bitmaps(indptr: Array, vertices: Array, bitmaps: Array) -> None:
     for lane in range(len(bitmaps)):
-        _mark(bitmaps[lane], vertices[indptr[lane] : indptr[lane + 1]])
+        # The word is built in a register: going through memory, each vertex would wait for the one before.
+        word, index = U(0), U(0)
+        for entry in range(indptr[lane], indptr[lane + 1]):
+            vertex = U(vertices[U(entry)])
+            word = (word if vertex >> U(6) == index else U(0)) | U(1) << (vertex & U(63))
+            index = vertex >> U(6)
+            bitmaps[lane, index] = word
 
 
 @kernel
@@ -224,13 +305,23 @@ def from_bitmaps(bitmaps: Array, vertices: Array) -> None:
 
 
 @kernel
-def census(vertices: Array, home: Array, bucket: Array, degrees: Array, uses: Array, counts: Array) -> None:
-    """Count each vertex's entries, then the entries, edge visits and distinct edges of each home's buckets."""
-    for vertex in vertices:
-        uses[U(vertex)] += 1
-    for index in range(len(uses)):
-        used = uses[U(index)]
-        if used > 0:
-            counts[0, home[U(index)], bucket[U(index)]] += used
-            counts[1, home[U(index)], bucket[U(index)]] += used * degrees[U(index)]
-            counts[2, home[U(index)], bucket[U(index)]] += degrees[U(index)]
+def census(
+    indptr: Array, vertices: Array, home: Array, bucket: Array, buckets: int, degrees: Array, counts: Array
+) -> Array:
+    """Count the entries, edge visits and distinct edges of each home's buckets. Returns each lane's visits."""
+    visits = np.zeros(len(indptr) - 1, np.int64)
+    many = len(visits) > 1
+    seen = np.zeros(len(home) if many else 0, np.bool_)
+    for lane in range(len(visits)):
+        total = 0
+        for entry in range(indptr[lane], indptr[lane + 1]):
+            vertex = U(vertices[U(entry)])
+            cell, degree = U(home[vertex] * buckets + bucket[vertex]), degrees[vertex]
+            total += degree
+            counts[cell, 0] += 1
+            counts[cell, 1] += degree
+            if many:
+                degree, seen[vertex] = 0 if seen[vertex] else degree, True
+            counts[cell, 2] += degree
+        visits[lane] = total
+    return visits

@@ -1,29 +1,34 @@
-"""Has numba compile or load every kernel that an algorithm will use, before the timer starts."""
+"""Has numba compile or load the kernels that an algorithm will use, before the timer starts."""
 
 from __future__ import annotations
 
-import pickle
+from dataclasses import replace
 
 import numpy as np
 
 from dask_ballast.mapping.strategies.strategy import BUCKETS
-from dask_ballast.workloads.graph import fragment, tasks
-from dask_ballast.workloads.graph.algorithm import Algorithm, Hop
-from dask_ballast.workloads.graph.block import merged
-from dask_ballast.workloads.graph.fragment import FragmentSpec
+from dask_ballast.workloads.graph import fragment
+from dask_ballast.workloads.graph.algorithm import Algorithm
+from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.generator import PowerLaw
+from dask_ballast.workloads.graph.source import Source
+from dask_ballast.workloads.graph.traversal import Task, traverse
+from dask_ballast.workloads.supersteps.in_process import run_in_process
 
 
 def precompile(algorithm: Algorithm) -> None:
-    spec = FragmentSpec(PowerLaw(50, 400, seed=0), ("out",), False, algorithm.weighted, "hash", (1.0,))
+    """Traverses a toy graph. A user's algorithm might not end on one, so a like one stands in for it."""
+    if not type(algorithm).__module__.startswith(__package__):
+        algorithm = ALGORITHMS["tfr" if np.dtype(algorithm.dtype).kind == "i" else "personalized-pagerank"]()
+    sources = np.arange({"many": 4, "one": 1}.get(algorithm.sources, 0))
+    task = Task(replace(algorithm, iterations=2), "dpm", 0, 3, sources, 4)
+    table = np.resize(np.arange(2, dtype=np.uint16), (2, BUCKETS))
+    run_in_process(traverse, built_here(PowerLaw(50, 400, seed=0), algorithm, 2), task, tables=lambda: table)
+
+
+def built_here(source: Source, algorithm: Algorithm, homes: int) -> list[tuple[fragment.Fragment, fragment.Atlas]]:
+    spec = fragment.FragmentSpec.of(source, algorithm, algorithm.ignores_direction, "hash", (1.0,) * homes)
     surveyed = fragment.survey(spec)
-    rows = fragment.build_fragment(spec, surveyed, 0)
-    atlas = fragment.build_atlas(surveyed, [fragment.degrees_of(rows)])
-    table = np.ones((1, BUCKETS), np.uint16)
-    frontier = tasks.Traversal(algorithm, np.arange(4)).scope(atlas, tasks.Share(table, 1)).seeds
-    tasks.take_census({"frontier": frontier}, atlas, "out")
-    messages = tasks.expand(atlas, [frontier], rows, [], algorithm, Hop(), (table, 2))
-    assert isinstance(messages, list)
-    inbox = merged([messages[1].block] * 2, algorithm.combine, np.dtype(algorithm.dtype))
-    tasks.split_frontier({"frontier": inbox.combined(inbox).without(frontier).top(3)}, atlas, table, 2)
-    pickle.loads(pickle.dumps(inbox))
+    fragments = [fragment.build_fragment(spec, surveyed, own) for own in range(homes)]
+    atlas = fragment.build_atlas(surveyed, [fragment.degrees_of(each) for each in fragments])
+    return [(each, atlas) for each in fragments]

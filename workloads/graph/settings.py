@@ -47,6 +47,7 @@ class GraphSettings(Settings):
     top: int = Field(10, ge=1, le=MAX_VERTICES)
     iterations: int = Field(20, ge=0, le=100_000)
     damping: float = Field(0.85, gt=0, lt=1)
+    circle: int = Field(100, ge=1, le=MAX_VERTICES)
 
     model: Literal["fork-join", "pregel", "dpm"] = "fork-join"
     parent: str | None = None

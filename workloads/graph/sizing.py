@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.workloads.graph.models import Flows
 
 # An entry of a partial sum, with the copy that splitting or merging it makes.
 _BYTES_PER_ENTRY = 24
 # Beyond this, a larger batch saves no time.
 _MOST_BATCH_ENTRIES = 48_000_000
+# Of the smallest worker's limit, for a slice of partial sums. A larger slice than the second saves no time.
+_SLICE_SHARE, _MOST_SLICE_ENTRIES = 1 / 8, 4_000_000
 
 
 def default_batch(limits: Sequence[int], parent: int, vertex_count: int, model: str) -> int:
@@ -30,3 +33,16 @@ def demand(names: Sequence[str], cells: int, entries: float, visits: NDArray[Any
         # The frontier that this table is for does not exist yet; its hop is taken to grow as this one does.
         visits = np.full(len(names), min(visits.sum(), cells) / len(names) * visits.sum() / entries)
     return Demand(dict(zip(names, map(int, visits * _BYTES_PER_ENTRY), strict=True)), cells * _BYTES_PER_ENTRY)
+
+
+def slice_entries(limits: Sequence[int]) -> int:
+    """The partial sums that a worker makes, or merges, at a time."""
+    return min(int(min(limits) * _SLICE_SHARE) // _BYTES_PER_ENTRY, _MOST_SLICE_ENTRIES)
+
+
+def lane_cuts(visits: NDArray[Any], vertex_count: int, flows: Flows, limits: Sequence[int]) -> list[int]:
+    """The bounds of slices of the lanes, from each lane's edge visits. A lane is never divided."""
+    # A worker's sums have a vertex at most once, and a keeper gets its share of them from every worker.
+    copies = max(1.0, np.count_nonzero(flows.working) * flows.keeping.max() / flows.keeping.sum())
+    slices = np.cumsum(np.minimum(visits, vertex_count * copies) + 1) // slice_entries(limits)
+    return [0, *(np.flatnonzero(np.diff(slices)) + 1).tolist(), len(visits)]

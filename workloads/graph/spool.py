@@ -51,6 +51,11 @@ class Edges:
             weights = path.with_suffix(".weights")
             yield tails, heads, np.fromfile(weights) if weights.exists() else None
 
+    def whole(self) -> tuple[Array, Array]:
+        """All tails and heads, in memory."""
+        tails, heads = np.hstack([np.empty((2, 0), np.int32), *(np.stack(part[:2]) for part in self)])
+        return tails, heads
+
     def push(self, values: Array, backwards: bool = False) -> Array:
         """For each vertex, the sum of the values at the other end of the edges that reach it."""
         sums = np.zeros_like(values)

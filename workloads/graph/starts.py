@@ -20,7 +20,7 @@ _HEADERS = {"id", "ids", "source", "sources", "user", "users", "vertex", "node"}
 def choose_sources(settings: GraphSettings, wanted: str, graph: str, numbering: Numbering, edges: Edges) -> Array:
     """Their numbers, each once, in the order given."""
     given, name = settings.sources, settings.algorithm
-    if wanted == "none":
+    if wanted in ("none", "each"):
         return np.empty(0, np.int64)  # any that are given are for the other algorithms of a sweep
     if isinstance(given, HighestDegree):
         found = list(np.argsort(-edges.out_degrees(), kind="stable")[: given.highest_degree])

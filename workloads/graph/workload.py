@@ -15,12 +15,14 @@ from distributed import Client
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.workloads.graph import engine
 from dask_ballast.workloads.graph.algorithm import Algorithm
-from dask_ballast.workloads.graph.algorithms import ALGORITHMS
+from dask_ballast.workloads.graph.algorithms import ALGORITHMS, WITHOUT_SOURCES
+from dask_ballast.workloads.graph.algorithms.who_to_follow import WhoToFollow
 from dask_ballast.workloads.graph.block import Block
+from dask_ballast.workloads.graph.engine import Loaded
 from dask_ballast.workloads.graph.formats import Graphalytics, open_graph
 from dask_ballast.workloads.graph.fragment import FragmentSpec
 from dask_ballast.workloads.graph.generator import PowerLaw
-from dask_ballast.workloads.graph.models import MODELS, GraphOutline, Loaded
+from dask_ballast.workloads.graph.models import GraphOutline
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.precompiling import precompile
 from dask_ballast.workloads.graph.settings import Generated, GraphSettings
@@ -28,7 +30,7 @@ from dask_ballast.workloads.graph.sizing import default_batch
 from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.graph.starts import choose_sources
-from dask_ballast.workloads.graph.tasks import Traversal
+from dask_ballast.workloads.graph.traversal import Task
 from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
 from dask_ballast.workloads.inputs.locating import stamp
 from dask_ballast.workloads.supersteps.compiled import Array
@@ -100,26 +102,22 @@ class Graph(Workload):
         settings, algorithm = self._settings, self._algorithm
         limits = memory_limits(client)
         weights = tuple(float(limit) if settings.balance == "memory" else 1.0 for limit in limits.values())
-        spec = FragmentSpec(
-            self._source, algorithm.directions, self._symmetric, algorithm.weighted, settings.layout, weights
-        )
+        spec = FragmentSpec.of(self._source, algorithm, self._symmetric, settings.layout, weights)
         precompile(algorithm)  # first here, so that local workers find the kernels in numba's cache
         client.run(precompile, algorithm)
         parent = settings.parent or max(limits, key=limits.__getitem__)
-        loaded = engine.load(client, spec, limits, parent, len(self._numbering))
+        loaded = engine.load(client, spec, limits, parent)
         client.run(trim)
         return loaded
 
-    def run(self, client: Client, loaded: Loaded, step: StepTimer) -> list[list[Any]]:
+    def run(self, client: Client, loaded: Loaded, step: StepTimer) -> list[list[Block]]:
         settings = self._settings
-        size = settings.batch or default_batch(loaded.limits, loaded.parent, loaded.vertex_count, settings.model)
-        batches = [self._sources[at : at + size] for at in range(0, max(1, len(self._sources)), size)]
-        model, algorithm = MODELS[settings.model], self._algorithm
-        return [engine.traverse(client, model(loaded), Traversal(algorithm, b), settings.top, step) for b in batches]
+        size = settings.batch or default_batch(loaded.limits, loaded.parent, len(self._numbering), settings.model)
+        task = Task(self._algorithm, settings.model, loaded.parent, settings.top, self._sources, size)
+        return engine.run(loaded.crew, task, step)
 
-    def collect(self, client: Client, answer: list[list[Any]]) -> pd.DataFrame:
+    def collect(self, client: Client, batches: list[list[Block]]) -> pd.DataFrame:
         """The answer in vertex numbers."""
-        batches: list[list[Block]] = client.gather(answer)
         if self._algorithm.sources != "many":
             values = np.full(len(self._numbering), self._algorithm.unreached, self._algorithm.dtype)
             for block in batches[0]:
@@ -160,7 +158,9 @@ class Graph(Workload):
         algorithm = self._algorithm
         whole_numbers = np.dtype(algorithm.dtype).kind == "i" and not algorithm.weighted
         outline = GraphOutline(vertices=len(self._numbering), whole_numbers=whole_numbers, weighted=algorithm.weighted)
-        return Measured(outline=outline)
+        return Measured(
+            outline=outline | {"ranked": algorithm.sources == "many", "lane_each": algorithm.sources == "each"}
+        )
 
     @cached_property
     def _expected(self) -> dict[int | None, Array]:
@@ -176,7 +176,10 @@ class Graph(Workload):
 
 
 def _algorithm(settings: GraphSettings) -> Algorithm:
-    kind = ALGORITHMS.get(settings.algorithm) or load_reference(settings.algorithm)[0]
+    whole = WITHOUT_SOURCES.get(settings.algorithm) if settings.sources is None else None
+    kind = whole or ALGORITHMS.get(settings.algorithm) or load_reference(settings.algorithm)[0]
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise BallastError(f"{settings.algorithm} must be a subclass of dask_ballast.Algorithm")
+    if kind is WhoToFollow:
+        return WhoToFollow(settings.iterations, settings.damping, settings.circle)
     return kind(settings.iterations, settings.damping)

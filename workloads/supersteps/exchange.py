@@ -40,7 +40,7 @@ from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
 from dask_ballast.workloads import upkeep
 from dask_ballast.workloads.supersteps.link import Lap, Link, Roster
 from dask_ballast.workloads.supersteps.parts import Mapping
-from dask_ballast.workloads.supersteps.post import RoundBroken, office_of
+from dask_ballast.workloads.supersteps.post import Courier, RoundBroken, office_of
 from dask_ballast.workloads.supersteps.submitting import Superstep, map_buckets
 from dask_ballast.workloads.workload import StepTimer
 
@@ -60,24 +60,32 @@ class Crew:
         self._roster: Roster | None = self._muster()
         self._has_table: bool | None = None
 
-    def run(self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None) -> list[Any]:
+    def run(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        timer: StepTimer | None = None,
+        may_shrink: bool = False,
+    ) -> list[Any]:
         """``function(link, *that part's inputs, *args)`` on every worker, as tasks called ``name``.
 
-        It is tried as often as Dask tries a task that kills its worker. An argument that is a list is searched
-        for futures, so pass long ones as tuples.
+        It is tried as often as Dask tries a task that kills its worker. A caller that ``may_shrink`` the round
+        gets the first ``MemoryError``. An argument that is a list is searched for futures, so pass long ones as tuples.
         """
-        for _ in range(dask.config.get("distributed.scheduler.allowed-failures")):
-            with suppress(RoundBroken):
+        left = dask.config.get("distributed.scheduler.allowed-failures")
+        while True:
+            try:
                 return self.attempt(name, function, *args, timer=timer)
-        try:
-            return self.attempt(name, function, *args, timer=timer)
-        except RoundRefused as error:
-            raise MemoryError(f"{name}: {error}, at every attempt; use a smaller batch or larger workers") from None
-        except RoundBroken as error:
-            raise RoundBroken(f"{name} failed at every attempt; at the last, {error}") from None
+            except RoundBroken as error:
+                if isinstance(error, RoundRefused) and (may_shrink or not left):
+                    raise MemoryError(f"{name}: {error}; use a smaller batch or larger workers") from None
+                if not left:
+                    raise RoundBroken(f"{name} failed at every attempt; at the last, {error}") from None
+                left -= 1
 
     def attempt(self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None) -> list[Any]:
-        """As ``run``, but once: for a caller that answers ``RoundBroken`` with a smaller round."""
+        """As ``run``, but once."""
         roster, self._roster = self._roster or self._muster(), None
         token, step, placed = secrets.token_hex(8), Superstep(self._client), replace(roster, chosen=self._choices())
         parts = [
@@ -145,12 +153,14 @@ def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *
     if worker.address != roster.addresses[rank]:
         raise RoundBroken(f"worker {roster.names[rank]} died or left")
     office = office_of(worker)
-    link = Link(worker, worker.get_current_task(), token, rank, roster, office.open((token, rank)))
+    inbox, task = office.open((token, rank)), worker.state.tasks[worker.get_current_task()]
+    link = Link(worker, task, Courier(worker, token, roster.addresses, inbox), rank, roster, inbox)
     upkeep.paced.itself, failed = True, True
     if roster.addresses.count(worker.address) > 1:
         secede()  # else it would hold the thread for which a peer waits
     try:
-        value, failed = function(link, *args), False
+        with upkeep.freed_memory_reused(roster.limits[rank]):
+            value, failed = function(link, *args), False
         return value, link.laps
     except MemoryError:
         pass  # raised below, where the frames that hold the memory are gone
@@ -170,4 +180,5 @@ def _record(timer: StepTimer, names: list[str], laps: Sequence[list[Lap]]) -> No
                     record.timed[name] = (min(start, lap.start), max(stop, lap.stop), *seconds)
                     record.items[name] += lap.items
                     record.work[name] += lap.work
-                    record.outline = {**record.outline, **lap.outline}
+                    sums = {key: record.outline[key] + lap.outline[key] for key in lap.outline if key in record.outline}
+                    record.outline = {**record.outline, **lap.outline, **sums}

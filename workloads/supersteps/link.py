@@ -61,11 +61,11 @@ class Lap(NamedTuple):
 
 
 class Link:
-    def __init__(self, worker: Worker, key: Any, token: str, rank: int, roster: Roster, inbox: Inbox) -> None:
+    def __init__(self, worker: Worker, task: Any, courier: Courier, rank: int, roster: Roster, inbox: Inbox) -> None:
         self.rank, self.size, self.roster = rank, len(roster.names), roster
         self.laps: list[Lap] = []
-        self._worker, self._task, self._inbox = worker, worker.state.tasks[key], inbox
-        self._courier = Courier(worker, token, roster.addresses, inbox)
+        self._worker, self._task, self._inbox = worker, task, inbox
+        self._courier = courier
         self._arrived: defaultdict[Tag, deque[Letter]] = defaultdict(deque)
         self._windows = [window_bytes(limit, self.size) for limit in roster.limits]
         # Bytes that each peer has not yet taken from us; and those that we have taken, and not yet told it of.
@@ -196,7 +196,10 @@ class Link:
         return mapping
 
     def end_step(self, items: int = 0, work: int = 0, **outline: Any) -> None:
-        """Closes this part's row of ``run.steps``. The parts' n-th calls make the n-th superstep."""
+        """Closes this part's row of ``run.steps``. The parts' n-th calls make the n-th superstep.
+
+        ``outline`` is for the forecast. What several parts give under one name is added up.
+        """
         self._keep_pace()
         self.check()
         now = self.now()

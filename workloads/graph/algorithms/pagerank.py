@@ -27,7 +27,7 @@ class PageRank(Algorithm):
         return {"frontier": ranks.with_values(base + self.damping * ranks.lookup(inbox, 0.0))}
 
     def reference(self, edges: Edges, source: int | None) -> Array:
-        return _iterate(self, edges, np.full(edges.vertex_count, 1 / edges.vertex_count))
+        return power_iteration(self, edges, np.full(edges.vertex_count, 1 / edges.vertex_count))
 
 
 class PersonalizedPageRank(PageRank):
@@ -47,10 +47,10 @@ class PersonalizedPageRank(PageRank):
 
     def reference(self, edges: Edges, source: int | None) -> Array:
         start = edges.unit(source)
-        return np.asarray(_iterate(self, edges, start) * (start + edges.push(start) == 0))
+        return np.asarray(power_iteration(self, edges, start) * (start + edges.push(start) == 0))
 
 
-def _iterate(algorithm: Algorithm, edges: Edges, restart: Array) -> Array:
+def power_iteration(algorithm: Algorithm, edges: Edges, restart: Array) -> Array:
     degrees, ranks = edges.out_degrees(), restart
     for _ in range(algorithm.iterations):
         followed = edges.push(ranks / np.maximum(degrees, 1)) + ranks[degrees == 0].sum() * restart

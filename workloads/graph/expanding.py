@@ -1,0 +1,72 @@
+"""Sends a frontier's values along the edges, on one worker."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dask_ballast.workloads.graph import kernels
+from dask_ballast.workloads.graph.algorithm import Algorithm, Hop
+from dask_ballast.workloads.graph.block import Accumulator, Block
+from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, Rows
+from dask_ballast.workloads.supersteps.compiled import Array, ranges
+
+_INT32_MAX = np.iinfo(np.int32).max
+
+
+def cut_rows(rows: Rows, vertices: Array) -> Rows:
+    """Only the rows that another worker needs: it must never depend on the whole fragment."""
+    indptr, edges = ranges(rows.indptr, np.searchsorted(rows.vertices, vertices))
+    return Rows(vertices, indptr, rows.neighbours[edges], rows.weights[edges] if len(rows.weights) else rows.weights)
+
+
+class Expander:
+    def __init__(self, fragment: Fragment, atlas: Atlas, algorithm: Algorithm) -> None:
+        self._fragment, self._atlas, self._algorithm = fragment, atlas, algorithm
+        # By direction, where each vertex's row begins: in the own rows, and from their end on, in the fetched.
+        self._starts: dict[str, Array] = {}
+        self._fetched = NO_ROWS
+
+    def use(self, direction: str, fetched: Rows) -> None:
+        """Before each hop."""
+        own = self._fragment[direction]
+        if direction not in self._starts:
+            self._starts[direction] = np.empty(len(self._atlas.home), np.int64)
+            self._starts[direction][own.vertices] = own.indptr[:-1]
+        if len(fetched.vertices):
+            self._starts[direction][fetched.vertices] = fetched.indptr[:-1] + len(own.neighbours)
+        self._fetched = fetched
+
+    def expand(self, frontier: Block, hop: Hop) -> tuple[Block, Array, int]:
+        """The partial sums, what each lane could not send, and the edges visited."""
+        algorithm, degrees = self._algorithm, self._atlas.degrees[hop.direction]
+        values, stranded = frontier.values.astype(algorithm.dtype, copy=False), np.zeros(frontier.lanes)
+        if hop.divided:
+            values = kernels.divided((frontier.indptr, frontier.vertices, values), degrees, stranded)
+        frontier = frontier.with_values(values)
+        visits = kernels.lane_visits(frontier.indptr, frontier.vertices, degrees)
+        sums = Accumulator(len(degrees), visits, algorithm.combine, _narrowest(algorithm, frontier))
+        own, fetched = self._fragment[hop.direction], self._fetched
+        kernels.expand(
+            frontier.arrays,
+            visits,
+            self._starts[hop.direction],
+            degrees,
+            (own.neighbours, own.weights),
+            (fetched.neighbours, fetched.weights),
+            algorithm.combine == "min",
+            sums.sums,
+            sums.nothing,
+            sums.out,
+        )
+        return sums.block(), stranded, int(visits.sum())
+
+
+def _narrowest(algorithm: Algorithm, frontier: Block) -> np.dtype[Any]:
+    """32 bits where no partial result can need more, which halves the values on the wire and in the cache."""
+    if frontier.values.dtype.kind != "i" or algorithm.weighted:
+        return frontier.values.dtype
+    largest = max(int(frontier.values.max(initial=0)), -int(frontier.values.min(initial=0)))
+    senders = 1 if algorithm.combine == "min" else int(np.diff(frontier.indptr).max())
+    return np.dtype(np.int32 if largest * senders < _INT32_MAX else np.int64)

@@ -1,0 +1,59 @@
+"""A round on threads of this process, for warming kernels and for tests that need no cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from types import SimpleNamespace
+from typing import Any
+
+from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.workloads.supersteps.link import Link, Roster
+from dask_ballast.workloads.supersteps.parts import Mapping
+from dask_ballast.workloads.supersteps.post import Inbox, Letter, RoundBroken
+
+
+def run_in_process(
+    function: Callable[..., Any],
+    inputs: Sequence[Sequence[Any]],
+    *args: Any,
+    tables: Callable[[], Any],
+    limit_bytes: int = 2**30,
+) -> list[Any]:
+    """As ``Crew.run``. ``tables`` answers for the strategy."""
+    names = [str(rank) for rank in range(len(inputs))]
+    roster, inboxes = Roster(names, names, names, [limit_bytes] * len(names)), [SimpleQueue[Any]() for _ in names]
+
+    def part(rank: int) -> Any:
+        try:
+            return function(_LocalLink(rank, roster, inboxes, tables), *inputs[rank], *args)
+        except BaseException:
+            for inbox in inboxes:
+                inbox.put(RoundBroken("another part failed"))
+            raise
+
+    with ThreadPoolExecutor(len(names)) as threads:
+        outcomes = [threads.submit(part, rank) for rank in range(len(names))]
+    for outcome in outcomes:
+        if (error := outcome.exception()) and not isinstance(error, RoundBroken):
+            raise error
+    return [outcome.result() for outcome in outcomes]
+
+
+class _LocalLink(Link):
+    def __init__(self, rank: int, roster: Roster, inboxes: list[Inbox], tables: Callable[[], Any]) -> None:
+        def send(letters: list[tuple[int, Letter]]) -> None:
+            for to, letter in letters:
+                inboxes[to].put(letter)
+
+        worker: Any = SimpleNamespace(id="", scheduler_delay=0.0)
+        courier: Any = SimpleNamespace(send=send)
+        super().__init__(worker, None, courier, rank, roster, inboxes[rank])
+        self._tables = tables
+
+    def check(self) -> None:
+        pass
+
+    def map_buckets(self, demand: Demand) -> Mapping:
+        return Mapping(self._tables(), pinned=True)
