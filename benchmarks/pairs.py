@@ -41,7 +41,13 @@ PAIRS = {
         [("3x1GB", "location"), ("3x1GB", "round-robin")],
     ),
     "gcide": (
-        GCIDE | {"queries": str(DATA / "query-logs" / "topics.mq.1-10000.txt"), "top": 100, "batch": 2000},
+        GCIDE
+        | {
+            "queries": str(DATA / "query-logs" / "topics.mq.1-10000.txt"),
+            "undecodable": "replace",
+            "top": 100,
+            "batch": 2000,
+        },
         ("2x2GB", "location"),
         [
             ("1x2GB", "location"),

@@ -128,7 +128,7 @@ def advice(store, plots):
 
 
 def queries(store, plots):
-    workload = GCIDE | {"queries": str(need(DATA / "query-logs" / "topics.mq.1-10000.txt"))}
+    workload = GCIDE | {"queries": str(need(DATA / "query-logs" / "topics.mq.1-10000.txt")), "undecodable": "replace"}
     built = experiment("model", workload, "1GB", "dask").variants[0].workload
     found = [time_queries(built, store, seed)["errors"] for seed in range(3)]
     row("lists in", "the model (%)", "a repeat (%)", "always the mean (%)")

@@ -13,6 +13,7 @@ import numpy as np
 from harness import DATA, interleave, need, ratios, row, spread, timed
 from loaded import engine
 
+from dask_ballast.workloads.inputs.reading import Reading
 from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import Broker
@@ -31,7 +32,11 @@ ROUNDS = 5
 
 
 def queries(log):
-    return [query.text for name in LOGS[log] for query in read_queries(need(DATA / "query-logs" / name))]
+    return [
+        query.text
+        for name in LOGS[log]
+        for query in read_queries(need(DATA / "query-logs" / name), Reading(undecodable="replace"))
+    ]
 
 
 def documents():

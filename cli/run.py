@@ -100,6 +100,8 @@ def _run_series(runner: Runner, experiment: Experiment, series: Series) -> list[
     runner.turn_to(experiment)
     order, ids = run_order(experiment), list(series.done.values())
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    for account in dict.fromkeys(line for variant in experiment.variants for line in variant.workload.accounts()):
+        console.print(printable(f"Read {account}"))
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     # rich prints an empty line when even a disabled bar ends.

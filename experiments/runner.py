@@ -78,6 +78,7 @@ class Runner:
                     repeat=repeat,
                     settings=variant.settings,
                     inputs=variant.inputs,
+                    read=workload.accounts(),
                     fingerprint=variant.fingerprint,
                     loading=True,
                 )

@@ -56,6 +56,7 @@ class RunInfo(TypedDict, total=False):
     variant: dict[str, Any]
     repeat: int
     inputs: list[str]
+    read: list[str]
     fingerprint: str
     loading: bool
     series: str

@@ -84,6 +84,10 @@ class Workload:
         """Those that the workers read."""
         return []
 
+    def accounts(self) -> list[str]:
+        """How each input file was read, a line each."""
+        return []
+
     def reshape(self, shape: Shape) -> Shape:
         """The local cluster to start, given the experiment's."""
         return shape

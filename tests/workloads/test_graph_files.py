@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.graph import edge_list
 from dask_ballast.workloads.graph.formats import open_graph
 from dask_ballast.workloads.graph.numbering import Numbering
+from dask_ballast.workloads.inputs import textfiles
 
 EDGES = [(1, 2), (2, 30), (30, 1)]
 
@@ -125,7 +125,7 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, name, text, message):
 
 
 def test_lines_are_numbered_across_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(edge_list, "_BLOCK_CHARACTERS", 10)
+    monkeypatch.setattr(textfiles, "_BLOCK_CHARACTERS", 10)
     with pytest.raises(BallastError, match="line 501"):
         read(written(tmp_path, "100 200\n" * 500 + "oops\n"))
 

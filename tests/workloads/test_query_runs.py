@@ -92,7 +92,7 @@ def test_scifact_has_its_published_effectiveness_through_the_trec_export(data, r
 
 
 def test_gcide_with_real_queries_matches_bm25s(data, run_all):
-    keys = {"corpus": "gcide/corpus.jsonl.gz", "queries": "query-logs/topics.mq.1-10000.txt"}
+    keys = {"corpus": "gcide/corpus.jsonl.gz", "queries": "query-logs/topics.mq.1-10000.txt", "undecodable": "replace"}
     runs = run_all(data, {}, layout="global", **keys)
     with gzip.open(data / keys["corpus"], "rt") as lines:
         documents = beir(lines)

@@ -69,8 +69,8 @@ def test_narrow_quoted_and_compressed_files(tmp_path, name, text, rows):
     ("text", "message"),
     [
         ('id,t\n1,a\n2,"b\n3,c\n4,d\n', "line 3: a quote is not closed"),
-        ("a,b\nx,1,2\ny,3,4\n", "row 2: has 3 fields, and the header has 2"),
-        ("a,b,c\n1,2\n3,4\n", "row 2: has 2 fields, and the header has 3"),
+        ("a,b\nx,1,2\ny,3,4\n", "line 2: has 3 fields, and the header has 2"),
+        ("a,b,c\n1,2\n3,4\n", "line 2: has 2 fields, and the header has 3"),
         ("id,,\n1,x,y\n2,x,z\n", "line 1: is a title or a header"),
     ],
 )

@@ -1,28 +1,26 @@
-"""Works out from its first lines how an edge list is written."""
+"""What is particular to the layout of an edge list: which columns hold the edges, and whether there is a header."""
 
 from __future__ import annotations
 
-import csv
-import itertools
 import re
+import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.workloads.inputs.textfiles import bare_name, open_text
+from dask_ballast.workloads.inputs.delimited import Delimited, Row
+from dask_ballast.workloads.inputs.layout import NUMBER, find_header, laid_out, sample
+from dask_ballast.workloads.inputs.textfiles import TextFile, bare_name
 
-WHITESPACE = " "
-BLANK = r'^[\s,;|"]*$'
-_COMMENT = r'^\s*"?[#%]'
+COMMENT = r'^[ \t]*"?[#%]'
 # Where ids are text, "#dask" may be one.
-_COMMENT_AMONG_TEXT = r'^\s*"?[#%](\s|$|[#%])'
-_SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)
-_SAMPLE_LINES = 2000
-_MAX_LINE_CHARACTERS = 100_000
+_COMMENT_AMONG_TEXT = COMMENT + r"([ \t#%]|$)"
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d*)(\.0+)?")
-_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+# With marks of thousands, or a spreadsheet's 1E+05: these are read as numbers or refused, and not taken for names.
+_WRITTEN = re.compile(r"[1-9]\d{0,2}([,. ']\d{3}){1,2}|[1-9]\d{0,2}(,\d{3})+|[\d.]+[eE]\+\d+")
 _SOURCES = "source|src|from|follower|start|tail|origin|parent|citing|sender|caller|voter"
 _TARGETS = (
     "target|dst|dest|destination|to|followee|followed|following|follows|friend|end|head|child|cited|cites|receiver"
@@ -35,54 +33,46 @@ _ROLES = (
 )
 _GENERIC_NAME = re.compile(r"(id|numericid|(node|vertex|user|person|account)(id)?|[uv](?=\d))[12ab]?")
 
-Line = tuple[int, str]
 
-
-@dataclass(frozen=True)
-class Dialect:
-    separator: str
-    comment: str
-    first_line: int
-    fields: int
+class Dialect(NamedTuple):
+    table: Delimited
     # Positions of the source, the target and, if there is one, the weight.
     columns: tuple[int, ...]
     text_ids: bool
     symmetric: bool = False
-    names: Sequence[str] = ()
 
 
-def sniff(path: Path, columns: Sequence[str] | None, header: bool | None, text_ids: bool | None) -> Dialect:
-    with open_text(path) as file:
-        read = iter(lambda: file.readline(_MAX_LINE_CHARACTERS), "")
-        filled = ((number, line.strip("\n ")) for number, line in enumerate(read, 1) if not re.match(BLANK, line))
-        lines = list(itertools.islice(filled, _SAMPLE_LINES))
-    if any("\0" in line for _, line in lines):
-        raise BallastError(f"{path}: is not UTF-8 text; save it as UTF-8, or give a compressed file its suffix")
-    symmetric = bool(lines) and re.match(r"%\s*sym\b", lines[0][1]) is not None  # KONECT
-    for comment in (_COMMENT, _COMMENT_AMONG_TEXT):
-        body = [line for line in lines if not re.match(comment, line[1])]
-        separator = max(_SEPARATORS, key=lambda separator: _plausibility(body, separator))
-        rows = [(number, _split(line, separator)) for number, line in body]
-        if any(_has_integers(fields) for _, fields in rows):
+def sniff(file: TextFile, columns: Sequence[str] | None, header: bool | None, text_ids: bool | None) -> Dialect:
+    def is_header(fields: list[str]) -> bool:
+        usual = all(any(role.fullmatch(bare_name(field)) for field in fields) for role in _ROLES[:2])
+        return usual or bool(columns and {name.lower() for name in columns} <= {field.lower() for field in fields})
+
+    for comment in (COMMENT, _COMMENT_AMONG_TEXT):
+        separator, rows = sample(file, is_header, _has_integers, spaces=True, comment=comment)
+        if any(_has_integers(row.fields) for row in rows):
             break
-    if not any(len(fields) > 1 for _, fields in rows):
-        place = f"{path}, line {rows[0][0]}: has one field" if rows else f"{path}: has no edges"
+    if not any(len(row.fields) > 1 for row in rows):
+        place = f"{file}, line {rows[0].line}: has one field" if rows else f"{file}: has no edges"
         raise BallastError(f"{place}; each line needs a source and a target")
-
-    names, rows = _cut_header(rows, columns, header)
-    if not rows:
-        raise BallastError(f"{path}: has a header and no edges; each line needs a source and a target")
-    width = len(names) or Counter(len(fields) for _, fields in rows).most_common(1)[0][0]
-    positions = column_positions(path, names or [""] * max(2, width), columns)
-    if not names and not any(field for _, fields in rows for field in fields[2:]):
+    if header is False:
+        start, names = 0, list[str]()
+    elif (at := find_header(rows, is_header)) is not None:
+        start, names = at + 1, rows[at].fields
+    else:
+        start, names = _unusual_header(file, rows, bool(header or columns))
+    if not (body := [row.fields for row in rows[start:]]):
+        raise BallastError(f"{file}: has a header and no edges; each line needs a source and a target")
+    table = laid_out(file, separator, rows, start, names, comment, least=2)
+    positions = column_positions(file.path, names or table.names, columns)
+    if not names and not any(field for fields in body for field in fields[2:]):
         positions = positions[:2]  # lines that end in a separator
+    data = (row.fields for row in rows if row.line >= table.first_line)
+    ids = [fields[at] for fields in data for at in positions[:2] if at < len(fields)]
     if text_ids is None:
-        ids = [fields[at] for _, fields in rows for at in positions[:2] if at < len(fields)]
-        padded = any(re.fullmatch(r"0\d+", value) for value in ids)
-        # A spreadsheet's 1E+05 counts as a number, so that it is refused and not taken for a name.
-        numbers = sum(bool(_INTEGER.fullmatch(value) or re.fullmatch(r"[\d.]+[eE]\+\d+", value)) for value in ids)
-        text_ids = padded or 2 * numbers <= len(ids)
-    return Dialect(separator, comment, rows[0][0], max(2, width), positions, text_ids, symmetric, names)
+        text_ids = any(re.fullmatch(r"0\d+", value) for value in ids) or 2 * sum(map(_is_integer, ids)) <= len(ids)
+        _warn_of_look_alikes(file, ids if text_ids else [])
+    symmetric = any(re.match(r" *%\s*sym\b", line) for _, line in file.head(1))  # KONECT
+    return Dialect(table, tuple(at for at in positions if at < len(table.names)), text_ids, symmetric)
 
 
 def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | None) -> tuple[int, ...]:
@@ -105,56 +95,62 @@ def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | N
 def doubt_of_weights(names: Sequence[str], positions: Sequence[int]) -> str | None:
     """What to tell a user who needs weights and has not named their column."""
     if len(positions) > 2:
-        name = names[positions[2]] if names else "weight"
+        name = names[positions[2]] if any(names) else "weight"
         return None if _ROLES[2].fullmatch(bare_name(name)) else f"the column {name!r} is taken for the weights"
     return "no column is known as the weights, so each edge weighs 1" if sum(map(bool, names)) > 2 else None
 
 
-def _cut_header(
-    rows: list[tuple[int, list[str]]], columns: Sequence[str] | None, header: bool | None
-) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The names of the columns, if there are any, and the rows below them and any title."""
-    if header is False:
-        return [], rows
-    wanted = {name.lower() for name in columns or ()}
-    for at, (_, fields) in enumerate(rows[:30]):
-        bare = [bare_name(field) for field in fields]
-        usual = all(any(role.fullmatch(name) for name in bare) for role in _ROLES[:2])
-        if usual or (at == 0 and _are_names(bare[:2], rows[1:])) or (wanted and wanted <= {f.lower() for f in fields}):
-            return fields, rows[at + 1 :]
-    numeric = [_has_integers(fields) for _, fields in rows]
+def _warn_of_look_alikes(file: TextFile, ids: list[str]) -> None:
+    first: dict[str, str] = {}
+    for one in ids:
+        if (other := first.setdefault(unicodedata.normalize("NFKC", one).casefold().rstrip("."), one)) != one:
+            advice = 'spell them alike if they are one, or set ids = "text"'
+            warnings.warn(f"{file}: {other!r:.40} and {one!r:.40} are two vertices; {advice}", stacklevel=1)
+            return
+
+
+def _unusual_header(file: TextFile, rows: list[Row], expected: bool) -> tuple[int, list[str]]:
+    """The first row of the edges, and the names of the columns if there are any."""
+    top = rows[0].fields
+    roles = [any(role.fullmatch(bare_name(name)) for name in top) for role in _ROLES]
+    if len(top) == 2 and roles[2] and any(roles[:2]) and not expected:
+        raise BallastError(f"{file}, line {rows[0].line}: names one end and a weight; add the other, or set header")
+    if _are_names([bare_name(field) for field in top[:2]], rows[1:]):
+        return 1, top
+    numeric = [_has_integers(row.fields) for row in rows]
     if any(numeric) and 2 * sum(numeric) >= len(rows) - numeric.index(True):
         # A line that starts with a number is an edge, be it a broken one, and is never skipped.
-        first = next(at for at, (_, fields) in enumerate(rows) if numeric[at] or _INTEGER.fullmatch(fields[0]))
-        above = rows[first - 1][1] if first else []
-        if len(above) == 2 and _INTEGER.fullmatch(above[1]) and first == 1:
-            return [], rows
-        return (above if len(above) == len(rows[first][1]) else []), rows[first:]
-    first_fields = rows[0][1]
-    third_is_number = [bool(_NUMBER.fullmatch(fields[2])) for _, fields in rows if len(fields) > 2]
-    if header or columns or (len(third_is_number) > 1 and not third_is_number[0] and all(third_is_number[1:])):
-        return first_fields, rows[1:]
-    return [], rows
+        first = next(at for at, row in enumerate(rows) if _is_integer(row.fields[0]))
+        if expected and not first:
+            return 1, top
+        above = rows[first - 1].fields if first else []
+        if len(above) == 2 and _INTEGER.fullmatch(above[1]) and first == 1 and not expected:
+            return 0, []
+        return first, above if len(above) == len(rows[first].fields) else []
+    third_is_number = [bool(NUMBER.fullmatch(row.fields[2])) for row in rows if len(row.fields) > 2]
+    if expected or (len(third_is_number) > 1 and not third_is_number[0] and all(third_is_number[1:])):
+        return 1, top
+    # An edge that touches no other, where all the others do, may as well be names.
+    degrees = Counter(field for row in rows for field in row.fields[:2])
+    lone = [all(degrees[field] == 1 for field in row.fields[:2]) for row in rows]
+    wordy = not (any(third_is_number[:1]) or re.search(r"\d\d", "".join(top)))
+    if wordy and lone[0] and 10 * sum(lone[1:]) < len(rows) > 3 and file.reading.skip_rows is None:
+        place = f"{file}, line {rows[0].line}"
+        raise BallastError(f"{place}: {' '.join(top)!r:.60} is a header or an edge; set header = true or false")
+    return 0, []
 
 
-def _are_names(bare: list[str], below: list[tuple[int, list[str]]]) -> bool:
+def _are_names(bare: list[str], below: list[Row]) -> bool:
     """Whether these are words for vertices, and not ids such as "node1" among others of their kind."""
     if len(bare) < 2 or not all(any(word.fullmatch(name) for word in (_GENERIC_NAME, *_ROLES[:2])) for name in bare):
         return False
     stems = tuple(name.rstrip("12") for name in bare)
-    return "id" in bare[0] or not any(bare_name(field).startswith(stems) for _, fields in below for field in fields[:2])
+    return "id" in bare[0] or not any(bare_name(field).startswith(stems) for row in below for field in row.fields[:2])
 
 
-def _split(line: str, separator: str) -> list[str]:
-    if separator == WHITESPACE:
-        line = " ".join(line.split())
-    return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+def _is_integer(field: str) -> bool:
+    return bool(_INTEGER.fullmatch(field) or _WRITTEN.fullmatch(field))
 
 
 def _has_integers(fields: list[str]) -> bool:
-    return len(fields) > 1 and all(_INTEGER.fullmatch(field) for field in fields[:2])
-
-
-def _plausibility(lines: list[Line], separator: str) -> tuple[int, int]:
-    rows = [_split(line, separator) for _, line in lines[:300]]
-    return sum(map(_has_integers, rows)), sum(len(fields) > 1 for fields in rows)
+    return len(fields) > 1 and all(map(_is_integer, fields[:2]))

@@ -1,124 +1,89 @@
-"""Edge lists in text: SNAP, KONECT, CSV and TSV. Arrow parses them, a block of lines at a time."""
+"""Edge lists in text: SNAP, KONECT, CSV and TSV."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.graph.dialect import BLANK, WHITESPACE, Dialect, doubt_of_weights
+from dask_ballast.store.units import counted
+from dask_ballast.workloads.graph.dialect import Dialect, doubt_of_weights
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
-from dask_ballast.workloads.inputs.textfiles import UNDECODED, open_text
+from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, Rows
+from dask_ballast.workloads.inputs.values import FLOAT, Column, present
 from dask_ballast.workloads.supersteps.compiled import Array
 
-_BLOCK_CHARACTERS = 2**21
 
-
-@dataclass
-class Lines:
-    """Lines that hold data, with their numbers in the file."""
-
-    path: Path
-    numbers: Array
-    text: Any
-
-    def require(self, good: Any, problem: str) -> None:
-        """Refuse the first line that is not ``good``."""
-        if len(bad := np.flatnonzero(~np.asarray(good))):
-            line = self.text[bad[0]].as_py()
-            raise BallastError(f"{self.path}, line {self.numbers[bad[0]]}: {line[:60]!r} {problem}")
-
-    def ids(self, column: Any, text_ids: bool) -> Ids:
-        if text_ids:
-            self.require(pc.not_equal(column, ""), "lacks an id; fill it in or remove the line")
-            self.require(pc.invert(pc.match_substring(column, UNDECODED)), "is not UTF-8; save the file as UTF-8")
-            return column
-        if not pc.all(pc.ascii_is_decimal(column)).as_py():
-            problem = 'has an id that is not an integer; correct it, or set ids = "text"'
-            self.require(pc.match_substring_regex(column, r"^[+-]?\d+(\.0+)?$"), problem)
+def ids_of(table: Delimited, rows: Rows, at: int, text_ids: bool) -> Ids:
+    column = rows[at]
+    if column.null_count:
+        rows.require(column.is_valid(), "lacks an id; fill it in, or leave the line out with skip_rows or skip_footer")
+    if text_ids:
+        return column
+    if pc.ascii_is_decimal(column).false_count:
+        problem = 'has an id that is not an integer; correct it, or set ids = "text"'
+        if not pc.match_substring_regex(column, r"^[+-]?\d+(\.(00?|0{4,}))?$").false_count:
             column = pc.replace_substring_regex(column, r"^\+|\.0+$", "")
-        try:
-            return pc.cast(column, pa.int64()).to_numpy()
-        except pa.ArrowInvalid:
-            raise IdsTooLarge from None
+        else:
+            # A spreadsheet's 1E+05 has lost digits, and so has a float past 2^53.
+            rows.require(pc.invert(pc.match_substring_regex(column, "[a-zA-Z]")), problem)
+            numbers = _numbers(table, rows, at, problem)
+            rows.require((numbers % 1 == 0) & ((numbers.dtype != float) | (abs(numbers) < 2**53)), problem)
+            return numbers.astype(np.int64)
+    try:
+        return pc.cast(column, pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        raise IdsTooLarge from None
 
-    def weights(self, column: Any) -> Array:
-        column = pc.replace_substring(column, ",", ".")
-        number = pc.match_substring_regex(column, r"^\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
-        self.require(number, "has a weight that is not a number of zero or more; correct it, or name the `columns`")
-        return np.asarray(pc.cast(column, pa.float64()))
 
-
-def data_lines(path: Path, comment: str, first_line: int = 1) -> Iterator[Lines]:
-    number = 1
-    with open_text(path) as file:
-        while block := file.read(_BLOCK_CHARACTERS) + file.readline(_BLOCK_CHARACTERS * 64):
-            text = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").flatten()
-            numbers = np.arange(number, number + len(text))
-            number += len(text)
-            keep = ~np.asarray(pc.match_substring_regex(text, f"{BLANK}|{comment}")) & (numbers >= first_line)
-            if keep.any():
-                yield Lines(path, numbers[keep], text.filter(keep))
+def _numbers(table: Delimited, rows: Rows, at: int, problem: str) -> Array:
+    column = Column(table, at, codes=False)
+    column.see(rows[at][:100], rows.lines)
+    if column.proven == {"."} and (plain := FLOAT.read(rows[at])) is not None:  # the usual case, in one pass
+        return np.asarray(plain)
+    column.see(rows[at], rows.lines)
+    spelling = column.spelling()
+    rows.require((rows.lines != column.odd[1]) & bool(spelling.decimal or column.odd[1]), problem)
+    numbers: Any = spelling.read(present(rows[at]))
+    rows.require(numbers.is_valid(), problem)
+    return np.asarray(numbers)
 
 
 class EdgeList(Source):
-    def __init__(self, path: Path, dialect: Dialect) -> None:
-        self._path = path
-        self._dialect = dialect
-        self.symmetric = dialect.symmetric
-        self.text_ids = dialect.text_ids
-        self.doubt = doubt_of_weights(dialect.names, dialect.columns)
+    def __init__(self, dialect: Dialect) -> None:
+        self._table, self._columns, self.text_ids, self.symmetric = dialect
+        self.doubt = doubt_of_weights(self._table.names, self._columns)
 
     def __str__(self) -> str:
-        return str(self._path)
+        return str(self._table.file)
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         return (batch for _, batch in self._parsed(weighted))
 
-    def _parsed(self, weighted: bool) -> Iterator[tuple[Lines, EdgeBatch]]:
-        dialect = self._dialect
-        positions = dialect.columns if weighted else dialect.columns[:2]
-        for lines in data_lines(self._path, dialect.comment, dialect.first_line):
-            sources, targets, *weights = self._columns(lines, positions)
-            ends = (lines.ids(sources, self.text_ids), lines.ids(targets, self.text_ids))
-            yield lines, EdgeBatch(*ends, lines.weights(weights[0]) if weights else None)
+    def _parsed(self, weighted: bool) -> Iterator[tuple[Rows, EdgeBatch]]:
+        table, count = self._table, 0
+        positions, width = self._columns if weighted else self._columns[:2], len(table.names)
+        for rows in table.batches(essential=positions[:2]):
+            remedy = f"each line needs {max(positions) + 1}, unless skip_rows or skip_footer leaves it out"
+            rows.require(rows.counts > max(positions), f"has too few fields; {remedy}")
+            if table.separator == WHITESPACE:
+                remedy = 'correct it, or set format = "adjacency" for lists of neighbours'
+                rows.require(rows.counts == width, f"does not have {width} fields as the other lines do; {remedy}")
+            rows.require(rows.counts <= width, f"has more than {width} fields; quote ids that hold {table.separator!r}")
+            sources, targets = (ids_of(table, rows, at, self.text_ids) for at in positions[:2])
+            yield rows, EdgeBatch(sources, targets, self._weights(rows, positions[2]) if positions[2:] else None)
+            count += len(rows)
+        kinds = ["text" if self.text_ids else "integer"] * 2 + ["weight"]
+        named = (
+            f"{table.names[at] or f'column {at + 1}'} ({kind})" for at, kind in zip(positions, kinds, strict=False)
+        )
+        self.account = table.account(f"{counted(count, 'edge')} of {', '.join(named)}")
 
-    def _columns(self, lines: Lines, positions: tuple[int, ...]) -> list[Any]:
-        separator, width = self._dialect.separator, self._dialect.fields
-        spaced = separator == WHITESPACE
-        text = pc.ascii_trim_whitespace(lines.text) if spaced else lines.text
-        quoted = pc.any(pc.match_substring(text, '"')).as_py()
-        if quoted:
-            # Marks the separators outside quotes, so that one split serves quoted fields too.
-            gap = r"\s+" if spaced else re.escape(separator)
-            plain = r"[^\s]*" if spaced else f"[^{re.escape(separator)}]*"
-            marked = pc.replace_substring_regex(
-                pc.binary_join_element_wise(text, separator, ""),
-                f'( *"(?:[^"]|"")*" *?|{plain}){gap}',
-                "\\1\0",
-            )
-            fields = pc.split_pattern(pc.utf8_slice_codeunits(marked, 0, -1), "\0")
-        else:
-            fields = pc.ascii_split_whitespace(text) if spaced else pc.split_pattern(text, separator)
-        counts = np.asarray(pc.list_value_length(fields))
-        lines.require(counts > max(positions), f"has too few fields; each line needs {max(positions) + 1}")
-        if spaced:
-            remedy = 'correct it, or set format = "adjacency" for lists of neighbours'
-            lines.require(counts == width, f"does not have {width} fields as the other lines do; {remedy}")
-        elif counts.max() > width:
-            filled = np.asarray(pc.count_substring(pc.ascii_rtrim(text, separator + " "), separator)) < width
-            lines.require(
-                (counts <= width) | filled, f"has more than {width} fields; quote ids that hold {separator!r}"
-            )
-        columns = [pc.ascii_trim_whitespace(pc.list_element(fields, at)) for at in positions]
-        if quoted:
-            columns = [pc.replace_substring_regex(column, r'^"\s*(.*?)\s*"$', r"\1") for column in columns]
-            columns = [pc.replace_substring(column, '""', '"') for column in columns]
-        return columns
+    def _weights(self, rows: Rows, at: int) -> Array:
+        problem = "has a weight that is not a number of zero or more; correct it, or name the `columns`"
+        weights = _numbers(self._table, rows, at, problem).astype(np.float64)
+        rows.require((weights >= 0) & np.isfinite(weights), problem)
+        return weights

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.graph.dialect import WHITESPACE, Dialect, column_positions, doubt_of_weights, sniff
-from dask_ballast.workloads.graph.edge_list import EdgeList, Lines, data_lines
+from dask_ballast.store.units import counted
+from dask_ballast.workloads.graph.dialect import COMMENT, Dialect, column_positions, doubt_of_weights, sniff
+from dask_ballast.workloads.graph.edge_list import EdgeList, ids_of
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
+from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, Rows, prepared
 from dask_ballast.workloads.inputs.locating import files_in, here
-from dask_ballast.workloads.inputs.textfiles import content_suffix, open_text, require_file
+from dask_ballast.workloads.inputs.reading import PLAIN, Reading
+from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, require_file
 
-_COMMENT = r"^\s*[#%]"
 _SUFFIXES = {
     ".mtx": "matrix-market",
     ".parquet": "parquet",
@@ -36,54 +39,60 @@ def open_graph(
     columns: Sequence[str] | None = None,
     header: bool | None = None,
     text_ids: bool | None = None,
+    reading: Reading = PLAIN,
 ) -> Source:
     if path.is_dir() and file_format in (None, "parquet"):
         return Parquet(path, columns, bool(text_ids))
     require_file(path)
+    file = TextFile(path, reading)
     match file_format or _SUFFIXES.get(content_suffix(path)):
         case "matrix-market":
-            return MatrixMarket(path)
+            return MatrixMarket(file)
         case "parquet":
             return Parquet(path, columns, bool(text_ids))
         case "graphalytics":
-            return Graphalytics(path, text_ids)
+            return Graphalytics(file, text_ids)
         case "adjacency":
-            return Adjacency(path, bool(text_ids))
+            return Adjacency(file, bool(text_ids))
         case _:
-            return EdgeList(path, sniff(path, columns, header, text_ids))
+            return EdgeList(sniff(file, columns, header, text_ids))
+
+
+def _by_program(file: TextFile) -> TextFile:
+    """Its format has decimal points."""
+    return TextFile(file.path, replace(file.reading, decimal=file.reading.decimal or "."))
 
 
 class MatrixMarket(EdgeList):
     """Entry (i, j) is the edge i -> j. Ids are the file's own, from 1."""
 
-    def __init__(self, path: Path) -> None:
-        with open_text(path) as file:
-            banner = file.readline(1000).lower().split()
+    def __init__(self, file: TextFile) -> None:
+        banner = "".join(line for _, line in file.head(1)).lower().split()
         if len(banner) != 5 or banner[:3] != ["%%matrixmarket", "matrix", "coordinate"]:
-            raise BallastError(f"{path}, line 1: must start with '%%MatrixMarket matrix coordinate'; add that line")
-        lines = next(data_lines(path, _COMMENT), None)
-        sizes = re.fullmatch(r"\s*(\d+)\s+(\d+)\s+(\d+)\s*", lines.text[0].as_py()) if lines else None
-        if lines is None or sizes is None:
-            place = f", line {lines.numbers[0]}" if lines else ""
-            raise BallastError(f"{path}{place}: the line of sizes must give rows, columns and entries; add it")
+            raise BallastError(f"{file}, line 1: must start with '%%MatrixMarket matrix coordinate'; add that line")
+        number, line = next(
+            (pair for pair in file.lines() if pair[1].strip() and not re.match(COMMENT, pair[1])), (0, "")
+        )
+        if not (sizes := re.fullmatch(r"\s*(\d+)\s+(\d+)\s+(\d+)\s*", line)):
+            place = f", line {number}" if number else ""
+            raise BallastError(f"{file}{place}: the line of sizes must give rows, columns and entries; add it")
         self.id_range = range(1, max(int(sizes[1]), int(sizes[2])) + 1)
         self._entries = int(sizes[3])
         width = {"pattern": 2, "complex": 4}.get(banner[3], 3)
-        columns = (0, 1, 2)[:width]
-        first = int(lines.numbers[0]) + 1
-        super().__init__(path, Dialect(WHITESPACE, _COMMENT, first, width, columns, False, banner[4] != "general"))
+        table = Delimited(_by_program(file), WHITESPACE, number + 1, ("",) * width, COMMENT)
+        super().__init__(Dialect(table, (0, 1, 2)[:width], False, banner[4] != "general"))
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         assert self.id_range is not None
         count, last = 0, len(self.id_range)
-        for lines, batch in self._parsed(weighted):
+        for rows, batch in self._parsed(weighted):
             inside = (np.minimum(*batch[:2]) >= 1) & (np.maximum(*batch[:2]) <= last)
-            lines.require(inside, f"is outside the matrix, whose indices run from 1 to {last}; correct it")
+            rows.require(inside, f"is outside the matrix, whose indices run from 1 to {last}; correct it")
             count += len(inside)
             yield batch
         if count != self._entries:
             raise BallastError(
-                f"{self}, line {self._dialect.first_line - 1}: announces {self._entries} entries, and the file "
+                f"{self}, line {self._table.first_line - 1}: announces {self._entries} entries, and the file "
                 f"has {count}; check that the file is whole"
             )
 
@@ -91,30 +100,35 @@ class MatrixMarket(EdgeList):
 class Graphalytics(EdgeList):
     """Edges in NAME.e, and vertices in NAME.v if there is one."""
 
-    def __init__(self, path: Path, text_ids: bool | None) -> None:
+    def __init__(self, file: TextFile, text_ids: bool | None) -> None:
+        path = file.path
+
         def sibling(suffix: str) -> Path:
             return path.with_name(re.sub(r"\.[evEV](\.\w+)?$", rf"{suffix}\1", path.name))
 
         edges = path if content_suffix(path) == ".e" else sibling(".e")
         self._vertices = sibling(".v")
-        super().__init__(edges, sniff(edges, None, None, text_ids))
+        super().__init__(sniff(_by_program(TextFile(edges, file.reading)), None, None, text_ids))
         self.files = [edges, self._vertices] if self._vertices != edges and self._vertices.is_file() else [edges]
 
     def lone_vertices(self) -> Iterator[Ids]:
         if len(self.files) > 1:
-            for lines in data_lines(self._vertices, _COMMENT):
-                yield lines.ids(pc.ascii_trim_whitespace(lines.text), self.text_ids)
+            reading = replace(self._table.file.reading, skip_rows=None, skip_footer=None)
+            table = Delimited(TextFile(self._vertices, reading), "\t", 1, ("",), COMMENT)
+            for rows in table.batches():
+                rows.require(rows.counts == 1, "has more than an id; write one on each line")
+                yield ids_of(table, rows, 0, self.text_ids)
 
 
 class Adjacency(Source):
     """Each line is a vertex, then its neighbours."""
 
-    def __init__(self, path: Path, text_ids: bool) -> None:
-        self._path = path
+    def __init__(self, file: TextFile, text_ids: bool) -> None:
+        self._file = _by_program(file)
         self.text_ids = text_ids
 
     def __str__(self) -> str:
-        return str(self._path)
+        return str(self._file)
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         for ids, offsets in self._lists():
@@ -126,11 +140,16 @@ class Adjacency(Source):
         return (ids.take(offsets[:-1]) for ids, offsets in self._lists())
 
     def _lists(self) -> Iterator[tuple[Ids, Any]]:
-        for lines in data_lines(self._path, _COMMENT):
-            fields = pc.split_pattern_regex(pc.ascii_trim(lines.text, " \t,;:"), r"[\s,;:]+")
-            line_of = np.asarray(pc.list_parent_indices(fields))
-            each = Lines(self._path, lines.numbers[line_of], pa.DictionaryArray.from_arrays(line_of, lines.text))
-            yield each.ids(fields.flatten(), self.text_ids), np.asarray(fields.offsets)
+        table, count = Delimited(self._file, WHITESPACE, 1, ("",)), 0
+        for number, block in self._file.blocks():
+            lines = pc.ascii_trim(pa.array(prepared(block, "", COMMENT).split("\n")), " \t,;:")
+            filled = np.flatnonzero(pc.not_equal(lines, ""))
+            fields = pc.split_pattern_regex(lines.take(filled), r"[\s,;:]+")
+            line_of = number + filled[np.asarray(pc.list_parent_indices(fields))]
+            each = Rows(self._file, line_of, np.ones(len(line_of)), [fields.flatten()])
+            yield ids_of(table, each, 0, self.text_ids), np.asarray(fields.offsets)
+            count += len(filled)
+        self.account = self._file.account(f"{counted(count, 'list')} of {'text' if self.text_ids else 'integer'} ids")
 
 
 class Parquet(Source):
@@ -165,6 +184,8 @@ class Parquet(Source):
                     self._require(weights >= 0, row, f"{names[2]!r} is not a weight of zero or more; correct it")
                 yield EdgeBatch(self._ids(batch[names[0]]), self._ids(batch[names[1]]), weights)
                 row += len(batch)
+            kind = "text" if self.text_ids else "integer"
+            self.account = f"{self._path.name}: {counted(row - 1, 'edge')} of {', '.join(names)}, with {kind} ids"
         except (pa.ArrowException, OSError, KeyError) as error:
             raise self._unreadable(error) from None
 

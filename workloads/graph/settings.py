@@ -9,6 +9,7 @@ from pydantic import Field, Tag, ValidationInfo, field_validator
 from dask_ballast.store.errors import unknown
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.numbering import MAX_VERTICES
+from dask_ballast.workloads.inputs.keys import ReadingKeys
 from dask_ballast.workloads.user_job import resolve_reference
 from dask_ballast.workloads.workload import BY_FORM, InputPath, Settings
 
@@ -25,7 +26,7 @@ class HighestDegree(Settings):
     highest_degree: int = Field(ge=1, le=MAX_SOURCES)
 
 
-class GraphSettings(Settings):
+class GraphSettings(ReadingKeys):
     kind: Literal["graph"]
     graph: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[Generated, Tag("(table)")], BY_FORM]
     format: Literal["edges", "adjacency", "matrix-market", "parquet", "graphalytics"] | None = None

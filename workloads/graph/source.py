@@ -32,6 +32,8 @@ class Source:
     id_range: range | None = None
     # What was guessed about the weights.
     doubt: str | None = None
+    # How its file was read, once it has been.
+    account: str | None = None
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         raise NotImplementedError

@@ -11,6 +11,8 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.settings import GraphSettings, HighestDegree
 from dask_ballast.workloads.graph.spool import Edges
+from dask_ballast.workloads.inputs.delimited import tidy
+from dask_ballast.workloads.inputs.reading import Reading
 from dask_ballast.workloads.inputs.textfiles import open_text
 from dask_ballast.workloads.supersteps.compiled import Array
 
@@ -25,7 +27,11 @@ def choose_sources(settings: GraphSettings, wanted: str, graph: str, numbering: 
     if isinstance(given, HighestDegree):
         found = list(np.argsort(-edges.out_degrees(), kind="stable")[: given.highest_degree])
     else:
-        listed = _read(given) if isinstance(given, Path) else [("sources", source) for source in given or ()]
+        listed = (
+            _read(given, settings.reading())
+            if isinstance(given, Path)
+            else [("sources", source) for source in given or ()]
+        )
         numbers = numbering.find([source for _, source in listed])
         for (place, source), number in zip(listed, numbers, strict=True):
             if number is None:
@@ -38,9 +44,9 @@ def choose_sources(settings: GraphSettings, wanted: str, graph: str, numbering: 
     return np.array(found, np.int64)
 
 
-def _read(path: Path) -> list[tuple[str, int | str]]:
-    with open_text(path) as file:
-        lines = [(number, text) for number, line in enumerate(file, 1) if (text := line.strip(" \t\n,;"))]
+def _read(path: Path, reading: Reading) -> list[tuple[str, int | str]]:
+    with open_text(path, reading) as file:
+        lines = [(number, text) for number, line in enumerate(file, 1) if (text := tidy(line).strip(" \t,;"))]
     ids = [(number, next(csv.reader([text], delimiter="\0"))[0]) for number, text in lines if text[:2] != "# "]
     if ids and ids[0][1].lower() in _HEADERS:
         del ids[0]

@@ -33,6 +33,7 @@ from dask_ballast.workloads.graph.starts import choose_sources
 from dask_ballast.workloads.graph.traversal import Task
 from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
 from dask_ballast.workloads.inputs.locating import stamp
+from dask_ballast.workloads.inputs.reading import Reading
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.submitting import memory_limits
 from dask_ballast.workloads.upkeep import trim
@@ -41,8 +42,8 @@ from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 # Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
 _CHECKED_EDGES, _CHECKED_SOURCES = 10_000_000, (3, 50)
-# A file's format, its columns, whether it has a header, and whether its ids are text.
-_Form = tuple[str | None, tuple[str, ...] | None, bool | None, bool | None]
+# A file's format, its columns, whether it has a header, whether its ids are text, and its keys for reading.
+_Form = tuple[str | None, tuple[str, ...] | None, bool | None, bool | None, Reading]
 
 
 @lru_cache(maxsize=8)
@@ -77,7 +78,8 @@ class Graph(Workload):
             graph = graph.model_copy(update={"seed": seed})
         symmetric = not settings.directed or algorithm.ignores_direction
         columns = tuple(settings.columns) if settings.columns else None
-        form = (settings.format, columns, settings.header, None if settings.ids is None else settings.ids == "text")
+        text_ids = None if settings.ids is None else settings.ids == "text"
+        form = (settings.format, columns, settings.header, text_ids, settings.reading())
         self._source, self._numbering, self._edges = _read(graph, changed, form, symmetric, algorithm.weighted)
         self._symmetric = symmetric or self._source.symmetric
         self._sources = choose_sources(settings, algorithm.sources, str(self._source), self._numbering, self._edges)
@@ -93,6 +95,9 @@ class Graph(Workload):
         return (
             self._source.files if isinstance(self._source, Graphalytics) else [graph] if isinstance(graph, Path) else []
         )
+
+    def accounts(self) -> list[str]:
+        return [self._source.account] if self._source.account else []
 
     def check_workers(self, names: list[str]) -> None:
         if self._settings.parent not in (None, *names):

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import bz2
+import codecs
 import gzip
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.units import counted
 from dask_ballast.workloads.inputs.locating import here
+from dask_ballast.workloads.inputs.reading import PLAIN, Reading
 
+MAX_LINE_CHARACTERS = 200_000_000
+_BLOCK_CHARACTERS = 2**21
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-# What stands in the text for bytes that are not UTF-8.
-UNDECODED = "\ufffd"
+# What a line may consist of and still be empty.
+FILLER = ' \t\n,;|"'
+# No decoder gives a lone surrogate, so it shows where decoding failed.
+_MARK = "\udfff"
+codecs.register_error("ballast-mark", lambda error: (_MARK, error.end))
+
+# The number of a line, and the text from there.
+Numbered = tuple[int, str]
 
 
 def content_suffix(path: Path) -> str:
@@ -38,10 +51,113 @@ def require_file(path: Path) -> None:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
+def open_text(path: Path, reading: Reading = PLAIN) -> Iterator[IO[str]]:
     require_file(path)
+    encoding = "utf-8-sig" if codecs.lookup(reading.encoding).name == "utf-8" else reading.encoding
+
+    def opened(errors: str) -> Any:
+        return _OPENERS.get(path.suffix.lower(), open)(here(path), "rt", encoding=encoding, errors=errors)
+
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(here(path), "rt", encoding="utf-8-sig", errors="replace") as file:
-            yield file
+        try:
+            with opened("replace" if reading.undecodable == "replace" else "strict") as file:
+                yield file
+        except UnicodeError:
+            number = 1
+            with suppress(UnicodeError), opened("ballast-mark") as file:
+                number = next((number for number, line in enumerate(file, 1) if _MARK in line), 1)
+            keys = '{0}encoding to its own, such as "windows-1252", or undecodable = "replace" for stray bytes'
+            remedy = reading.remedy(keys, "save it as UTF-8")
+            raise BallastError(f"{path}, line {number}: is not {reading.encoding.upper()} text; {remedy}") from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise BallastError(f"{path}: cannot be read ({error}); check that the file is whole") from None
+
+
+def not_text(path: Path, line: int, reading: Reading) -> BallastError:
+    remedy = reading.remedy('{0}encoding = "utf-16-le" if it is that', "save it as UTF-8")
+    problem = f"has a NUL byte, so it is not {reading.encoding.upper()} text"
+    return BallastError(f"{path}, line {line}: {problem}; remove it, give a compressed file its suffix, or {remedy}")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    reading: Reading = PLAIN
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def blocks(self, first: int = 1, size: int | None = None) -> Iterator[Numbered]:
+        """Whole lines. Those above ``first`` and those that the user skips are empty, so that none moves."""
+        skipped, footer = self.reading.skip_rows or 0, self.reading.skip_footer or 0
+        first, listed = (max(first, skipped + 1), set()) if isinstance(skipped, int) else (first, set(skipped))
+        number, held = 1, ""
+        with open_text(self.path, self.reading) as file:
+            while block := _next_block(file, size or _BLOCK_CHARACTERS):
+                if number == 1 and not held and re.match(r"```\w*\n", block):  # pasted from Markdown
+                    first, footer = max(first, 2), footer + 1
+                block, held = _cut_off(held + block, footer)
+                count = block.count("\n")
+                if number < first:
+                    *above, rest = block.split("\n", first - number)
+                    block = "\n" * len(above) + rest
+                if any(number <= line < number + count for line in listed):
+                    lines = enumerate(block.split("\n"), number)
+                    block = "\n".join("" if at in listed else line for at, line in lines)
+                if block:
+                    yield number, block
+                number += count
+
+    def lines(self, first: int = 1, size: int | None = None) -> Iterator[Numbered]:
+        """Without their ends."""
+        return chain.from_iterable(numbered(*block) for block in self.blocks(first, size))
+
+    def head(self, count: int) -> list[Numbered]:
+        """The lines down to the ``count``-th that is not empty, or fewer if they are very long."""
+        found: list[Numbered] = []
+        room = 2**22
+        for number, line in self.lines(size=2**16):
+            if "\0" in line:
+                raise not_text(self.path, number, self.reading)
+            filled = bool(line.strip(FILLER))
+            if filled or found:
+                found.append((number, line))
+            count, room = count - filled, room - len(line) - bool(found)
+            if count <= 0 or room <= 0:
+                break
+        return found
+
+    def account(self, found: str, *left_out: str) -> str:
+        """How it was read, in a line."""
+        rows, footer = self.reading.skip_rows, self.reading.skip_footer
+        by_keys = [f"{counted(rows if isinstance(rows, int) else len(rows), 'line')} by skip_rows"] if rows else []
+        by_keys += [f"{counted(footer, 'line')} by skip_footer"] if footer else []
+        text = f"{self.path.name}: {found}; {self.reading.encoding.upper()}"
+        text += ", undecodable bytes replaced" * (self.reading.undecodable == "replace")
+        return f"{text}; left out: {', '.join([*left_out, *by_keys]) or 'nothing'}"
+
+
+def numbered(number: int, block: str) -> Iterator[Numbered]:
+    return enumerate(block.split("\n")[:-1], number)
+
+
+def _next_block(file: IO[str], size: int) -> str:
+    """If it can, it ends outside quotes."""
+    block = file.read(size) + (rest := file.readline(MAX_LINE_CHARACTERS))
+    if len(rest) == MAX_LINE_CHARACTERS:
+        raise OSError(f"a line has over {MAX_LINE_CHARACTERS:,} characters")
+    if '"' in block and block.count('"') % 2:
+        for line in islice(file, 100):
+            block += line
+            if line.count('"') % 2:
+                break
+    return block + "\n" if block and block[-1] != "\n" else block
+
+
+def _cut_off(block: str, lines: int) -> tuple[str, str]:
+    """Before and from the last ``lines`` lines that are not empty."""
+    end = len(block)
+    while lines and end:
+        start = block.rfind("\n", 0, end - 1) + 1
+        lines, end = lines - bool(block[start:end].strip(FILLER)), start
+    return block[:end], block[end:]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
@@ -14,6 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.workloads.inputs.delimited import tidy
+from dask_ballast.workloads.inputs.values import DATE_LIKE
 
 _COMPARISONS = {
     "==": operator.eq, "=": operator.eq, "!=": operator.ne,
@@ -44,10 +47,21 @@ def expression(found: list[list[Term]], fields: Mapping[str, pa.Field]) -> pc.Ex
     return reduce(operator.or_, ways) if ways else None
 
 
+def note(field: pa.Field, name: str) -> str:
+    """What the table says of a column."""
+    return str((field.metadata or {}).get(name.encode(), b"").decode())
+
+
 def _test(term: Term, field: pa.Field) -> pc.Expression:
     column, test = pc.field(field.name), term[1].lower()
     if test in _NULL_TESTS:
         return column.is_null() if test == "is null" else column.is_valid()
+    if doubt := note(field, "doubt"):
+        # Texts can be equal, but not a date to the same date in another spelling.
+        given = term[2] if test in _SETS else [term[2]]
+        dated = re.match(DATE_LIKE, note(field, "example")) and any(re.match(r"\d{4}-\d\d-", str(v)) for v in given)
+        if test[0] in "<>" or dated or not all(isinstance(value, str) for value in given):
+            raise BallastError(doubt)
     if test in _COMPARISONS:
         value = _value(term[2], field)
         if pa.types.is_integer(field.type) and pa.types.is_floating(value.type):
@@ -75,11 +89,13 @@ def _value(given: Any, field: pa.Field) -> pa.Scalar:
             return pa.scalar(float(given), kind)
         if types.is_decimal(kind) and number:
             return pa.scalar(Decimal(str(given)))
-        if (_is_text(kind) and type(given) is str) or (types.is_boolean(kind) and type(given) is bool):
+        if _is_text(kind) and type(given) is str:
+            return pa.scalar(tidy(given) if note(field, "rows") else given, kind)  # as the cells of a text file are
+        if types.is_boolean(kind) and type(given) is bool:
             return pa.scalar(given, kind)
         if types.is_temporal(kind) and isinstance(given, str | date | time):
             return _moment(str(given), kind)
-    example = (field.metadata or {}).get(b"example", b"").decode()
+    example = note(field, "example")
     holds = "text" + f" (such as {example!r:.40})" * bool(example) if _is_text(kind) else f"values of type {kind}"
     raise BallastError(f"where: column {field.name!r} holds {holds}, and {given!r:.40} is not one; correct the value")
 

@@ -1,161 +1,84 @@
-"""Reads a table from CSV or TSV. Each column gets the narrowest type that all its values have."""
+"""A table in CSV or TSV. Each column gets the narrowest type that all its values have."""
 
 from __future__ import annotations
 
-import atexit
-import csv
-import lzma
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Any
-from weakref import WeakSet
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
-from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.inputs.locating import here
-from dask_ballast.workloads.inputs.textfiles import open_text
-from dask_ballast.workloads.scan.header import find_header
-from dask_ballast.workloads.scan.tables import reading
-
-_BLOCK_BYTES = 2**23
-_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
-# Only where the column is not text: NA is also Namibia.
-_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "\\n")
-# Codes that a number would not keep: with a leading zero, hexadecimal, of 19 digits and more, or for a telephone.
-_CODE = r"^[+-]?(0[\dxX]|\d{19,}$)|^\+\d{7,}$"
-_in_use: WeakSet[object] = WeakSet()
-
-
-@atexit.register
-def _await_arrow() -> None:
-    """A thread of Arrow's lets go of a reader's callback a little later, and aborts a Python that is ending."""
-    for _ in range(100):
-        if _in_use:
-            time.sleep(0.005)
+from dask_ballast.store.units import counted
+from dask_ballast.workloads.inputs.delimited import Delimited, Rows
+from dask_ballast.workloads.inputs.values import TEXT, Column, Spelling, present
+from dask_ballast.workloads.scan.totals import FOOTER_ROWS, footer_rows, require_no_subtotal
 
 
 @dataclass(frozen=True)
-class Delimited:
-    path: Path
-    separator: str
-    header_line: int
-    fields: tuple[str, ...]
-    spaced: bool
+class TextTable:
+    """What a first pass found out travels in the metadata of each field."""
+
+    text: Delimited
+
+    def __str__(self) -> str:
+        return str(self.text.file)
 
     @property
     def names(self) -> Sequence[str]:
-        return [name for name in self.fields if name]
+        return [name for name in self.text.names if name]
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
-        possible = {name: list(_TYPES) for name in columns}
-        examples: dict[str, str] = {}
-        for texts in self._texts(columns, checking=True):
-            for name, text in zip(columns, texts, strict=True):
-                distinct, before = text.unique(), possible[name]
-                possible[name] = [kind for kind in before if self._typed(distinct, kind) is not None]
-                if before and not possible[name]:
-                    tried = (distinct[at : at + 1] for at in range(min(len(distinct), 10_000)))
-                    unfit = (one for one in tried if all(self._typed(one, kind) is None for kind in before))
-                    examples[name] = next(unfit, distinct)[0].as_py() or ""
-        return pa.schema(
-            pa.field(name, kinds[0]) if kinds else pa.field(name, pa.string(), metadata={"example": examples[name]})
-            for name, kinds in possible.items()
-        )
+        places = [self.text.names.index(name) for name in columns]
+        found, count = [Column(self.text, at) for at in places], 0
+
+        def see(rows: Rows) -> int:
+            self.text.require_width(rows, len(self.text.names))
+            require_no_subtotal(self.text, rows)
+            for at, column in zip(places, found, strict=True):
+                column.see(rows[at], rows.lines)
+            return len(rows)
+
+        # The last rows wait, since a total must not decide a type.
+        waiting: list[Rows] = []
+        for rows in self.text.batches():
+            waiting.append(rows)
+            while sum(map(len, waiting[1:])) > FOOTER_ROWS:
+                count += see(waiting.pop(0))
+        footer = footer_rows(self.text, waiting)
+        for rows in waiting:
+            count += see(rows.take(rows.lines < min(footer)) if footer else rows)
+        spellings = [column.spelling(found) for column in found]
+        typed = (f"{name} ({_described(spelling)})" for name, spelling in zip(columns, spellings, strict=True))
+        left_out = [f"the total on line {line}" for line in sorted(footer)]
+        if unnamed := sum(
+            not name and any(row[at] for row in self.text.sample) for at, name in enumerate(self.text.names)
+        ):
+            left_out.append(f"{counted(unnamed, 'column')} without a name")
+        account = self.text.account(f"{counted(count, 'row')} of {', '.join(typed)}", *left_out)
+        fields = []
+        for name, column, spelling in zip(columns, found, spellings, strict=True):
+            notes = {"form": spelling.form, "rows": str(count)}
+            if spelling == TEXT:
+                notes |= {"example": column.odd[0], "doubt": column.doubt()}
+            fields.append(pa.field(name, spelling.kind, metadata=notes))
+        return pa.schema(fields, {"account": account})
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        for texts in self._texts(schema.names):
-            typed = [self._typed(text, kind) for text, kind in zip(texts, schema.types, strict=True)]
-            yield pa.record_batch(typed, schema=schema)
-
-    def _typed(self, text: pa.Array, kind: pa.DataType) -> pa.Array | None:
-        if kind == pa.string():
-            return text
-        text = pc.utf8_trim_whitespace(text)
-        text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_MISSING)), None, text)
-        if kind == pa.float64():
-            if pc.any(pc.match_substring_regex(text, _CODE)).as_py():
-                return None
-            text = pc.replace_substring(text, ",", ".") if self.separator == ";" else text
-        elif kind == pa.int64() and pc.any(pc.match_substring_regex(text, r"^-?0[\dxX]")).as_py():
-            return None
-        with suppress(pa.ArrowInvalid):
-            return text.cast(kind)
-        return None
-
-    def _texts(self, columns: Sequence[str], checking: bool = False) -> Iterator[list[pa.Array]]:
-        places = [str(at) for at in range(len(self.fields))]
-        broken: list[pa.csv.InvalidRow] = []
-
-        def judge(row: pa.csv.InvalidRow) -> str:
-            if not row.text.strip(f' \t"{self.separator}'):
-                return "skip"
-            broken.append(row)
-            return "error"
-
-        _in_use.add(judge)
-        options = (
-            pa.csv.ReadOptions(
-                use_threads=False, block_size=_BLOCK_BYTES, skip_rows=self.header_line, column_names=places
-            ),
-            pa.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, invalid_row_handler=judge),
-            pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
-            ),
-        )
-        with reading(self.path):
-            try:
-                with _bytes_of(here(self.path)) as stream, pa.csv.open_csv(stream, *options) as reader:
-                    for batch in reader:
-                        if checking and any(pc.any(pc.match_substring(text, "\n")).as_py() for text in batch.columns):
-                            checking = False
-                            self._check_quotes()
-                        yield self._cleaned(batch, columns)
-            except pa.ArrowInvalid as error:
-                if broken:
-                    row = broken[0]
-                    raise BallastError(
-                        f"{self.path}, row {row.number}: has {row.actual_columns} fields, and the header has "
-                        f"{row.expected_columns}; correct or quote {row.text!r:.60}"
-                    ) from None
-                if "UTF8" in str(error):
-                    raise BallastError(f"{self.path}: is not UTF-8 text; save it as UTF-8") from None
-                if "Empty CSV" not in str(error):
-                    raise
-
-    def _check_quotes(self) -> None:
-        """Arrow takes all that follows a stray quote for one field of many lines."""
-        csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
-        with open_text(self.path) as file:
-            rows = csv.reader(islice(file, self.header_line, None), delimiter=self.separator, strict=True)
-            line = 0
-            try:
-                for _ in rows:
-                    line = rows.line_num
-            except csv.Error:
-                place = f"{self.path}, line {self.header_line + line + 1}"
-                raise BallastError(f'{place}: a quote is not closed at the end of its field; write " as ""') from None
-
-    def _cleaned(self, batch: pa.RecordBatch, columns: Sequence[str]) -> list[pa.Array]:
-        texts = batch.columns
-        if self.spaced:
-            texts = [pc.if_else(pc.equal(bare, ""), None, bare) for bare in map(pc.utf8_trim_whitespace, texts)]
-        filled = texts[0].is_valid()
-        for text in texts[1:]:
-            filled = pc.or_(filled, text.is_valid())
-        return [texts[self.fields.index(name)].filter(filled) for name in columns]
+        left = int(schema[0].metadata[b"rows"])
+        for rows in self.text.batches():
+            texts = [rows[self.text.names.index(field.name)][:left] for field in schema]
+            yield pa.record_batch(list(map(_typed, texts, schema)), schema=schema)
+            if (left := left - len(rows)) <= 0:
+                return
 
 
-def _bytes_of(path: Path) -> Any:
-    suffix = path.suffix.lower()
-    return lzma.open(path) if suffix == ".xz" else pa.input_stream(path, {".gz": "gzip", ".bz2": "bz2"}.get(suffix))
+def _typed(text: pa.Array, field: pa.Field) -> pa.Array:
+    if field.type == pa.string():
+        return text
+    if (values := Spelling(field.type, field.metadata[b"form"].decode()).read(present(text))) is None:
+        raise ValueError(f"column {field.name!r} has changed since it was first read; run again")
+    return values
 
 
-def open_delimited(path: Path) -> Delimited:
-    return Delimited(path, *find_header(path))
+def _described(spelling: Spelling) -> str:
+    form = {",": "decimal comma", ".": "decimal point"}.get(spelling.form, spelling.form)
+    return f"{str(spelling.kind).removesuffix('32[day]')}, {form}".removesuffix(", ")

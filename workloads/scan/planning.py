@@ -9,24 +9,28 @@ from pathlib import Path
 import pyarrow as pa
 
 from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.workloads.inputs import layout
 from dask_ballast.workloads.inputs.locating import files_in
-from dask_ballast.workloads.inputs.textfiles import content_suffix, require_file
+from dask_ballast.workloads.inputs.reading import PLAIN, Reading
+from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, require_file
 from dask_ballast.workloads.scan import conditions
-from dask_ballast.workloads.scan.delimited import open_delimited
+from dask_ballast.workloads.scan.delimited import TextTable
 from dask_ballast.workloads.scan.fragmenting import Extent
 from dask_ballast.workloads.scan.query import ALL, PARTS, ROW, Query
 from dask_ballast.workloads.scan.settings import GeneratedTable, ScanSettings
 from dask_ballast.workloads.scan.tables import Generated, Parquet, Table
 
 
-def open_table(given: Path | GeneratedTable, seed: int) -> Table:
+def open_table(given: Path | GeneratedTable, seed: int, reading: Reading = PLAIN) -> Table:
     if isinstance(given, GeneratedTable):
         return Generated(given.rows, given.skew, seed)
     if not given.is_dir():
         require_file(given)
     elif any(content_suffix(file) in (".csv", ".tsv") for file in files_in(given)[:1]):
         raise BallastError(f"{given}: a folder must hold Parquet files; name one CSV file, or convert them")
-    return Parquet(given) if given.is_dir() or given.suffix.lower() in (".parquet", ".pq") else open_delimited(given)
+    if given.is_dir() or given.suffix.lower() in (".parquet", ".pq"):
+        return Parquet(given)
+    return TextTable(layout.open_table(TextFile(given, reading)))
 
 
 def plan(settings: ScanSettings, table: Table, stamp: object) -> tuple[Query, pa.Schema, pa.Field | None]:
@@ -58,6 +62,8 @@ def plan(settings: ScanSettings, table: Table, stamp: object) -> tuple[Query, pa
             raise BallastError(f"{key}: column {nested[0]!r} holds {fields[nested[0]].type}; choose a plain column")
     pairs = list(dict.fromkeys((column, function) for column, function in settings.aggregate))
     for column, function in pairs:
+        if function != "count" and (doubt := conditions.note(fields[column], "doubt")):
+            raise BallastError(doubt)
         if "sum" in PARTS[function] and not _is_number(kind := fields[column].type):
             raise BallastError(f"aggregate: column {column!r} holds {kind}, which has no {function}; choose another")
     labels = (*shown, *("count" if column == ALL else f"{column}_{function}" for column, function in pairs))

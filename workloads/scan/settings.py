@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, Tag
 
+from dask_ballast.workloads.inputs.keys import ReadingKeys
 from dask_ballast.workloads.scan.architectures import Architecture
 from dask_ballast.workloads.workload import BY_FORM, InputPath, Settings
 
@@ -18,7 +19,7 @@ class GeneratedTable(Settings):
     skew: float = Field(0.0, ge=0, le=1)
 
 
-class ScanSettings(Settings):
+class ScanSettings(ReadingKeys):
     kind: Literal["scan"]
     table: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[GeneratedTable, Tag("(table)")], BY_FORM]
     select: list[str] | None = Field(None, min_length=1)

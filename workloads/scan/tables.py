@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import lzma
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -16,7 +15,9 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.units import counted
 from dask_ballast.workloads.inputs.locating import here
+from dask_ballast.workloads.inputs.values import DATE_LIKE
 
 BATCH_ROWS = 2**20
 KEYS = 1_000_000
@@ -28,7 +29,7 @@ class Table(Hashable, Protocol):
     def names(self) -> Sequence[str]: ...
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
-        """A text column's metadata may hold, under ``example``, the value that makes it one."""
+        """A text column's metadata may hold an ``example`` that makes it one, and a ``doubt`` of its order."""
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """Always in the same order."""
@@ -38,7 +39,7 @@ class Table(Hashable, Protocol):
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, lzma.LZMAError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException) as error:
         raise BallastError(f"{path}: cannot be read ({error!s:.200}); check that it is a whole table") from None
 
 
@@ -67,8 +68,22 @@ class Parquet:
         return [name for name in self._dataset().schema.names if not name.startswith("__index_level_")]
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
-        stored = self._dataset().schema
-        return pa.schema([(name, _plain(stored.field(name).type)) for name in columns])
+        dataset = self._dataset()
+        fields = [pa.field(name, _plain(dataset.schema.field(name).type)) for name in columns]
+        texts = [field.name for field in fields if field.type in (pa.string(), pa.large_string())]
+        with reading(self.path):
+            head = dataset.head(100, columns=texts, use_threads=False).to_pydict() if texts else {}
+            found = f"{counted(dataset.count_rows(), 'row')} of {', '.join(f'{f.name} ({f.type})' for f in fields)}"
+        fields = [field.with_metadata(self._doubt(field.name, head.get(field.name, []))) for field in fields]
+        return pa.schema(fields, {"account": f"{self.path.name}: {found}"})
+
+    def _doubt(self, name: str, cells: list[str | None]) -> dict[str, str]:
+        """Dates that were stored as text sort rightly only if the year comes first."""
+        dates = [cell for cell in cells if cell and re.match(DATE_LIKE, cell) and not re.match(r"\d{4}", cell)]
+        if 2 * len(dates) <= sum(map(bool, cells)):
+            return {}
+        problem = f"column {name!r} holds text such as {dates[0]!r:.40}, which has no order of dates; store it as dates"
+        return {"example": dates[0], "doubt": f"{self.path}: {problem}"}
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         sparing = {"use_threads": False, "batch_readahead": 0, "fragment_readahead": 0}

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.scan.audit import audit
+from dask_ballast.workloads.scan.delimited import TextTable
 from dask_ballast.workloads.scan.query import ALL, ROW, Query, grouped
 from dask_ballast.workloads.scan.settings import MAX_ROWS
 from dask_ballast.workloads.scan.tables import Table
@@ -23,6 +25,8 @@ def expected_answer(table: Table, schema: pa.Schema, query: Query) -> pa.Table:
     for batch in numbered(table, schema):
         if (rows := rows + len(batch)) > MAX_ROWS:
             raise BallastError(f"table: has over {MAX_ROWS:,} rows; split it")
+        if isinstance(table, TextTable) and rows == len(batch) > 0:
+            audit(table.text, batch.select(schema.names))
         part = pa.table(batch)
         chosen.append((part if query.condition is None else part.filter(query.condition)).select(needed))
         if query.aggregates is None and sum(map(len, chosen)) > MAX_ANSWER_ROWS:

@@ -76,7 +76,7 @@ class Scan(Workload):
         self._methods = (between, settings.within_group or between)
         if set(self._methods) != {"round-robin"} and not settings.fragment_by:
             raise BallastError("fragment_by: is missing; name the column to take ranges or hashes of")
-        self._table = open_table(settings.table, seed)
+        self._table = open_table(settings.table, seed, settings.reading())
         self._stamp = locating.stamp(*self.inputs())
         self._query, self._schema, self._key = plan(settings, self._table, self._stamp)
         question = (self._query.columns, self._query.aggregates, self._query.labels, repr(settings.where))
@@ -87,6 +87,9 @@ class Scan(Workload):
 
     def worker_inputs(self) -> list[Path]:
         return [table] if isinstance(table := self._settings.table, Path) else []
+
+    def accounts(self) -> list[str]:
+        return [account.decode()] if (account := (self._schema.metadata or {}).get(b"account")) else []
 
     def reshape(self, shape: Shape) -> Shape:
         if (folder := self._settings.shared_folder) and not folder.is_dir():

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import html
-import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.inputs.textfiles import bare_name, open_text
-from dask_ballast.workloads.text.rows import filled_rows
+from dask_ballast.store.units import counted
+from dask_ballast.workloads.inputs import layout
+from dask_ballast.workloads.inputs.delimited import Delimited, tidy
+from dask_ballast.workloads.inputs.textfiles import FILLER, TextFile, bare_name
 
-MAX_RECORD_CHARACTERS = 200_000_000
 _ID_NAMES = ("id", "docid", "docno", "documentid", "pid", "qid", "queryid", "topicid")
 _TEXT_NAMES = ("text", "contents", "content", "body", "passage", "query", "question")
 # Of each group of names, the first that a file has is read.
@@ -38,13 +39,26 @@ def everything(position: int) -> bool:
     return True
 
 
-def first_lines(path: Path, count: int = 50) -> list[str]:
-    with open_text(path) as file:
-        read = iter(lambda: file.readline(100_000), "")
-        lines = list(itertools.islice((line.strip() for line in read if line.strip()), count))
-    if any("\0" in line for line in lines):
-        raise BallastError(f"{path}: is not UTF-8 text; save it as UTF-8, or give a compressed file its suffix")
-    return lines
+@dataclass(frozen=True)
+class Records:
+    """A file in one of the formats. Any process can read it for itself."""
+
+    read: Callable[[Wanted], Iterator[Record]]
+    source: TextFile | Delimited
+    form: str
+    left_out: tuple[str, ...] = ()
+
+    def __call__(self, wanted: Wanted) -> Iterator[Record]:
+        return (
+            record if record.text.isascii() else record._replace(text=tidy(record.text)) for record in self.read(wanted)
+        )
+
+    def account(self, found: str) -> str:
+        return self.source.account(f"{found} from {self.form}", *self.left_out)
+
+
+def first_lines(file: TextFile) -> list[str]:
+    return [line.strip() for _, line in file.head(50) if line.strip(FILLER)]
 
 
 def _roles(names: Iterable[str], read: Fields) -> tuple[int | None, list[int]]:
@@ -62,92 +76,110 @@ def unread_beside_title(names: Sequence[str]) -> list[str]:
     return [name.strip() for at, name in enumerate(names) if at not in (id_at, *text_at) and name.strip()]
 
 
-def is_name_of_text(line: str) -> bool:
-    return bare_name(line) in (*_TEXT_NAMES, "queries", "questions")
+def names_a_text(names: list[str]) -> bool:
+    return any(bare_name(name) in (*_TEXT_NAMES, "queries", "questions") for name in names)
 
 
-def json_lines(path: Path, read: Fields, wanted: Wanted) -> Iterator[Record]:
+def json_lines(file: TextFile, read: Fields, wanted: Wanted) -> Iterator[Record]:
     roles: dict[tuple[str, ...], tuple[int | None, list[int]]] = {}
-    with open_text(path) as file:
-        for position, (number, line) in enumerate(pair for pair in enumerate(file, 1) if not pair[1].isspace()):
-            if not wanted(position):
-                continue
-            place = f"{path}, line {number}"
-            try:
-                fields = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                problem = getattr(error, "msg", "too deeply nested or too long a number")
-                raise BallastError(f"{place}: is not JSON ({problem}); write one object on each line") from None
-            names = tuple(fields) if isinstance(fields, dict) else ()
-            id_at, text_at = roles.get(names) or roles.setdefault(names, _roles(names, read))
-            texts = [fields[names[at]] or "" for at in text_at]
-            if id_at is None or not isinstance(fields[names[id_at]], str | int) or not texts:
-                raise BallastError(f'{place}: needs an object with "_id" and "text"; add what is missing')
-            yield Record(place, str(fields[names[id_at]]), " ".join(map(str, texts)))
+    for position, (number, line) in enumerate(pair for pair in file.lines() if pair[1] and not pair[1].isspace()):
+        if not wanted(position):
+            continue
+        place = f"{file}, line {number}"
+        try:
+            fields = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            problem = getattr(error, "msg", "too deeply nested or too long a number")
+            raise BallastError(f"{place}: is not JSON ({problem}); write one object on each line") from None
+        names = tuple(fields) if isinstance(fields, dict) else ()
+        id_at, text_at = roles.get(names) or roles.setdefault(names, _roles(names, read))
+        texts = [fields[names[at]] or "" for at in text_at]
+        if id_at is None or not isinstance(fields[names[id_at]], str | int) or not texts:
+            raise BallastError(f'{place}: needs an object with "_id" and "text"; add what is missing')
+        yield Record(place, str(fields[names[id_at]]), " ".join(map(str, texts)))
 
 
-def table_dialect(lines: Sequence[str], read: Fields) -> tuple[str, list[str]] | None:
-    """The separator of a table whose header names an id and a text, and that header."""
-    for line in lines[:20]:
-        for separator in "\t,;|":
-            id_at, text_at = _roles(names := line.split(separator), read)
-            if id_at is not None and text_at:
-                return separator, names
-    return None
+def table(file: TextFile, read: Fields, numbered: bool = False) -> Records | None:
+    """CSV or TSV whose header names an id and a text. If it may be ``numbered`` from 1, it needs no id."""
+
+    def is_header(names: list[str]) -> bool:
+        id_at, text_at = _roles(names, read)
+        return id_at is not None and bool(text_at)
+
+    separator, rows = layout.sample(file, is_header)
+    if (at := layout.find_header(rows, is_header)) is not None:
+        id_at, text_at = _roles(rows[at].fields, read)
+    elif numbered and rows and names_a_text(rows[0].fields) and not any(map(str.isdecimal, rows[0].fields)):
+        at, id_at, text_at = 0, None, [[names_a_text([name]) for name in rows[0].fields].index(True)]
+        separator = separator if len(rows[0].fields) > 1 else "\t"  # in a single column, a comma is text
+        rows = rows if len(rows[0].fields) > 1 else rows[:1]
+    else:
+        return None
+    found = layout.laid_out(file, separator, rows, at + 1, rows[at].fields)
+    used = [at for at in (id_at, *text_at) if at is not None]
+    unused = tuple(f"the column {name}" for at, name in enumerate(found.names) if name and at not in used)
+    return Records(partial(_rows, found, id_at, text_at), found, ", ".join(found.names[at] for at in used), unused)
 
 
-def table(path: Path, separator: str, read: Fields, wanted: Wanted) -> Iterator[Record]:
-    """CSV or TSV below its header."""
-    with open_text(path) as file:
-        rows = filled_rows(path, file, separator, MAX_RECORD_CHARACTERS)
-        for _, header in rows:
-            id_at, text_at = _roles(header, read)
-            if id_at is not None and text_at:
-                break
-        else:
-            return
-        for position, (number, row) in enumerate(rows):
-            place = f"{path}, line {number}"
-            if len(row) <= max(id_at, *text_at) or any(row[len(header) :]):
-                raise BallastError(f"{place}: has {len(row)} fields, the header {len(header)}; quote its text")
+def _rows(table: Delimited, id_at: int | None, text_at: list[int], wanted: Wanted) -> Iterator[Record]:
+    position = 0
+    for rows in table.batches():
+        table.require_width(rows, max(id_at or 0, *text_at) + 1)
+        names = range(position + 1, position + 1 + len(rows)) if id_at is None else rows[id_at].to_pylist()
+        for line, name, *texts in zip(rows.lines, names, *(rows.raw[at].to_pylist() for at in text_at), strict=True):
             if wanted(position):
-                yield Record(place, row[id_at].strip(), " ".join(row[at] for at in text_at))
+                yield Record(f"{table.file}, line {line}", str(name or ""), " ".join(text or "" for text in texts))
+            position += 1
 
 
-def id_lines(path: Path, separator: str, wanted: Wanted) -> Iterator[Record]:
+def id_lines(file: TextFile, separator: str) -> Records:
     """An id, the separator, then the text to the end of the line."""
-    with open_text(path) as file:
-        filled = (pair for pair in enumerate(file, 1) if pair[1].strip(separator + " \t\n"))
-        for position, (number, line) in enumerate(filled):
-            name, found, text = line.partition(separator)
-            if not found and len(name.split()) > 1:
-                raise BallastError(
-                    f"{path}, line {number}: has no {separator!r} after an id, as the others do; add one"
-                )
-            if wanted(position):
-                yield Record(f"{path}, line {number}", name.strip().strip('"'), text.strip())
+    head = [(number, *line.partition(separator)[::2]) for number, line in file.head(50) if line.strip(FILLER)]
+    ids = [bool(re.fullmatch(r"\S*\d\S*", name.strip())) for _, name, _ in head]
+    titles = 0
+    if file.reading.skip_rows is None and any(ids) and all(ids[(first := ids.index(True)) :]):
+        # Above ids that all have a digit: words without a text are a title, and with one they may be a header.
+        for number, name, text in head[:first]:
+            if name.startswith("# ") or not (text.strip(FILLER) or len(name.split()) < 2):
+                titles += 1
+            elif len(head) - first > 1:
+                remedy = file.reading.remedy(f"{{0}}skip_rows = {number} to leave it out, or 0 to keep it", "")
+                raise BallastError(f"{file}, line {number}: {name!r:.40} is a header or an id; {remedy}")
+    if not any(ids) and all(re.fullmatch(r"\S*\d\S*", text.strip()) and " " in name.strip() for _, name, text in head):
+        raise BallastError(f"{file}, line {head[0][0]}: has its id first or last; add a header that names id and text")
+    left_out = (f"{counted(titles, 'line')} of title",) if titles else ()
+    return Records(partial(_id_lines, file, separator, head[titles][0]), file, "lines of an id and a text", left_out)
 
 
-def tagged(path: Path, tag: str, wanted: Wanted) -> Iterator[tuple[str, str]]:
+def _id_lines(file: TextFile, separator: str, first: int, wanted: Wanted) -> Iterator[Record]:
+    filled = (pair for pair in file.lines(first) if pair[1].strip(FILLER + separator))
+    for position, (number, line) in enumerate(filled):
+        name, found, text = line.partition(separator)
+        if not found and len(name.split()) > 1:
+            raise BallastError(f"{file}, line {number}: has no {separator!r} after an id, as the others do; add one")
+        if wanted(position):
+            yield Record(f"{file}, line {number}", tidy(name).strip('"'), text.strip(" \t" + separator))
+
+
+def tagged(file: TextFile, tag: str, wanted: Wanted) -> Iterator[tuple[str, str]]:
     """The place and the inside of each ``tag`` element. TREC's files are not XML: they have no root."""
     boundary = re.compile(rf"<(/?){tag}(?:\s[^>]*)?>", re.IGNORECASE)
     opened = position = 0
     parts: list[str] = []
-    with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            start = 0
-            for match in boundary.finditer(line):
-                if bool(match[1]) != bool(opened):
-                    raise BallastError(f"{path}, line {opened or number}: <{tag}> and </{tag}> do not pair up; mend it")
-                if opened:
-                    if wanted(position):
-                        yield f"{path}, line {opened}", "".join([*parts, line[start : match.start()]])
-                    position += 1
-                opened, parts, start = 0 if opened else number, [], match.end()
+    for number, line in file.lines():
+        start = 0
+        for match in boundary.finditer(line):
+            if bool(match[1]) != bool(opened):
+                raise BallastError(f"{file}, line {opened or number}: <{tag}> and </{tag}> do not pair up; mend it")
             if opened:
-                parts.append(line[start:])
+                if wanted(position):
+                    yield f"{file}, line {opened}", "".join([*parts, line[start : match.start()]])
+                position += 1
+            opened, parts, start = 0 if opened else number, [], match.end()
+        if opened:
+            parts.append(line[start:] + "\n")
     if opened:
-        raise BallastError(f"{path}, line {opened}: <{tag}> is never closed; check that the file is whole")
+        raise BallastError(f"{file}, line {opened}: <{tag}> is never closed; check that the file is whole")
 
 
 def fields_of(element: str, *tags: str) -> list[str]:

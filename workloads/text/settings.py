@@ -8,6 +8,7 @@ import Stemmer
 from pydantic import Field, Tag, ValidationInfo, field_validator
 
 from dask_ballast.store.errors import unknown
+from dask_ballast.workloads.inputs.keys import QueryReadingKeys
 from dask_ballast.workloads.text.queries import MAX_QUERIES
 from dask_ballast.workloads.text.stopwords import STOPWORDS
 from dask_ballast.workloads.workload import BY_FORM, InputPath, Settings
@@ -27,7 +28,7 @@ class GeneratedQueries(Settings):
     skewed: bool = False
 
 
-class QuerySettings(Settings):
+class QuerySettings(QueryReadingKeys):
     kind: Literal["queries"]
     corpus: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[GeneratedCorpus, Tag("(table)")], BY_FORM]
     queries: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[GeneratedQueries, Tag("(table)")], BY_FORM]

@@ -15,6 +15,7 @@ from distributed import Client
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.locating import stamp
+from dask_ballast.workloads.inputs.reading import Reading
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 from dask_ballast.workloads.supersteps.parts import Held
 from dask_ballast.workloads.supersteps.submitting import Superstep, finish, memory_limits
@@ -27,7 +28,7 @@ from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
 from dask_ballast.workloads.text.messages import Hits
 from dask_ballast.workloads.text.pipeline import Pipeline
 from dask_ballast.workloads.text.precompiling import precompile
-from dask_ballast.workloads.text.queries import read_queries
+from dask_ballast.workloads.text.queries import accounts, read_queries
 from dask_ballast.workloads.text.records import Record, distinct, everything
 from dask_ballast.workloads.text.server import Rules
 from dask_ballast.workloads.text.serving import Served, serve_all
@@ -66,15 +67,17 @@ def _read(
     analyzer: Analyzer,
     seed: int,
     changed: int,
+    readings: tuple[Reading, Reading],
 ) -> tuple[Corpus, list[Record], verify.Reference]:
     """Shared by the variants of a sweep that read the same."""
     corpus: Corpus
+    queries: list[Record]
     if isinstance(corpus_given, Path):
-        corpus = open_corpus(corpus_given)
+        corpus = open_corpus(corpus_given, readings[0])
     else:
         corpus = ZipfCorpus(corpus_given.documents, corpus_given.vocabulary, corpus_given.length, seed)
     if isinstance(queries_given, Path):
-        queries = read_queries(queries_given)
+        queries = read_queries(queries_given, readings[1])
     else:
         surveyed = itertools.islice(corpus(everything), _SURVEYED_DOCUMENTS)
         words = [word for word, _ in Counter(w for document in surveyed for w in tokens(document.text)).most_common()]
@@ -93,7 +96,11 @@ class Queries(Workload):
         self._settings = settings
         analyzer = Analyzer(settings.stemmer, settings.stopwords)
         changed = stamp(*(given for given in (settings.corpus, settings.queries) if isinstance(given, Path)))
-        corpus, self._queries, self._reference = _read(settings.corpus, settings.queries, analyzer, seed, changed)
+        readings = settings.reading(), settings.reading("queries_")
+        corpus, self._queries, self._reference = _read(
+            settings.corpus, settings.queries, analyzer, seed, changed, readings
+        )
+        self._accounts = accounts(corpus, len(self._reference.ids), self._queries)
         self._texts = [query.text for query in self._queries]
         documents = len(self._reference.ids)
         self._top = min(settings.top, documents)
@@ -111,6 +118,9 @@ class Queries(Workload):
 
     def inputs(self) -> list[Path]:
         return [given for given in (self._settings.corpus, self._settings.queries) if isinstance(given, Path)]
+
+    def accounts(self) -> list[str]:
+        return self._accounts
 
     def worker_inputs(self) -> list[Path]:
         return [corpus] if isinstance(corpus := self._settings.corpus, Path) else []

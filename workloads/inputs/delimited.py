@@ -1,0 +1,251 @@
+"""Splits delimited text into fields: by Arrow where a block of lines is regular, and else line by line."""
+
+from __future__ import annotations
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from dask_ballast.store.errors import BallastError
+from dask_ballast.store.units import counted
+from dask_ballast.workloads.inputs.textfiles import MAX_LINE_CHARACTERS, Numbered, TextFile, numbered
+
+# As a separator, any run of spaces and tabs.
+WHITESPACE = " "
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", WHITESPACE: "spaces"}
+TOTAL = (
+    r"(?i)^((grand |sub[ -]?|sous-)?total(s|e|es|t)?( g[eé]n[eé]ral)?|(gesamt|zwischen)?summe|gesamt(ergebnis)?"
+    r"|insgesamt|sum|summa|suma|soma|somme|totaal|razem|celkem|toplam|yhteensä|итого|всего|合計|合计|总计|합계) ?:?$"
+)
+
+
+class Row(NamedTuple):
+    line: int
+    last_line: int
+    fields: list[str]
+
+
+@dataclass
+class Rows:
+    """A batch of rows, as text."""
+
+    file: TextFile
+    lines: Any
+    # How many fields each row has, not counting empty ones past the table's width.
+    counts: Any
+    raw: list[pa.Array]
+    _cleaned: dict[int, pa.Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, at: int) -> pa.Array:
+        """A column. An empty cell is null."""
+        if at not in self._cleaned:
+            self._cleaned[at] = cleaned(self.raw[at])
+        return self._cleaned[at]
+
+    def cells(self, row: int) -> list[str]:
+        return [tidy(column[row].as_py() or "") for column in self.raw]
+
+    def take(self, rows: Any) -> Rows:
+        """By a slice or a mask."""
+        raw = [column[rows] if isinstance(rows, slice) else column.filter(rows) for column in self.raw]
+        return Rows(self.file, self.lines[rows], self.counts[rows], raw)
+
+    def require(self, good: Any, problem: str) -> None:
+        """Refuse the first row that is not ``good``."""
+        if len(bad := np.flatnonzero(~np.asarray(good))):
+            shown = " ".join(self.cells(bad[0])).strip()
+            raise BallastError(f"{self.file}, line {self.lines[bad[0]]}: {shown[:60]!r} {problem}")
+
+
+@dataclass(frozen=True)
+class Delimited:
+    file: TextFile
+    separator: str
+    # Of the data.
+    first_line: int
+    # One for each field; empty where it has no name.
+    names: tuple[str, ...]
+    # A pattern for the start of a line.
+    comment: str = ""
+    left_out: tuple[str, ...] = ()
+    # The first rows, as evidence of how numbers are written.
+    sample: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
+    # The rows that the last pass left out, by what they are.
+    _dropped: dict[str, int] = field(default_factory=dict, compare=False, repr=False)
+
+    def batches(self, essential: Sequence[int] = ()) -> Iterator[Rows]:
+        """Without empty rows and repeats of the header. A total that lacks an ``essential`` cell is no row either."""
+        self._dropped.clear()
+        blocks = (
+            (number, prepared(block, self.separator, self.comment))
+            for number, block in self.file.blocks(self.first_line)
+        )
+        for number, block in blocks:
+            rows = self._by_arrow(number, block)
+            rows = self._by_lines(number, block, blocks) if rows is None else rows
+            rows = self._without(rows, [""] * len(self.names), "")
+            if sum(map(bool, self.names)) > 1:
+                rows = self._without(rows, self.names, "repeated header")
+            if gaps := [np.asarray(rows[at].is_null()) for at in essential if rows[at].null_count]:
+                labelled = pc.match_substring_regex(pc.coalesce(*(rows[at] for at in range(len(rows.raw)))), TOTAL)
+                rows = self._drop(rows, np.any(gaps, axis=0) & np.asarray(labelled.fill_null(False)), "total")
+            if len(rows):
+                yield rows
+
+    def require_width(self, rows: Rows, least: int) -> None:
+        width = len(self.names)
+        if len(bad := np.flatnonzero((rows.counts < least) | (rows.counts > width))):
+            line, shown = rows.lines[bad[0]], self.separator.join(rows.cells(bad[0])).rstrip(self.separator)
+            skip = self.file.reading.remedy(f"{{0}}skip_rows = [{line}] or {{0}}skip_footer", "remove it")
+            raise BallastError(
+                f"{self.file}, line {line}: has {counted(rows.counts[bad[0]], 'field')}, and the header has {width}; "
+                f"correct or quote {shown!r:.60}, or {skip}"
+            )
+
+    def account(self, found: str, *left_out: str) -> str:
+        dropped = [counted(number, what) for what, number in self._dropped.items() if what]
+        return self.file.account(f"{found}; {SEPARATORS[self.separator]}", *self.left_out, *dropped, *left_out)
+
+    def _without(self, rows: Rows, cells: Sequence[str], what: str) -> Rows:
+        same = rows.counts <= len(cells)
+        for at, cell in enumerate(cells):
+            same &= np.asarray(pc.equal(rows[at], cell).fill_null(False) if cell else rows[at].is_null())
+            if not same.any():
+                break
+        return self._drop(rows, same, what)
+
+    def _drop(self, rows: Rows, unwanted: Any, what: str) -> Rows:
+        if not unwanted.any():
+            return rows
+        self._dropped[what] = self._dropped.get(what, 0) + int(unwanted.sum())
+        return rows.take(~unwanted)
+
+    def _by_arrow(self, number: int, block: str) -> Rows | None:
+        data, places = block.encode(), list(map(str, range(len(self.names))))
+        # Arrow would take all that follows a stray quote for one field.
+        if (quoted := '"' in block) and not _is_well_quoted(data, self.separator):
+            return None
+        try:
+            table = pa.csv.read_csv(
+                pa.py_buffer(data),
+                pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=places),
+                pa.csv.ParseOptions(delimiter=self.separator, newlines_in_values=quoted, ignore_empty_lines=False),
+                pa.csv.ConvertOptions(
+                    column_types=dict.fromkeys(places, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        raw = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        lines = np.arange(number, number + len(table))
+        if quoted and len(table) < block.count("\n"):
+            breaks = np.sum([pc.count_substring(column, "\n").fill_null(0) for column in raw], axis=0)
+            lines += breaks.cumsum() - breaks
+        return Rows(self.file, lines, np.full(len(table), len(places)), raw)
+
+    def _by_lines(self, number: int, block: str, later: Iterator[Numbered]) -> Rows:
+        width, rows = len(self.names), list(split(list(numbered(number, block)), self.separator, self.file, later))
+        counts = [
+            len(row.fields) if "".join(row.fields[width:]).strip() else min(width, len(row.fields)) for row in rows
+        ]
+        raw = [
+            pa.array([row.fields[at] or None if at < len(row.fields) else None for row in rows], pa.string())
+            for at in range(width)
+        ]
+        return Rows(self.file, np.array([row.line for row in rows], int), np.array(counts, int), raw)
+
+
+def prepared(block: str, separator: str, comment: str) -> str:
+    """With comments emptied, and single spaces where spaces separate."""
+    if comment and ("#" in block or "%" in block):
+        block = re.sub(f"(?m){comment}.*", "", block)
+    if separator == WHITESPACE:
+        block = block.replace("\t", " ")
+        while "  " in block:
+            block = block.replace("  ", " ")
+        block = block.replace("\n ", "\n").replace(" \n", "\n").removeprefix(" ")
+    return block
+
+
+def split(
+    lines: list[Numbered], separator: str, strict: TextFile | None = None, later: Iterator[Numbered] | None = None
+) -> Iterator[Row]:
+    """A field in quotes may go on into the ``later`` blocks. Unless ``strict``, a stray quote is text."""
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    # Spaces between a closing quote and its separator.
+    padding = re.compile(rf'((?:^|[{separator}]) *"(?:[^"]|"")*") +(?=[{separator}]|$)')
+    at, width = 0, 2
+
+    def onwards(start: int) -> Iterator[str]:
+        for index in count(start):
+            if index == len(lines):
+                if not (block := next(later or iter(()), None)):
+                    return
+                lines.extend(numbered(*block))
+            yield lines[index][1] + "\n"
+
+    def parsed(texts: Any) -> tuple[list[str], int] | None:
+        reader = csv.reader(texts, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
+        try:
+            return next(reader), reader.line_num
+        except csv.Error:
+            return None
+
+    while at < len(lines):
+        number, line = lines[at]
+        fields, used = line.split(separator), 1
+        if '"' in line:
+            found = parsed([line]) or parsed([padding.sub(r"\1", line)])
+            # Much TSV is written without quoting, so a quote that does not close is text where each line is a row.
+            literal = separator == "\t" and all(text.count("\t") >= width - 1 for _, text in lines[at : at + 2])
+            found = found or (None if literal else parsed(onwards(at)))
+            if found:
+                fields, used = found
+            elif not literal and strict and any(cell.count('"') % 2 for cell in fields if cell.strip()[:1] == '"'):
+                problem = 'a quote is not closed at the end of its field; inside quotes, write " as ""'
+                raise BallastError(f"{strict}, line {number}: {problem}")
+            else:
+                fields = [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in fields]
+        at, width = at + used, max(2, len(fields)) if line else width
+        yield Row(number, number + used - 1, fields)
+
+
+def tidy(text: str) -> str:
+    """Texts that look the same are the same: macOS stores an accent apart from its letter."""
+    return (text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")).strip()
+
+
+def cleaned(text: pa.Array) -> pa.Array:
+    """As ``tidy``, and null where nothing is left."""
+    characters = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    if characters.max(initial=0) > 127:
+        encoded = text.dictionary_encode()
+        tidied = pa.array([tidy(value) or None for value in encoded.dictionary.to_pylist()], pa.string())
+        return tidied.take(encoded.indices)
+    if characters.min(initial=127) > ord(" "):
+        return text
+    text = pc.ascii_trim_whitespace(text)
+    return pc.if_else(empty, None, text) if (empty := pc.equal(text, "")).true_count else text
+
+
+def _is_well_quoted(data: bytes, separator: str) -> bool:
+    cell = rf'("([^"]|"")*"| *([^" {separator}\n][^{separator}\n]*)?)' if separator != " " else r'("[^"]*"|[^" \n]*)'
+    matched = pc.match_substring_regex(pa.scalar(data), rf"\A({cell}[{separator}\n])*\z").as_py()
+    # Where a TSV field spans lines, the lines decide whether it does.
+    spanning = separator == "\t" and re.search(rb'(?:^|[\t\n])"(?:[^"\n]|"")*+\n', data)
+    return matched and not spanning

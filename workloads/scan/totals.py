@@ -1,0 +1,107 @@
+"""Rows that sum up a table, or comment on it, and would be counted as its data."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dask_ballast.store.errors import BallastError
+from dask_ballast.workloads.inputs.delimited import TOTAL, Delimited, Rows
+from dask_ballast.workloads.inputs.layout import NUMBER
+from dask_ballast.workloads.inputs.values import Spelling, present
+
+# How many of the last rows show what a row is usually like.
+FOOTER_ROWS = 50
+_SUMMARY = r"(?i)^((sub-?)?totals?\b.*|.*\b(sub)?total|average|mean|median|count|min(imum)?|max(imum)?|all) ?:?$"
+_NOTE = r"^[#*©(]|: |\S+ \S+ \S+"
+
+
+def footer_rows(table: Delimited, last: list[Rows]) -> list[int]:
+    """The line of the last row, if it is called a total and is one. Where only one of these holds, it is refused."""
+    tail = [(int(rows.lines[at]), rows.cells(at)) for rows in last for at in range(len(rows))[-FOOTER_ROWS:]]
+    if table.file.reading.skip_footer is not None or len(tail) < 2:
+        return []
+    (line, cells), above = tail[-1], [cells for _, cells in tail[:-1]]
+    label = next((cell for cell in cells if cell), "")
+    numbers = [at for at, cell in enumerate(cells) if NUMBER.match(cell) and _readings(pa.array([cell]))]
+    gaps = [at for at, cell in enumerate(cells) if not cell and all(row[at] for row in above[: -2 or None] or above)]
+    called = bool(re.match(TOTAL, label))
+    # A sum is at least that of the last rows, unless some are negative.
+    large = len(above) > 3 and any(_outweighs([row[at] for row in above], cells[at]) for at in numbers)
+    summed = _summed(table, line, cells, numbers) if called or gaps or large else []
+    if called and summed:
+        return [line]
+    words = [cell for cell in cells if cell and not NUMBER.match(cell)]
+    if summed and (len(words) < 2 if gaps else len(words) == 1 and summed == numbers):
+        raise _refusal(table, line, cells, "holds the sums of the rows above, so it is a total or a row of data")
+    if numbers and len(words) == 1 and (called or (gaps and re.match(_SUMMARY, label))):
+        raise _refusal(table, line, cells, "is not the sum of the rows above, so it is a summary or a row of data")
+    noted = re.search(_NOTE, cells[0]) and not all(re.search(_NOTE, row[0]) for row in above)
+    if len(gaps) == len(cells) - 1 > 0 and (called or noted):
+        raise _refusal(table, line, cells, "is a note or a row of data")
+    return []
+
+
+def require_no_subtotal(table: Delimited, rows: Rows) -> None:
+    """A row that is called a total, and leaves empty a column of text that other rows fill."""
+    reading = table.file.reading
+    gapped = [column for column in rows.raw if 0 < 2 * column.null_count <= len(rows)]
+    if not gapped or reading.skip_footer == 0 or isinstance(reading.skip_rows, tuple):
+        return
+    worded = [column for column in gapped if not NUMBER.fullmatch(column.drop_null()[0].as_py().strip())]
+    if not worded:
+        return
+    some = rows.take(np.any([column.is_null() for column in worded], axis=0))
+    labels = pc.utf8_trim_whitespace(pc.coalesce(*some.raw))
+    called = pc.match_substring_regex(labels, rf"{TOTAL}|^(sub-?)?total \S+$|^\S+ (sub-?)?total$").fill_null(False)
+    if called.true_count:
+        lines = some.lines[np.asarray(called)].tolist()
+        raise BallastError(
+            f"{table.file}, line {lines[0]}: {labels.filter(called)[0].as_py()!r:.40} is a subtotal or a row of data; "
+            f"set skip_rows to the lines to leave out, such as {lines[:10]}, or to [] for none"
+        )
+
+
+def _refusal(table: Delimited, line: int, cells: list[str], readings: str) -> BallastError:
+    return BallastError(
+        f"{table.file}, line {line}: {table.separator.join(cells)!r:.60} {readings}; "
+        "set skip_footer to the number of last rows to leave out, or to 0 to keep all"
+    )
+
+
+def _readings(cells: pa.Array) -> dict[str, pa.Array]:
+    """As numbers, by each decimal mark that fits."""
+    found = {mark: Spelling(pa.float64(), mark).read(present(cells)) for mark in ".,"}
+    return {mark: values for mark, values in found.items() if values is not None}
+
+
+def _outweighs(above: list[str], cell: str) -> bool:
+    """Small sums happen by chance, and so does a row that equals the only other."""
+    sizes: Iterable[list[float]] = (v.fill_null(0).to_pylist() for v in _readings(pa.array([*above, cell])).values())
+    return any(last >= max(100, 0.999 * sum(rest)) and last > max(rest) for *rest, last in sizes)
+
+
+def _summed(table: Delimited, line: int, cells: list[str], columns: list[int]) -> list[int]:
+    """The columns whose cell on that line is the sum of those above, as it is rounded there."""
+    sums = {(at, mark): 0.0 for at in columns for mark in _readings(pa.array([cells[at]]))}
+    for rows in table.batches() if columns else ():
+        for at in columns:
+            found = _readings(rows[at].filter(rows.lines < line))
+            for mark in (mark for mark in ".," if (at, mark) in sums):
+                sums[at, mark] += pc.sum(found[mark], min_count=0).as_py() if mark in found else math.nan
+    matching = {
+        at
+        for (at, mark), total in sums.items()
+        if total
+        and math.isclose(
+            total,
+            _readings(pa.array([cells[at]]))[mark][0].as_py(),
+            abs_tol=0.51 * 0.1 ** len(cells[at].partition(mark)[2]),
+        )
+    }
+    return sorted(matching)
