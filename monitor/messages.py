@@ -17,6 +17,8 @@ WORKER_EVENT_TOPIC = "ballast-worker"
 
 PLACEMENT_PLUGIN = "ballast-placement"
 METADATA_KEY = "ballast"
+# In a guarded worker's heartbeat: the share of a core that its tasks use or wait for.
+EFFORT_METRIC = "ballast_effort_percent"
 # In a task's metadata while it ends: the guard has refused it memory.
 REFUSED_KEY = "ballast-refused"
 # Stands for the address at which a worker reaches the scheduler, which the scheduler may not know.
@@ -24,6 +26,8 @@ SCHEDULER_PEER = "scheduler"
 # Annotations on the tasks of built-in workloads.
 PIN_ANNOTATION = "ballast_worker"
 STEP_ANNOTATION = "ballast_step"
+# Added as a task is sent: its expected need, whether that is declared, and whether it has crashed a worker.
+NEED_ANNOTATION = "ballast_need"
 # On a copy of a scan's fragment: the keys of all its copies.
 COPIES_ANNOTATION = "ballast_copies"
 # On a piece of a scan: those keys, the piece's bytes, whether to balance, and the speed of a transfer.

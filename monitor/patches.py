@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from functools import cache, partial
 from operator import attrgetter
 from pkgutil import resolve_name
@@ -19,10 +19,15 @@ RELIED_ON = {
         _propagate_erred(ts,cause,exception,exception_text) decide_worker_non_rootish(ts) is_rootish(ts)
         decide_worker_rootish_queuing_enabled() send_task_to_worker(worker,ts) valid_workers(ts) remove_plugin(name)
         stimulus_queue_slots_maybe_opened(stimulus_id) remove_worker(address,expected) restart_workers(workers)
-        scatter(data,workers,client,broadcast) handle_task_finished(key,worker)""",
-    "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec)",
-    "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts)",
-    "distributed:Worker": "execute(key,stimulus_id) batched_send(msg)",
+        _task_to_msg(ts) _reschedule(key,worker,stimulus_id) scatter(data,workers,client,broadcast)
+        handle_task_finished(key,worker)""",
+    "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec) _restart_shuffle(id)",
+    "distributed.shuffle._core:ShuffleRun": "offload(func)",
+    "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts) move_task_request(ts,victim,thief)",
+    "distributed:Worker": """execute(key,stimulus_id) batched_send(msg) gather_dep(worker,to_gather,total_nbytes)
+        get_data(comm,keys,who,serializers) actor_execute(actor,function,args,kwargs)""",
+    "distributed.worker": "_run_task(task,data,execution_state,key)",
+    "distributed.spill:SpillBuffer": "evict()",
     "distributed.worker_memory:WorkerMemoryManager": "_maybe_pause_or_unpause(worker,memory)",
     "distributed.threadpoolexecutor:ThreadPoolExecutor": "submit(fn)",
     "distributed:Nanny": "_on_worker_exit(exitcode)",
@@ -30,7 +35,9 @@ RELIED_ON = {
     "distributed.comm": "tcp.TCP.write(msg) tcp.TCP.read() tcp.read_bytes_rw(stream,n) core.Comm.handshake_info()",
     "distributed": "LocalCluster deploy.LocalCluster",
 }
-_NAMES = {entry.partition("(")[0].rpartition(".")[2] for entries in RELIED_ON.values() for entry in entries.split()}
+# Those of instances, and of the standard library on some systems, are checked as they are replaced.
+_NAMES = {"limit", "fork", "system", "posix_spawn", "fork_exec", "_fork_exec"}
+_NAMES |= {entry.partition("(")[0].rpartition(".")[2] for entries in RELIED_ON.values() for entry in entries.split()}
 
 
 @cache
@@ -76,7 +83,7 @@ class Patches:
         restore = _replace(owner, name, outer)
         self._undo.append(undo)
 
-    def item(self, mapping: dict[str, Any], key: str, value: object) -> None:
+    def item(self, mapping: MutableMapping[str, Any], key: str, value: object) -> None:
         if key in mapping:
             self._undo.append(partial(mapping.__setitem__, key, mapping[key]))
         else:
@@ -102,6 +109,7 @@ class Patches:
 
 def _replace(owner: Any, name: str, value: object) -> Callable[[], None]:
     assert name in _NAMES, f"list {name} in RELIED_ON"
+    getattr(owner, name)
     own = name in vars(owner)
     restore = partial(setattr, owner, name, vars(owner)[name]) if own else partial(delattr, owner, name)
     setattr(owner, name, value)

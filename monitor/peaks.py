@@ -60,6 +60,11 @@ class PeakMeter:
             self._open.discard(span)
         return rss
 
+    def rss_bytes(self) -> int:
+        if self._peak is None:
+            return psutil.Process().memory_info().rss
+        return int(os.pread(self._statm, 256, 0).split(None, 2)[1]) * mmap.PAGESIZE
+
     def _count_faults(self) -> int | None:
         if self._peak is None:
             return None
@@ -67,11 +72,9 @@ class PeakMeter:
         return usage.ru_minflt + usage.ru_majflt
 
     def _fold(self) -> int:
-        if self._peak is None:
-            return psutil.Process().memory_info().rss
-        if (faults := self._count_faults()) == self._faults:
-            # Without a page fault the mark cannot have risen, and this file is ten times quicker to read.
-            return int(os.pread(self._statm, 256, 0).split(None, 2)[1]) * mmap.PAGESIZE
+        if self._peak is None or (faults := self._count_faults()) == self._faults:
+            # Without a page fault the mark cannot have risen, and the size alone is ten times quicker to read.
+            return self.rss_bytes()
         self._faults = faults
         status = os.pread(self._status, 65536, 0)
         _, peak_kib, _, _, rss_kib, _ = status[status.index(b"VmHWM") :].split(None, 5)

@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
+from dask.utils import parse_bytes
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
@@ -26,6 +29,14 @@ def own_function(task: TaskState) -> str | None:
     if code is None or (function.__module__ or "").partition(".")[0] in ("dask", "distributed"):
         return None
     return f"{code.co_filename}:{code.co_firstlineno}"
+
+
+@lru_cache(maxsize=256)
+def declared_bytes(declared: str) -> int | None:
+    """None for an annotation that is no size. It may be meant for another tool."""
+    with suppress(ValueError, OverflowError):
+        return size if (size := parse_bytes(declared)) >= 0 else None
+    return None
 
 
 class Submissions:
@@ -90,6 +101,6 @@ class Submissions:
         if annotations := task.annotations:
             if pin := annotations.get(PIN_ANNOTATION):
                 notes["on"] = [pin]
-            if isinstance(declared := annotations.get("memory"), str | int | float):
+            if "memory" in annotations and (declared := declared_bytes(str(annotations["memory"]))) is not None:
                 notes["memory"] = declared
         return notes

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import heapq
 import logging
-import pickle
 import time
 from typing import Any
 
@@ -17,6 +16,7 @@ from dask_ballast.monitor.messages import ATTEMPT_TOPIC, EXIT_TOPIC, METADATA_KE
 from dask_ballast.monitor.nanny_probe import NannyProbe
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.task_probe import TaskProbe
+from dask_ballast.monitor.versions import portable
 from dask_ballast.store.enums import Cause
 from dask_ballast.store.errors import BallastError
 
@@ -28,6 +28,9 @@ ANSWER_SECONDS = 10.0
 
 
 class Listener:
+    # A further plugin for each worker, for as long as this listens.
+    worker_plugin: WorkerPlugin | None = None
+
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         """A task has ended on a worker, well or not."""
 
@@ -43,7 +46,7 @@ async def install(scheduler: Scheduler, probe: Any) -> None:
     nanny = isinstance(probe, NannyPlugin)
     register = scheduler.register_nanny_plugin if nanny else scheduler.register_worker_plugin
     try:
-        answers: dict[str, Any] = await register(None, pickle.dumps(probe), probe.name, idempotent=False)
+        answers: dict[str, Any] = await register(None, portable(probe), probe.name, idempotent=False)
     except OSError as error:
         logger.warning("A worker left while %s was being set up: %s", probe.name, error)
         return
@@ -74,6 +77,7 @@ class Watch(SchedulerPlugin):
         self._changing = asyncio.Lock()
         self._patches = Patches()
         self._installed = False
+        self._further: WorkerPlugin | None = None
         self._serials: dict[str, int] = {}
         self._departures: dict[str, Departure] = {}
         self._retiring: set[str] = set()
@@ -103,6 +107,9 @@ class Watch(SchedulerPlugin):
         """Install or remove the probes, according to whether anyone listens."""
         scheduler = self._scheduler
         async with self._changing:
+            further = next((each.worker_plugin for each in self._listeners if each.worker_plugin), None)
+            if self._further and self._further is not further:
+                await uninstall(scheduler, WorkerPlugin, self._further.name)  # type: ignore[attr-defined]
             if self._listeners and not self._installed:
                 self._installed = True
                 self._wrap()
@@ -116,6 +123,9 @@ class Watch(SchedulerPlugin):
                 )
                 if not self._listeners:
                     scheduler.plugins.pop(self.name, None)
+            before, self._further = self._further, further
+            if further and further is not before:
+                await install(scheduler, further)
 
     @property
     def awaiting_verdicts(self) -> bool:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import importlib
 import os
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
 from distributed import Worker
+
+from dask_ballast.mapping.guard.room import give_back
 
 # The parameters of glibc's mallopt, and the second's default and greatest values.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MMAP_BYTES, _MOST_MMAP_BYTES = -1, -3, 2**17, 2**25
@@ -31,11 +31,7 @@ def import_all(modules: Iterable[str]) -> None:
 
 def trim() -> int:
     """Give freed memory back to the system, and return the RSS."""
-    gc.collect()
-    if arrow := sys.modules.get("pyarrow"):
-        arrow.default_memory_pool().release_unused()
-    if release := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        release(0)
+    give_back()
     return int(psutil.Process().memory_info().rss)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from dask_ballast.mapping.core.promises import Account
@@ -19,7 +20,6 @@ Decision = str | Wait | BaseException
 class Ready(Task):
     """A task as a scheduler sees it. The core adds what it has learned before a strategy reads it."""
 
-    priority: Any = None
     # Of a client whose tasks are left to Dask.
     foreign: bool = False
     # Stands for the user's own function that it calls, if that is plain to see.
@@ -29,6 +29,8 @@ class Ready(Task):
     pin: str | None = None
     # The running workers that an actor or a task with restrictions may use. Dask's queue cannot hold those.
     allowed: Sequence[Worker] | None = None
+    # It has crashed a worker that refuses allocations, as some native code does when it is refused.
+    crashed: bool = False
 
 
 class Culprit(NamedTuple):
@@ -42,6 +44,30 @@ class Culprit(NamedTuple):
     other_bytes: int
 
 
+class Shortage(NamedTuple):
+    """A worker has refused a task memory, though it ran alone and all that could be spilled was."""
+
+    # The least that it needs, with its inputs, and what there was for both.
+    need_bytes: int
+    input_bytes: int
+    free_bytes: int
+    # Results that could not be spilled, and what a restart would give back.
+    kept_bytes: int = 0
+    leaked_bytes: int = 0
+    # The file and line that asked.
+    place: str | None = None
+    # The worker has nothing more to try.
+    final: bool = True
+
+
+class Verdict(StrEnum):
+    MOVE = "move"
+    RENEW = "renew"
+    # Go on there, with what the worker has left to try.
+    TRY = "try"
+    FAIL = "fail"
+
+
 class Cluster(Protocol[T]):
     """The core's view of a cluster, real or simulated. Lists of workers are sorted by name."""
 
@@ -50,6 +76,10 @@ class Cluster(Protocol[T]):
     # Those that run, or will again: paused and restarting ones too.
     expected: Sequence[Worker]
     largest_limit_bytes: int
+    # The largest limit among workers that left a moment ago, and how long a large enough one is waited for.
+    departed_limit_bytes: int
+    worker_wait_seconds: float
+    any_held_up: bool
 
     def now(self) -> float: ...
 

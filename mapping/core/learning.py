@@ -19,7 +19,8 @@ _NAMES_TO_TRUST = 2
 class Observation(NamedTuple):
     prefix: str
     input_bytes: int
-    need_bytes: int
+    # None where peaks cannot be measured. That says nothing, so it must not wear down what a death has taught.
+    need_bytes: int | None
     output_bytes: int
     # Another task ran beside it, so the need is only an estimate of its share.
     shared: bool
@@ -70,6 +71,8 @@ class _SizeClass:
     def add(self, seen: Observation) -> None:
         self.input_bytes = max(self.input_bytes, seen.input_bytes)
         self.output.add(seen.output_bytes)
+        if seen.need_bytes is None:
+            return
         peak = max(0, seen.need_bytes - seen.output_bytes)
         if not seen.shared:
             self.alone = self.alone or Ceiling(patience=12)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from dask_ballast.mapping.core.events import Cluster, Decision, Ready
+from dask_ballast.mapping.core.events import Cluster, Decision, Ready, Shortage, Verdict
+from dask_ballast.mapping.core.held_up import BUSY_SECONDS, Rescues
 from dask_ballast.mapping.core.learning import Observation, size_class
 from dask_ballast.mapping.core.needs import Needs
 from dask_ballast.mapping.core.promises import Promises
@@ -20,12 +21,11 @@ from dask_ballast.store.units import size
 T = TypeVar("T", bound=Hashable)
 # How long the whole cluster may stand still for a worker that is paused or restarting.
 PATIENCE_SECONDS = 20.0
-# After this long without a start or an end, what the running tasks use counts as evidence.
-STANDSTILL_SECONDS = 10.0
 # Groups of waiting tasks looked past after a task ends, and on the timer. The bound keeps a decision's cost level.
 _LOOK_PAST, _LOOK_PAST_ON_TIMER = 32, 1000
 # Inputs of this share of their home's limit hold back new root tasks there while their task waits.
 _BACKLOG_SHARE = 0.005
+_FORGET_SECONDS = 2.0
 _ABSENT, _BUSY = Wait(Reason.ABSENT), Wait(Reason.BUSY)
 
 
@@ -41,6 +41,9 @@ class Placer(Generic[T]):
         self._promises = Promises()
         self._backlog: dict[T, Worker] = {}
         self._left_to_dask: set[T] = set()
+        self._keeping: dict[T, Worker] = {}
+        self._rescues = Rescues()
+        self._large_since: dict[str, tuple[float, float]] = {}
         self._reported: set[Hashable] = set()
         self._progress_at = cluster.now()
         # The last description, which serves again for the event that follows its decision.
@@ -53,6 +56,7 @@ class Placer(Generic[T]):
 
     def held(self, item: T) -> None:
         task = self._described(item)
+        self._rescues.waiting_since[item] = self._cluster.now()
         self.waiting.add(item, self._group(item, task), task.priority)
         if task.home is not None and not task.root:
             home = self._cluster.accounts[task.home].worker
@@ -62,16 +66,21 @@ class Placer(Generic[T]):
 
     def withdrawn(self, item: T) -> None:
         self.waiting.discard(item)
+        self._rescues.waiting_since.pop(item, None)
+        self._keep_room(item, None)
         if home := self._backlog.pop(item, None):
             home.backlog -= 1
 
-    def placed(self, item: T, worker: str, fetch_bytes: int, seconds: float, by_dask: bool) -> None:
+    def placed(self, item: T, worker: str, fetch_bytes: int, seconds: float, by_dask: bool) -> Ready | None:
+        """Returns the task as it was promised, under a strategy that learns."""
+        task = None
         now = self._progress_at = self._cluster.now()
         if by_dask:
             self._left_to_dask.add(item)
         if self.strategy.learns and (account := self._cluster.accounts.get(worker)):
-            self._promises.promise(item, self._described(item), account, fetch_bytes, seconds, now)
+            self._promises.promise(item, task := self._described(item), account, fetch_bytes, seconds, now)
         self._last = None
+        return task
 
     def ended(self, item: T) -> None:
         """It is no longer on its worker, for whatever reason."""
@@ -84,8 +93,26 @@ class Placer(Generic[T]):
         self._promises.measured(seen.prefix, self._describe)
         self._last = None
 
+    def refused(self, item: T, name: str, shortage: Shortage) -> Verdict:
+        cluster, task, self._last = self._cluster, self._describe(item), None
+        others = list(cluster.expected if task.allowed is None else task.allowed)
+        if task.allowed is None and cluster.departed_limit_bytes > cluster.largest_limit_bytes:
+            others.append(Worker("", cluster.departed_limit_bytes))
+        busy = bool(self.waiting) or sum(worker.assigned for worker in cluster.expected) > 1
+        return self.needs.refused(item, task, cluster.accounts[name].worker, shortage, others, busy)
+
+    def stranded(self, item: T) -> str | None:
+        """Another worker for a task that has not started, because all threads of its own are held up."""
+        task, self._last = self._describe(item), None
+        if task.pin is not None or item in self._left_to_dask:
+            return None
+        lesson = self.needs.lessons.get(item)
+        workers = self._cluster.running if task.allowed is None else task.allowed
+        return self._rescue(item, task, self._untried(workers, lesson.refused_by if lesson else set()), BUSY_SECONDS)
+
     def forgotten(self, item: T) -> None:
-        self.needs.killers.pop(item, None)
+        self.needs.lessons.pop(item, None)
+        self._rescues.forget(item)
         self.suspects.discard(item)
 
     def tick(self, seconds: float) -> None:
@@ -129,6 +156,8 @@ class Placer(Generic[T]):
         if item in self._left_to_dask:
             return list(idle)
         task, self._last = self._describe(item), None
+        if lesson := self.needs.lessons.get(item):
+            idle = [worker for worker in idle if worker.name not in lesson.refused_by]
         try:
             return [worker for worker in idle if task.pin is None and self.strategy.may_steal(task, worker)]
         except Exception as error:
@@ -149,35 +178,90 @@ class Placer(Generic[T]):
         """Never raises: an exception in a transition would cost the cluster a healthy worker."""
         workers = self._cluster.running
         try:
+            if lesson := self.needs.lessons.get(item):
+                if failure := lesson.failure:
+                    del self.needs.lessons[item]  # the user may retry it on a larger cluster
+                    self._cluster.report(EventKind.TOO_LARGE, item, failure, None)
+                    return MemoryError(failure)
+                workers = self._untried(workers, lesson.refused_by)
+                if task.allowed:
+                    task.allowed = self._untried(task.allowed, lesson.refused_by) or task.allowed
             if task.foreign:
                 return Strategy.DASK
             if task.pin is not None:
                 return self._pinned(task.pin, insist)
             if task.allowed is not None:
                 return self._restricted(task, task.allowed)
-            if item in self.suspects or not workers:
+            if item in self.suspects or not workers or self._awaits_larger(task, workers):
                 return _ABSENT
             if arriving and self.waiting and self.waiting.has_before(self._group(item, task), task.priority):
                 return Wait(Reason.QUEUE)
-            choice = self.strategy.choose(task, workers)
-            if choice is not None and not isinstance(choice, Wait):
-                return self._checked(choice, workers)
-            if not insist:
-                return choice if choice is not None else _BUSY
-            detail = "nothing else could run, so it was placed although its strategy would wait"
-            self._report_once(EventKind.FORCED, task.prefix, item, detail)
-            return self._checked(self.strategy.insist(task, workers), workers)
+            return self._choose(item, task, workers, insist)
         except TaskTooLarge:
-            detail = (
-                f"task {task.key} needs at least {size(task.certain_bytes)}, and the largest worker "
-                f"that it may use has a limit of {size(task.largest_limit_bytes)} and is killed at 95% "
-                "of that; split the task or add a larger worker"
-            )
-            self._report_once(EventKind.TOO_LARGE, task.prefix, item, detail)
-            return MemoryError(detail)
+            return self._too_large(item, task)
         except Exception as error:
             self.failed(error, item)
             return error
+
+    def _choose(self, item: T, task: Ready, workers: Sequence[Worker], insist: bool) -> Decision:
+        self._keep_room(item, None)
+        choice = self.strategy.choose(task, workers)
+        if choice is not None and not isinstance(choice, Wait):
+            return self._checked(choice, workers)
+        if insist:
+            detail = "nothing else could run, so it was placed although its strategy would wait"
+            self._report_once(EventKind.FORCED, task.prefix, item, detail)
+            return self._checked(self.strategy.insist(task, workers), workers)
+        wait, cluster = _BUSY if choice is None else choice, self._cluster
+        awaited = cluster.accounts[wait.worker].worker if wait.worker else None
+        if cluster.any_held_up and (awaited is None or awaited.held_up):
+            waited = cluster.now() - self._rescues.waiting_since.get(item, cluster.now())
+            if name := self._rescue(item, task, workers, waited):
+                return name
+        if awaited and wait.reason == Reason.ROOM and not awaited.held_up:
+            self._keep_room(item, awaited, task.priority)
+        return wait
+
+    def _keep_room(self, item: T, worker: Worker | None, priority: Any = None) -> None:
+        """Later tasks would otherwise take each bit of room as it opens."""
+        if self._keeping and (before := self._keeping.pop(item, None)):
+            before.kept_for = None
+        if worker and (worker.kept_for is None or priority < worker.kept_for):
+            self._keeping = {other: kept for other, kept in self._keeping.items() if kept is not worker}
+            self._keeping[item], worker.kept_for = worker, priority
+
+    def _rescue(self, item: T, task: Ready, workers: Sequence[Worker], waited: float) -> str | None:
+        if name := self._rescues.worker_for(item, task, workers, self._cluster.now(), waited):
+            detail = "a running task seemed to wait for another, so it was placed although its strategy would wait"
+            self._report_once(EventKind.FORCED, task.prefix, item, detail)
+        return name
+
+    def _untried(self, workers: Sequence[Worker], names: set[str]) -> Sequence[Worker]:
+        if not names or all(worker.name in names for worker in self._cluster.expected):
+            return workers
+        return [worker for worker in workers if worker.name not in names]
+
+    def _awaits_larger(self, task: Ready, workers: Sequence[Worker]) -> bool:
+        """Whether a worker larger than one that was too small for it is paused or restarting, and no such runs."""
+        coming = max(task.largest_limit_bytes, self._cluster.departed_limit_bytes)
+        too_small = task.killed_limit_bytes
+        return 0 < too_small < coming and all(worker.memory_limit_bytes <= too_small for worker in workers)
+
+    def _too_large(self, item: T, task: Ready) -> Decision:
+        now, patience = self._cluster.now(), self._cluster.worker_wait_seconds
+        facts = f"needs at least {size(task.certain_bytes)}, and the largest worker that it may use has a limit of "
+        facts += size(task.largest_limit_bytes)
+        # Tasks of one kind wait together, and a later batch waits anew.
+        since, asked = self._large_since.get(task.prefix, (now, now))
+        since = now if now - asked > _FORGET_SECONDS else since
+        self._large_since[task.prefix] = (since, now)
+        if task.declared_bytes and task.allowed is None and now - since < patience:
+            detail = f"task {task.key} {facts}; it waits up to {patience:g} s for a larger one (ballast.worker-wait)"
+            self._report_once(EventKind.HELD, (task.prefix, since), item, detail)
+            return Wait(Reason.LARGER)
+        detail = f"task {task.key} {facts}; split the task or add a larger worker"
+        self._report_once(EventKind.TOO_LARGE, task.prefix, item, detail)
+        return MemoryError(detail)
 
     def _restricted(self, task: Ready, workers: Sequence[Worker]) -> str:
         if not workers or (len(workers) == 1 and not task.certain_bytes):
@@ -211,11 +295,8 @@ class Placer(Generic[T]):
         task.stalled_seconds = cluster.now() - self._progress_at
         if self.strategy.learns:
             self.needs.fill_in(item, task)
-        if task.stalled_seconds > STANDSTILL_SECONDS:
-            busy = [worker for worker in cluster.running if worker.assigned]
-            # Tasks that use no CPU for this long may be waiting for the very task that is held back.
-            blocked = task.stalled_seconds > 6 * STANDSTILL_SECONDS and all(w.cpu_percent < 15 for w in busy)
-            task.standstill_bytes = 0 if blocked else max((worker.unmanaged_bytes for worker in busy), default=0)
+        if cluster.any_held_up:
+            task.standstill_bytes = max((w.unmanaged_bytes for w in cluster.running if w.assigned), default=0)
         self._last = (item, task)
         return task
 
@@ -226,7 +307,7 @@ class Placer(Generic[T]):
 
     def _group(self, item: T, task: Ready) -> Hashable:
         """Tasks of one group are so alike that the first one's wait speaks for all."""
-        apart = item if item in self.suspects or task.killed_limit_bytes else None
+        apart = item if item in self.suspects or item in self.needs.lessons else None
         allowed = None if task.allowed is None else tuple(task.allowed)
         return task.prefix, task.home, size_class(task.input_bytes), task.certain_bytes, task.pin, allowed, apart
 

@@ -33,7 +33,7 @@ class Account:
         self.peaks: list[int] = []
         self.trials: dict[Hashable, float] = {}
         self._idle_bytes: int | None = None
-        self._trial_bytes = 0
+        self._trial_bytes = self._resting_bytes = 0
 
     def observe_unmanaged(self, measured_bytes: int, tasks_running: bool) -> None:
         """Take a reading, less the peaks that are reserved already and may be part of it."""
@@ -41,6 +41,10 @@ class Account:
         self._idle_bytes = min(measured_bytes, self._idle_bytes or measured_bytes)
         reserved = worker.beside_peak_bytes + worker.next_peak_bytes if tasks_running else 0
         worker.unmanaged_bytes = max(self._idle_bytes, measured_bytes - reserved)
+        resting = (
+            min(self._resting_bytes or measured_bytes, worker.unmanaged_bytes) if tasks_running else measured_bytes
+        )
+        self._resting_bytes, worker.passing_bytes = resting, worker.unmanaged_bytes - resting
 
     def end_trials(self, now: float) -> None:
         worker = self.worker
@@ -72,7 +76,9 @@ class Promises:
         self.release(item)
         unmeasured = task.peak_bytes is None
         lasting_bytes = fetch_bytes + task.output_bytes
-        promise = _Promise(account, lasting_bytes, task.peak_bytes or 0, seconds, task.prefix, unmeasured)
+        promise = _Promise(
+            account, lasting_bytes, (task.peak_bytes or 0) + task.output_bytes, seconds, task.prefix, unmeasured
+        )
         self._promises[item] = promise
         account.worker.unmeasured += unmeasured
         account.worker.promised_bytes += promise.lasting_bytes

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import heapq
 import logging
 from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
 from time import monotonic
 from typing import Any
 
-from dask.utils import parse_bytes
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_ballast.mapping.core.events import Culprit, Decision, Ready
 from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.placer import Placer
+from dask_ballast.mapping.memory import TRIFLE
 from dask_ballast.mapping.scheduler.balancer import Balancer
 from dask_ballast.mapping.scheduler.hooks import AS_DASK, Hooks, Order
-from dask_ballast.mapping.scheduler.workers import Workers
+from dask_ballast.mapping.scheduler.workers import Workers, overdue
 from dask_ballast.mapping.strategies.strategy import Demand, Strategy, Table, Wait
-from dask_ballast.monitor.messages import EVENT_TOPIC, PIN_ANNOTATION, Attempt, Departure
-from dask_ballast.monitor.submissions import own_function
+from dask_ballast.monitor.messages import EVENT_TOPIC, NEED_ANNOTATION, PIN_ANNOTATION, Attempt, Departure
+from dask_ballast.monitor.submissions import declared_bytes, own_function
 from dask_ballast.monitor.watch import Listener
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 
 logger = logging.getLogger(__name__)
 _SIGKILL = -9  # what the kernel's OOM killer sends
+# Of the tasks behind a worker's held-up threads, this many are looked at in each tick.
+_STRANDED = 8
+# How native code ends when it is refused memory: by abort, a null pointer, or exit.
+_CRASHES = (-6, -11, 1, 127)
 
 
 class SchedulerAdapter(Workers, Listener):
@@ -36,6 +40,8 @@ class SchedulerAdapter(Workers, Listener):
         self._only_for = only_for
         self._own: set[Hashable] = set()
         self._stimulus = "ballast"
+        self._unread: set[str] = set()
+        self._placed: tuple[TaskState, Ready] | None = None
         self.core: Placer[TaskState] = Placer(strategy, self, profile)
         self.hooks = Hooks(scheduler, self)
         self.balancer = Balancer(scheduler, self, self.hooks.dispatch)
@@ -62,7 +68,10 @@ class SchedulerAdapter(Workers, Listener):
         if notes := state.annotations:
             task.pin = notes.get(PIN_ANNOTATION)
             if (declared := notes.get("memory")) is not None:
-                task.declared_bytes = _declared(declared if isinstance(declared, str | int | float) else repr(declared))
+                task.declared_bytes = declared_bytes(text := str(declared))
+                if task.declared_bytes is None and text not in self._unread:
+                    self._unread.add(text)
+                    logger.warning('Ballast ignores the annotation memory=%s; it reads a size such as "600MB"', text)
         if state.worker_restrictions or state.host_restrictions or state.resource_restrictions or state.actor:
             allowed = self.hooks.valid_workers(state)
             task.allowed = running if allowed is None else self.among(allowed)
@@ -80,6 +89,8 @@ class SchedulerAdapter(Workers, Listener):
         self._scheduler.log_event(EVENT_TOPIC, {"worker": None, "kind": kind, "task": task, "detail": detail})
         if error:
             logger.error(detail, exc_info=error)
+        elif kind == EventKind.HELD:
+            logger.warning(detail)
 
     def submitted(self, client: str, keys: Iterable[Hashable]) -> None:
         if client == self._only_for:
@@ -102,7 +113,18 @@ class SchedulerAdapter(Workers, Listener):
             for dependency in state.dependencies
             if worker not in (dependency.who_has or ()) and worker.needs_what.get(dependency, 0) <= own
         )
-        self.core.placed(state, str(worker.name), fetch, self.hooks.expected_seconds(state), by_dask)
+        task = self.core.placed(state, str(worker.name), fetch, self.hooks.expected_seconds(state), by_dask)
+        self._placed = (state, task) if task and self.worker_plugin else None
+
+    def annotate(self, state: TaskState, message: dict[str, Any]) -> dict[str, Any]:
+        placed, self._placed = self._placed, None
+        if placed and placed[0] is state:
+            task = placed[1]
+            need = (task.peak_bytes or 0) + task.output_bytes
+            if task.crashed or (state.processing_on and need > TRIFLE * state.processing_on.memory_limit):
+                notes = (need, task.declared_bytes is not None, task.crashed)
+                message["annotations"] = {**message["annotations"], NEED_ANNOTATION: notes}
+        return message
 
     def moved(self, state: TaskState, start: str, finish: str) -> None:
         """Follow a task's transition."""
@@ -130,6 +152,12 @@ class SchedulerAdapter(Workers, Listener):
         self.balancer.recall_from_paused()
         self.balancer.deal(self._stimulus)
         self.core.tick(seconds)
+        for worker in self.states.values() if self.any_held_up else ():
+            if len(overdue(worker)) >= worker.nthreads:
+                behind = (state for state in worker.processing if state not in worker.executing)
+                for state in heapq.nsmallest(_STRANDED, behind, key=lambda state: state.priority or ()):
+                    if name := self.core.stranded(state):
+                        self.hooks.move(state, self.states[name])
 
     def thieves(self, state: TaskState, allowed: set[WorkerState] | None) -> set[WorkerState] | None:
         if self.core.is_left_to_dask(state):
@@ -158,8 +186,7 @@ class SchedulerAdapter(Workers, Listener):
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         if attempt.status == TaskStatus.OK and (state := self._scheduler.tasks.get(key)):
-            # Where peaks cannot be measured, the output is all that is known of the need.
-            sizes = (attempt.input_bytes, attempt.need_bytes or 0, attempt.output_bytes or 0)
+            sizes = (attempt.input_bytes, attempt.need_bytes, attempt.output_bytes or 0)
             self.core.measured(Observation(state.prefix.name, *sizes, attempt.peak_shared), own_function(state))
         self.measured(worker, attempt.unmanaged_bytes, attempt.peak_shared)
 
@@ -179,6 +206,9 @@ class SchedulerAdapter(Workers, Listener):
                 if state := assigned.get(mark.key):
                     culprits.append(Culprit(state, state.prefix.name, mark.input_bytes, taken, others))
             self.core.needs.died(limit, reached, culprits)
+        elif self.worker_plugin and departure.exit_code in _CRASHES:
+            for state in filter(None, [assigned.get(mark.key) for mark in departure.running or ()]):
+                self.core.needs.lessons[state].crashed = True
         self.retry(stimulus_id="ballast-verdict")
 
     def _assigned(self, departure: Departure) -> dict[str, TaskState]:
@@ -189,12 +219,3 @@ class SchedulerAdapter(Workers, Listener):
         if isinstance(decision, str):
             return AS_DASK if decision == Strategy.DASK else self.states[decision]
         return None if isinstance(decision, Wait) else decision
-
-
-@lru_cache(maxsize=256)
-def _declared(declared: str | float) -> int | None:
-    try:
-        return parse_bytes(declared)
-    except (ValueError, OverflowError):
-        logger.warning('Ballast ignores the annotation memory=%r; it reads a size such as "600MB"', declared)
-        return None

@@ -33,6 +33,9 @@ class Decider(Protocol):
 
     def placed(self, task: TaskState, worker: WorkerState, by_dask: bool) -> None: ...
 
+    def annotate(self, task: TaskState, message: dict[str, Any]) -> dict[str, Any]:
+        """The message that sends a task to its worker."""
+
     def retry(self, *, stimulus_id: str) -> None: ...
 
     def thieves(self, task: TaskState, allowed: set[WorkerState] | None) -> set[WorkerState] | None: ...
@@ -59,6 +62,7 @@ class Hooks:
         self._patches.attribute(scheduler, "stimulus_queue_slots_maybe_opened", decider.retry)
         self._patches.attribute(scheduler, "valid_workers", self._valid_workers)
         self._patches.attribute(scheduler, "send_task_to_worker", self._stolen)
+        self._patches.wrap(scheduler, "_task_to_msg", lambda message, task: decider.annotate(task, message(task)))
         self._dask_scatter = scheduler.handlers["scatter"]
         self._patches.handler(scheduler.handlers, "scatter", self._scatter)
         if shuffles := scheduler.plugins.get("shuffle"):
@@ -139,6 +143,19 @@ class Hooks:
     def forbid_stealing(self, task: TaskState) -> None:
         if stealing := self._scheduler.extensions.get("stealing"):
             stealing.remove_key_from_stealable(task)
+
+    def move(self, task: TaskState, thief: WorkerState) -> None:
+        """As work stealing does, so only if the task has not started."""
+        if stealing := self._scheduler.extensions.get("stealing"):
+            stealing.move_task_request(task, task.processing_on, thief)
+
+    def take_back(self, task: TaskState, worker: WorkerState) -> None:
+        self._scheduler._reschedule(task.key, worker.address, stimulus_id="ballast-guard")
+
+    def restart_shuffle(self, shuffle: str, run: int) -> None:
+        plugin: Any = self._scheduler.plugins["shuffle"]
+        if shuffle in plugin.active_shuffles and plugin.active_shuffles[shuffle].run_id == run:
+            plugin._restart_shuffle(shuffle, self._scheduler, stimulus_id=f"ballast-shuffle-{run}")
 
     async def _scatter(self, data: dict[Any, Any], workers: Any, broadcast: Any = False, **options: Any) -> Any:
         if workers is None and not broadcast and data and self._decider.governs(client=options.get("client")):

@@ -11,8 +11,10 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from tornado.ioloop import PeriodicCallback
 
+from dask_ballast.mapping.guard.plugin import Guard
 from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
 from dask_ballast.mapping.scheduler.profiles import load_profile
+from dask_ballast.mapping.scheduler.shortages import Shortages
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.monitor.messages import PLACEMENT_PLUGIN
@@ -63,6 +65,10 @@ class Placement(SchedulerPlugin):
         # A copy, so that a plugin that is registered again starts afresh.
         session.open(SchedulerAdapter(scheduler, copy.deepcopy(self.strategy), self._profile, self._only_for))
         self._session = session
+        unlimited = [state for state in scheduler.workers.values() if not state.memory_limit]
+        await asyncio.gather(*map(session.adapter.ask_host_memory, unlimited))
+        if session.watch:
+            await session.watch.settle()
 
     async def before_close(self) -> None:
         if self._session:
@@ -82,6 +88,8 @@ class Placement(SchedulerPlugin):
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         if self._session:
             self._session.adapter.changed()
+            if not (state := scheduler.workers[worker]).memory_limit:
+                scheduler.loop.add_callback(self._session.adapter.ask_host_memory, state)
 
     def log_event(self, topic: str, msg: Any) -> None:
         action = msg.get("action") if isinstance(msg, dict) else None
@@ -89,7 +97,7 @@ class Placement(SchedulerPlugin):
             adapter = self._session.adapter
             gone = [state for state in adapter.states.values() if state.address == topic and action == "remove-worker"]
             if gone and not msg["expected"]:
-                adapter.died(gone[0])
+                adapter.restarts(gone[0])
             adapter.changed()
 
     def report(self) -> dict[str, Any]:
@@ -123,6 +131,9 @@ class _Session:
 
         self._patches.wrap(scheduler, "remove_plugin", remove)
         self._patches.handler(scheduler.handlers, "ballast_table", adapter.table)
+        if adapter.core.strategy.guards:
+            adapter.worker_plugin = Guard()
+            self._patches.handler(scheduler.handlers, "ballast_guard", Shortages(scheduler, adapter).answer)
         self.timer = PeriodicCallback(lambda: adapter.tick(_TICK_SECONDS), _TICK_SECONDS * 1000)
         self.timer.start()
 

@@ -6,14 +6,19 @@ import math
 from collections.abc import Iterable, Sequence
 from time import monotonic
 
+import dask.config
+from dask.utils import parse_timedelta
 from distributed import Scheduler
 from distributed.core import Status
-from distributed.scheduler import WorkerState
-from distributed.system import MEMORY_LIMIT
+from distributed.scheduler import TaskState, WorkerState
+from distributed.system import MEMORY_LIMIT, memory_limit
 
+from dask_ballast.mapping.core.held_up import is_overdue
 from dask_ballast.mapping.core.promises import TRIAL_SECONDS, Account
 from dask_ballast.mapping.strategies.lookup import by_name
 from dask_ballast.mapping.strategies.strategy import Worker
+from dask_ballast.monitor.messages import EFFORT_METRIC
+from dask_ballast.monitor.versions import call_on_workers
 
 # How long a worker that died is expected back under its name.
 RESTART_SECONDS = 20.0
@@ -26,7 +31,11 @@ class Workers:
         self.states: dict[str, WorkerState] = {}
         self.running: Sequence[Worker] = []
         self.expected: Sequence[Worker] = []
-        self.largest_limit_bytes = 0
+        self.largest_limit_bytes = self.departed_limit_bytes = 0
+        self.worker_wait_seconds = float(parse_timedelta(dask.config.get("ballast.worker-wait", "15s")))
+        self.any_held_up = False
+        # When a worker of each limit was last there.
+        self._seen_at: dict[int, float] = {}
         self._live: list[tuple[WorkerState, Worker, int]] = []
         self._restarting: dict[str, tuple[Worker, float]] = {}
         self._read_at: dict[WorkerState, float] = {}
@@ -54,9 +63,8 @@ class Workers:
         self.accounts = {name: before.get(state) or _open(state) for name, state in self.states.items()}
         self._read_at = {state: self._read_at.get(state, 0.0) for state in self.states.values()}
         now = monotonic()
-        self._restarting = {
-            name: entry for name, entry in self._restarting.items() if name not in self.states and entry[1] > now
-        }
+        staying = {name: state for name, state in self.states.items() if state.status != Status.closing_gracefully}
+        self._restarting = {name: it for name, it in self._restarting.items() if name not in staying and it[1] > now}
         # With queuing switched off, strategies that wait for a slot still need a number of them.
         saturation = scheduler.WORKER_SATURATION if math.isfinite(scheduler.WORKER_SATURATION) else 1.1
         self._live = [
@@ -65,8 +73,9 @@ class Workers:
             if state in scheduler.running
         ]
         self.running = [worker for _, worker, _ in self._live]
-        staying = self.among(state for state in self.states.values() if state.status != Status.closing_gracefully)
-        self.expected = sorted(staying + [worker for worker, _ in self._restarting.values()], key=by_name)
+        self.expected = sorted(
+            self.among(staying.values()) + [worker for worker, _ in self._restarting.values()], key=by_name
+        )
         self.largest_limit_bytes = max((worker.memory_limit_bytes for worker in self.expected), default=0)
 
     def has_free_slot(self) -> bool:
@@ -79,9 +88,19 @@ class Workers:
     def among(self, states: Iterable[WorkerState]) -> list[Worker]:
         return sorted((self.accounts[str(state.name)].worker for state in states), key=by_name)
 
-    def died(self, state: WorkerState) -> None:
-        if state.nanny:
-            self._restarting[str(state.name)] = (_open(state).worker, monotonic() + RESTART_SECONDS)
+    async def ask_host_memory(self, state: WorkerState) -> None:
+        """A worker without a limit is judged by its own host."""
+        answer = (await call_on_workers(self._scheduler, memory_limit, workers=[state.address])).get(state.address)
+        self.current()
+        if isinstance(answer, int) and self.states.get(name := str(state.name)) is state:
+            self.accounts[name].worker.memory_limit_bytes = answer
+            self.changed()
+
+    def restarts(self, state: WorkerState) -> None:
+        if state.nanny and (account := self.accounts.get(name := str(state.name))):
+            old = account.worker
+            fresh = Worker(name, old.memory_limit_bytes, old.threads, thresholds=old.thresholds)
+            self._restarting[name] = (fresh, monotonic() + RESTART_SECONDS)
         self.changed()
 
     def measured(self, state: WorkerState, unmanaged_bytes: int, tasks_running: bool) -> None:
@@ -93,16 +112,33 @@ class Workers:
         if self._restarting:
             self.changed()
         self.current()
-        now = monotonic()
+        now, self.any_held_up = monotonic(), False
+        self._seen_at |= {worker.memory_limit_bytes: now for worker in self.running}
+        self._seen_at = {limit: at for limit, at in self._seen_at.items() if now - at <= self.worker_wait_seconds}
+        self.departed_limit_bytes = max(self._seen_at, default=0)
         for name, state in self.states.items():
             worker = (account := self.accounts[name]).worker
             worker.metrics = state.metrics
             worker.cpu_percent = state.metrics.get("cpu", 0.0)
             worker.spilled_bytes = min(state.nbytes, state.metrics["spilled_bytes"]["memory"])
             worker.busy_seconds = state.occupancy
+            worker.held_up = bool(overdue(state))
+            self.any_held_up |= worker.held_up
             # A heartbeat may still show the peak of a task that has ended since.
             if now - self._read_at[state] > TRIAL_SECONDS:
                 account.observe_unmanaged(_unmanaged_bytes(state), bool(state.processing))
+
+
+def overdue(state: WorkerState) -> list[TaskState]:
+    """The tasks that hold a thread there, and seem to wait for something."""
+    cpu = state.metrics.get(EFFORT_METRIC, state.metrics.get("cpu", 0.0))
+    return [
+        task
+        for task, seconds in state.executing.items()
+        if is_overdue(seconds, task.prefix.duration_average, cpu)
+        and task.processing_on is state
+        and task not in state.long_running
+    ]
 
 
 def _unmanaged_bytes(state: WorkerState) -> int:
@@ -112,8 +148,8 @@ def _unmanaged_bytes(state: WorkerState) -> int:
 
 
 def _open(state: WorkerState) -> Account:
-    # Dask does not tell the scheduler a host's memory, so the scheduler's own stands in for it.
+    # Dask does not tell the scheduler a host's memory, so the scheduler's own stands in until the worker does.
     worker = Worker(str(state.name), state.memory_limit or MEMORY_LIMIT, state.nthreads, metrics=state.metrics)
     account = Account(worker)
-    worker.unmanaged_bytes = _unmanaged_bytes(state)
+    account.observe_unmanaged(_unmanaged_bytes(state), bool(state.processing))
     return account

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar, Final
 
+from dask_ballast.mapping.memory import TRIFLE, Load, Thresholds
+
 BUCKETS: Final = 100
 # For each home, the worker that processes each of its buckets.
 Table = dict[str, list[str]]
@@ -29,7 +31,7 @@ class Worker:
     unmanaged_bytes: int = 0
     # What its assigned tasks will fetch and return.
     promised_bytes: int = 0
-    # The peaks of the assigned tasks that could run beside one more, and the largest of the rest.
+    # The needs of the assigned tasks that could run beside one more, and the largest of the rest.
     beside_peak_bytes: int = 0
     next_peak_bytes: int = 0
     # Assigned tasks whose need is not known, and those of them that have had no time to show it.
@@ -40,11 +42,30 @@ class Worker:
     cpu_percent: float = 0.0
     # The worker's last heartbeat, with any custom metrics.
     metrics: Mapping[str, Any] = field(default_factory=dict)
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    # The part of its unmanaged memory that came with the tasks that run now.
+    passing_bytes: int = 0
+    # A task there runs far longer than expected, so it may be waiting for another.
+    held_up: bool = False
+    # The priority of the first task that waits for room here.
+    kept_for: Any = None
 
     @property
     def available_bytes(self) -> int:
         used = self.unmanaged_bytes + self.held_bytes - self.spilled_bytes + self.promised_bytes
         return self.memory_limit_bytes - used
+
+    def load(self, task: Task) -> Load:
+        """Its memory if the task ran now."""
+        beside = self.beside_peak_bytes + self.passing_bytes if self.threads > 1 and self.assigned else 0
+        results = max(0, self.held_bytes + self.promised_bytes - task.local_bytes.get(self.name, 0))
+        fixed = self.unmanaged_bytes - self.passing_bytes + task.input_bytes
+        return Load(fixed, (task.peak_bytes or 0) + task.output_bytes, beside, results)
+
+    def keeps_room_from(self, task: Task) -> bool:
+        if self.kept_for is None or not self.assigned or task.priority <= self.kept_for:
+            return False
+        return task.peak_bytes is None or task.peak_bytes + task.output_bytes > TRIFLE * self.memory_limit_bytes
 
 
 @dataclass(slots=True)
@@ -64,17 +85,19 @@ class Task:
     output_bytes: int = 0
     # What it is certain to need, with its inputs: declared, or shown by a death.
     certain_bytes: int = 0
-    # The largest limit of a worker that it has killed.
+    # The largest limit of a worker that it has killed, or that refused it memory.
     killed_limit_bytes: int = 0
     # The largest limit among the workers that it may use, paused and restarting ones included.
     largest_limit_bytes: int = 0
     # How long no task at all has been placed.
     stalled_seconds: float = 0.0
-    # Set after a long standstill: the most that any busy worker uses beyond its results.
+    # Set while a worker is held up: the most that any busy worker uses beyond its results.
     standstill_bytes: int | None = None
     bytes_per_second: float = 100e6
     # How long its kind takes; None before one has finished.
     seconds: float | None = None
+    # Dask's; the least comes first.
+    priority: Any = None
 
     @property
     def is_instant(self) -> bool:
@@ -99,6 +122,7 @@ class Reason(StrEnum):
     QUEUE = "tasks like it were ahead"
     UNMEASURED = "its kind had not been measured yet"
     ROOM = "it did not fit on the idle workers"
+    LARGER = "no worker was large enough, and one might have come"
 
 
 @dataclass(frozen=True)
@@ -106,6 +130,8 @@ class Wait:
     """The answer of a built-in strategy that waits. Like None it is false."""
 
     reason: Reason
+    # The worker that it waits for, if it is one in particular.
+    worker: str | None = None
 
     def __bool__(self) -> bool:
         return False
@@ -122,6 +148,8 @@ class Strategy:
     DASK: Final = "\0dask"
     # Whether ``Task.peak_bytes`` and ``Task.output_bytes`` are measured, which needs a probe on the workers.
     learns: ClassVar[bool] = True
+    # Whether each worker gets the guard that keeps tasks from killing it. That needs ``learns``.
+    guards: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dask_ballast.mapping.core.events import Culprit, Ready
+from dask_ballast.mapping.core.events import Culprit, Ready, Shortage
 from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.strategies.baselines import Dask
@@ -28,7 +28,8 @@ class SimulatorAdapter:
     ) -> None:
         self.strategy, self._nodes, self._dask, self._clock, self._assign = strategy, nodes, dask, clock, assign
         self._passive = type(strategy) is Dask
-        self.busy = 0
+        self.busy = self.departed_limit_bytes = 0
+        self.worker_wait_seconds, self.any_held_up = 0.0, False
         self.roll_call()
         self.core: Placer[Work] = Placer(strategy, self)
 
@@ -80,7 +81,7 @@ class SimulatorAdapter:
         if work.shuffle and not work.shuffle.shares:
             self._choose_outputs(work.shuffle)
         # Most simulated tasks are bound to one worker, and there is nothing to decide for those.
-        bound = len(work.on) == 1 and not work.declared_bytes and work not in self.core.needs.killers
+        bound = len(work.on) == 1 and not work.declared_bytes and work not in self.core.needs.lessons
         decision = Strategy.DASK if self._passive or bound else self.core.ready(work)
         if isinstance(decision, Wait) or not self.carry_out(work, decision):
             self.core.held(work)
@@ -95,6 +96,10 @@ class SimulatorAdapter:
         if self.strategy.learns:
             seen = Observation(work.prefix, work.input_bytes, work.need_bytes, work.output_bytes, shared)
             self.core.measured(seen, work.function)
+
+    def refused(self, work: Work, node: Node, free_bytes: int) -> None:
+        need = work.input_bytes + max(work.need_bytes, work.output_bytes)
+        self.core.refused(work, node.name, Shortage(need, work.input_bytes, free_bytes))
 
     def killed(self, node: Node) -> None:
         limit, held = node.worker.memory_limit_bytes, node.worker.held_bytes

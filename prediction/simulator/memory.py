@@ -6,12 +6,13 @@ import random
 from collections import OrderedDict
 from collections.abc import Collection
 
+from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.prediction.simulator.clock import Clock
 from dask_ballast.prediction.simulator.costs import Costs
 from dask_ballast.prediction.simulator.job import Work
 
-TARGET, SPILL, PAUSE, KILL = 0.6, 0.7, 0.8, 0.95
+TARGET, SPILL, PAUSE, KILL = Thresholds()[:4]
 # How often a nanny, a worker's own monitor and the recorder each look.
 LOOK_SECONDS = 0.1
 
@@ -85,10 +86,13 @@ class Memory:
     def relieve(self, in_use: Collection[Work] = ()) -> None:
         """What the worker's monitor does when it sees the process too large."""
         if self.rss_bytes > SPILL * self._limit:
-            for work in [work for work in self._resident if work not in in_use]:
-                if self.rss_bytes <= TARGET * self._limit:
-                    break
-                self._spill(work)
+            self.shrink_to(TARGET * self._limit, in_use)
+
+    def shrink_to(self, most_bytes: float, in_use: Collection[Work]) -> None:
+        for work in [work for work in self._resident if work not in in_use]:
+            if self.rss_bytes <= most_bytes:
+                break
+            self._spill(work)
 
     def take_owed_seconds(self) -> float:
         owed, self._owed_seconds = self._owed_seconds, 0.0

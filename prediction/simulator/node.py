@@ -10,6 +10,7 @@ from random import Random
 from typing import Any, Protocol
 
 from dask_ballast.mapping.core.promises import Account
+from dask_ballast.mapping.memory import Load, Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.prediction.simulator.clock import Clock, after_all
 from dask_ballast.prediction.simulator.costs import Costs
@@ -28,12 +29,15 @@ class Surroundings(Protocol):
     meter: Meter
     network: Network
     idle_bytes: int
+    thresholds: Thresholds
     nodes: dict[str, Node]
     replicated: dict[Work, None]
 
     def report(self, node: Node, work: Work, seconds: float, shared: bool) -> None: ...
 
     def kill(self, node: Node) -> None: ...
+
+    def refuse(self, node: Node, work: Work, free_bytes: int) -> None: ...
 
 
 class Node:
@@ -42,6 +46,7 @@ class Node:
         self.name, self.host = name, host
         slots = math.ceil(1.1 * threads)
         self.worker = Worker(name, limit_bytes, threads, free_slots=slots, unmanaged_bytes=simulation.idle_bytes)
+        self.worker.thresholds, self._guarded = simulation.thresholds, not simulation.thresholds.fragile
         self.account = Account(self.worker)
         self.memory = Memory(self.worker, simulation.idle_bytes, self._costs, simulation.meter)
         self.alive = True
@@ -121,22 +126,30 @@ class Node:
 
     def _start(self) -> None:
         memory, limit = self.memory, self.worker.memory_limit_bytes
-        while self._ready and len(self.running) < self.worker.threads and memory.rss_bytes <= PAUSE * limit:
-            work = heapq.heappop(self._ready)[2]
+        while self._ready and len(self.running) < self.worker.threads:
+            if not self._guarded and memory.rss_bytes > PAUSE * limit:
+                break
+            work = (entry := heapq.heappop(self._ready))[2]
             if work.node is not self or work.started:
                 continue
+            need = work.input_bytes + max(work.need_bytes, work.output_bytes)
+            if self._guarded and memory.rss_bytes + need > PAUSE * limit and not self._admits(work):
+                if work.started:  # refused
+                    continue
+                heapq.heappush(self._ready, entry)
+                break
             work.started = True
             if change := self._simulation.idle_bytes + work.leftover_bytes - self.worker.unmanaged_bytes:
                 self.worker.unmanaged_bytes += change
                 memory.grow(change)
-            for need in work.needs:
-                memory.touch(need)
+            for each in work.needs:
+                memory.touch(each)
             # A task keeps its inputs alive, though they were spilled to make room for one another.
             kept = max(0, work.input_bytes - memory.managed_bytes) if self.worker.spilled_bytes else 0
             taken = max(work.need_bytes, work.output_bytes) + kept
             self.running[work] = taken = min(taken, max(0, limit - memory.rss_bytes + memory.managed_bytes))
             memory.grow(taken)
-            fatal = memory.rss_bytes > SPILL * limit and self._is_fatal(work)
+            fatal = not self._guarded and memory.rss_bytes > SPILL * limit and self._is_fatal(work)
             owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
             if fatal:
                 kill = (LOOK_SECONDS / 2, self._simulation.kill, self)
@@ -145,6 +158,22 @@ class Node:
                 self.host.compute(owed, self._run, work, seconds)
             else:
                 self._run(work, seconds)
+
+    def _admits(self, work: Work) -> bool:
+        """As the guard, but knowing each need: the task waits, or results are spilled for it, or it is refused."""
+        worker, in_use = self.worker, self._in_use().union(work.needs)
+        limit, inputs = worker.memory_limit_bytes, sum([need.output_bytes for need in in_use])
+        need, idle = max(work.need_bytes, work.output_bytes), self._simulation.idle_bytes
+        load = Load(idle + inputs, need, sum(self.running.values()), max(0, self.memory.managed_bytes - inputs))
+        if self.running and load.must_wait(limit, worker.thresholds):
+            return False
+        if not load.fits_alone(limit, worker.thresholds):
+            work.started = True
+            refusal = (self, work, worker.thresholds.ceiling_bytes(limit) - idle)
+            self._clock.after(self._costs.message_seconds, self._simulation.refuse, *refusal)
+            return False
+        self.memory.shrink_to(PAUSE * limit - need, in_use)
+        return True
 
     def _run(self, work: Work, seconds: float) -> None:
         if work.exchanges:

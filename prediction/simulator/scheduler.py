@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.prediction.simulator.adapter import SimulatorAdapter
 from dask_ballast.prediction.simulator.clock import Clock, Serial
@@ -63,6 +64,7 @@ class _Over(Exception):
 class Simulation:
     def __init__(self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int) -> None:
         self.hardware, self.costs, self.idle_bytes = hardware, costs, idle_bytes
+        self.thresholds = Thresholds(fragile=not strategy.guards)
         self.clock, self.chance = Clock(), random.Random(seed)
         self.meter = Meter(self.clock, self.chance)
         self.network = Network(hardware, costs, self.clock)
@@ -134,6 +136,12 @@ class Simulation:
         costs = self.costs
         arguments = (costs.scheduler_seconds, self._finished, node, work, seconds, shared)
         self.clock.after(costs.message_seconds / 2, self._process.spend, *arguments)
+
+    def refuse(self, node: Node, work: Work, free_bytes: int) -> None:
+        if work.node is node:
+            self.placing.refused(work, node, free_bytes)
+            self._unassign(work)
+            self._offer([work])
 
     def kill(self, node: Node) -> None:
         if not node.alive:

@@ -9,6 +9,7 @@ import numpy as np
 from support import hold
 
 import dask_ballast as ballast
+from dask_ballast.mapping.core import held_up
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.core.promises import Account
 from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
@@ -20,6 +21,7 @@ from dask_ballast.prediction.simulator.job import Work
 
 # What a worker reports of itself. All else in its record is the core's own account, which the replay must rebuild.
 READINGS = ("assigned", "free_slots", "held_bytes", "spilled_bytes", "unmanaged_bytes", "busy_seconds", "cpu_percent")
+READINGS += ("passing_bytes", "thresholds")
 
 
 class Journal:
@@ -27,7 +29,7 @@ class Journal:
 
     def __init__(self, monkeypatch):
         self.events, self.placements, self._depth = [], [], 0
-        for name in ("ready", "measured", "ended", "retry", "tick"):
+        for name in ("ready", "measured", "ended", "refused", "retry", "tick"):
             monkeypatch.setattr(Placer, name, self._noting(name, getattr(Placer, name)))
         placed = Placer.placed
 
@@ -99,10 +101,10 @@ def replay(events):
         if event["name"] == "ready":
             task, needs = event["task"]
             facts = {"key": task.key, "priority": task.priority, "function": task.function, "kin": 100 * task.root}
-            works[task.key] = Work(task.prefix, [works[key] for key in needs], **facts)
+            works.setdefault(task.key, Work(task.prefix, [works[key] for key in needs], **facts))
             adapter.arrive(works[task.key])
-        elif event["name"] == "ended":
-            adapter.core.ended(works[args[0].key])
+        elif event["name"] in ("ended", "refused"):
+            getattr(adapter.core, event["name"])(works[args[0].key], *args[1:])
         else:
             getattr(adapter.core, event["name"])(*args)
     return placements
@@ -122,13 +124,14 @@ def test_the_events_of_a_real_run_give_the_same_decisions_through_the_simulator(
     jobs = [*map(dask.delayed(heavy), blocks[::3]), *map(dask.delayed(pair), blocks[::2], blocks[1::2])]
     # Stealing is Dask's decision, and no event of the core.
     monkeypatch.setattr(Adaptive, "may_steal", lambda *_: False)
+    monkeypatch.setattr(held_up, "BLOCKED_SECONDS", 60)
     journal = Journal(monkeypatch)
     with ballast.record(unequal, "adaptive", store=tmp_path) as run:
         assert sum(unequal.gather(unequal.compute(jobs))) == sum(range(24)) + sum(range(0, 24, 3))
     monkeypatch.undo()
     monkeypatch.setattr(Adaptive, "may_steal", lambda *_: False)
     assert replay(journal.events) == journal.placements
-    assert sorted((str(key), worker) for key, worker in journal.placements) == sorted(
-        zip(run.tasks["key"], run.tasks["worker"], strict=True)
+    assert {(str(key), worker) for key, worker in journal.placements} == set(
+        map(tuple, run.tasks[["key", "worker"]].values)
     )
     assert len({worker for _, worker in journal.placements}) > 2

@@ -14,15 +14,20 @@ from distributed import Client, wait
 from support import cluster_client, hold, until, where
 
 import dask_ballast as ballast
+from dask_ballast.mapping.strategies.adaptive import Adaptive
 
 SMALL = {"w0", "w1"}
 
 
+class Unguarded(Adaptive):
+    guards = False
+
+
 def workers_of(run, prefix):
-    return set(run.tasks.query("prefix == @prefix")["worker"])
+    return set(run.tasks.query("prefix == @prefix and status == 'ok'")["worker"])
 
 
-def test_heavy_tasks_stay_off_the_small_workers_and_light_ones_use_them(unequal, tmp_path):
+def test_heavy_tasks_end_on_the_large_workers_and_light_ones_use_the_small(unequal, tmp_path):
     with ballast.record(unequal, "adaptive", store=tmp_path) as run:
         heavy = [unequal.submit(hold, 450, key=f"heavy-{index}") for index in range(6)]
         light = [unequal.submit(hold, 5, 0.1, key=f"light-{index}") for index in range(30)]
@@ -37,7 +42,7 @@ def test_heavy_tasks_stay_off_the_small_workers_and_light_ones_use_them(unequal,
 
 
 def test_a_declared_need_is_believed_at_once(unequal, tmp_path):
-    with ballast.record(unequal, "adaptive", store=tmp_path):
+    with dask.config.set({"ballast.worker-wait": 0.2}), ballast.record(unequal, "adaptive", store=tmp_path):
         with dask.annotate(memory="10MB"):
             light = unequal.map(where, range(4), seconds=0.3, key="declared-light")
         assert len(set(unequal.gather(light))) == 4
@@ -73,9 +78,9 @@ def test_large_shuffle_outputs_go_to_large_workers(unequal, tmp_path):
     assert not set(run.tasks.query("output_bytes > 100e6")["worker"]) & SMALL
 
 
-def test_a_killer_is_retried_on_a_larger_worker_and_a_hopeless_task_fails_at_once(tmp_path):
+def test_without_the_backstop_a_killer_is_retried_on_a_larger_worker_and_a_hopeless_task_fails(tmp_path):
     with cluster_client(["300MB", "900MB"]) as client:
-        with ballast.record(client, "adaptive", store=tmp_path) as run:
+        with ballast.record(client, Unguarded(), store=tmp_path) as run:
             client.submit(hold, 1, 0, key="work-0").result()
             assert client.submit(hold, 400, 0.5, key="work-1").result() == 1
             until(lambda: len(client.nthreads()) == 2)

@@ -108,7 +108,9 @@ def test_tasks_placed_before_their_kind_was_measured_count_once_it_is(running, c
 
 def test_unmeasured_tasks_that_have_grown_keep_others_of_the_kind_away():
     assert choose([large(threads=4, assigned=2, unmeasured=2, unmanaged_bytes=400 * MB)]) == "tall"
-    assert choose([large(threads=4, assigned=2, unmeasured=2, unmanaged_bytes=1800 * MB)]) is None
+    assert (
+        choose([large(threads=4, assigned=2, unmeasured=2, unmanaged_bytes=1800 * MB, passing_bytes=1700 * MB)]) is None
+    )
 
 
 def test_inputs_do_not_leave_for_an_equal_worker_whose_memory_is_still_unknown():

@@ -11,7 +11,7 @@ from distributed import Client, Event, wait
 from support import addresses, set_paused, until, where
 
 import dask_ballast as ballast
-from dask_ballast.mapping.core import placer
+from dask_ballast.mapping.core import held_up
 from dask_ballast.mapping.strategies import criteria, registry
 
 STRATEGIES = list(registry.BUILT_IN)
@@ -210,7 +210,7 @@ def test_a_placement_under_another_name_is_removed_too(unequal):
 
 @pytest.mark.parametrize("strategy", ["adaptive", "max-memory"])
 def test_tasks_that_block_the_large_workers_do_not_block_the_rest(unequal, strategy, tmp_path, monkeypatch):
-    monkeypatch.setattr(placer, "STANDSTILL_SECONDS", 0.3)
+    monkeypatch.setattr(held_up, "BLOCKED_SECONDS", 0.3)
     monkeypatch.setattr(criteria, "_PATIENCE_SECONDS", 0.3)
     event = Event(strategy, client=unequal)
     with ballast.record(unequal, strategy, store=tmp_path):

@@ -1,0 +1,179 @@
+"""No task kills its worker: promise.py MODE [JOB...]
+
+own     each job on its own shape under adaptive; --busy adds a spinning process for each core
+least   the least limit of 2 workers of 4 threads at which every run ends rightly without a death, and the times there
+ample   the time with ample memory, to Dask's
+"""
+
+import argparse
+import logging
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from types import ModuleType
+from typing import NamedTuple
+
+from distributed import Client
+from distributed.core import Status
+from harness import JOBS, interleave, load_job, ratios, row, spread
+
+import dask_ballast as ballast
+from dask_ballast.workloads.upkeep import import_all, trim
+
+UNEQUAL = [{"memory": "500MB", "count": 2}, {"memory": "3GB", "count": 2}]
+HANG_SECONDS, PAUSED_SECONDS = 150, 4
+# Limits are tried upwards from this, four to a doubling.
+LEAST_MB, MOST_MB, STEP = 250, 5000, 2**0.25
+
+
+class Outcome(NamedTuple):
+    end: str
+    seconds: float
+    deaths: int
+    refusals: int
+
+
+class Cluster(ExitStack):
+    def __init__(self, job, shape):
+        super().__init__()
+        self.job, self.store = job, options.store or self.enter_context(tempfile.TemporaryDirectory())
+        self.client = self.enter_context(
+            Client(self.enter_context(ballast.local_cluster(shape, silence_logs=options.log)))
+        )
+        self.client.run(import_all, [value.__name__ for value in job.values() if isinstance(value, ModuleType)])
+
+    def run(self, strategy, patient=True):
+        """If not ``patient``, the first death or standstill ends it."""
+        scheduler, answer = self.client.cluster.scheduler, Future()
+        first = set(scheduler.workers)
+
+        def work():
+            try:
+                answer.set_result((self.job["job"](self.client), time.monotonic()))
+            except Exception as error:
+                answer.set_result((error, time.monotonic()))
+
+        with ballast.record(self.client, strategy, store=self.store) as run:
+            began = moving = time.monotonic()
+            (thread := threading.Thread(target=work, daemon=True)).start()
+            while thread.is_alive() and (now := time.monotonic()) < began + HANG_SECONDS:
+                thread.join(0.2)
+                workers = list(scheduler.workers.values())
+                moving = moving if any(w.status == Status.paused and not w.executing for w in workers) else now
+                lost = first != {worker.address for worker in workers}
+                if not patient and strategy == "dask" and (lost or now > moving + PAUSED_SECONDS):
+                    break
+        value, ended = answer.result() if answer.done() else (None, time.monotonic())
+        expected = self.job["EXPECTED"]
+        if not answer.done():
+            end = "hung"
+        elif isinstance(value, Exception):
+            end = "right" if type(value) is expected else type(value).__name__
+        else:
+            # With enough memory, a job that is meant to fit nowhere ends too.
+            end = "right" if expected is MemoryError or value == expected else f"wrong: {value}"
+        if options.log < logging.CRITICAL:
+            print(
+                repr(value), run.events["kind"].value_counts().to_dict(), run.info["figures"]["spilled_bytes"] // 10**6
+            )
+        refusals = int((run.events["kind"] == "refused").sum())
+        return Outcome(end, ended - began, run.info["figures"]["worker_deaths"], refusals)
+
+
+def once(job, shape, strategy, patient=True):
+    with Cluster(job, shape) as cluster:
+        return cluster.run(strategy, patient)
+
+
+def pair(megabytes, threads):
+    return [{"memory": f"{megabytes}MB", "threads": threads, "count": 2}]
+
+
+def own(name, job):
+    shape = (
+        pair(options.megabytes, options.threads) if options.megabytes else [job["SHAPE"]] if "SHAPE" in job else UNEQUAL
+    )
+    runs = [once(job, shape, options.strategy) for _ in range(options.rounds)]
+    ends = ", ".join(sorted({run.end for run in runs} - {"right"}))
+    right = f"{sum(run.end == 'right' for run in runs)}/{len(runs)} {ends}".strip()
+    counts = [sum(run.deaths for run in runs), sum(run.refusals for run in runs)]
+    row(name, right, spread([run.seconds for run in runs], 1), *counts)
+
+
+def least(name, job):
+    def search(strategy, threads, step):
+        while (megabytes := round(LEAST_MB * STEP**step)) <= MOST_MB:
+            runs = []
+            while len(runs) < options.rounds:
+                if (run := once(job, pair(megabytes, threads), strategy, patient=False)).end != "right" or run.deaths:
+                    deaths[strategy] += run.deaths
+                    break
+                runs.append(run.seconds)
+            else:
+                return step, megabytes, runs
+            step += 1
+        return step, math.inf, []
+
+    deaths = {"adaptive": 0, "dask": 0}
+    step, ours, seconds = search("adaptive", 4, 0)
+    # Dask's searches start just below, so that it is seen if it needs less.
+    step, single, single_seconds = search("dask", 1, max(0, step - 1))
+    _, four, _ = search("dask", 4, step)
+    to_single = spread(ratios(seconds, single_seconds)) if seconds and single_seconds else ""
+    row(name, ours, single, four, f"{ours / four:.2f}", spread(seconds or [math.nan], 1), to_single, deaths["adaptive"])
+    return ours / min(four, MOST_MB)
+
+
+def ample(name, job):
+    with Cluster(job, pair(MOST_MB, 4)) as cluster:
+
+        def timed(strategy):
+            run = cluster.run(strategy)
+            assert run.end == "right", run
+            while any(cluster.client.has_what().values()):
+                time.sleep(0.05)
+            cluster.client.run(trim)
+            return run.seconds
+
+        timed("dask")
+        seconds = interleave({strategy: partial(timed, strategy) for strategy in ("dask", "adaptive")}, options.rounds)
+    row(name, spread(seconds["dask"], 1), spread(to_dask := ratios(seconds["adaptive"], seconds["dask"])))
+    return statistics.median(to_dask)
+
+
+HEADS = {
+    own: ("job", "right", "seconds", "deaths", "refusals"),
+    least: ("job", "adaptive MB", "Dask, 1 thread", "Dask", "to Dask", "seconds", "to 1 thread's", "deaths on the way"),
+    ample: ("job", "Dask seconds", "adaptive to Dask"),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("mode", choices=[mode.__name__ for mode in HEADS])
+    parser.add_argument("jobs", nargs="*")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--busy", action="store_true")
+    parser.add_argument("--strategy", default="adaptive")
+    parser.add_argument("--megabytes", type=int, help="in place of the job's own shape")
+    parser.add_argument("--threads", type=int, default=4)
+    parser.add_argument("--store", help="keep the runs in this folder")
+    parser.add_argument("--verbose", dest="log", action="store_const", const=logging.ERROR, default=logging.CRITICAL)
+    options = parser.parse_args()
+    mode = globals()[options.mode]
+    with ExitStack() as spinners:
+        for _ in range(os.cpu_count() * options.busy):
+            spin = f"import os\nwhile os.getppid() == {os.getpid()}: pass"
+            spinners.callback(spinners.enter_context(subprocess.Popen([sys.executable, "-c", spin])).kill)
+        row(*HEADS[mode])
+        names = options.jobs or sorted(path.stem for path in JOBS.glob("[a-z]*.py"))
+        figures = [mode(name, load_job(name)) for name in names]
+    if all(figures):
+        print(f"geometric mean: {statistics.geometric_mean(figures):.2f}")

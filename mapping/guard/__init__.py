@@ -1,0 +1,1 @@
+"""The defence inside each worker, which comes with ``adaptive``."""

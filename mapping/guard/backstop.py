@@ -1,0 +1,138 @@
+"""Refuses the allocation that would kill the worker, through the kernel's limit on a process's data.
+
+The limit counts pages that are mapped and the nanny counts pages that are touched, so it is set to the ceiling plus
+the difference between the two. That difference is believed only as measured while no task runs: a task's fresh
+array is untouched too.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+from dask_ballast.monitor.patches import Patches
+
+with suppress(ImportError):  # Windows has none
+    import _posixsubprocess
+    import resource
+
+# The limit is not lowered to within this of what is mapped, since the event loop must go on.
+_BREATH_BYTES = 2**20
+# Arrow's own allocator maps this much ahead, and what it hands out from there cannot be refused.
+_ARROW_RESERVE_BYTES = 2**30
+_ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
+
+
+def why_not() -> str | None:
+    """Why allocations cannot be refused in this process, if they cannot."""
+    if sys.platform != "linux":
+        return "only Linux can refuse them"
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    try:
+        # Some sandboxes take the limit and ignore it.
+        resource.setrlimit(resource.RLIMIT_DATA, (_sizes(_statm())[1] + 2**26, before[1]))
+        mmap.mmap(-1, 2**27, flags=mmap.MAP_PRIVATE).close()
+    except OSError:
+        return None
+    except ValueError:
+        return "its hard RLIMIT_DATA is too low"
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+    return "its kernel ignores RLIMIT_DATA"
+
+
+class Backstop:
+    def __init__(self, ceiling_bytes: int) -> None:
+        self._ceiling_bytes = ceiling_bytes
+        self._before = resource.getrlimit(resource.RLIMIT_DATA)
+        self._untouched_bytes = self.limit_bytes = self._lifts = 0
+        self._arrow_pool: Any = None
+        self._patches = Patches()
+        # A child would inherit the limit, though its memory is not the worker's.
+        for owner, name in ((subprocess, "_fork_exec"), (_posixsubprocess, "fork_exec"), (os, "posix_spawn")):
+            self._patches.wrap(owner, name, self._unlimited)
+        self._patches.wrap(os, "fork", self._fork)
+        self._patches.wrap(os, "system", lambda system, command: system(b"ulimit -Sd hard; " + os.fsencode(command)))
+        _leave_holes()
+        self.adjust(at_rest=True)
+
+    def close(self) -> None:
+        self._lifts += 1
+        self._apply()
+        self._patches.undo()
+        self._choose_arrow_pool(near=False)
+
+    def adjust(self, at_rest: bool) -> None:
+        rss, mapped = _sizes(_statm())
+        self._untouched_bytes = mapped - rss if at_rest else min(self._untouched_bytes, mapped - rss)
+        limit = max(self._ceiling_bytes + self._untouched_bytes, mapped + _BREATH_BYTES)
+        limit = limit if at_rest else min(limit, self.limit_bytes)
+        if limit != self.limit_bytes:
+            self.limit_bytes = limit
+            self._apply()
+        if self._ceiling_bytes - rss < 2 * _ARROW_RESERVE_BYTES:
+            self._choose_arrow_pool(near=True)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        self._lifts += 1
+        self._apply()
+        try:
+            yield
+        finally:
+            self._lifts -= 1
+            # What was mapped meanwhile may be past the limit.
+            self.limit_bytes = max(self.limit_bytes, _sizes(_statm())[1] + _BREATH_BYTES)
+            self._apply()
+
+    def _apply(self) -> None:
+        own, hard = self._before
+        limit = self.limit_bytes if own == resource.RLIM_INFINITY else min(own, self.limit_bytes)
+        resource.setrlimit(resource.RLIMIT_DATA, (own if self._lifts else limit, hard))
+
+    def _unlimited(self, start: Any, *args: Any, **options: Any) -> Any:
+        with self.lifted():
+            return start(*args, **options)
+
+    def _fork(self, fork: Any) -> Any:
+        if (pid := fork()) == 0:
+            self._lifts += 1
+            self._apply()
+        return pid
+
+    def _choose_arrow_pool(self, near: bool) -> None:
+        arrow = sys.modules.get("pyarrow")
+        if near and self._arrow_pool is None and hasattr(arrow, "set_memory_pool"):
+            self._arrow_pool = arrow.default_memory_pool()  # type: ignore[union-attr]
+            arrow.set_memory_pool(arrow.system_memory_pool())  # type: ignore[union-attr]
+        elif near and not arrow and _ARROW_POOL not in os.environ:
+            self._patches.item(os.environ, _ARROW_POOL, "system")
+        elif not near and arrow and self._arrow_pool is not None:
+            arrow.set_memory_pool(self._arrow_pool)
+
+
+@cache
+def _statm() -> int:
+    return os.open("/proc/self/statm", os.O_RDONLY)
+
+
+def _sizes(statm: int) -> tuple[int, int]:
+    """The bytes that are resident, and those that count against the limit."""
+    fields = os.pread(statm, 256, 0).split()
+    return int(fields[1]) * mmap.PAGESIZE, int(fields[5]) * mmap.PAGESIZE
+
+
+@cache
+def _leave_holes() -> None:
+    """A reserve for the event loop: free pieces of its thread's heap, each too small for a task's arrays."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    for hole, _wall in [(libc.malloc(120_000), libc.malloc(2_000)) for _ in range(32)]:
+        libc.free(hole)

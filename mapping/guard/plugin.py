@@ -1,0 +1,234 @@
+"""The worker plugin that keeps tasks from killing their worker.
+
+A task waits for room. If it is refused memory all the same, it runs again alone; then the scheduler finds it more room;
+and where there is none, a trial in a fork decides whether it fails.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+import distributed.worker
+from distributed import Worker, WorkerPlugin
+from distributed.core import Status
+from distributed.worker_state_machine import ExecuteFailureEvent, RescheduleEvent
+from tornado.ioloop import PeriodicCallback
+
+from dask_ballast.mapping.core.events import Shortage, Verdict
+from dask_ballast.mapping.guard.admission import Admission, Turn
+from dask_ballast.mapping.guard.attempts import Attempts
+from dask_ballast.mapping.guard.refusals import Refusal, speaks_of_memory
+from dask_ballast.mapping.guard.room import Room, give_back
+from dask_ballast.mapping.guard.traffic import Traffic
+from dask_ballast.mapping.memory import TRIFLE
+from dask_ballast.monitor.messages import EFFORT_METRIC, METADATA_KEY, NEED_ANNOTATION, Attempt
+from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.peaks import process_meter
+from dask_ballast.monitor.task_probe import TaskProbe
+from dask_ballast.store.enums import EventKind
+from dask_ballast.store.units import size
+
+_TICK_MILLISECONDS = 100
+# How long a worker is paused with nothing to run before that is a standstill, and how often it then says so.
+_STILL_SECONDS = 0.5
+
+
+class Guard(WorkerPlugin):
+    name = "ballast-guard"
+
+    async def setup(self, worker: Worker) -> None:
+        self._worker, self._patches = worker, Patches()
+        self._room = room = Room(worker)
+        self._closers: list[Any] = [self._patches.undo]
+        # Memory is measured for a whole process, so workers that share one cannot tell theirs.
+        if room.own_process:
+            self._start()
+        with suppress(OSError):
+            await self._ask("guarded", tuple(room.thresholds), room.unguarded)
+
+    def teardown(self, worker: Worker) -> None:
+        while self._closers:
+            self._closers.pop()()
+
+    def _start(self) -> None:
+        worker, room, patches = self._worker, self._room, self._patches
+        probe: Any = worker.plugins[TaskProbe.name]
+        self._admission = admission = Admission(worker, room, probe.children)
+        self._traffic, attempts = Traffic(worker, room, admission, self._turn_away), Attempts(room, admission)
+        # Kinds that map more than they touch; the peaks of actors' methods.
+        self._sparse: set[str] = set()
+        self._methods: dict[tuple[Any, str], int] = {}
+        self._moving_at, self._carrying_on = time.monotonic(), False
+        self._traffic.wrap(patches)
+        patches.wrap(worker, "execute", self._execute)
+        patches.wrap(distributed.worker, "_run_task", attempts.in_thread)
+        patches.wrap(worker.memory_manager, "_maybe_pause_or_unpause", self._pause)
+        patches.handler(worker.handlers, "actor_execute", self._call_actor)
+        patches.item(worker.metrics, EFFORT_METRIC, lambda _: admission.effort.percent)
+        if room.thresholds.spills:
+            patches.wrap(worker.data, "evict", lambda evict: room.spill_one(admission.in_use(), evict))
+        timer = PeriodicCallback(self._tick, _TICK_MILLISECONDS)
+        timer.start()
+        self._closers += [
+            timer.stop,
+            admission.close,
+            attempts.close,
+            *([room.backstop.close] if room.backstop else []),
+        ]
+
+    async def _ask(self, question: str, *facts: object) -> Any:
+        worker = self._worker
+        answer = await worker.scheduler.ballast_guard(question=question, worker=worker.contact_address, facts=facts)
+        if answer == Verdict.RENEW:
+            worker.status = Status.closing_gracefully
+        return answer
+
+    async def _execute(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
+        admission, task = self._admission, self._worker.state.tasks[key]
+        told, declared, crashed = (task.annotations or {}).get(NEED_ANNOTATION) or (0, False, False)
+        turn = Turn(task, sum([need.nbytes or 0 for need in task.dependencies]), told, declared)
+        turn.unlimited = task.prefix in self._sparse
+        turn.alone = turn.thorough = turn.on_trial = crashed
+        first: Refusal | None = None
+        while await admission.enter(turn):
+            try:
+                event = await execute(key, stimulus_id=stimulus_id)
+                if isinstance(event, ExecuteFailureEvent) and self._failed_to_start(event):
+                    turn.refusal, turn.rss_before_bytes = Refusal(), 0
+                if turn.refusal is None:
+                    self._ended(turn)
+                    return event
+                first = first if turn.on_trial and first else turn.refusal
+                if not await self._try_again(turn, first):
+                    break
+            finally:
+                admission.leave(turn)
+        return RescheduleEvent(key=key, stimulus_id=stimulus_id)
+
+    def _ended(self, turn: Turn) -> None:
+        if fields := turn.task.metadata.get(METADATA_KEY):
+            self._admission.learn(turn, Attempt(*fields))
+            if turn.on_trial:
+                self._sparse.add(turn.task.prefix)
+        if self._worker.status == Status.paused:
+            self._worker.loop.call_later(0.005, self._resume)
+
+    def _failed_to_start(self, event: ExecuteFailureEvent) -> bool:
+        """Reading its inputs back, or starting its thread, was refused."""
+        return event.start is None and bool(self._room.backstop) and speaks_of_memory(event.exception_text)
+
+    async def _try_again(self, turn: Turn, refusal: Refusal) -> bool:
+        room, task, admission = self._room, turn.task, self._admission
+        seconds, before = time.monotonic() - turn.began, turn.rss_before_bytes or room.rss_bytes()
+        had = max(0, room.ceiling_bytes - before)
+        # In company, the others may have taken what was missing.
+        need = refusal.asked_bytes if turn.shared else max(had + 1, refusal.rss_bytes - before + refusal.asked_bytes)
+        if not turn.on_trial:
+            facts = {"need_bytes": need, "input_bytes": turn.input_bytes, "room_bytes": had, "alone": not turn.shared}
+            detail = f"was refused memory {'beside other tasks' if turn.shared else f'past {size(had)}'}"
+            more = {"seconds": seconds, "limit_bytes": room.limit_bytes, "stack": refusal.stack}
+            room.tell(EventKind.REFUSED, task.key, detail, **facts, **more)
+        give_back(collect=not turn.shared)
+        if task.state not in ("executing", "resumed") or await self._restart_shuffles():
+            return False
+        admission.suspect(turn, max(min(need, room.ceiling_bytes), room.pause_bytes // 2))
+        again, turn.alone, turn.thorough = not turn.thorough, True, turn.thorough or not turn.shared
+        # What spilling everything and the collection just now would add, and a little for what it has loaded.
+        gain = before - room.rss_bytes() + room.results_bytes() - turn.input_bytes + TRIFLE * room.limit_bytes
+        if turn.shared or (again and (need <= had + max(1, gain) or not turn.rss_before_bytes)):
+            room.tell(EventKind.RETRIED, task.key, "runs again alone", how="alone")
+            return True
+        need = max(need, turn.told_bytes * turn.on_trial)
+        room.shrink_to(0, admission.in_use(), task.key)
+        final = turn.on_trial or turn.unlimited or not turn.rss_before_bytes or not room.backstop
+        verdict = await self._report(task, turn.input_bytes, need, _place(refusal), final, running=True)
+        turn.on_trial, turn.told_bytes = verdict == Verdict.TRY, need
+        how, detail = ("unlimited", "is tried in a fork") if turn.on_trial else ("elsewhere", "goes to find more room")
+        if verdict != Verdict.FAIL:
+            room.tell(EventKind.RETRIED, task.key, detail, how=how)
+        return turn.on_trial
+
+    async def _turn_away(self, task: Any, fetch_bytes: int) -> None:
+        inputs = max(fetch_bytes, sum(need.nbytes or 0 for need in task.dependencies))
+        await self._report(task, inputs, 0, None, final=True, running=False)
+
+    async def _report(
+        self, task: Any, inputs: int, need: int, place: str | None, final: bool, running: bool
+    ) -> Verdict:
+        room = self._room
+        own = sum(
+            each.nbytes or 0 for each in task.dependencies if each.state == "memory" and not room.on_disk(each.key)
+        )
+        kept = max(0, room.results_bytes() - own)
+        free = max(0, room.ceiling_bytes - room.rss_bytes() + own)
+        shortage = Shortage(max(inputs + need, free + 1), inputs, free, kept, room.leaked_bytes(), place, final)
+        try:
+            verdict = Verdict(await self._ask("refused", task.key, tuple(shortage), running))
+        except (OSError, KeyError):  # the placement has gone
+            return Verdict.MOVE
+        return verdict
+
+    async def _restart_shuffles(self) -> bool:
+        spoilt = self._traffic.spoilt_shuffles()
+        return bool(spoilt) and await self._ask("spoilt", spoilt) == Verdict.MOVE
+
+    async def _call_actor(self, actor: Any, function: str, args: Any = (), kwargs: Any = None) -> Any:
+        """A method never waits, since a running task may be calling it. Room is made and kept for it."""
+        room, admission = self._room, self._admission
+        need = self._methods.get(method := (type(self._worker.state.actors.get(actor)), function), 0)
+        room.shrink_to(room.rss_bytes() + room.pause_bytes - admission.expected_bytes() - need, admission.in_use())
+        admission.reserved_bytes += need
+        span, alone = process_meter().open(), not admission.running
+        try:
+            return await self._worker.actor_execute(actor, function, args, kwargs)
+        finally:
+            admission.reserved_bytes -= need
+            process_meter().close(span)
+            if alone and not admission.running and span.peak_rss_bytes:
+                self._methods[method] = max(need // 2, span.peak_rss_bytes - span.rss_before_bytes)
+
+    def _pause(self, pause: Any, worker: Worker, memory: int) -> None:
+        self._carrying_on &= memory > self._room.pause_bytes
+        # While a task runs, admission decides what starts beside it, and a pause would only delay the next.
+        expected = self._admission.active() and self._room.backstop and memory > self._room.pause_bytes
+        if not expected or self._carrying_on:
+            pause(worker, 0 if self._carrying_on else memory)
+
+    def _resume(self) -> None:
+        if self._room.rss_bytes() < self._room.pause_bytes and self._worker.memory_manager.memory_limit:
+            self._worker.memory_manager._maybe_pause_or_unpause(self._worker, self._room.rss_bytes())
+
+    async def _tick(self) -> None:
+        room, admission, now = self._room, self._admission, time.monotonic()
+        if room.backstop:
+            room.backstop.adjust(at_rest=False)
+        admission.tick()
+        with suppress(OSError, KeyError):
+            await self._restart_shuffles()
+            stands = self._worker.status == Status.paused and room.rss_bytes() > room.pause_bytes
+            if not stands or (admission.active() and not admission.is_held_up()):
+                self._moving_at = now
+            elif now - self._moving_at > _STILL_SECONDS:
+                await self._end_standstill()
+                self._moving_at = time.monotonic()
+
+    async def _end_standstill(self) -> None:
+        room = self._room
+        give_back()
+        if room.shrink_to(room.pause_bytes, self._admission.in_use()):
+            return
+        # Tasks that wait for others would be lost with the process.
+        leaked = 0 if self._admission.running else room.leaked_bytes()
+        self._carrying_on = await self._ask("stuck", leaked) == Verdict.TRY
+
+
+def _place(refusal: Refusal) -> str | None:
+    """The innermost line that is not a library's."""
+    libraries = (sys.base_prefix, sys.prefix, __file__.rpartition("mapping")[0])
+    own = [
+        (file, line) for file, line, _ in refusal.stack if not file.startswith(libraries) and "-packages" not in file
+    ]
+    return "{}:{}".format(*own[-1]) if own and own[-1][0].endswith(".py") else None

@@ -1,0 +1,57 @@
+"""The one model of a worker's memory. The scheduler, the worker's guard and the simulator all judge by it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# Less than this share of a limit is not worth a wait or a move.
+TRIFLE = 0.005
+# Kept clear below the line at which a worker is killed, for what no task accounts for.
+_MARGIN, _LEAST_MARGIN_BYTES, _MOST_MARGIN_BYTES = 0.015, 8 * 2**20, 256 * 2**20
+
+
+class Thresholds(NamedTuple):
+    """Shares of a worker's limit. A guard reads its worker's; these are Dask's defaults, for workers without one."""
+
+    # Results are spilled past the first, and anything that can be past the second.
+    target: float = 0.6
+    spill: float = 0.7
+    pause: float = 0.8
+    terminate: float = 0.95
+    spills: bool = True
+    # Whether an allocation that nobody foresaw kills the worker, rather than being refused.
+    fragile: bool = True
+
+    def ceiling_bytes(self, limit_bytes: int) -> int:
+        """The most that the worker's process may take."""
+        margin = min(max(_MARGIN * limit_bytes, _LEAST_MARGIN_BYTES), _MOST_MARGIN_BYTES)
+        return int(self.terminate * limit_bytes - margin)
+
+
+class Load(NamedTuple):
+    """A worker's memory at the height of one more task, by what could be done about each part."""
+
+    # The idle process and the inputs in use, which stay.
+    fixed_bytes: int
+    # What the task takes beyond its inputs.
+    need_bytes: int
+    # What other tasks take, which can be waited for.
+    beside_bytes: int
+    # Other results, which can be spilled.
+    results_bytes: int
+
+    def fits_alone(self, limit_bytes: int, thresholds: Thresholds) -> bool:
+        return self._alone_bytes(thresholds) <= thresholds.ceiling_bytes(limit_bytes)
+
+    def must_wait(self, limit_bytes: int, thresholds: Thresholds) -> bool:
+        """Tasks share a worker up to where Dask would pause it. The rest is for errors in the estimates."""
+        trifling = self.need_bytes <= TRIFLE * limit_bytes
+        most = thresholds.ceiling_bytes(limit_bytes) if trifling else thresholds.pause * limit_bytes
+        return self.beside_bytes > 0 and self._alone_bytes(thresholds) + self.beside_bytes > most
+
+    def spill_bytes(self, line_bytes: float) -> int:
+        """The results that must go for the process to stay under that line, or as near as it can."""
+        return int(max(0, min(self.results_bytes, sum(self) - line_bytes)))
+
+    def _alone_bytes(self, thresholds: Thresholds) -> int:
+        return self.fixed_bytes + self.need_bytes + (0 if thresholds.spills else self.results_bytes)

@@ -1,0 +1,149 @@
+"""Answers the workers' guards: where a refused task goes, and whether a worker that has leaked is started afresh."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from typing import Any
+
+from distributed import Scheduler
+from distributed.core import Status
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_ballast.mapping.core.events import Shortage, Verdict
+from dask_ballast.mapping.core.needs import NEARLY_EMPTY
+from dask_ballast.mapping.memory import Thresholds
+from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
+from dask_ballast.mapping.scheduler.workers import RESTART_SECONDS
+from dask_ballast.monitor.messages import EVENT_TOPIC
+from dask_ballast.store.enums import EventKind
+from dask_ballast.store.units import counted, size
+
+logger = logging.getLogger(__name__)
+# Results are handed over this much at a time, as Dask fetches them.
+_BATCH_BYTES = 50_000_000
+_SHUFFLE_RESTARTS = 3
+
+
+class Shortages:
+    def __init__(self, scheduler: Scheduler, adapter: SchedulerAdapter) -> None:
+        self._scheduler, self._adapter = scheduler, adapter
+        self._one_at_a_time = asyncio.Lock()
+        # Results that a renewal has cost. To lose them twice would be to go round in circles.
+        self._lost: set[Any] = set()
+        self._shuffle_runs: set[tuple[str, int]] = set()
+        self._said: set[str] = set()
+
+    async def answer(self, question: str, worker: str, facts: Any) -> str:
+        self._adapter.current()
+        if (state := self._scheduler.workers.get(worker)) is None:
+            return Verdict.MOVE.value
+        answers = {"guarded": self._guarded, "refused": self._refused, "stuck": self._stuck, "spoilt": self._spoilt}
+        return Verdict(await answers[question](state, *facts) or Verdict.MOVE).value  # type: ignore[operator]
+
+    async def _guarded(self, state: WorkerState, shares: Any, why_not: str | None) -> None:
+        thresholds = self._adapter.accounts[str(state.name)].worker.thresholds = Thresholds(*shares)
+        if why_not and why_not not in self._said:
+            self._said.add(why_not)
+            detail = f"cannot refuse allocations, since {why_not}"
+            self._tell(state, EventKind.UNGUARDED, detail)
+            if thresholds.fragile:
+                logger.warning("Worker %s %s; a task's need may be learned from a death", state.name, detail)
+
+    async def _refused(self, state: WorkerState, key: Any, facts: Any, running: bool) -> Verdict:
+        adapter, shortage = self._adapter, Shortage(*facts)
+        if (task := self._scheduler.tasks.get(key)) is None or task.processing_on is not state:
+            return Verdict.MOVE
+        verdict = adapter.core.refused(task, str(state.name), shortage)
+        if verdict == Verdict.RENEW and not await self._renew(state, shortage.leaked_bytes):
+            adapter.core.needs.lessons[task].renewals += 1_000
+            return await self._refused(state, key, facts, running)
+        if not running:
+            adapter.hooks.take_back(task, state)
+        return verdict
+
+    async def _stuck(self, state: WorkerState, leaked_bytes: int) -> Verdict:
+        if not (state.processing or self._scheduler.queued or self._scheduler.unrunnable):
+            return Verdict.MOVE
+        worth_it = leaked_bytes > NEARLY_EMPTY * state.memory_limit
+        return Verdict.RENEW if worth_it and await self._renew(state, leaked_bytes) else Verdict.TRY
+
+    async def _spoilt(self, state: WorkerState, runs: Any) -> Verdict:
+        for shuffle, run in set(map(tuple, runs)) - self._shuffle_runs:
+            if Counter(each for each, _ in self._shuffle_runs)[shuffle] >= _SHUFFLE_RESTARTS:
+                return Verdict.FAIL
+            self._shuffle_runs.add((shuffle, run))
+            self._tell(state, EventKind.RETRIED, "a shuffle was refused memory, and starts again", how="shuffle")
+            self._adapter.hooks.restart_shuffle(shuffle, run)
+        return Verdict.MOVE
+
+    async def _renew(self, state: WorkerState, leaked_bytes: int) -> bool:
+        """Take a worker's results and tasks from it. Then its nanny starts it afresh."""
+        scheduler, adapter = self._scheduler, self._adapter
+        if not state.nanny or state.actors:
+            return False
+        async with self._one_at_a_time:
+            # A worker that has just been renewed has the most room.
+            deadline = time.monotonic() + RESTART_SECONDS
+            while _only_here(state) and time.monotonic() < deadline and self._awaits_taker(state):
+                await asyncio.sleep(0.05)
+            results = _only_here(state)
+            await self._hand_over(state, results)
+            left = _only_here(state)
+            if state.address not in scheduler.workers or any(not t.run_spec or t.key in self._lost for t in left):
+                return False
+            self._lost.update(task.key for task in left)
+            moved = [task for task in results if task not in left]
+            facts = {"results": len(moved), "moved_bytes": sum(task.get_nbytes() for task in moved)}
+            detail = (
+                f"was restarted to get back {size(leaked_bytes)}, after handing over {counted(len(moved), 'result')}"
+            )
+            self._tell(state, EventKind.RENEWED, detail, leaked_bytes=leaked_bytes, **facts)
+            logger.warning("Worker %s %s", state.name, detail)
+            scheduler.handle_worker_status_change(Status.closing_gracefully, state, "ballast-renewal")
+            adapter.restarts(state)
+            for task in list(state.processing):
+                adapter.hooks.take_back(task, state)
+            options: Any = {"wait_for_workers": False, "on_error": "return", "stimulus_id": "ballast-renewal"}
+            scheduler.loop.add_callback(scheduler.restart_workers, [state.address], **options)
+            return True
+
+    def _takers(self, giver: WorkerState) -> dict[WorkerState, int]:
+        """With the room that each has."""
+        self._adapter.current()
+        rooms = {}
+        for name, state in self._adapter.states.items():
+            worker = self._adapter.accounts[name].worker
+            if state is not giver and state.status in (Status.running, Status.paused):
+                kept = worker.unmanaged_bytes + (0 if worker.thresholds.spills else state.nbytes)
+                rooms[state] = worker.thresholds.ceiling_bytes(worker.memory_limit_bytes) - kept
+        return rooms
+
+    def _awaits_taker(self, giver: WorkerState) -> bool:
+        return not self._takers(giver) and len(self._adapter.expected) > 1
+
+    async def _hand_over(self, giver: WorkerState, results: list[TaskState]) -> None:
+        results = sorted(results, key=TaskState.get_nbytes)
+        while results and (rooms := self._takers(giver)):
+            taker = max(rooms, key=lambda state: rooms[state] - state.nbytes)
+            batch = [results.pop()]
+            total = batch[0].get_nbytes()
+            while results and total + results[-1].get_nbytes() <= min(_BATCH_BYTES, rooms[taker]):
+                batch.append(results.pop())
+                total += batch[-1].get_nbytes()
+            if total <= rooms[taker] and (held := [task for task in batch if giver in (task.who_has or ())]):
+                await self._scheduler.gather_on_worker(taker.address, {task.key: [giver.address] for task in held})
+
+    def _tell(self, state: WorkerState, kind: EventKind, detail: str, **facts: Any) -> None:
+        self._scheduler.log_event(
+            EVENT_TOPIC, {"worker": str(state.name), "kind": kind, "detail": detail, "facts": facts}
+        )
+
+
+def _only_here(state: WorkerState) -> list[TaskState]:
+    def stays(other: WorkerState) -> bool:
+        return other is not state and other.status != Status.closing_gracefully
+
+    return [task for task in state.has_what if not any(map(stays, task.who_has or ()))]

@@ -1,0 +1,237 @@
+"""A task's allocations do not kill its worker: real workers of several threads, whose nannies enforce the limit."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import cloudpickle
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from distributed import wait
+from support import cluster_client, hold
+
+import dask_ballast as ballast
+
+MB = 10**6
+# Or each worker would import all that this module does.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+@pytest.fixture(scope="module")
+def equal():
+    with cluster_client([{"memory": "500MB", "threads": 4, "count": 2}]) as client:
+        yield client
+
+
+@contextmanager
+def guarded(client, store):
+    with ballast.record(client, "adaptive", store=store) as run:
+        yield run
+    assert run.info["figures"]["worker_deaths"] == 0
+
+
+def kinds(run):
+    return run.events["kind"].value_counts().to_dict()
+
+
+def leak(index):
+    vars(sys).setdefault("leaked", []).append(np.ones(20 * MB, np.uint8))
+    return index
+
+
+def test_tasks_that_fit_only_alone_take_turns(equal, tmp_path):
+    with guarded(equal, tmp_path) as run:
+        assert equal.gather(equal.map(hold, [240] * 10, seconds=0.1, pure=False)) == [1] * 10
+    assert 0 < kinds(run)["refused"] <= 10
+    assert kinds(run)["held"] > 0
+    assert run.tasks.query("status == 'ok'")["peak_rss_bytes"].max() < 475 * MB
+
+
+def test_results_are_spilled_before_a_task_needs_their_room(equal, tmp_path):
+    with guarded(equal, tmp_path) as run:
+        wait(equal.submit(hold, 250, 0, workers=["w0"], key="peak-0"))
+        held = equal.map(np.full, [40 * MB] * 5, range(5), dtype="u1", workers=["w0"])
+        wait(held)
+        assert equal.submit(hold, 250, 0, workers=["w0"], key="peak-1").result() == 1
+        assert [block[-1] for block in equal.gather(held)] == list(range(5))
+    assert "refused" not in kinds(run)
+    assert "peak-1" in set(run.events.query("kind == 'early-spill'")["task"])
+
+
+def at_once():
+    return np.ones(900 * MB, np.uint8).sum()
+
+
+def in_pieces():
+    pieces = []
+    while True:
+        pieces.append(b"x" * (MB + len(pieces)))
+
+
+def in_small_objects():
+    return len([(str(number) * 40, [number]) for number in range(10**8)])
+
+
+def in_arrow():
+    return len([pa.repeat(index, 2_500_000) for index in range(50)])
+
+
+def wrapped():
+    try:
+        return at_once()
+    except MemoryError:
+        raise LookupError("no luck") from None
+
+
+def in_pages_mapped_before():
+    block = np.empty(900 * MB, np.uint8)
+    for at in range(0, len(block), MB):
+        block[at : at + MB] = 1
+
+
+@pytest.mark.parametrize("grow", [at_once, in_pieces, in_small_objects, in_arrow, wrapped, in_pages_mapped_before])
+def test_a_task_that_fits_nowhere_fails_with_its_name_and_both_sizes(equal, grow, tmp_path):
+    with guarded(equal, tmp_path) as run:
+        bystanders = equal.map(hold, [2] * 20, seconds=0.02, pure=False)
+        with pytest.raises(MemoryError, match=r"task greedy_\w+ needs .*\d+ [MG]B.* had \d+ MB .* 500 MB"):
+            equal.submit(grow, key=f"greedy_{grow.__name__}").result()
+        assert equal.gather(bystanders) == [1] * 20
+    assert kinds(run)["too-large"] == 1
+
+
+def test_a_task_that_maps_more_than_it_touches_finishes_as_under_dask(equal, tmp_path):
+    def sparse(index):
+        block = np.zeros(2000 * MB, np.uint8)
+        block[index] = 7
+        return int(block[:100].sum())
+
+    with guarded(equal, tmp_path):
+        assert equal.gather(equal.map(sparse, range(6))) == [7] * 6
+
+
+@pytest.mark.parametrize("error", [MemoryError("mine"), ValueError("the GPU is out of memory"), KeyError("mine")])
+def test_a_tasks_own_error_reaches_the_user_as_it_is(equal, error, tmp_path):
+    def fail():
+        raise error
+
+    with guarded(equal, tmp_path), pytest.raises(type(error)) as caught:
+        equal.submit(fail, pure=False).result()
+    assert caught.value.args == error.args
+
+
+def test_children_are_not_limited_but_are_counted(equal, tmp_path):
+    def spawn(_):
+        code = "import time; kept = b'x' * 300_000_000; bytearray(600_000_000); time.sleep(0.3)"
+        return subprocess.run([sys.executable, "-S", "-c", code], check=False).returncode
+
+    with guarded(equal, tmp_path) as run:
+        assert equal.submit(spawn, 0).result() == 0
+        assert equal.gather(equal.map(spawn, [1, 2], workers=["w0"])) == [0, 0]
+        assert equal.submit(lambda: os.system("test $(ulimit -d) = unlimited")).result() == 0
+    _, first, second = run.tasks.query("prefix == 'spawn'").itertuples()
+    assert first.stop <= second.start
+
+
+def test_room_is_made_for_an_actors_method(equal, tmp_path):
+    class Hungry:
+        def eat(self):
+            return hold(250, 0)
+
+    with guarded(equal, tmp_path):
+        actor = equal.submit(Hungry, actor=True, workers=["w1"]).result()
+        assert actor.eat().result() == 1
+        wait(held := equal.map(np.full, [40 * MB] * 5, range(5), dtype="u1", workers=["w1"], pure=False))
+        assert actor.eat().result() == 1
+        del held, actor
+
+
+def test_more_than_a_worker_holds_can_be_scattered_to_it_and_gathered(equal, tmp_path):
+    with guarded(equal, tmp_path):
+        parts = [equal.scatter(np.full(110 * MB, index, np.uint8), workers=["w0"]) for index in range(5)]
+        assert [part[-1] for part in equal.gather(parts, direct=False)] == list(range(5))
+
+
+def test_a_shuffle_larger_than_the_workers_finishes(equal, tmp_path):
+    def part(index):
+        return pd.DataFrame({name: np.arange(600_000) for name in "kabc"})
+
+    frame = dd.from_map(part, range(20), meta=part(0).iloc[:0]).shuffle("k", shuffle_method="p2p")
+    with guarded(equal, tmp_path):
+        assert equal.compute(frame.map_partitions(lambda df: df.size).sum()).result() == 48_000_000
+
+
+def test_a_large_task_at_the_head_of_the_queue_is_not_passed_for_long(equal, tmp_path):
+    with guarded(equal, tmp_path) as run:
+        wait([equal.submit(hold, 30, 0, key="small-first", workers=["w0"]), equal.submit(hold, 200, 0, key="large-0")])
+        small = equal.map(hold, [30] * 80, seconds=0.08, key="small", pure=False)
+        wait(small[:8], return_when="FIRST_COMPLETED")
+        wait([*small, equal.submit(hold, 200, 0, key="large-1", priority=100)])
+    start = run.tasks.query("key == 'large-1'")["start"].max()
+    assert (run.tasks["start"] > start).sum() > 30
+
+
+def test_removal_gives_the_workers_back(equal, tmp_path):
+    def state(dask_worker):
+        wrapped = set(vars(dask_worker)) & {"execute", "gather_dep"}
+        return resource.getrlimit(resource.RLIMIT_DATA), set(dask_worker.plugins), wrapped, os.fork.__module__
+
+    before = equal.run(state)
+    with ballast.record(equal, "dask", store=tmp_path):
+        assert {limits for limits, *_ in equal.run(state).values()} == {resource.getrlimit(resource.RLIMIT_DATA)}
+    with guarded(equal, tmp_path):
+        assert all(0 < soft < 3000 * MB for (soft, _), *_ in equal.run(state).values())
+    assert equal.run(state) == before
+
+
+def test_a_worker_that_leaks_hands_over_its_results_and_starts_afresh(tmp_path):
+    with cluster_client([{"memory": "300MB", "threads": 2, "count": 2}]) as client, guarded(client, tmp_path) as run:
+        scattered = client.scatter(list(range(4)))
+        assert client.gather(client.map(leak, range(30))) == list(range(30))
+        assert client.gather(scattered) == list(range(4))
+    assert kinds(run)["renewed"] >= 1
+
+
+def test_a_leak_that_no_restart_can_outrun_ends_the_job_with_the_reason(tmp_path):
+    with (
+        cluster_client(["300MB"]) as client,
+        guarded(client, tmp_path),
+        pytest.raises(MemoryError, match="belongs to no result"),
+    ):
+        client.gather(client.map(leak, range(30)))
+
+
+def test_with_spilling_off_a_stream_finishes_and_a_pile_ends_with_the_reason(tmp_path):
+    off = {"distributed.worker.memory.target": False, "distributed.worker.memory.spill": False}
+    with cluster_client([{"memory": "400MB", "threads": 3, "count": 2}], **off) as client, guarded(client, tmp_path):
+        blocks = [dask.delayed(np.full)(70 * MB, index, "u1") for index in range(16)]
+        assert client.gather(client.compute([dask.delayed(np.max)(block) for block in blocks])) == list(range(16))
+        pile = client.compute(blocks)
+        wait(pile)
+        errors = [str(future.exception()) for future in pile if future.status == "error"]
+        assert 0 < len(errors) < 12
+        assert all("cannot spill" in error for error in errors)
+
+
+def test_where_allocations_cannot_be_refused_it_is_said_once_and_tasks_are_still_stopped(tmp_path):
+    def pretend():
+        from dask_ballast.mapping.guard import room
+
+        room.why_not = lambda: "only Linux can refuse them"
+
+    def creep():
+        pieces = []
+        while time.sleep(0.002) is None:
+            pieces.append(b"x" * (MB + len(pieces)))
+
+    with cluster_client(["300MB", "300MB"]) as client:
+        client.run(pretend)
+        with guarded(client, tmp_path) as run, pytest.raises(MemoryError, match="limit of 300 MB"):
+            client.submit(creep).result()
+    assert kinds(run)["unguarded"] == 1
