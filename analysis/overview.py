@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,7 +13,7 @@ from dask_ballast.analysis.explain.deaths import departures
 from dask_ballast.analysis.runs import Run
 from dask_ballast.analysis.thinning import merge_bars, thin_samples
 from dask_ballast.store import reader
-from dask_ballast.store.enums import RunStatus
+from dask_ballast.store.enums import EventKind, RunStatus
 from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.writer import RunWriter
 
@@ -19,12 +21,18 @@ from dask_ballast.store.writer import RunWriter
 LARGE_ROWS = 100_000
 _CHUNK_ROWS = 200_000
 _STORED = ("samples", "bars", "pairs", "work", "notes")
-_SAMPLED = ["time", "worker", "rss_bytes", "managed_bytes", "spilled_bytes", "sent_bytes", "memory_bytes"]
+# The finer overview that is stored for zooming has this many times the rows.
+_FINER = 16
+_BLOCK_ROWS = 1024
+BAR_COLUMNS = ["worker", "status", "start", "stop", "count", "peak_bytes", "key"]
+SAMPLE_COLUMNS = ["time", "worker", "rss_bytes", "managed_bytes", "spilled_bytes", "sent_bytes", "memory_bytes"]
 
 
 class Overview:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, fineness: int = 1) -> None:
+        self.run, self.fineness = run, fineness
+        # The times that the reader has zoomed to.
+        self.window: tuple[float, float] | None = None
         self.info: dict[str, Any] = {}
         self._start_over()
         self.refresh()
@@ -51,6 +59,22 @@ class Overview:
     def seconds(self) -> float:
         return float(self.samples["time"].max()) if len(self.samples) else 0.0
 
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.window or (0.0, self.seconds)
+
+    @property
+    def threads(self) -> dict[str, int]:
+        return dict(zip(self.workers["worker"], self.workers["threads"], strict=True))
+
+    @property
+    def stretches(self) -> int:
+        return self.fineness * max(32, min(600, 20_000 // max(1, len(self.limits))))
+
+    @property
+    def most_bars(self) -> int:
+        return self.fineness * max(4000, min(30_000, 200 * len(self.limits)))
+
     def refresh(self) -> bool:
         """Returns whether anything is new."""
         if self.info and not self.running:
@@ -62,7 +86,7 @@ class Overview:
             self._start_over()
         for table in ("workers", "events", "steps"):
             for rows in self._new_rows(table):
-                setattr(self, table, _joined(getattr(self, table), rows))
+                setattr(self, table, _joined(getattr(self, table), _timed(rows) if table == "events" else rows))
         self.events = self.events.sort_values("time", kind="stable", ignore_index=True)
         if self.info.get("overview"):
             for name in _STORED:
@@ -73,17 +97,18 @@ class Overview:
         return True
 
     def _digest(self) -> None:
-        workers = max(1, len(self.limits))
         for rows in self._new_rows("samples"):
             rows["memory_bytes"] = rows[["rss_bytes", "peak_rss_bytes"]].max(axis=1)
-            self.samples = thin_samples(_joined(self.samples, rows[_SAMPLED]), max(32, min(600, 20_000 // workers)))
+            self.samples = thin_samples(_joined(self.samples, rows[SAMPLE_COLUMNS]), self.stretches)
         for rows in self._new_rows("tasks"):
             rows = rows.assign(count=1, seconds=rows["stop"] - rows["start"])
-            bars = rows[["worker", "status", "start", "stop", "count", "peak_bytes", "key"]]
-            self.bars = merge_bars(_joined(self.bars, bars), max(4000, min(30_000, 200 * workers)))
+            self.bars = merge_bars(_joined(self.bars, rows[BAR_COLUMNS]), self.most_bars)
             self.work = _summed(self.work, rows[["worker", "seconds", "count"]], ["worker"])
         for rows in self._new_rows("transfers"):
             self.pairs = _summed(self.pairs, rows[["source", "target", "bytes"]], ["source", "target"])
+        # A worker may have joined, and been sampled, since the workers were read.
+        for rows in self._new_rows("workers"):
+            self.workers = _joined(self.workers, rows)
 
     def _explain(self) -> None:
         # The findings need every row, so they wait for the end.
@@ -110,10 +135,30 @@ class Overview:
 def store_overview(writer: RunWriter) -> None:
     """For a large run that has ended, so that nobody who opens it has to wait."""
     if not writer.missing and reader.count_rows(writer.path) > LARGE_ROWS:
-        overview = Overview(Run(writer.path))
+        overview = Overview(Run(writer.path), _FINER)
+        for name, table in (("samples", "samples"), ("bars", "tasks")):
+            writer.put_frame(f"overview-fine-{name}", getattr(overview, name))
+            writer.put_frame(f"overview-blocks-{table}", row_blocks(writer.path, table))
+        overview.fineness = 1
+        overview.samples = thin_samples(overview.samples, overview.stretches)
+        overview.bars = merge_bars(overview.bars, overview.most_bars)
         for name in _STORED:
             writer.put_frame(f"overview-{name}", getattr(overview, name))
         writer.update(RunInfo(overview=True))
+
+
+def row_blocks(path: Path, table: str, after: int = 0) -> pd.DataFrame:
+    """The times that each block of rows covers. It stands in for an index, which would slow the recording."""
+    start, stop = ("time", "time") if table == "samples" else ("start", "stop")
+    listed = f"min(rowid) AS first, max(rowid) AS last, min({start}) AS start, max({stop}) AS stop"
+    return reader.select(path, f"SELECT {listed} FROM {table} WHERE rowid > ? GROUP BY rowid / {_BLOCK_ROWS}", after)
+
+
+def _timed(events: pd.DataFrame) -> pd.DataFrame:
+    """With the ``seconds`` for which each held task waited."""
+    facts = events.loc[events["kind"] == EventKind.HELD, "facts"].dropna()
+    seconds = facts.map(lambda text: json.loads(text).get("seconds")).astype(float)
+    return events.assign(seconds=seconds.reindex(events.index))
 
 
 def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The dashboard and the report, in Chromium: dashboard.py [large] [listing] [live] [reopening]"""
+"""The dashboard and the report, in Chromium: dashboard.py [generate] [large] [listing] [live] [reopening]"""
 
 import logging
 import shutil
@@ -25,11 +25,20 @@ from dask_ballast.store.tables import SampleRow, TransferRow, WorkerRow
 from dask_ballast.store.writer import RunWriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from browsing import drag
 from support import task_row
 
-WHOLE = """() => {
-    const bars = Bokeh.documents[0].get_model_by_name("tasks")
-    return bars && Bokeh.index.find_one(bars) && Bokeh.index.roots[0].has_finished()
+# It takes a minute to make, so it is kept.
+LARGE = Path(tempfile.gettempdir()) / "ballast-large-run"
+# From the mouse's release until the last figure that the server sends has been painted.
+WATCH = """() => {
+    const models = [...Bokeh.documents[0].all_models]
+    const sources = models.filter(it => ["tasks", "memory", "lines"].includes(it.name)).map(it => it.data_source)
+    const changed = sources.map(it => new Promise(done => it.properties.data.change.connect(done)))
+    const released = new Promise(done => addEventListener("pointerup", () => done(performance.now()), true))
+    const painted = () => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))
+    window.zoomed = Promise.all(changed).then(() => Bokeh.index.roots[0].ready).then(painted)
+        .then(async () => (performance.now() - await released) / 1000)
 }"""
 
 
@@ -71,26 +80,36 @@ def viewing(store):
             server.terminate()
 
 
-def seconds_to_draw(browser, address):
-    """With an empty cache: until the first screen has been painted, and until every figure has."""
+def seconds_to_draw(browser, address, zooms=()):
+    """With an empty cache, until every figure has been painted; then each zoom, to a share of what is in view."""
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     began = time.perf_counter()
     page.goto(address)
     page.wait_for_function(DRAWN, polling=20)
-    first = time.perf_counter() - began
-    page.wait_for_function(WHOLE, polling=20)
-    whole = time.perf_counter() - began
+    seconds = [time.perf_counter() - began]
+    for share in zooms:
+        page.evaluate(WATCH)
+        drag(page, "tasks", 0.3, 0.3 + share)
+        seconds.append(page.evaluate("window.zoomed"))
     page.close()
-    return first, whole
+    return seconds
+
+
+def generate(_):
+    if not LARGE.exists():
+        run, spikes = generated_run(LARGE.with_suffix(".new"), 100, 3600, 1_000_000)
+        assert Overview(run).samples.groupby("worker")["memory_bytes"].max().to_dict() == spikes
+        run.path.parent.rename(LARGE)
 
 
 def large(store):
-    run, spikes = generated_run(store, 100, 3600, 1_000_000)
-    assert Overview(run).samples.groupby("worker")["memory_bytes"].max().to_dict() == spikes
-    with viewing(store) as (browser, address, _):
-        first, whole = zip(*(seconds_to_draw(browser, address + "live") for _ in range(5)), strict=True)
-    row("100 workers, an hour, a million tasks: first screen, whole page (s)", spread(first), spread(whole))
-    opened = ballast.open_store(store)
+    generate(store)
+    with viewing(LARGE) as (browser, address, _):
+        rounds = [seconds_to_draw(browser, address + "live", (1 / 3, 1 / 20, 1 / 10)) for _ in range(5)]
+    whole, *zooms = zip(*rounds, strict=True)
+    row("100 workers, an hour, a million tasks: the whole page (s)", spread(whole))
+    row("a zoom to 20 minutes, to 1 minute and to 6 s (s)", *map(spread, zooms))
+    opened = ballast.open_store(LARGE)
     write_report(opened, opened.runs, store / "report.html")
     row("its report (MB)", f"{(store / 'report.html').stat().st_size / 1e6:.1f}")
 
@@ -137,6 +156,7 @@ def reopening(store):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["large", "listing", "live", "reopening"]:
+    parts = {part.__name__: part for part in (generate, large, listing, live, reopening)}
+    for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
-            {"large": large, "listing": listing, "live": live, "reopening": reopening}[part](Path(folder))
+            parts[name](Path(folder))

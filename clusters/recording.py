@@ -18,6 +18,7 @@ from dask_ballast.analysis.overview import store_overview
 from dask_ballast.analysis.runs import Run
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.clusters.viewer import dashboard_beside
+from dask_ballast.clusters.waits import WaitSpans
 from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
@@ -59,6 +60,7 @@ class Recording:
         self._first = self._call("ballast_fetch")
         self._began = time.perf_counter()
         self.steps = StepLog(self.clock)
+        self._waits, self._wait_spans = None, WaitSpans()
         self.seconds: float | None = None
         self.strategy_error: str | None = None
         self.lost_scheduler = False
@@ -124,8 +126,10 @@ class Recording:
             if isinstance(row, EventRow) and row.kind == EventKind.STRATEGY_ERROR:
                 self.strategy_error = self.strategy_error or row.detail
         self._writer.append(rows)
-        if "waits" in fetched:
-            self._writer.update(RunInfo(waits=fetched["waits"]))
+        if fetched.get("waits", self._waits) != self._waits:
+            self._waits = fetched["waits"]
+            spans = self._wait_spans.see(fetched["waits"], self.clock())
+            self._writer.update(RunInfo(waits=fetched["waits"], wait_spans=spans))
 
     def _call(self, operation: str) -> dict[str, Any]:
         if self._client.scheduler is None:

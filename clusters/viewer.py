@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import shlex
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
 
-# Time for an open page to draw the end of the run.
-_LAST_LOOK_SECONDS = 0.7
+_SERVER = ("-P", "-m", "dask_ballast.dashboards.server")
+# The server ends once its pages show the run's end, and gives up on them well before this.
+_ENDING_SECONDS = 30
 
 
 @contextmanager
@@ -20,10 +21,14 @@ def dashboard_beside(store: Path, wanted: bool) -> Iterator[None]:
     if not wanted:
         yield
         return
-    command = [sys.executable, "-P", "-m", "dask_ballast.dashboards.server", str(store.absolute())]
-    # It ends when its input closes, as that does however this process ends.
+    reopen = shlex.join(["ballast", "dashboard", "--store", str(store.absolute())])
+    # It also ends when its input closes, as that does however this process ends.
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        [sys.executable, *_SERVER, str(store.absolute()), reopen],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
     ) as child:
         assert child.stdout
         if not (address := child.stdout.readline().strip()):
@@ -32,5 +37,10 @@ def dashboard_beside(store: Path, wanted: bool) -> Iterator[None]:
         try:
             yield
         finally:
-            time.sleep(_LAST_LOOK_SECONDS)
-            child.terminate()
+            try:
+                with suppress(subprocess.TimeoutExpired):
+                    child.communicate("\n", _ENDING_SECONDS)
+            finally:
+                child.terminate()
+            with suppress(OSError):  # the terminal has gone
+                print(f"To look again, choose Live in: {reopen}", file=sys.stderr, flush=True)

@@ -5,24 +5,28 @@ from __future__ import annotations
 from typing import Any
 
 import pandas as pd
-from bokeh.models.widgets import DataTable, HTMLTemplateFormatter, NumberFormatter, Select, TableColumn, TextInput
+from bokeh.models import CustomJSCompare
+from bokeh.models.widgets import DataTable, HTMLTemplateFormatter, Select, TableColumn, TextInput
 
-from dask_ballast.analysis.compare.summary import UNNAMED, by_experiment, variant_labels
+from dask_ballast.analysis.compare.conditions import series_goes_on, standing
+from dask_ballast.analysis.compare.contest import FAILURES
+from dask_ballast.analysis.compare.summary import FORMS, SIZES, UNNAMED, by_experiment, variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.dashboards.blocks import Block, html, text
-from dask_ballast.dashboards.style import MEGABYTE, columns
+from dask_ballast.dashboards.style import columns
 from dask_ballast.store.enums import RunStatus
 
 _EXPERIMENTS = 10
 _STATUSES: list[str | None] = ["any status", *map(str, RunStatus)]
 _TEXTS = {"experiment": 150, "variant": 260, "status": 80}  # with their widths
-_NUMBERS = {
-    "seconds": ("time (s)", "0,0.00", 1),
-    "peak_memory_bytes": ("peak (MB)", "0,0", MEGABYTE),
-    "network_bytes": ("network (MB)", "0,0.0", MEGABYTE),
-    "spilled_bytes": ("spilled (MB)", "0,0", MEGABYTE),
-    "worker_deaths": ("deaths", "0", 1),
-}
+_NUMBERS = {"seconds": "time", **SIZES, "worker_deaths": "deaths"}
+# Bokeh multiplies the answer by the direction, so an empty value has to ask for that to stay last.
+# Some versions pass the arguments as one list.
+_EMPTY_LAST = """
+    if (!isNaN(x) && !isNaN(y)) return Math.sign(x - y)
+    const ascending = Bokeh.index.find_one([table].flat()[0]).grid.getSortColumns()[0].sortAsc
+    return (isNaN(x) - isNaN(y)) * (ascending ? 1 : -1)
+"""
 _LINK = '<a href="run?id=<%- encodeURIComponent(value) %>" style="color: #005a8e"><%- value %></a>'
 
 
@@ -36,13 +40,15 @@ class Listing:
         self._source = columns("run_id", *_TEXTS, *_NUMBERS)
         listed = [TableColumn(field="run_id", title="run", width=170, formatter=HTMLTemplateFormatter(template=_LINK))]
         listed += [TableColumn(field=name, title=name, width=width) for name, width in _TEXTS.items()]
-        for name, (title, form, _) in _NUMBERS.items():
-            shown = NumberFormatter(format=form, text_align="right", nan_format="-")
-            listed.append(TableColumn(field=name, title=title, width=90, formatter=shown))
+        sorter = CustomJSCompare(code=_EMPTY_LAST)
+        for name, title in _NUMBERS.items():
+            shown = HTMLTemplateFormatter(template=f'<div style="text-align: right"><%- {name}_text %></div>')
+            listed.append(TableColumn(field=name, title=title, width=90, formatter=shown, sorter=sorter))
         table = DataTable(
             source=self._source, columns=listed, index_position=None, selectable=False, reorderable=False,
             sizing_mode="stretch_width", height=520, margin=0,
         )  # fmt: skip
+        sorter.args = {"table": table}
         self.blocks: list[Block] = [self._experiments, [self._words, self._status], [table]]
 
     def show(self, store: StoredRuns) -> None:
@@ -61,21 +67,23 @@ class Listing:
         for word in self._words.value_input.lower().split():
             described = (runs["run_id"] + " " + runs["experiment"] + " " + runs["variant"]).str.lower()
             runs = runs[described.str.contains(word, regex=False)]
-        self._source.data = {name: runs[name].tolist() for name in ("run_id", *_TEXTS)} | {
-            name: runs[name].to_numpy(float) / divisor for name, (_, _, divisor) in _NUMBERS.items()
-        }
+        data: dict[str, Any] = {name: runs[name].tolist() for name in ("run_id", *_TEXTS)}
+        for name in _NUMBERS:
+            data |= {name: runs[name].to_numpy(float), f"{name}_text": list(map(FORMS[name], runs[name]))}
+        self._source.data = data
 
 
 def _progress(name: str, newest_first: pd.DataFrame, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    described = [known[run_id] for run_id in newest_first["run_id"] if run_id in known] or [{}]
+    runs = standing(newest_first, known)
+    described = [known[run_id] for run_id in runs["run_id"] if run_id in known] or [{}]
     series = [info for info in described if info.get("series") == described[0].get("series")]
-    ended = [info for info in series if info.get("status") != RunStatus.RUNNING]
+    running = sum(info.get("status") == RunStatus.RUNNING for info in series)
     return {
         "name": name,
-        "runs": len(newest_first),
-        "failed": int((~newest_first["status"].isin([RunStatus.OK, RunStatus.RUNNING])).sum()),
-        # A run that was cut short and resumed has its number twice.
-        "done": len({info.get("number", at) for at, info in enumerate(ended)}),
+        "runs": len(runs),
+        "failed": int(runs["status"].isin(FAILURES).sum()),
+        "interrupted": int((runs["status"] == RunStatus.INTERRUPTED).sum()),
+        "done": len(series) - running,
         "planned": described[0].get("planned", len(series)),
-        "running": len(ended) < len(series),
+        "running": running or series_goes_on(known, newest_first["run_id"].iloc[0]),
     }

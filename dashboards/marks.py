@@ -2,34 +2,71 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 from bokeh.models import Plot, Scatter
 
+from dask_ballast.analysis.overview import Overview
+from dask_ballast.analysis.thinning import stretch_seconds
 from dask_ballast.dashboards.style import INK, columns, hover
 from dask_ballast.store.enums import DEATHS, EventKind
 
-_MARKERS: dict[str, str] = {**dict.fromkeys(DEATHS, "x"), EventKind.HAND_OVER: "triangle", EventKind.FAULT: "diamond"}
+# Each kind's marker, the character that looks like it, and what it means.
+KINDS: dict[str, tuple[str, str, str]] = {
+    **dict.fromkeys(DEATHS, ("x", "✕", "a death")),
+    EventKind.HAND_OVER: ("triangle", "△", "a hand-over"),
+    EventKind.FAULT: ("diamond", "◇", "a planned fault"),
+    EventKind.EARLY_SPILL: ("inverted_triangle", "▽", "results spilled to make room for a task"),
+    EventKind.REFUSED: ("square_x", "☒", "an allocation refused before it killed the worker"),
+    EventKind.RETRIED: ("circle", "○", "a refused task tried again"),
+    EventKind.RENEWED: ("star", "☆", "a leaking worker replaced"),
+    EventKind.TOO_LARGE: ("square", "□", "a task that fits no worker"),
+    EventKind.FORCED: ("circle_cross", "⊕", "a task placed without room, since nothing else could run"),
+    EventKind.UNGUARDED: ("circle_dot", "⊙", "a worker that cannot refuse allocations"),
+}
 _TEXTS = ("worker", "kind", "task", "detail")
+_MOST = 2000
+# The row of events that belong to no worker.
+SCHEDULER = "scheduler"
 
 
 class Marks:
-    def __init__(self, plot: Plot, kinds: tuple[str, ...] = tuple(_MARKERS)) -> None:
+    def __init__(self, plot: Plot, kinds: tuple[str, ...] = tuple(KINDS)) -> None:
         self._kinds = kinds
-        self._source = columns("time", "y", "marker", "width", *_TEXTS)
+        self._source = columns("time", "y", "marker", "width", "count", *_TEXTS)
+        size = 12 if kinds == DEATHS else 10
         glyph = Scatter(
-            x="time", y="y", marker="marker", size=12, line_width="width", line_color=INK, fill_color="white"
+            x="time", y="y", marker="marker", size=size, line_width="width", line_color=INK, fill_color="white"
         )
         marks = plot.add_glyph(self._source, glyph, name="marks")
-        hover(plot, [marks], ("worker", "@worker"), ("event", "@kind"), ("task", "@task"), ("detail", "@detail"))
+        tips = ("worker", "@worker"), ("event", "@kind"), ("task", "@task"), ("detail", "@detail")
+        hover(plot, [marks], *tips, ("events in this mark", "@count"), limit=3)
 
-    def show(self, events: pd.DataFrame, heights: Mapping[str, float]) -> None:
-        """Those of the workers in ``heights``, each at its height."""
-        events = events[events["kind"].isin(self._kinds) & events["worker"].isin(heights)]
-        self._source.data = {
-            "time": events["time"].tolist(),
+    def show(self, run: Overview, heights: Mapping[str, float]) -> None:
+        """Those of the workers in ``heights``, each at its height. Where there are many, neighbours become one."""
+        events, (start, end) = run.events[run.events["kind"].isin(self._kinds)], run.span
+        if events.empty and not len(self._source.data["time"]):
+            return
+        events = events.assign(worker=events["worker"].fillna(SCHEDULER), count=1)
+        events = events[events["worker"].isin(heights) & (events["time"].between(start, end) | (not run.window))]
+        if len(events) > _MOST:
+            stretch = events["time"] // stretch_seconds(end - start, max(16, _MOST // len(heights)))
+            alike = events.groupby([events["worker"], events["kind"], stretch])
+            events = events.assign(count=alike["count"].transform("size"))[alike.cumcount() == 0]
+        data: dict[str, Any] = {
+            "time": events["time"].to_numpy(float),
             "y": [heights[name] for name in events["worker"]],
-            "marker": [_MARKERS[kind] for kind in events["kind"]],
+            "marker": [KINDS[kind][0] for kind in events["kind"]],
             "width": [3 if kind in DEATHS else 1 for kind in events["kind"]],
-        } | {name: events[name].fillna("-").tolist() for name in _TEXTS}
+            "count": events["count"].tolist(),
+        }
+        self._source.data = data | {name: events[name].fillna("-").tolist() for name in _TEXTS}
+
+
+def key(events: pd.DataFrame) -> list[tuple[str, str, int]]:
+    """The character, the meaning and the number of each kind of mark that these events make."""
+    counts = Counter(KINDS[kind][1:] for kind in events["kind"].tolist() if kind in KINDS)
+    return [(character, meaning, count) for (character, meaning), count in counts.items()]

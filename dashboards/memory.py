@@ -7,58 +7,92 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from bokeh.models import Image, Line, LinearColorMapper, Range1d, VArea, VStrip
-from bokeh.models.annotations import ColorBar, Span
+from bokeh.models import BasicTicker, HSpan, Image, Line, LinearColorMapper, Range1d
+from bokeh.models.annotations import ColorBar
+from bokeh.models.glyphs import Patches
 from bokeh.palettes import Cividis256
 
 from dask_ballast.analysis.explain.findings import pauses
+from dask_ballast.analysis.occupancy import lives, occupancy
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import stretch_seconds
 from dask_ballast.dashboards.marks import Marks
-from dask_ballast.dashboards.style import INK, MEGABYTE, columns, hover, name_ticks, panel, shortened, slots
+from dask_ballast.dashboards.style import GREY, INK, MEGABYTE, columns, hover, name_ticks, panel, shortened, slots
+from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.store import units
-from dask_ballast.store.enums import DEATHS
+from dask_ballast.store.enums import DEATHS, Cause
 
 _MAP_STRETCHES = 128
+_AREA_COLUMNS = ("xs", "ys", "colour", "alpha", "hatch")
+_DASK = Thresholds()
+_THRESHOLDS = {"spills": _DASK.spill, "pauses": _DASK.pause, "kills": _DASK.terminate}
+MEMORY_NOTE = (
+    "From the bottom: unmanaged (grey), results (solid), running tasks (pale) and spilled to disk (hatched). "
+    "The line follows peaks between samples; where samples are thinned, every peak stays. Dashes are the limit, "
+    f"and dots where Dask by default {', '.join(f'{verb} ({share:.0%})' for verb, share in _THRESHOLDS.items())}. "
+    "A yellow band is a pause and a cross is a death."
+)
+# From the bottom up: the colour, if not the worker's, how solid it is, and the hatching.
+_PARTS = {
+    "unmanaged": ("#d4d4d4", 1, " "),
+    "results": (None, 0.95, " "),
+    "tasks": (None, 0.4, " "),
+    "spilled": ("white", 0, "/"),
+}
 
 
 class WorkerMemory:
-    """One worker's managed, other and spilled memory, stacked, against its own limit."""
+    """What one worker's memory holds, stacked, against its own limit."""
 
     def __init__(self, name: str, limit_bytes: float, colour: str, time: Any) -> None:
-        self._name, self._limit = name, limit_bytes / MEGABYTE
+        self._name, self._limit, self._colour = name, limit_bytes / MEGABYTE, colour
         limit = "no limit" if math.isnan(limit_bytes) else f"limit {units.size(limit_bytes)}"
         self._height = Range1d(start=0, end=1)
-        self.plot = plot = panel(f"{shortened(name, 22)}, {limit}", "time (s)", "MB", time, self._height, height=200)
-        self._paused = columns("start", "stop")
-        plot.add_glyph(
-            self._paused, VStrip(x0="start", x1="stop", fill_color="#F0E442", fill_alpha=0.4, line_color=None)
-        )
-        self._source = source = columns("time", "managed", "other", "rss", "spilled", "top", "peak")
-        plot.add_glyph(source, VArea(x="time", y1=0, y2="managed", fill_color=colour, fill_alpha=0.9))
-        plot.add_glyph(source, VArea(x="time", y1="managed", y2="rss", fill_color=colour, fill_alpha=0.3))
-        plot.add_glyph(source, VArea(x="time", y1="rss", y2="top", fill_color="#e6e6e6", hatch_pattern="/"))
-        line = plot.add_glyph(source, Line(x="time", y="peak", line_color=colour, line_width=1.5), name="memory")
+        title = f"{shortened(name, 22)}, {limit}"
+        self.plot = plot = panel(title, "time (s)", "(MB)", time, self._height, height=200, drags=True)
+        plot.xaxis.ticker = BasicTicker(desired_num_ticks=4)
+        plot.ygrid.visible = False
+        self._areas = columns(*_AREA_COLUMNS)
+        look: Any = {"fill_color": "colour", "fill_alpha": "alpha", "hatch_pattern": "hatch", "hatch_color": GREY}
+        plot.add_glyph(self._areas, Patches(xs="xs", ys="ys", line_color=None, **look))
+        self._source = columns("time", "peak", *_PARTS)
+        line = plot.add_glyph(self._source, Line(x="time", y="peak", line_color=colour, line_width=1.5), name="memory")
         if not math.isnan(limit_bytes):
-            plot.add_layout(Span(location=self._limit, line_color=INK, line_dash="dashed"))
-        sizes = [(part, f"@{part}{{0,0}} MB") for part in ("peak", "managed", "other", "spilled")]
-        hover(plot, [line], ("at", "@time{0.00} s"), *sizes, mode="vline")
-        self._marks = Marks(plot, DEATHS)
+            heights = [share * self._limit for share in (1, *_THRESHOLDS.values())]
+            lines = columns(y=heights, dash=["dashed", *["dotted"] * 3], colour=[INK, *[GREY] * 3])
+            plot.add_glyph(lines, HSpan(y="y", line_color="colour", line_dash="dash"), name="limits")
+        sizes = [(part, f"@{part}{{MB}}") for part in ("peak", *_PARTS)]
+        hover(plot, [line], ("at", "@time{0,0.00} s"), *sizes, mode="vline")
+        # Made at the first death: a renderer costs the browser time even when it is empty.
+        self._marks: Marks | None = None
 
     def show(self, run: Overview) -> None:
-        samples = with_ends(run.samples[run.samples["worker"] == self._name], run.events)
-        rss, managed, spilled, peak = (
-            np.nan_to_num(samples[f"{part}_bytes"].to_numpy("float32")) / np.float32(MEGABYTE)
-            for part in ("rss", "managed", "spilled", "memory")
-        )
-        managed = np.minimum(managed, rss)  # Dask's sizes are estimates
-        parts = {"managed": managed, "other": rss - managed, "rss": rss, "spilled": spilled, "top": rss + spilled}
-        self._source.data = {"time": samples["time"].to_numpy("float32"), "peak": peak, **parts}
-        highest = float(np.nanmax([self._limit, peak.max(initial=1), (rss + spilled).max(initial=1)]))
+        samples, bars, events = (rows[rows["worker"] == self._name] for rows in (run.samples, run.bars, run.events))
+        data: dict[str, list[Any]] = {name: [] for name in ("time", "peak", *_PARTS)}
+        areas, highest = [], float(np.nan_to_num(self._limit, nan=1))
+        for life in lives(samples, events):
+            time, floor = life["time"].to_numpy(float), np.zeros(len(life))
+            parts = {name: part / MEGABYTE for name, part in occupancy(life, bars, run.threads[self._name]).items()}
+            for name, (colour, alpha, hatch) in _PARTS.items():
+                if parts[name].any():
+                    outline = np.r_[time, time[::-1]], np.r_[floor, (floor + parts[name])[::-1]]
+                    areas.append((*outline, colour or self._colour, alpha, hatch))
+                floor = floor + parts[name]
+            peak = life["memory_bytes"].to_numpy(float) / MEGABYTE
+            highest = max(highest, peak.max(), floor.max())
+            for name, values in {"time": time, "peak": peak, **parts}.items():
+                # A gap between lives breaks the line.
+                data[name] += [[time[0] if name == "time" else np.nan]] * bool(data[name]) + [values]
+        self._source.data = {name: np.concatenate(each or [[]]) for name, each in data.items()}
+        if len(events):
+            for start, seconds in pauses(events, run.seconds)[["time", "seconds"]].to_numpy():
+                band = np.array([start, start, start + seconds, start + seconds]), np.array([0, 2, 2, 0]) * highest
+                areas.append((*band, "#F0E442", 0.4, " "))
+        self._areas.data = {name: [area[at] for area in areas] for at, name in enumerate(_AREA_COLUMNS)}
         self._height.end = self._height.reset_end = 1.08 * highest
-        paused = pauses(run.events[run.events["worker"] == self._name], run.seconds)
-        self._paused.data = {"start": paused["time"].tolist(), "stop": (paused["time"] + paused["seconds"]).tolist()}
-        self._marks.show(run.events, {self._name: highest if math.isnan(self._limit) else self._limit})
+        if self._marks or events["kind"].isin(DEATHS).any():
+            self._marks = self._marks or Marks(self.plot, DEATHS)
+            self._marks.show(run, {self._name: highest if math.isnan(self._limit) else self._limit})
 
 
 class MemoryMap:
@@ -67,32 +101,36 @@ class MemoryMap:
     def __init__(self, names: list[str], time: Any) -> None:
         self._rows = {name: at for at, name in enumerate(names)}
         height = min(520, 130 + 12 * len(names))
-        self.plot = plot = panel("All workers", "time (s)", "worker", time, slots(len(names), True), height=height)
+        self.plot = plot = panel("All workers", "time (s)", "worker", time, slots(len(names), True), height, zooms=True)
         name_ticks(plot.yaxis, names, 20)
-        self._source = columns("image", "seconds")
+        self._source = columns("image", "start", "seconds")
         shades = LinearColorMapper(palette=Cividis256[::-1], low=0, high=100, nan_color="white")
-        glyph = Image(image="image", x=0, y=-0.5, dw="seconds", dh=len(names), color_mapper=shades)
+        glyph = Image(image="image", x="start", y=-0.5, dw="seconds", dh=len(names), color_mapper=shades)
         image = plot.add_glyph(self._source, glyph)
         plot.add_layout(ColorBar(color_mapper=shades, title="peak memory (% of the limit)", height=8), "below")
         hover(plot, [image], ("worker number", "$y{0}"), ("at", "$x{0.0} s"), ("peak", "@image{0}% of the limit"))
         self._marks = Marks(plot, DEATHS)
 
     def show(self, run: Overview) -> None:
-        width = max(0.25, stretch_seconds(run.seconds, _MAP_STRETCHES))
-        image = np.full((len(self._rows), int(run.seconds / width) + 1), np.nan, np.float32)
-        cells = (run.samples["worker"].map(self._rows).to_numpy(int), (run.samples["time"] // width).to_numpy(int))
-        np.fmax.at(image, cells, 100 * _shares(run).to_numpy("float32"))
-        self._source.data = {"image": [image], "seconds": [image.shape[1] * width]}
-        self._marks.show(run.events, self._rows)
+        start, end = max(0, run.span[0]), run.span[1]
+        # No narrower than the samples lie apart, or there would be gaps that look like deaths.
+        shown = run.samples["time"].between(start, end)
+        apart = 2 * (end - start) * len(self._rows) / max(1, shown.sum())
+        width = max(0.25, stretch_seconds(end - start, _MAP_STRETCHES), stretch_seconds(min(apart, end / 16), 1))
+        first = int(start // width)
+        image = np.full((len(self._rows), max(1, int(end // width) - first + 1)), np.nan, np.float32)
+        stretch = (run.samples["time"] // width).to_numpy(int) - first
+        inside = (stretch >= 0) & (stretch < image.shape[1])
+        cells = run.samples["worker"].map(self._rows).to_numpy(int)[inside], stretch[inside]
+        np.fmax.at(image, cells, 100 * _shares(run).to_numpy("float32")[inside])
+        self._source.data = {"image": [image], "start": [first * width], "seconds": [image.shape[1] * width]}
+        self._marks.show(run, self._rows)
 
 
-def with_ends(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
-    """A dead worker holds nothing until it is back, where a straight line would show it draining."""
-    deaths = events.loc[events["kind"].isin(DEATHS) & events["worker"].isin(samples["worker"]), ["time", "worker"]]
-    if deaths.empty:
-        return samples
-    empty = deaths.assign(**dict.fromkeys(["rss_bytes", "managed_bytes", "spilled_bytes", "memory_bytes"], 0))
-    return pd.concat([samples, empty], ignore_index=True).sort_values("time", kind="stable")
+def with_gaps(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
+    """With an empty row wherever a worker left, which breaks its line until it is back."""
+    left = events.loc[events["kind"].isin(list(Cause)) & events["worker"].isin(samples["worker"]), ["time", "worker"]]
+    return pd.concat([samples, left], ignore_index=True).sort_values("time", kind="stable") if len(left) else samples
 
 
 def most_pressed(run: Overview, count: int) -> list[str]:

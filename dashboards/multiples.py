@@ -13,7 +13,7 @@ from dask_ballast.analysis.thinning import thin_samples
 from dask_ballast.dashboards.activity import Work
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.marks import Marks
-from dask_ballast.dashboards.memory import with_ends
+from dask_ballast.dashboards.memory import with_gaps
 from dask_ballast.dashboards.style import GREY, MEGABYTE, colours_of, columns, from_zero, panel, shortened
 from dask_ballast.dashboards.traffic import WorkerLines, sent
 from dask_ballast.store import units
@@ -61,7 +61,7 @@ def _memory(run: Overview, samples: pd.DataFrame, colours: dict[str, str], time:
     plot.add_glyph(
         source, Text(x=0, y="y", text="label", x_offset=6, y_offset=13, text_font_size="11px", text_color=GREY)
     )
-    WorkerLines(plot, lambda part: part["memory_bytes"] / MEGABYTE, "MB", colours).draw(with_ends(samples, run.events))
+    WorkerLines(plot, lambda part: part["memory_bytes"] / MEGABYTE, "MB", colours).draw(with_gaps(samples, run.events))
     ceiling = megabytes.end / 1.05
-    Marks(plot, DEATHS).show(run.events, {name: min(ceiling, limit / MEGABYTE) for name, limit in run.limits.items()})
+    Marks(plot, DEATHS).show(run, {name: min(ceiling, limit / MEGABYTE) for name, limit in run.limits.items()})
     return plot

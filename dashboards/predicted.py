@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from bokeh.models import HBar, Plot, Segment
+from bokeh.models import HBar, Plot, Range1d, Segment, Text
 
+from dask_ballast.analysis.overview import Overview
 from dask_ballast.dashboards.blocks import Block, text
-from dask_ballast.dashboards.spread import AXES
-from dask_ballast.dashboards.style import INK, PALETTE, columns, from_zero, hover, name_ticks, panel, slots
+from dask_ballast.dashboards.spread import AXES, value_tip
+from dask_ballast.dashboards.style import INK, PALETTE, columns, from_zero, hover, panel
 from dask_ballast.prediction.results import Prediction
+from dask_ballast.store import units
+from dask_ballast.store.schema import WorkerShape
 
 _MOST = 12
 _FIGURES = ("seconds", "peak_memory_bytes", "network_bytes")
@@ -19,31 +22,48 @@ _NOTE = (
 )
 
 
-def predicted(measured: dict[str, Any], predictions: list[Prediction]) -> list[Block]:
-    if not (predictions := predictions[-_MOST:]):
+def shape_of(run: Overview) -> str:
+    threads = run.threads
+    shape = tuple(WorkerShape(int(np.nan_to_num(limit)), threads[name]) for name, limit in run.limits.items())
+    return str(run.info["settings"].get("workers") or units.describe_shape(shape))
+
+
+def predicted(run: Overview, predictions: list[Prediction]) -> list[Block]:
+    if not predictions:
         return []
-    rows = [(each.label, each.lines(), each.caveats) for each in predictions]
-    plots = [_bars(name, measured.get(name), predictions) for name in _FIGURES]
-    return [text("heading", "Predictions", _NOTE), text("predictions", rows), plots]
+    note = _NOTE + f" These are the last {_MOST} of {len(predictions)}." * (len(predictions) > _MOST)
+    predictions, figures = predictions[-_MOST:], run.info.get("figures") or {}
+    measured = {
+        "time": units.duration(figures.get("seconds")),
+        "spilled": units.size(figures.get("spilled_bytes")),
+        "worker deaths": figures.get("worker_deaths") or "none",
+    }
+    setting = f"{shape_of(run)}, {run.info['strategy']}"
+    rows: list[Any] = [("measured", setting, measured, [])]
+    rows += [(f"predicted {at}", each.label, each.lines(), each.caveats) for at, each in enumerate(predictions, 1)]
+    labels = [f"measured: {setting}"]
+    labels += [f"predicted {at}: {each.workers}, {each.strategy}" for at, each in enumerate(predictions, 1)]
+    plots = [_bars(name, figures.get(name), predictions, labels) for name in _FIGURES]
+    return [text("heading", "Predictions", note), text("predictions", rows), plots]
 
 
-def _bars(name: str, measured: float | None, predictions: list[Prediction]) -> Plot:
+def _bars(name: str, measured: float | None, predictions: list[Prediction], labels: list[str]) -> Plot:
     title, unit, divisor = AXES[name]
     values = np.array([measured, *(None if each.failure else getattr(each, name) for each in predictions)], float)
     spans = [(at, each) for at, each in enumerate(predictions, 1) if name == "seconds" and not each.failure]
     top = max([np.nan_to_num(values).max() / divisor, *(each.seconds_high for _, each in spans)])
-    plot = panel(title, unit, "", from_zero(top), slots(len(values), downward=True), height=90 + 26 * len(values))
-    labels = ["measured", *(f"predicted {at}" for at in range(1, len(values)))]
-    name_ticks(plot.yaxis, labels, len(labels), letters=14)
-    plot.ygrid.visible = False
+    plot = panel(title, unit, "", from_zero(top), Range1d(start=len(values) - 0.6, end=-0.75), 70 + 44 * len(values))
+    plot.yaxis.visible = plot.ygrid.visible = False
+    plot.min_border_left = 16
     count = len(predictions)
     source = columns(
         y=list(range(len(values))), value=values / divisor, label=labels,
         alpha=[0.9] + [0.15] * count, hatch=[" "] + ["/"] * count,
     )  # fmt: skip
     look: Any = {"fill_color": PALETTE[0], "line_color": PALETTE[0], "hatch_color": PALETTE[0]}
-    glyph = HBar(y="y", right="value", height=0.65, fill_alpha="alpha", hatch_pattern="hatch", **look)
-    hover(plot, [plot.add_glyph(source, glyph, name="predicted")], ("", "@label"), (unit, "@value{0,0.[00]}"))
+    glyph = HBar(y="y", right="value", height=0.4, fill_alpha="alpha", hatch_pattern="hatch", **look)
+    hover(plot, [plot.add_glyph(source, glyph, name="predicted")], ("", "@label"), value_tip(name))
+    plot.add_glyph(source, Text(x=0, y="y", text="label", x_offset=2, y_offset=-11, text_font_size="12px"))
     ends = columns(
         y=[at for at, _ in spans], low=[p.seconds_low for _, p in spans], high=[p.seconds_high for _, p in spans]
     )

@@ -9,23 +9,30 @@ from bokeh.embed import components
 from bokeh.resources import Resources
 
 from dask_ballast.analysis.compare.conclusion import decide
+from dask_ballast.analysis.compare.conditions import series_of
 from dask_ballast.analysis.compare.summary import by_experiment
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.runs import StoredRuns
+from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.dashboards.blocks import CSS, TEMPLATES, Block
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.run_view import RunView
+from dask_ballast.dashboards.trend import trend
 from dask_ballast.store.errors import BallastError
 
 
-def write_report(store: StoredRuns, runs: pd.DataFrame, output: Path) -> None:
-    """Of each experiment: the comparison, then the winner's median run in full."""
-    experiments = by_experiment(runs)
+def write_report(store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | None = None) -> None:
+    """Of each experiment: the comparison, its history if it has one, then the leading variant's median run in full."""
+    experiments, stored = by_experiment(runs), by_experiment(store.runs)
     blocks: list[Block] = []
     for name, group in experiments.items():
-        shown = store.run(decide(store, group).leading_run)
-        view = RunView(overview := Overview(shown), linked=False)
-        blocks += comparison(store, name, group, linked=False) + view.top + view.rest(overview)
+        decision = decide(store, group, series)
+        blocks += comparison(store, name, decision, linked=False)
+        history = stored[name][stored[name]["started"] <= group["started"].max()]
+        if series_of(history, infos(store)).nunique() > 1 or (len(group) > 2 and not decision.series):
+            blocks += trend(store, name, history, linked=False)
+        view = RunView(overview := Overview(store.run(decision.leading_run)), linked=False)
+        view.show(overview)
+        blocks += view.top + view.rest
     plots = [plot for block in blocks if isinstance(block, list) for plot in block]
     script, divs = components(plots) if plots else ("", ())
     placed = iter(divs)

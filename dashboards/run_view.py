@@ -4,98 +4,146 @@ from __future__ import annotations
 
 from typing import Any
 
-from bokeh.models import DataRange1d, Spacer
+from bokeh.models import DataRange1d, Plot, Range1d, Spacer
 
 from dask_ballast.analysis.compare.summary import UNNAMED
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, Timeline, Work
+from dask_ballast.dashboards import latency, marks
+from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, Work
 from dask_ballast.dashboards.blocks import Block, html, rows_of, text
-from dask_ballast.dashboards.memory import MemoryMap, WorkerMemory, most_pressed
+from dask_ballast.dashboards.memory import MEMORY_NOTE, MemoryMap, WorkerMemory, most_pressed
 from dask_ballast.dashboards.predicted import predicted
 from dask_ballast.dashboards.style import colours_of, panel
-from dask_ballast.dashboards.traffic import Pairs, WorkerLines, rate, sent
+from dask_ballast.dashboards.timeline import WAITING, Timeline, needs_scheduler_row, waiting
+from dask_ballast.dashboards.traffic import Pairs, WorkerLines, both_ways, rate, sent
 from dask_ballast.prediction import results
 from dask_ballast.store import units
 from dask_ballast.store.enums import DEATHS
 
 # Up to this many workers get a memory figure each.
 DETAILED_WORKERS = 8
-_LEGEND_WORKERS, _MOST_NOTES = 24, 12
-_MEMORY_NOTE = (
-    "Solid: Dask's results. Pale: other memory. Hatched: spilled to disk. The line follows peaks between samples, "
-    "the dashes are the limit, a yellow band is a pause and a cross is a death."
-)
+_LEGEND_WORKERS, _MOST_NOTES, _MOST_WAITS, _MOST_PAIRS = 24, 12, 6, 10
 _TASKS_NOTE = (
-    "The stronger the colour, the greater the peak memory; dark bars failed or were lost. "
-    "A cross is a death, a triangle a hand-over and a diamond a planned fault. Drag to zoom every time axis."
+    "The stronger the colour, the greater the peak memory; dark bars failed, were refused or were lost. "
+    "Drag to zoom every time axis."
 )
+_QUERY_FIGURES = {f"latency_p{percent}_seconds": f"p{percent} latency" for percent in (50, 95, 99)}
 
 
 def outline(run: Overview) -> object:
     """A view can show any state of its run that has the outline it was made for."""
-    return list(run.limits), run.steps.empty, results.stamps(run.run.path)
+    return list(run.limits), run.steps.empty, needs_scheduler_row(run)
+
+
+def time_range(run: Overview) -> Any:
+    """One that follows its data costs every figure another painting, so only a live run has it."""
+    if run.running:
+        return DataRange1d(start=0, range_padding=0.02)
+    return Range1d(start=0, end=1.01 * max(run.seconds, run.bars["stop"].to_numpy(float).max(initial=1e-3)))
 
 
 class RunView:
-    """Its ``top`` fills a screen when there are many workers, and is quick to make. ``rest`` adds all else."""
+    """Its parts are kept, so that one can be replaced while the reader is busy with another."""
 
-    def __init__(self, run: Overview, linked: bool, detailed: list[str] | None = None) -> None:
-        self._linked = linked
-        self.outline = outline(run)
-        self.detailed = detailed or most_pressed(run, DETAILED_WORKERS)
-        self._head, self._notes = text(), text()
-        self._panels: list[Any] = []
-        self._time = DataRange1d(start=0, range_padding=0.02)
-        self.top: list[Block] = [self._head]
+    def __init__(self, run: Overview, linked: bool, time: Any = None, detailed: list[str] | None = None) -> None:
+        self._linked, self.outline = linked, outline(run)
+        self.time = time or time_range(run)
+        self._colours = colours_of(run.limits)
+        self._head, self._totals, self._notes, self._waits, self._pairs = (text() for _ in range(5))
+        # The panels that have a time axis, those that sum up the run, and each worker's memory.
+        self._timed: list[Any] = []
+        self._summed: list[Any] = []
+        self._workers: dict[str, WorkerMemory] = {}
+        self.top: list[Block] = [self._head, self._totals]
         if run.limits:
-            self.top.append(text("heading", "Memory", _MEMORY_NOTE))
+            self.top.append(text("heading", "Memory", MEMORY_NOTE))
         if len(run.limits) > DETAILED_WORKERS:
-            self.top.append(self._plots(MemoryMap(list(run.limits), self._time)))
-        self.show(run)
+            self.top.append(_plots(self._timed, MemoryMap(list(run.limits), self.time)))
+        self._activity = self._figures(run) if run.limits else []
+        self._ending: list[Block] = []
+        self._ending_of: object = None
+        self.choose(run, detailed or most_pressed(run, DETAILED_WORKERS))
+        self.conclude(run)
 
-    def rest(self, run: Overview) -> list[Block]:
-        blocks = [*(self._figures(run) if run.limits else ()), self._notes]
-        self.show(run)
-        return blocks + predicted(run.info.get("figures") or {}, results.saved(run.run.path))
+    @property
+    def rest(self) -> list[Block]:
+        return [*self._memory, *self._activity, self._notes, *self._ending]
+
+    @property
+    def time_plots(self) -> list[Plot]:
+        return [each.plot for each in (*self._timed, *self._workers.values())]
+
+    def choose(self, run: Overview, detailed: list[str]) -> None:
+        """The workers that have a memory figure each."""
+        limits = run.limits
+        self.detailed = [name for name in limits if name in detailed]
+        self._workers = {
+            name: WorkerMemory(name, limits[name], self._colours[name], self.time) for name in self.detailed
+        }
+        each = [memory.plot for memory in self._workers.values()]
+        per_row = 3 if len(each) in (5, 6) else min(4, len(each)) or 1
+        fillers = [Spacer(sizing_mode="stretch_width") for _ in range(-len(each) % per_row)]
+        self._memory = rows_of([*each, *fillers], per_row)
+        if len(each) < len(limits) and not self._linked:
+            note = f"The {len(each)} of {len(limits)} workers that died or came nearest to their limits."
+            self._memory.insert(0, text("note", note))
+
+    def conclude(self, run: Overview) -> bool:
+        """Makes what only a run that has ended has. Returns whether that has changed."""
+        before, self._ending_of = self._ending_of, (run.running, results.stamps(run.run.path))
+        if before != self._ending_of and not run.running:
+            self._ending = latency.of_run(run.run) + predicted(run, results.saved(run.run.path))
+        return before != self._ending_of
 
     def _figures(self, run: Overview) -> list[Block]:
-        limits, time = run.limits, self._time
-        names, colours = list(limits), colours_of(limits)
-        each = self._plots(*(WorkerMemory(name, limits[name], colours[name], time) for name in self.detailed))
-        per_row = 3 if len(each) in (5, 6) else min(4, len(each))
-        fillers = [Spacer(sizing_mode="stretch_width") for _ in range(-len(each) % per_row)]
-        blocks = rows_of(each + fillers, per_row)
-        blocks += [text("heading", "Tasks", _TASKS_NOTE), self._plots(Timeline(colours, time))]
-        blocks.append(text("heading", "Network and work"))
+        colours, time, names = self._colours, self.time, list(self._colours)
+        timeline = _plots(self._timed, Timeline(colours, time, needs_scheduler_row(run)))
+        blocks = [text("heading", "Tasks", _TASKS_NOTE), timeline, self._waits, text("heading", "Network and work")]
         if len(names) <= _LEGEND_WORKERS:
             blocks.append(text("legend", colours.items()))
         height = 250 if len(names) <= 4 else 340
         blocks += [
-            self._plots(
-                WorkerLines(panel("Sending", "time (s)", "MB/s", time), rate, "MB/s", colours),
-                WorkerLines(panel("Sent so far", "time (s)", "MB", time, zooms=True), sent, "MB", colours),
+            _plots(
+                self._timed,
+                WorkerLines(panel("Sending", "time (s)", "(MB/s)", time, drags=True), rate, "MB/s", colours),
+                WorkerLines(panel("Sent so far", "time (s)", "(MB)", time, zooms=True), sent, "MB", colours),
             ),
-            self._plots(Pairs(names, height), Work("Work per worker", colours, height=height)),
+            _plots(self._summed, Pairs(names, height), Work("Work per worker", colours, height=height)),
+            self._pairs,
         ]
         if len(run.steps):
             blocks += [text("heading", "Supersteps"), text("legend", STEP_PARTS.values())]
-            blocks.append(self._plots(Supersteps(), Supersteps(names)))
+            blocks.append(_plots(self._summed, Supersteps(), Supersteps(names)))
         return blocks
 
-    def _plots(self, *panels: Any) -> list[Any]:
-        self._panels += panels
-        return [each.plot for each in panels]
-
     def show(self, run: Overview) -> None:
-        info = run.info
-        variant = ", ".join([info["strategy"], *(f"{key}={value}" for key, value in info.get("variant", {}).items())])
-        progress = f"number {info['number']} of {info['planned']}" if "planned" in info else ""
-        name = info.get("experiment") or UNNAMED
-        self._head.text = html("run_head", name, variant, run.run.run_id, info, _totals(run), progress, self._linked)
+        self._totals.text = html("totals", _totals(run))
         notes = list(run.notes.head(_MOST_NOTES).itertuples(index=False))
         self._notes.text = html("notes", notes, len(run.notes) - _MOST_NOTES, run.running)
-        for each in self._panels:
+        waits = [(units.duration(seconds), kind, reason) for seconds, kind, reason in waiting(run)]
+        self._waits.text = html("waits", marks.key(run.events), waits[:_MOST_WAITS], len(waits) - _MOST_WAITS, WAITING)
+        pairs = both_ways(run.pairs[run.pairs["source"].isin(run.limits) & run.pairs["target"].isin(run.limits)])
+        rows = [(a, b, *map(units.size, sizes)) for a, b, *sizes in pairs.head(_MOST_PAIRS).itertuples(index=False)]
+        self._pairs.text = html("pairs", rows, len(pairs) - _MOST_PAIRS)
+        for each in self._summed:
             each.show(run)
+        self.show_head(run)
+        self.show_times(run)
+
+    def show_head(self, run: Overview, goes_on: bool = False) -> None:
+        info = run.info
+        variant = ", ".join([info["strategy"], *(f"{key}={value}" for key, value in info.get("variant", {}).items())])
+        name = info.get("experiment") or UNNAMED
+        self._head.text = html("run_head", name, variant, run.run.run_id, info, goes_on, self._linked)
+
+    def show_times(self, run: Overview) -> None:
+        for each in (*self._timed, *self._workers.values()):
+            each.show(run)
+
+
+def _plots(kept: list[Any], *panels: Any) -> list[Any]:
+    kept += panels
+    return [each.plot for each in panels]
 
 
 def _totals(run: Overview) -> dict[str, str]:
@@ -107,9 +155,13 @@ def _totals(run: Overview) -> dict[str, str]:
     }
     if not figures:
         return {"recorded so far" if run.running else "recorded": units.duration(run.seconds)} | counts
+    if (answered := figures.get("queries_per_second")) is not None:
+        counts["queries a second"] = f"{answered:,.{0 if answered >= 10 else 2}f}"
     return {
         "time": units.duration(figures["seconds"]),
         "peak memory, all workers": units.size(figures["peak_memory_bytes"]),
         "sent between workers": units.size(figures["network_bytes"]),
         "spilled": units.size(figures["spilled_bytes"]),
-    } | counts
+        **counts,
+        **{title: units.duration(figures[name]) for name, title in _QUERY_FIGURES.items() if figures.get(name)},
+    }

@@ -5,10 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -17,77 +20,141 @@ from typing import Any
 from bokeh.application import Application
 from bokeh.application.handlers import FunctionHandler
 from bokeh.document import Document
+from bokeh.events import DocumentReady
 from bokeh.resources import Resources
 from bokeh.server.server import BaseServer
 from bokeh.server.tornado import BokehTornado
+from bokeh.server.views.static_handler import StaticHandler
 from tornado.httpserver import HTTPServer
 from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
 
 from dask_ballast.analysis.runs import StoredRuns
+from dask_ballast.dashboards import addresses
 from dask_ballast.dashboards.blocks import CSS
-from dask_ballast.dashboards.pages import ROUTES, Page
+from dask_ballast.dashboards.page import Page
+from dask_ballast.dashboards.pages import ROUTES
 from dask_ballast.store.errors import BallastError
 
-LOOPBACK = "127.0.0.1"
 # A page has this long to connect, and its session ends this long after it is closed.
 _SESSION_MILLISECONDS = 10_000
+# The longest that an ending server waits for a browser that does not answer, and how often it asks.
+_LAST_LOOK_SECONDS, _ASKING_SECONDS = 10, 0.1
 
 
-class _Site(BokehTornado):
+class Site(BokehTornado):
+    """``reopen`` is the command that pages name once a server that ends with its run has ended."""
+
+    def __init__(self, store: Path, origins: list[str], prefix: str, reopen: str) -> None:
+        self._store, self._below, self._reopen = StoredRuns(store), prefix, reopen
+        self._pages: dict[Document, Page] = {}
+        self._loading: set[Document] = set()
+        super().__init__(
+            {route: Application(FunctionHandler(partial(self._open, page))) for route, page in ROUTES.items()},
+            extra_websocket_origins=origins,
+            unused_session_lifetime_milliseconds=_SESSION_MILLISECONDS,
+            check_unused_sessions_milliseconds=_SESSION_MILLISECONDS // 5,
+        )
+
     def resources(self, *args: Any, **kwargs: Any) -> Resources:
         # Bokeh would also send WebGL and MathJax, which double the download and are never used.
-        return super().resources(*args, **kwargs).clone(components=["bokeh", "bokeh-widgets", "bokeh-tables"])
+        components: Any = ["bokeh", "bokeh-widgets", "bokeh-tables"]
+        versioner = StaticHandler.append_version
+        return Resources(mode="server", root_url=f"{self._below}/", path_versioner=versioner, components=components)
+
+    def find_handler(self, request: Any, **kwargs: Any) -> Any:
+        """Some proxies pass the prefix on and some take it off, so paths are served with it and without."""
+        if self._below and f"{request.path}/".startswith(f"{self._below}/"):
+            request.path = request.path.removeprefix(self._below) or "/"
+        return super().find_handler(request, **kwargs)
+
+    def _open(self, page: type[Page], document: Document) -> None:
+        request: Any = document.session_context.request  # type: ignore[union-attr]
+        template, script = ((files(__package__) / name).read_text("utf-8") for name in ("live.html", "live.js"))
+        document.template = template  # type: ignore[assignment]
+        document.template_variables.update(css=CSS, script=script, prefix=self._below, reopen=self._reopen)
+        if self._reopen:
+            document.config.reconnect_session = document.config.notify_connection_status = False
+        arguments = {name: given[-1].decode(errors="replace") for name, given in request.arguments.items()}
+        self._pages[document] = page(document, self._store, arguments)
+        self._loading.add(document)
+        document.on_event(DocumentReady, lambda event: self._loading.discard(document))
+        document.on_session_destroyed(lambda context: self._forget(document))
+
+    def _forget(self, document: Document) -> None:
+        del self._pages[document]
+        self._loading.discard(document)
+
+    async def last_look(self) -> None:
+        """Returns when every page that is open, or on its way, shows what the store holds now."""
+        deadline = time.monotonic() + _LAST_LOOK_SECONDS
+        while time.monotonic() < deadline:
+            sessions = [session for route in ROUTES for session in self.get_sessions(route)]
+            expected = [each.document for each in sessions if each.connection_count or each.document in self._loading]
+            if not (behind := [document for document in expected if not self._pages[document].seen]):
+                return
+            for document in behind:
+                document.add_next_tick_callback(self._pages[document].last_look)
+            await asyncio.sleep(_ASKING_SECONDS)
 
 
-def _open(page: type[Page], store: StoredRuns, document: Document) -> None:
-    request: Any = document.session_context.request  # type: ignore[union-attr]
-    document.template = (files(__package__) / "live.html").read_text("utf-8")  # type: ignore[assignment]
-    document.template_variables["css"] = CSS
-    page(document, store, {name: given[-1].decode(errors="replace") for name, given in request.arguments.items()})
-
-
-def start(store: Path, host: str, port: int) -> tuple[BaseServer, str]:
-    """Serve on the running event loop. Returns the server and its address."""
+def start(
+    store: Path, host: str, port: int, prefix: str = "", origins: Sequence[str] = (), reopen: str = ""
+) -> tuple[BaseServer, Site, str]:
+    """Serve on the running event loop. Returns the server, its site and its address."""
+    prefix, origins = addresses.prefix(prefix), [addresses.origin(each) for each in origins]
     try:
         sockets = bind_sockets(port, host)
     except OSError as error:
         raise BallastError(f"cannot listen on {host}, port {port} ({error.strerror}); choose another --port") from None
     port = sockets[0].getsockname()[1]
-    named = host if host not in ("0.0.0.0", "::") else socket.gethostname()
-    opened = StoredRuns(store)
-    site = _Site(
-        {route: Application(FunctionHandler(partial(_open, page, opened))) for route, page in ROUTES.items()},
-        # Any local port, for tunnels. A page of another site gets no data.
-        extra_websocket_origins=["localhost:*", f"{LOOPBACK}:*", f"{named}:{port}"],
-        unused_session_lifetime_milliseconds=_SESSION_MILLISECONDS,
-        check_unused_sessions_milliseconds=_SESSION_MILLISECONDS // 5,
-    )
+    site = Site(store, [*addresses.own_origins(host, port), *origins], prefix, reopen)
     http = HTTPServer(site)
     http.add_sockets(sockets)
     server = BaseServer(IOLoop.current(), site, http)
     server.start()
-    return server, f"http://{named}:{port}/"
+    named = socket.gethostname() if host in addresses.EVERYWHERE else addresses.bracketed(host)
+    return server, site, f"http://{named}:{port}{prefix}/"
 
 
-def serve(store: Path, host: str, port: int, announce: Callable[[str], object]) -> None:
+def serve(
+    store: Path, host: str, port: int, announce: Callable[[str], object], prefix: str = "", origins: Sequence[str] = ()
+) -> None:
     """Until interrupted."""
 
     async def run() -> None:
-        announce(start(store, host, port)[1])
+        announce(start(store, host, port, prefix, origins)[2])
         await asyncio.Event().wait()
 
+    _quietly(run())
+
+
+async def _serve_beside(store: Path, reopen: str) -> None:
+    """A line of input says that the run has ended; the end of input, that the parent has."""
+    loop = asyncio.get_running_loop()
+    told: asyncio.Future[bytes] = loop.create_future()
+    _, site, address = start(store, addresses.LOOPBACK, 0, reopen=reopen)
+    print(address, flush=True)
+    # Unbuffered, since Python cannot exit while a thread waits in a buffer.
+    listen = partial(os.read, sys.stdin.fileno(), 1)
+    threading.Thread(target=lambda: loop.call_soon_threadsafe(told.set_result, listen()), daemon=True).start()
+    if await told:
+        await site.last_look()
+
+
+def _quietly(serving: Any) -> None:
     # Both complain whenever a page is closed while it is being updated.
     for name in ("tornado.access", "bokeh.server"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    asyncio.run(run())
+    asyncio.run(serving)
 
 
-def _exit_with_parent() -> None:
-    sys.stdin.read()
-    os._exit(0)
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        _quietly(_serve_beside(Path(sys.argv[1]), sys.argv[2]))
+    os._exit(0)  # the command waits for this, and there is nothing to save
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    serve(Path(sys.argv[1]), LOOPBACK, 0, partial(print, flush=True))
+    main()

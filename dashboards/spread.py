@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from bokeh.models import BasicTicker, DataRange1d, FixedTicker, Line, Plot, Scatter
 
+from dask_ballast.analysis.compare.intervals import typical
 from dask_ballast.analysis.compare.summary import variant_labels
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.style import (
@@ -28,36 +29,39 @@ from dask_ballast.store.enums import RunStatus
 
 # A figure's title, its axis, and what its values are divided by.
 AXES = {
-    "seconds": ("Time", "seconds", 1),
-    "peak_memory_bytes": ("Peak memory, all workers", "MB", MEGABYTE),
-    "network_bytes": ("Sent between workers", "MB", MEGABYTE),
+    "seconds": ("Time", "(s)", 1),
+    "peak_memory_bytes": ("Peak memory, all workers", "(MB)", MEGABYTE),
+    "network_bytes": ("Sent between workers", "(MB)", MEGABYTE),
     "worker_deaths": ("Deaths", "workers", 1),
 }
+# Two figures fit side by side with labels up to this long.
+LABEL_LETTERS = 52
 FAILED = "#D55E00"
+_SPEED_UP_NOTE = "Of the times in the table. The grey dashes are a speed-up equal to the workers."
 _DASHES = ("solid", "dashed", "dotted")
 
 
 def dots(runs: pd.DataFrame, labels: pd.Series[str], name: str) -> Plot:
-    """A dot for each run, and a bar at the median of those that finished."""
+    """A dot for each run, and a bar at the typical value of those that finished."""
     title, unit, divisor = AXES[name]
     variants = list(labels.unique())
     rows, values = labels.map({label: at for at, label in enumerate(variants)}), runs[name] / divisor
     ranges = from_zero(values.max()), slots(len(variants), downward=True)
     ranges[0].start = -0.02 * ranges[0].end
     plot = panel(title, unit, "", *ranges, height=90 + 21 * len(variants))
-    name_ticks(plot.yaxis, variants, len(variants), letters=48)
+    name_ticks(plot.yaxis, variants, len(variants), letters=2 * LABEL_LETTERS)
     if name == "worker_deaths":
         plot.xaxis.ticker = BasicTicker(min_interval=1)
     ok = runs["status"] == RunStatus.OK
-    medians = values[ok].groupby(rows[ok]).median()
-    middles = columns(x=medians.to_numpy(float), y=medians.index.to_numpy())
+    means = values[ok].groupby(rows[ok]).agg(typical)
+    middles = columns(x=means.to_numpy(float), y=means.index.to_numpy())
     plot.add_glyph(middles, Scatter(x="x", y="y", marker="dash", angle=np.pi / 2, size=16, line_color=INK))
     source = columns(
         value=values.to_numpy(float), row=rows.to_numpy(), run=runs["run_id"].tolist(), status=runs["status"].tolist(),
         marker=np.where(ok, "circle", "x").tolist(), colour=np.where(ok, PALETTE[0], FAILED).tolist(),
     )  # fmt: skip
-    marks = plot.add_glyph(source, run_marker("value", "row", "colour"))
-    hover(plot, [marks], ("run", "@run"), ("status", "@status"), (unit, "@value{0,0.[00]}"))
+    marks = plot.add_glyph(source, run_marker("value", "row", "colour"), name="spread")
+    hover(plot, [marks], ("run", "@run"), ("status", "@status"), value_tip(name))
     return plot
 
 
@@ -67,6 +71,7 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
         return []
     runs = runs[(runs["status"] == RunStatus.OK) & runs["workers"].notna()]
     counts = runs["workers"].map(lambda shape: sum(map(int, re.findall(r"(\d+)x", shape))))
+    runs, counts = runs[counts > 0], counts[counts > 0]
     if counts.nunique() < 2:
         return []
     least, most = counts.min(), counts.max()
@@ -75,20 +80,17 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
     plot.add_glyph(
         columns(x=[least, most], y=[1, most / least]), Line(x="x", y="y", line_color=GREY, line_dash="dashed")
     )
-    medians = runs["seconds"].groupby([variant_labels(runs, without="workers"), counts]).median().unstack()
-    curves = {str(label): (times.dropna().index, times[least] / times.dropna()) for label, times in medians.iterrows()}
-    heading = text("heading", "Speed-up", "Of the median times. The grey dashes are a speed-up equal to the workers.")
-    return [heading, _curves(plot, curves, ("workers", "@x"), ("speed-up", "@y{0.00}")), [plot]]
+    means = runs["seconds"].groupby([variant_labels(runs, without="workers"), counts]).agg(typical).unstack()
+    lines = {str(label): (times.dropna().index, times[least] / times.dropna()) for label, times in means.iterrows()}
+    unbased = means.index[means[least].isna()]
+    lacking = f" No run of {'; '.join(unbased)} finished on {least}." * bool(len(unbased))
+    heading = text("heading", "Speed-up", _SPEED_UP_NOTE + lacking, 3)
+    return [heading, curves(plot, lines, ("workers", "@x"), ("speed-up", "@y{0.00}")), [plot]]
 
 
-def latencies(of_variant: dict[str, pd.Series[float]]) -> list[Block]:
-    if not of_variant:
-        return []
-    shares = np.unique(np.concatenate([np.linspace(0, 1, 101), np.linspace(0.99, 1, 11)]))
-    plot = panel("", "latency (ms)", "queries answered within it (%)", height=320)
-    curves = {label: (1000 * seconds.quantile(shares), 100 * shares) for label, seconds in of_variant.items()}
-    heading = text("heading", "Latency", "From each query's scheduled arrival, in each variant's median run.")
-    return [heading, _curves(plot, curves, ("latency", "@x{0,0.0} ms"), ("queries", "@y{0.0}%")), [plot]]
+def value_tip(figure: str) -> tuple[str, str]:
+    title, unit, _ = AXES[figure]
+    return title.lower(), f"@value{{{unit[1:-1]}}}" if unit.startswith("(") else "@value"
 
 
 def run_marker(x: str, y: str, colour: str) -> Scatter:
@@ -105,11 +107,11 @@ def line_legend(labels: list[str]) -> Block:
     return text("legend", [(a + b, c["line_color"]) for a, b, c in zip(labels, dashes, styles, strict=True)])
 
 
-def _curves(plot: Plot, curves: Mapping[str, tuple[object, object]], *tooltips: tuple[str, str]) -> Block:
+def curves(plot: Plot, points: Mapping[str, tuple[object, object]], *tooltips: tuple[str, str]) -> Block:
     """Draws them, and returns their legend."""
     lines = []
-    for at, (label, (x, y)) in enumerate(curves.items()):
+    for at, (label, (x, y)) in enumerate(points.items()):
         source = columns(x=np.asarray(x, float), y=np.asarray(y, float))
         lines.append(plot.add_glyph(source, Line(x="x", y="y", line_width=2, **line_style(at)), name=label))
     hover(plot, lines, ("variant", "$name"), *tooltips)
-    return line_legend(list(curves))
+    return line_legend(list(points))

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from importlib.resources import files
 from typing import Any
 
 from bokeh.models import (
     Axis,
+    BasicTickFormatter,
     BoxZoomTool,
     ColumnDataSource,
+    CustomJSHover,
+    CustomJSTickFormatter,
     DataRange1d,
     FixedTicker,
     Grid,
     HoverTool,
     LinearAxis,
+    LogAxis,
     PanTool,
     PlainText,
     Plot,
@@ -32,6 +37,8 @@ PALETTE = (
 )  # fmt: skip
 INK, GREY = "#222222", "#777777"
 MEGABYTE = 1e6
+_WRITTEN = (files(__package__) / "units.js").read_text("utf-8")
+_UNIT = r"(s|MB|MB/s)"
 _AXIS: dict[str, Any] = {
     "axis_label_text_font_style": "normal",
     "axis_label_text_font_size": "12px",
@@ -56,11 +63,15 @@ def panel(
     height: int = 230,
     zooms: bool = False,
     x_axis: type[Axis] = LinearAxis,
+    drags: bool = False,
 ) -> Plot:
-    """Made of bare models: ``bokeh.plotting`` adds three times as many, and a page takes that much longer."""
-    below, left = x_axis(axis_label=x_label, **_AXIS), LinearAxis(axis_label=y_label or None, **_AXIS)
-    zoom = BoxZoomTool(dimensions="width") if zooms else None
-    tools: list[Any] = [zoom, PanTool(dimensions="width"), ResetTool(), SaveTool()] if zooms else []
+    """Made of bare models: ``bokeh.plotting`` adds three times as many, and a page takes that much longer.
+
+    One that ``zooms`` has a toolbar. One that only ``drags`` is reset from another on the same range.
+    """
+    below, left = _axis(x_axis, x_label), _axis(LinearAxis, y_label)
+    zoom = BoxZoomTool(dimensions="width") if zooms or drags else None
+    tools: list[Any] = [zoom, PanTool(dimensions="width"), ResetTool(), SaveTool()] if zooms else [zoom] * drags
     return Plot(
         # A bare string between dollar signs would be typeset as mathematics.
         title=Title(text=PlainText(text=title), text_font_size="13px", text_color=INK) if title else None,
@@ -79,8 +90,33 @@ def panel(
     )
 
 
+def _axis(kind: type[Axis], label: str) -> Axis:
+    """A label that ends in (s), (MB) or (MB/s) gives its ticks that unit, or a larger or smaller as suits."""
+    if found := re.fullmatch(rf"(.*?) ?\({_UNIT}\)", label):
+        return kind(axis_label=found[1] or None, formatter=unit_ticks(found[2], kind is LogAxis), **_AXIS)
+    plain: Any = {"formatter": BasicTickFormatter(use_scientific=False)} if kind is LinearAxis else {}
+    return kind(axis_label=label or None, **plain, **_AXIS)
+
+
+def unit_ticks(unit: str, each_its_own: bool = False) -> CustomJSTickFormatter:
+    top = "tick" if each_its_own else "Math.max(...ticks.map(Math.abs))"
+    return CustomJSTickFormatter(code=f"{_WRITTEN}return written(tick, {top}, '{unit}', 9)")
+
+
+def retitle(plot: Plot, title: str) -> None:
+    shown: Any = plot.title
+    if shown.text.text != title:
+        shown.text = PlainText(text=title)
+
+
 def hover(plot: Plot, renderers: list[Any], *tooltips: tuple[str, str], **options: Any) -> None:
-    """Values come from data columns, which Bokeh escapes. No user's text goes into a template."""
+    """Values come from data columns, which Bokeh escapes. No user's text goes into a template.
+
+    ``@name{s}``, ``@name{MB}`` and ``@name{MB/s}`` are written in the unit that suits the value.
+    """
+    if fields := [name for _, tip in tooltips for name, _ in re.findall(rf"([@$]\w+){{{_UNIT}}}", tip)]:
+        written = CustomJSHover(code=f"{_WRITTEN}return written(value, Math.abs(value), format, 3)")
+        options["formatters"] = options.get("formatters", {}) | dict.fromkeys(fields, written)
     plot.add_tools(HoverTool(renderers=renderers, tooltips=list(tooltips), visible=False, **options))
 
 
@@ -103,6 +139,8 @@ def slots(count: int, downward: bool = False) -> Range1d:
 
 def name_ticks(axis: Any, names: Sequence[str], most: int, letters: int = 10) -> None:
     ticks = list(range(0, len(names), 1 + max(0, len(names) - 1) // most))
+    while len({shortened(names[at], letters) for at in ticks}) < len({names[at] for at in ticks}):
+        letters += 1 + letters // 8
     axis.ticker = FixedTicker(ticks=ticks)
     axis.major_label_overrides = {at: PlainText(text=shortened(names[at], letters)) for at in ticks}
 

@@ -7,15 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from bokeh.models import LinearColorMapper, MultiLine, Plot, Rect, Text
+from bokeh.models import CustomJSHover, Image, LinearColorMapper, MultiLine, Plot, Text
 from bokeh.models.annotations import ColorBar
 from bokeh.palettes import Blues256
 
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.dashboards.style import INK, MEGABYTE, columns, hover, name_ticks, panel, slots
+from dask_ballast.analysis.thinning import stretch_seconds
+from dask_ballast.dashboards.style import INK, MEGABYTE, columns, hover, name_ticks, panel, retitle, slots, unit_ticks
+from dask_ballast.store import units
 
 Values = Callable[[pd.DataFrame], Any]
 _LABELLED_WORKERS = 8
+# In a figure of traffic, over all its workers.
+_MOST_POINTS = 6000
+_PAIRS_TITLE = "Who sent how much to whom"
 
 
 def sent(samples: pd.DataFrame) -> Any:
@@ -24,7 +29,16 @@ def sent(samples: pd.DataFrame) -> Any:
 
 def rate(samples: pd.DataFrame) -> Any:
     # The last sample of a run may follow the one before at once.
-    return (sent(samples).diff() / samples["time"].diff().clip(lower=0.05)).fillna(0)
+    steps = samples.groupby("worker")[["sent_bytes", "time"]].diff()
+    return (sent(steps) / steps["time"].clip(lower=0.05)).fillna(0)
+
+
+def both_ways(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Two ends, the bytes from the first and from the second, and their total; the greatest first."""
+    forth = pairs["source"] < pairs["target"]
+    ends = [pairs["source"].where(forth, pairs["target"]), pairs["target"].where(forth, pairs["source"])]
+    sizes = pd.DataFrame({"forth": pairs["bytes"] * forth, "back": pairs["bytes"] * ~forth, "total": pairs["bytes"]})
+    return sizes.groupby(ends).sum().sort_values("total", ascending=False).reset_index()
 
 
 class WorkerLines:
@@ -36,54 +50,68 @@ class WorkerLines:
         width = 2 if len(colours) <= 12 else 1
         glyph = MultiLine(xs="xs", ys="ys", line_color="colour", line_width=width)
         lines = plot.add_glyph(self._source, glyph, name="lines")
-        hover(plot, [lines], ("worker", "@worker"), ("at", "$snap_x{0.00} s"), (unit, "$snap_y{0,0.00}"))
+        hover(plot, [lines], ("worker", "@worker"), ("at", "$snap_x{0.00} s"), ("sent", f"$snap_y{{{unit}}}"))
 
     def show(self, run: Overview) -> None:
-        self.draw(run.samples)
+        samples, (start, end) = run.samples, run.span
+        margin = max(0.3, (end - start) / 20)
+        samples = samples[samples["time"].between(start - margin, end + margin)]
+        if len(samples) > _MOST_POINTS:
+            # Bytes sent only grow, so each stretch's last sample loses none. A rate is then the stretch's mean.
+            width = stretch_seconds(end - start, max(32, _MOST_POINTS // len(self._colours)))
+            last = ~samples.assign(time=samples["time"] // width).duplicated(["worker", "time"], keep="last")
+            samples = samples[last | ~samples.duplicated("worker")]
+            self.plot.xaxis.axis_label = f"time, in steps of {units.duration(width)}"
+        else:
+            self.plot.xaxis.axis_label = "time"
+        self.draw(samples)
 
     def draw(self, samples: pd.DataFrame) -> None:
-        parts = {str(name): part for name, part in samples.groupby("worker")}
+        rows = samples.groupby("worker").indices
+        time, values = samples["time"].to_numpy(float), self._values(samples).to_numpy("float32")
         self._source.data = {
-            "xs": [part["time"].to_numpy("float32") for part in parts.values()],
-            "ys": [self._values(part).to_numpy("float32") for part in parts.values()],
-            "worker": list(parts),
-            "colour": [self._colours[name] for name in parts],
+            "xs": [time[each] for each in rows.values()],
+            "ys": [values[each] for each in rows.values()],
+            "worker": list(rows),
+            "colour": [self._colours[str(name)] for name in rows],
         }
 
 
 class Pairs:
-    """Who sent how much to whom."""
+    """Who sent how much to whom. It is an image, since a hundred workers make ten thousand cells."""
 
     def __init__(self, workers: list[str], height: int) -> None:
-        names = [*workers, "scheduler", "client"]
+        names = list(dict.fromkeys([*workers, "scheduler", "client"]))
         self._places = {name: at for at, name in enumerate(names)}
         ranges = slots(len(names)), slots(len(names), downward=True)
-        self.plot = plot = panel("Who sent how much to whom (MB)", "to", "from", *ranges, height=height)
+        self.plot = plot = panel(_PAIRS_TITLE, "to", "from", *ranges, height=height)
         name_ticks(plot.xaxis, names, 12, letters=9)
         name_ticks(plot.yaxis, names, 12)
         plot.ygrid.visible = False
-        self._shades = LinearColorMapper(palette=Blues256[::-1][16:], low=0, high=1)
-        self._source = source = columns("x", "y", "source", "target", "megabytes", "label", "ink")
-        shade: Any = {"field": "megabytes", "transform": self._shades}
-        cells = plot.add_glyph(source, Rect(x="x", y="y", width=1, height=1, fill_color=shade, line_color=None))
-        hover(plot, [cells], ("from", "@source"), ("to", "@target"), ("sent", "@megabytes{0,0.000} MB"))
-        if len(workers) <= _LABELLED_WORKERS:
-            plot.add_glyph(
-                source, Text(x="x", y="y", text="label", text_color="ink", anchor="center", text_font_size="11px")
-            )
+        self._shades = LinearColorMapper(palette=Blues256[::-1][16:], low=0, high=1, nan_color="white")
+        self._source = columns("image", "total")
+        image = Image(image="image", x=-0.5, y=-0.5, dw=len(names), dh=len(names), color_mapper=self._shades)
+        named = CustomJSHover(args={"names": names}, code="return names[Math.round(value)]")
+        hover(
+            plot, [plot.add_glyph(self._source, image, name="pairs")], ("from", "$y{name}"), ("to", "$x{name}"),
+            ("sent", "@image{MB}"), ("both ways", "@total{MB}"), formatters={"$x": named, "$y": named},
+        )  # fmt: skip
+        self._labels = columns("x", "y", "label", "ink") if len(workers) <= _LABELLED_WORKERS else None
+        if self._labels:
+            look: Any = {"text_color": "ink", "anchor": "center", "text_font_size": "11px"}
+            plot.add_glyph(self._labels, Text(x="x", y="y", text="label", **look))
         else:
-            plot.add_layout(ColorBar(color_mapper=self._shades, title="MB", width=8), "right")
+            plot.add_layout(ColorBar(color_mapper=self._shades, formatter=unit_ticks("MB"), width=8), "right")
 
     def show(self, run: Overview) -> None:
-        pairs = run.pairs[run.pairs["source"].isin(self._places) & run.pairs["target"].isin(self._places)]
-        megabytes = pairs["bytes"].to_numpy("float32") / np.float32(MEGABYTE)
+        known = run.pairs["source"].isin(self._places) & run.pairs["target"].isin(self._places)
+        pairs, others = run.pairs[known], run.pairs.loc[~known, "bytes"].sum()
+        retitle(self.plot, _PAIRS_TITLE + f", without {units.size(others)} of unknown ends" * bool(others))
+        x, y = (pairs[end].map(self._places).to_numpy("int32") for end in ("target", "source"))
+        image = np.full((len(self._places),) * 2, np.nan, np.float32)
+        image[y, x] = megabytes = pairs["bytes"].to_numpy(float) / MEGABYTE
         self._shades.high = high = float(megabytes.max(initial=1e-3))
-        self._source.data = {
-            "x": pairs["target"].map(self._places).to_numpy("int32"),
-            "y": pairs["source"].map(self._places).to_numpy("int32"),
-            "source": pairs["source"].tolist(),
-            "target": pairs["target"].tolist(),
-            "megabytes": megabytes,
-            "label": [f"{value:,.0f}" if value >= 10 else f"{value:.2f}" for value in megabytes],
-            "ink": ["white" if value > high / 2 else INK for value in megabytes],
-        }
+        self._source.data = {"image": [image], "total": [np.nan_to_num(image) + np.nan_to_num(image.T)]}
+        if self._labels:
+            inks = ["white" if value > high / 2 else INK for value in megabytes]
+            self._labels.data = {"x": x, "y": y, "label": list(map(units.size, pairs["bytes"])), "ink": inks}

@@ -99,7 +99,8 @@ class Recorder(SchedulerPlugin, Listener):
     def _fetch(self) -> dict[str, Any]:
         placement: Any = self._scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
         strategy = placement.strategy.name if placement else "dask"
-        return {"rows": by_table(self._rows.take()), "now": time.time() - self._rows.origin, "strategy": strategy}
+        fetched = {"rows": by_table(self._rows.take()), "now": time.time() - self._rows.origin, "strategy": strategy}
+        return fetched | placement.report() if placement else fetched
 
     async def _finish(self) -> dict[str, Any]:
         scheduler = self._scheduler

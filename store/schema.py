@@ -68,4 +68,5 @@ class RunInfo(TypedDict, total=False):
     figures: dict[str, float | None]
     cut_short: bool
     waits: list[tuple[str, str, float]]
+    wait_spans: list[tuple[str, str, float, float]]
     overview: bool

@@ -12,7 +12,7 @@ import pandas as pd
 
 from dask_ballast.analysis.runs import swept_columns
 from dask_ballast.store.enums import RunStatus
-from dask_ballast.store.provenance import without_folders
+from dask_ballast.store.provenance import without_folders, writer_is_alive
 from dask_ballast.store.units import counted
 
 Info = dict[str, Any]
@@ -48,6 +48,16 @@ def _place(info: Info) -> tuple[Any, ...]:
 def series_of(runs: pd.DataFrame, known: Infos) -> pd.Series[str]:
     """The runs of ``exec`` and ``record`` belong to none, and have the empty text."""
     return pd.Series([known.get(run_id, {}).get("series", "") for run_id in runs["run_id"]], runs.index, dtype=str)
+
+
+def series_goes_on(known: Infos, run_id: str) -> bool:
+    """Whether the command that made this run is alive, and has more of its series to make."""
+    info = known.get(run_id, {})
+    if "series" not in info or not writer_is_alive(info["writer"], info["written"]):
+        return False
+    ended = [each for each in known.values() if each.get("series") == info["series"] and not each.get("cut_short")]
+    done = {each.get("number") for each in ended if each["status"] not in (RunStatus.RUNNING, RunStatus.INTERRUPTED)}
+    return bool(len(done) < info.get("planned", 0)) and info["status"] != RunStatus.INTERRUPTED
 
 
 def work_of(described: list[Info]) -> list[dict[str, str]]:

@@ -33,8 +33,9 @@ class Alarm:
     figure: str | None = None
     before: float | None = None
     now: float | None = None
-    # The runs that are worse, and what differs between them and the last one before.
+    # The runs that are worse, the last one before them, and what differs from that.
     runs: list[str] = field(default_factory=list)
+    run_before: str | None = None
     changed: list[str] = field(default_factory=list)
 
 
@@ -92,5 +93,5 @@ def _risen(label: str, earlier: list[_Runs], new: _Runs, known: Infos, tolerance
         if before and now and is_worse(before, now, tolerance, least):
             values = typical(before), typical(now)
             text = f"{label}: {figure} rose from {FORMS[figure](values[0])} to {FORMS[figure](values[1])}"
-            changed = changes(known[old[-1]["run_id"]], known[new[0]["run_id"]])
-            yield Alarm("regression", text, label, figure, *values, [run["run_id"] for run in new], changed)
+            last, ids = old[-1]["run_id"], [run["run_id"] for run in new]
+            yield Alarm("regression", text, label, figure, *values, ids, last, changes(known[last], known[ids[0]]))

@@ -25,7 +25,7 @@ SIZES = {"peak_memory_bytes": "peak memory", "network_bytes": "network", "spille
 FORMS: dict[str, Callable[[Any], str]] = {
     "seconds": units.duration,
     **dict.fromkeys(SIZES, units.size),
-    "worker_deaths": lambda count: units.MISSING if count is None else f"{count:.3g}",
+    "worker_deaths": lambda count: units.MISSING if pd.isna(count) else f"{round(count, 2):g}",
 }
 _TYPICAL = ("seconds", *SIZES, *_OPTIONAL)
 

@@ -1,0 +1,36 @@
+"""What one worker's memory holds over time: results, running tasks, and the rest."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from dask_ballast.store.enums import Cause, TaskStatus
+
+
+def lives(samples: pd.DataFrame, events: pd.DataFrame) -> list[pd.DataFrame]:
+    """One worker's samples, cut wherever it left."""
+    left = events.loc[events["kind"].isin(list(Cause)) & events["worker"].isin(samples["worker"].head(1)), "time"]
+    if left.empty:
+        return [samples] if len(samples) else []
+    return [life for _, life in samples.groupby(np.searchsorted(np.sort(left), samples["time"]))]
+
+
+def occupancy(life: pd.DataFrame, bars: pd.DataFrame, threads: int) -> dict[str, np.ndarray]:
+    """Bytes at each sample. Tasks hold what was added since the worker was last idle, up to their measured peaks."""
+    time, rss = life["time"].to_numpy(float), life["rss_bytes"].to_numpy(float)
+    results = np.minimum(life["managed_bytes"].to_numpy(float), rss)  # Dask's sizes are estimates
+    other = rss - results
+    # The peak of an attempt that died is only the last that was seen.
+    peaks = bars["peak_bytes"].where(bars["status"] != TaskStatus.LOST).fillna(rss.max()).to_numpy(float)
+    peaks = peaks * np.minimum(bars["count"].to_numpy(float), threads)
+    first, last = np.searchsorted(time, bars["start"]), np.searchsorted(time, bars["stop"], "right")
+
+    def while_running(weights: np.ndarray | None) -> np.ndarray:
+        steps = np.bincount(first, weights, len(time) + 1) - np.bincount(last, weights, len(time) + 1)
+        return steps.cumsum()[:-1]
+
+    idle = pd.Series(np.where(while_running(None) == 0, other, np.nan)).ffill().fillna(other.min()).to_numpy()
+    tasks = np.clip(other - idle, 0, np.maximum(0, while_running(peaks)))
+    spilled = np.nan_to_num(life["spilled_bytes"].to_numpy(float))
+    return {"results": results, "tasks": tasks, "unmanaged": other - tasks, "spilled": spilled}

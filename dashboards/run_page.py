@@ -1,0 +1,99 @@
+"""The page of one run: its view, with zoom that fetches detail, a choice of workers, and predictions on demand."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bokeh.events import RangesUpdate, Reset
+from bokeh.models.widgets import MultiChoice
+
+from dask_ballast.analysis.compare.conditions import series_goes_on
+from dask_ballast.analysis.detail import Detail
+from dask_ballast.analysis.overview import Overview
+from dask_ballast.dashboards.asking import PredictionForm
+from dask_ballast.dashboards.blocks import Block
+from dask_ballast.dashboards.page import Page
+from dask_ballast.dashboards.predicted import shape_of
+from dask_ballast.dashboards.run_view import DETAILED_WORKERS, RunView, outline
+from dask_ballast.store.errors import BallastError
+
+_MOST_CHOSEN = 24
+
+
+class RunPage(Page):
+    """The run named by ``id``; without one, whichever run began last."""
+
+    title = "Run - Ballast"
+    period_seconds = 0.1
+    _run: Overview
+
+    def _needs_list(self) -> bool:
+        return "id" not in self._arguments
+
+    def _update(self, known: dict[str, dict[str, Any]]) -> None:
+        if not (wanted := next(reversed(known)) if known else self._arguments["id"]):
+            raise BallastError("This address names no run. Choose one under Runs.")
+        if self._shown != wanted:
+            self._open(wanted)
+        else:
+            news = self._run.refresh()
+            if outline(self._run) != self._view.outline:
+                self._draw(self._view.time)
+            elif news:
+                self._view.show(self._in_view())
+            if self._view.conclude(self._run):
+                self._arrange()
+        goes_on = not self._run.running and series_goes_on(known, wanted)
+        if goes_on or self._went_on:
+            self._view.show_head(self._run, goes_on)
+        self._went_on = goes_on
+        self._form.show()
+
+    def _open(self, run_id: str) -> None:
+        self._run = run = Overview(self._store.run(run_id))
+        self._detail, self._form = Detail(run), PredictionForm(run.run, shape_of(run), run.info["strategy"])
+        self._window: tuple[float, float] | None = None
+        self._chosen: list[str] | None = None
+        self._shown, self._went_on = run_id, False
+        self._draw(None)
+
+    def _draw(self, time: Any) -> None:
+        """On the same time range, if one is given, which keeps the zoom."""
+        run = self._run
+        self._view = view = RunView(run, linked=True, time=time, detailed=self._chosen)
+        self._chooser: list[Block] = []
+        if len(run.limits) > DETAILED_WORKERS:
+            title = f"Workers in detail, of {len(run.limits)}: at first those that died or came nearest to their limits"
+            chooser = MultiChoice(
+                title=title, value=view.detailed, options=list(run.limits), max_items=_MOST_CHOSEN, width=900
+            )
+            chooser.on_change("value", self._choose)
+            self._chooser = [[chooser]]
+        # A zoom is told to every figure on the range, and a reset to the one whose button was pressed.
+        for plot in view.time_plots[:1]:
+            plot.on_event(RangesUpdate, self._zoom)
+        for plot in view.time_plots:
+            plot.on_event(Reset, self._zoom)
+        view.show(self._in_view())
+        self._arrange()
+
+    def _arrange(self) -> None:
+        form = [] if self._run.running else self._form.blocks
+        self._lay_out([*self._view.top, *self._chooser, *self._view.rest, *form])
+
+    def _choose(self, attr: str, old: list[str], new: list[str]) -> None:
+        self._chosen = new[:_MOST_CHOSEN]
+        self._view.choose(self._run, self._chosen)
+        self._view.show_times(self._in_view())
+        self._arrange()
+
+    def _zoom(self, event: Any) -> None:
+        window = None if isinstance(event, Reset) else (event.x0, event.x1)
+        if window and window[0] <= 0 and window[1] >= self._run.seconds:
+            window = None
+        if window != self._window:
+            self._window = window
+            self._view.show_times(self._in_view())
+
+    def _in_view(self) -> Overview:
+        return self._detail.within(*self._window) if self._window else self._run
