@@ -9,18 +9,21 @@ from typing import Any
 
 import pandas as pd
 
+from dask_ballast.analysis.explain.building import explain
 from dask_ballast.analysis.explain.deaths import departures
-from dask_ballast.analysis.runs import Run
+from dask_ballast.analysis.explain.forms import grouped
+from dask_ballast.analysis.explain.lines import lines_with_tasks
+from dask_ballast.analysis.runs import Run, evidence
 from dask_ballast.analysis.thinning import merge_bars, thin_samples
 from dask_ballast.store import reader
-from dask_ballast.store.enums import EventKind, RunStatus
+from dask_ballast.store.enums import Cause, EventKind, RunStatus
 from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.writer import RunWriter
 
 # A run with more rows than this has its overview stored when it ends.
 LARGE_ROWS = 100_000
 _CHUNK_ROWS = 200_000
-_STORED = ("samples", "bars", "pairs", "work", "notes")
+_STORED = ("samples", "bars", "pairs", "work", "notes", "lines")
 # The finer overview that is stored for zooming has this many times the rows.
 _FINER = 16
 _BLOCK_ROWS = 1024
@@ -39,6 +42,8 @@ class Overview:
 
     def _start_over(self) -> None:
         self._rows_read: dict[str, int] = {}
+        self._departures = 0
+        self.lines = pd.DataFrame()
         self.workers = self.events = self.steps = pd.DataFrame()
         # Thinned samples; attempts, merged where there are many; bytes by pair; time and attempts by worker.
         self.samples = self.bars = self.pairs = self.work = pd.DataFrame()
@@ -113,11 +118,15 @@ class Overview:
     def _explain(self) -> None:
         # The findings need every row, so they wait for the end.
         if self.running:
-            deaths, findings = departures(self.events, self.samples, self.workers, self.info["strategy"]), []
+            if (count := int(self.events["kind"].isin(list(Cause)).sum())) == self._departures:
+                return
+            self._departures, deaths, findings = count, departures(evidence(self.run)), []
         else:
-            explanation = self.run.explain()
+            explanation = explain(self.run.run_id, known := evidence(self.run))
+            self.lines = lines_with_tasks(known)
             deaths, findings = explanation.deaths, explanation.findings
-        notes = [(death.verdict, death.lines()) for death in deaths] + [(found.text, []) for found in findings]
+        told = [*grouped(deaths), *((found.text, found.places, []) for found in findings)]
+        notes = [(text, [*map(str, places), *lines]) for text, places, lines in told]
         self.notes = pd.DataFrame(notes, columns=["text", "lines"])
 
     def _new_rows(self, table: str) -> Iterator[pd.DataFrame]:

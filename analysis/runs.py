@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dask_ballast.analysis.explain.building import explain
-from dask_ballast.analysis.explain.findings import Evidence
+from dask_ballast.analysis.explain.evidence import Evidence
 from dask_ballast.analysis.explain.forms import Explanation
+from dask_ballast.analysis.explain.lines import lines
 from dask_ballast.store import reader
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError, unknown
@@ -18,7 +19,7 @@ from dask_ballast.store.schema import FIGURES, WORKLOAD_FIGURES
 from dask_ballast.store.tables import FRAMES, TABLES
 
 # The tables that a user reads and exports. Submissions are shown as the dependencies that they hold.
-RUN_TABLES = [*("dependencies" if name == "submissions" else name for name in TABLES), *FRAMES]
+RUN_TABLES = [*("dependencies" if name == "submissions" else name for name in TABLES), "lines", *FRAMES]
 _LEADING = ["run_id", "experiment", "strategy", "status", *FIGURES]
 _TRAILING = ["repeat", "started", "error"]
 
@@ -63,9 +64,18 @@ class Run:
         pairs = [(key, keys[need]) for _, key, needs, *_ in tasks for need in needs if need in keys]
         return pd.DataFrame(pairs, columns=["key", "dependency"]).drop_duplicates(ignore_index=True)
 
+    @property
+    def lines(self) -> pd.DataFrame:
+        """A row for each line of the user's code that made or ran tasks, hungriest first."""
+        return lines(evidence(self))
+
     def explain(self) -> Explanation:
         """Why workers died, and where memory and time went."""
-        return explain(self.run_id, Evidence(self.info, self.workers, self.samples, self.tasks, self.events))
+        return explain(self.run_id, evidence(self))
+
+
+def evidence(run: Run) -> Evidence:
+    return Evidence(run.info, partial(_read, run))
 
 
 def _read(run: Run, table: str) -> pd.DataFrame:

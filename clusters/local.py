@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
+import signal
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
-from distributed import Nanny, Scheduler, SpecCluster
+import distributed
+from distributed import Nanny, Scheduler, SpecCluster, Worker
+from distributed.core import Server as BaseServer
 from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.clusters.deadlines import interrupts_deferred
 from dask_ballast.clusters.processes import descendants, stop
 from dask_ballast.clusters.shapes import WorkerLike, parse_shape
+from dask_ballast.monitor.origins import noting
+from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import size
 
@@ -27,16 +35,26 @@ class LocalCluster(SpecCluster):
                 f"{size(MEMORY_LIMIT)}; it may run out before any worker reaches its limit",
                 stacklevel=3,
             )
+        require_options(worker_options, Nanny)
         # A worker that is killed leaves its spilled data behind, and no later cluster would own it.
         self._scratch = tempfile.TemporaryDirectory(
             prefix="ballast-", dir=dask.config.get("temporary-directory", None), ignore_cleanup_errors=True
         )
+        self.until_closed = ExitStack()
         common = {
             "host": "127.0.0.1",
             "dashboard_address": "127.0.0.1:0",
             "silence_logs": silence_logs,
             "local_directory": self._scratch.name,
         }
+        if hasattr(signal, "pthread_sigmask"):
+            preload = worker_options.get("preload") or dask.config.get("distributed.worker.preload")
+            argv = worker_options.get("preload_argv") or dask.config.get("distributed.worker.preload-argv")
+            preload = [preload] if isinstance(preload, str) else list(preload)
+            worker_options["preload"] = [*preload, "dask_ballast.clusters.sheltered"]
+            # One list of arguments would go to every preload.
+            each = argv if argv and not isinstance(argv[0], str) else [argv] * len(preload)
+            worker_options["preload_argv"] = [*each, []]
         workers = {
             f"w{index}": {
                 "cls": Nanny,
@@ -46,7 +64,7 @@ class LocalCluster(SpecCluster):
         }
         options = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
         # Dask cannot close a cluster that is half started.
-        with interrupts_deferred(then=self.close):
+        with interrupts_deferred(then=self.close), _children_deaf():
             super().__init__(workers, {"cls": Scheduler, "options": options}, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
@@ -63,6 +81,33 @@ class LocalCluster(SpecCluster):
         finally:
             stop(strays)
             self._scratch.cleanup()
+            self.until_closed.close()
+
+
+@contextmanager
+def _children_deaf() -> Iterator[None]:
+    """Ctrl-C reaches the whole group, and a worker that is still importing would answer with a traceback.
+
+    Processes inherit the mask from the cluster's threads, which inherit it from this one.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # which clears the mask of the thread that starts it
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def require_options(options: Mapping[str, Any], cluster: Any) -> None:
+    """Dask hands unknown options on to each worker's process, where they end in a traceback."""
+    if cluster in (Nanny, distributed.LocalCluster) and "worker_class" not in options:
+        takers = {cluster, Nanny, Worker, BaseServer}
+        names = {name for taker in takers for name in inspect.signature(taker.__init__).parameters} - {"self"}
+        if stray := options.keys() - names:
+            raise BallastError(unknown("option of the cluster", min(stray), names))
 
 
 def local_cluster(workers: str | Sequence[WorkerLike], *, threads: int = 1, **options: Any) -> SpecCluster:
@@ -71,4 +116,6 @@ def local_cluster(workers: str | Sequence[WorkerLike], *, threads: int = 1, **op
     ``workers`` is a list such as ``["500MB", {"memory": "3GB", "threads": 2, "count": 2}]``, or a text
     such as ``"2x500MB,2x3GB"``. Other keywords go to each ``distributed.Nanny``.
     """
-    return LocalCluster(parse_shape(workers, threads), **options)
+    cluster = LocalCluster(parse_shape(workers, threads), **options)
+    cluster.until_closed.enter_context(noting())  # for graphs that are built before record() begins
+    return cluster

@@ -16,18 +16,21 @@ from distributed import Client, KilledWorker
 from dask_ballast.analysis.figures import figures
 from dask_ballast.analysis.overview import store_overview
 from dask_ballast.analysis.runs import Run
+from dask_ballast.clusters.sources import Sources
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.clusters.viewer import dashboard_beside
 from dask_ballast.clusters.waits import WaitSpans
 from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
+from dask_ballast.monitor.origins import noting
 from dask_ballast.monitor.recorder import Recorder
 from dask_ballast.monitor.versions import DISTRIBUTION, require_same
 from dask_ballast.store.enums import EventKind, RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, RunInfo
 from dask_ballast.store.tables import EventRow, typed
+from dask_ballast.store.texts import masked
 from dask_ballast.store.writer import RunWriter
 
 logger = logging.getLogger(__name__)
@@ -35,6 +38,8 @@ logger = logging.getLogger(__name__)
 SAMPLE_SECONDS = 0.1
 _FETCH_SECONDS = 0.25
 _CALL_SECONDS = 40
+# How long after the workers this process may notice a signal that was sent to all.
+_SIGNAL_SECONDS = 2
 
 
 class StrategyError(RuntimeError):
@@ -59,6 +64,7 @@ class Recording:
         client.register_plugin(Recorder(client.id, own, interval, placement))
         self._first = self._call("ballast_fetch")
         self._began = time.perf_counter()
+        self._sources = Sources()
         self.steps = StepLog(self.clock)
         self._waits, self._wait_spans = None, WaitSpans()
         self.seconds: float | None = None
@@ -83,7 +89,8 @@ class Recording:
             thread.start()
             began = time.perf_counter()
             try:
-                yield
+                with noting(getattr(self._client.scheduler, "address", "")):
+                    yield
             finally:
                 self.seconds = time.perf_counter() - began
                 stopped.set()
@@ -125,7 +132,7 @@ class Recording:
             self.steps.see(row)
             if isinstance(row, EventRow) and row.kind == EventKind.STRATEGY_ERROR:
                 self.strategy_error = self.strategy_error or row.detail
-        self._writer.append(rows)
+        self._writer.append([*rows, *self._sources.rows(rows)])
         if fetched.get("waits", self._waits) != self._waits:
             self._waits = fetched["waits"]
             spans = self._wait_spans.see(fetched["waits"], self.clock())
@@ -150,6 +157,8 @@ def conclude(
 ) -> None:
     ending = RunInfo(status=status, error=error, cut_short=cut_short)
     try:
+        if status == RunStatus.INTERRUPTED:
+            writer.interrupted((seconds or 0.0) - _SIGNAL_SECONDS)
         # Figures from a part of the rows would pass for those of the whole.
         found = dict.fromkeys(FIGURES) | {"seconds": seconds} if writer.missing else figures(Run(writer.path), seconds)
         writer.update(ending | RunInfo(figures=found | dict(own_figures or {})))
@@ -168,7 +177,7 @@ def status_of(error: BaseException) -> RunStatus:
 
 
 def one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:1000]
+    return masked(f"{type(error).__name__}: {' '.join(str(error).split())}"[:5000])[:1000]
 
 
 @contextmanager

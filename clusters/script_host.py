@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Generator
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Client as connect
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,11 +21,16 @@ import dask.config
 import distributed
 from distributed.core import Status, rpc
 from distributed.deploy import Cluster
+from distributed.objects import SchedulerInfo
 
+from dask_ballast.monitor.origins import noting
 from dask_ballast.monitor.patches import Patches
 
 # The options of ``LocalCluster`` that a job may depend on, and that say nothing of the shape.
 _WORKER_OPTIONS = ("resources", "env", "preload", "preload_argv")
+_ERROR_LENGTH = 2000
+_for_good = ExitStack()
+_SHAPE_OPTIONS = ("n_workers", "threads_per_worker", "memory_limit")
 
 
 class Request(NamedTuple):
@@ -35,10 +41,11 @@ class Request(NamedTuple):
     path: list[str]
     config: dict[str, Any]
     worker_options: dict[str, Any]
+    shape_options: dict[str, Any]
 
 
 class _Borrowed(Cluster):
-    """Stands in for ``LocalCluster``. Its shape is set by ``--workers``, and it outlives the script."""
+    """Stands in for ``LocalCluster``. Its shape is fixed, and it outlives the script."""
 
     parent: ClassVar[Connection]
     _address: ClassVar[str | None] = None
@@ -48,13 +55,16 @@ class _Borrowed(Cluster):
         with self._asking:
             if _Borrowed._address is None:
                 kept = {name: options[name] for name in _WORKER_OPTIONS if name in options}
+                given = dict(zip(("name", *_SHAPE_OPTIONS[:2]), args, strict=False)) | options
+                shape = {name: given[name] for name in _SHAPE_OPTIONS if name in given}
                 # Objects of the script's own could not be unpickled there.
                 config = json.loads(json.dumps(dask.config.config, skipkeys=True, default=lambda _: None))
-                self.parent.send(Request(dict(os.environ), Path.cwd(), sys.path, config, kept))
+                self.parent.send(Request(dict(os.environ), Path.cwd(), sys.path, config, kept, shape))
                 try:
                     _Borrowed._address = self.parent.recv()
                 except EOFError:  # it has said why
                     os._exit(1)
+                _for_good.enter_context(noting(str(_Borrowed._address)))
         self.scheduler = SimpleNamespace(address=self._address)
         super().__init__(asynchronous=asynchronous, loop=loop)  # type: ignore[no-untyped-call]
         if not self.called_from_running_loop:
@@ -63,15 +73,23 @@ class _Borrowed(Cluster):
 
     async def _join(self) -> _Borrowed:
         if self.status == Status.created:
+            # Not Cluster._start: a scheduler tells only one cluster object of its workers, and has the real one.
             self.scheduler_comm = rpc(self._address)
-            await self._start()  # type: ignore[no-untyped-call]
+            await self._look()
+            self.status = Status.running
         return self
+
+    async def _look(self) -> None:
+        assert self.scheduler_comm
+        self.scheduler_info = SchedulerInfo(await self.scheduler_comm.identity(n_workers=-1))
 
     def __await__(self) -> Generator[Any, None, _Borrowed]:
         return self._join().__await__()
 
     @property
     def workers(self) -> dict[str, SimpleNamespace]:
+        if not self.asynchronous and self.status == Status.running:
+            self.sync(self._look)  # type: ignore[no-untyped-call]
         listed = self.scheduler_info["workers"].items()
         return {worker["name"]: SimpleNamespace(worker_address=address, **worker) for address, worker in listed}
 
@@ -101,9 +119,15 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     sys.argv = sys.argv[2:]
     sys.path.insert(0, str(Path(script).resolve().parent))
+    _for_good.enter_context(noting())  # a script may build its graph before it asks for a cluster
     try:
         runpy.run_path(script, run_name="__main__")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except Exception as error:
+        if _Borrowed._address:
+            with suppress(OSError):
+                _Borrowed.parent.send(f"{type(error).__name__}: {error}"[:_ERROR_LENGTH])
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
             frames = frames.tb_next

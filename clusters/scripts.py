@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import logging
 import os
 import subprocess
@@ -21,8 +22,11 @@ from dask_ballast.clusters.local import LocalCluster
 from dask_ballast.clusters.processes import family_of, stop
 from dask_ballast.clusters.recording import StrategyError, recorded
 from dask_ballast.clusters.script_host import Request
-from dask_ballast.store.reader import list_runs
+from dask_ballast.clusters.shapes import asked_shape
+from dask_ballast.clusters.sources import SETTING
+from dask_ballast.store.reader import list_runs, read_table
 from dask_ballast.store.schema import Shape
+from dask_ballast.store.texts import masked_arguments, storable
 from dask_ballast.store.units import describe_shape
 
 
@@ -30,10 +34,14 @@ class ScriptFailed(RuntimeError):
     pass
 
 
-def last_run_of(script: Path, store: Path) -> str | None:
-    """The script's latest run that got as far as running a task."""
+def last_run_of(script: Path, arguments: Sequence[str], store: Path) -> str | None:
+    """The script's latest run on these arguments that got as far as running a task."""
+    wanted = (storable(str(script.resolve())), masked_arguments(arguments))
     for path, meta in reversed(list_runs(store) if store.is_dir() else []):
-        if meta["settings"].get("script") == str(script.resolve()) and len(Run(path).tasks):
+        settings = meta["settings"]
+        if (settings.get("script"), settings.get("arguments", [])) == wanted and len(
+            read_table(path, "tasks", limit=1)
+        ):
             return str(path.stem)
     return None
 
@@ -41,25 +49,36 @@ def last_run_of(script: Path, store: Path) -> str | None:
 def run_script(
     script: Path,
     arguments: Sequence[str],
-    shape: Shape,
+    shape: Shape | None,
     strategy: str,
     profile: str | None,
     store: Path,
     output_to_stderr: bool = False,
+    *,
+    threads: int | None = None,
+    name: str | None = None,
+    logs: int = logging.ERROR,
 ) -> Run | int:
-    """The cluster starts when the script asks for one. If it never does, its exit status is all there is."""
+    """The cluster starts when the script asks for one. If it never does, its exit status is all there is.
+
+    Without a shape it gets the one that it asks for, with ``threads`` if they are given.
+    """
     store = store.absolute()
-    # The arguments are not stored: they may hold secrets.
-    settings = {"script": str(script.resolve()), "workers": describe_shape(shape)}
+    settings = {"script": str(script.resolve()), "arguments": masked_arguments(arguments)}
+    linecache.updatecache(str(script))  # before it can change the folder, or be edited
+    no_source = {SETTING: False} if not dask.config.get(SETTING, True) else {}
     with _started(script, arguments, output_to_stderr) as (child, connection):
         if (request := _request(child, connection)) is None:
             return child.wait()
+        shape = shape or asked_shape(request.shape_options, threads)
+        settings["workers"] = describe_shape(shape)
         with (
             _inherited(request),
-            LocalCluster(shape, silence_logs=logging.ERROR, **request.worker_options) as cluster,
+            dask.config.set(no_source),
+            LocalCluster(shape, silence_logs=logs, **request.worker_options) as cluster,
             Client(cluster) as client,
             suppress(ScriptFailed, StrategyError),
-            recorded(client, strategy, store, script.name, profile, settings) as run,
+            recorded(client, strategy, store, name or script.name, profile, settings) as run,
         ):
             try:
                 with suppress(OSError):  # it has ended meanwhile
@@ -68,8 +87,15 @@ def run_script(
             finally:
                 _stop(child)
             if status:
-                raise ScriptFailed(f"{script.name} ended with exit status {status}")
+                raise ScriptFailed(f"{script.name} ended with exit status {status}{_last_words(connection)}")
     return run
+
+
+def _last_words(connection: Connection) -> str:
+    with suppress(EOFError, OSError):
+        if connection.poll():
+            return f": {connection.recv()}"
+    return ""
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -20,10 +21,12 @@ from dask_ballast.dashboards.trend import trend
 from dask_ballast.store.errors import BallastError
 
 
-def write_report(store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | None = None) -> None:
+def write_report(
+    store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | None = None, opening: Sequence[Block] = ()
+) -> None:
     """Of each experiment: the comparison, its history if it has one, then the leading variant's median run in full."""
     experiments, stored = by_experiment(runs), by_experiment(store.runs)
-    blocks: list[Block] = []
+    blocks: list[Block] = [*opening]
     for name, group in experiments.items():
         decision = decide(store, group, series)
         blocks += comparison(store, name, decision, linked=False)

@@ -16,7 +16,7 @@ from typing import Any
 from distributed import Client, Security
 
 from dask_ballast.clusters.deadlines import OutOfTime, within
-from dask_ballast.clusters.local import LocalCluster
+from dask_ballast.clusters.local import LocalCluster, require_options
 from dask_ballast.experiments.definition.keys import ClusterKeys, Tls
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape
@@ -143,6 +143,7 @@ def _start(keys: ClusterKeys) -> Any:
         make = pkgutil.resolve_name(str(keys.class_name))
     except (ImportError, AttributeError, ValueError) as error:
         raise BallastError(f"cluster.class: cannot import {keys.class_name} ({error}); install or correct it") from None
+    require_options(keys.options, make)
     cluster: Any = None
     try:
         cluster = make(**keys.options)

@@ -1,20 +1,27 @@
-"""A file that says which tasks a worker is running, and outlives its process.
+"""Files that say which tasks a worker is running, and where, and that outlive its process.
 
-It is memory-mapped, so a mark costs no system call and survives SIGKILL.
+The marks are memory-mapped, so one costs no system call and survives SIGKILL.
 """
 
 from __future__ import annotations
 
+import faulthandler
 import hashlib
+import json
 import mmap
+import signal
 import struct
+from contextlib import suppress
 from pathlib import Path
 
-from dask_ballast.monitor.messages import Mark
+from dask_ballast.monitor.frames import candidates, written_frames
+from dask_ballast.monitor.messages import Mark, Spot
 
-KEY_BYTES = 990
-_SLOT = struct.Struct(f"<dqqqH{KEY_BYTES}s")
-_SLOTS = 1024  # far above any worker's threads; seceded tasks take slots too
+KEY_BYTES, _SPOT_BYTES = 990, 1022
+_MARK = struct.Struct(f"<dqqqH{KEY_BYTES}sH")
+_SLOT = struct.Struct(f"{_MARK.format}{_SPOT_BYTES}s")
+_SPOT = struct.Struct(f"<H{_SPOT_BYTES}s")
+_SLOTS = 512  # far above any worker's threads; seceded tasks take slots too
 
 
 def marks_path(scratch: str | Path, worker_address: str) -> Path:
@@ -28,19 +35,38 @@ def marked_key(key: str) -> str:
 
 class MarkFile:
     def __init__(self, path: Path) -> None:
+        """Raises OSError if the disk is full."""
         self._path = path
-        with path.open("w+b") as file:
-            file.truncate(_SLOT.size * _SLOTS)
-            self._map = mmap.mmap(file.fileno(), 0)
+        try:
+            # Written in full: touching a page that the disk has no room for would be SIGBUS.
+            path.write_bytes(bytes(_SLOT.size * _SLOTS))
+            with path.open("r+b") as file:
+                self._map = mmap.mmap(file.fileno(), 0)
+            self._stacks = path.with_suffix(".stacks").open("wb")
+        except OSError:
+            remove_marks(path)
+            raise
         self._free = list(reversed(range(_SLOTS)))
+        # These handlers need no GIL, so they see an allocation that never lets go of it.
+        if hasattr(faulthandler, "register"):
+            faulthandler.register(signal.SIGTERM, self._stacks, chain=True)
+        self._handles_faults = not faulthandler.is_enabled()
+        if self._handles_faults:
+            faulthandler.enable(self._stacks, all_threads=False)
 
     def put(self, mark: Mark) -> int | None:
         if not self._free:
             return None
         slot = self._free.pop()
         key = mark.key.encode(errors="replace")[:KEY_BYTES]
-        _SLOT.pack_into(self._map, slot * _SLOT.size, *mark[1:], len(key), key)
+        _MARK.pack_into(self._map, slot * _SLOT.size, *mark[1:5], len(key), key, 0)
         return slot
+
+    def note(self, slot: int, spot: Spot) -> None:
+        text = json.dumps(spot).encode()
+        if len(text) <= _SPOT_BYTES:
+            with suppress(ValueError, TypeError):  # closed by another thread
+                _SPOT.pack_into(self._map, (slot + 1) * _SLOT.size - _SPOT.size, len(text), text)
 
     def erase(self, slot: int | None) -> None:
         if slot is not None and not self._map.closed:
@@ -48,19 +74,45 @@ class MarkFile:
             self._free.append(slot)
 
     def remove(self) -> None:
+        if hasattr(faulthandler, "unregister"):
+            faulthandler.unregister(signal.SIGTERM)
+        if self._handles_faults:
+            faulthandler.disable()
+        self._stacks.close()
         self._map.close()
-        self._path.unlink(missing_ok=True)
+        remove_marks(self._path)
 
 
-def take_marks(path: Path) -> list[Mark] | None:
-    """Read and delete a dead worker's marks. None if it left no file."""
+def read_marks(path: Path) -> list[Mark] | None:
+    """None if the worker left no file."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:
         return None
-    path.unlink()
+    slots = _SLOT.iter_unpack(content[: len(content) - len(content) % _SLOT.size])
     return [
-        Mark(key[:length].decode(errors="ignore"), start, rss, inputs, other)
-        for start, rss, inputs, other, length, key in _SLOT.iter_unpack(content)
+        Mark(key[:length].decode(errors="ignore"), start, rss, inputs, other, _spot(spot[:noted]))
+        for start, rss, inputs, other, length, key, noted, spot in slots
         if start
     ]
+
+
+def _spot(text: bytes) -> Spot | None:
+    with suppress(ValueError):  # there is none, or the worker was killed as it wrote
+        return Spot(*json.loads(text))
+    return None
+
+
+def last_lines(path: Path) -> list[str]:
+    """The user's lines at which threads stood when a signal ended the process."""
+    with suppress(FileNotFoundError):
+        threads = path.with_suffix(".stacks").read_text("ascii", "replace").split("\n\n")
+        # The main thread may stand in the user's script, from which the worker was started.
+        tasks = [text for text in threads if " in _run_task" in text or " in _run_actor" in text]
+        return [at for text in tasks if (at := candidates(written_frames(text.partition(" in _run_")[0])))]
+    return []
+
+
+def remove_marks(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_suffix(".stacks").unlink(missing_ok=True)

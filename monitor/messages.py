@@ -32,6 +32,20 @@ NEED_ANNOTATION = "ballast_need"
 COPIES_ANNOTATION = "ballast_copies"
 # On a piece of a scan: those keys, the piece's bytes, whether to balance, and the speed of a transfer.
 PIECE_ANNOTATION = "ballast_piece"
+# How many names of layers and delayed calls keep their line. Past this the oldest lose it.
+MAX_NAMES = 2_000_000
+
+
+class Spot(NamedTuple):
+    """A place at which a task was seen."""
+
+    # The layer that was running, which in a fused task is one of several, and the user's line inside it.
+    part: str | None
+    at: str | None
+    rise_bytes: int
+    time_share: float
+    # Whether it is surely where the task took most.
+    sure: bool
 
 
 class Attempt(NamedTuple):
@@ -52,6 +66,10 @@ class Attempt(NamedTuple):
     blocked_seconds: float | None = None
     # The most that its child processes held. It is part of the need.
     child_bytes: int = 0
+    # Inputs that were fetched from other workers, and that no earlier task has counted.
+    fetched_bytes: int = 0
+    # The fields of each ``Spot``, hungriest first.
+    spots: tuple[tuple[Any, ...], ...] = ()
 
 
 class Mark(NamedTuple):
@@ -63,6 +81,7 @@ class Mark(NamedTuple):
     input_bytes: int
     # What the worker held besides this task's inputs and its own idle size.
     other_bytes: int
+    spot: Spot | None = None
 
 
 @dataclass
@@ -78,6 +97,12 @@ class Departure:
     rss_bytes: int | None = None
     # None where no nanny could tell.
     running: list[Mark] | None = None
+    # The user's lines at which its threads stood at the end.
+    last_lines: list[str] = field(default_factory=list)
+    # What a worker that gave up said of itself.
+    error: str | None = None
+    nanny: bool = False
+    threads: int = 1
     # Keys of the tasks that the scheduler had given it, by their text.
     assigned: dict[str, Any] = field(default_factory=dict)
     # Results that it held or was fetching, and whether a shuffle may have been sending it more.

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
+from contextlib import suppress
 from typing import Any
 
 from distributed import Nanny, NannyPlugin
 
-from dask_ballast.monitor.marks import marks_path, take_marks
+from dask_ballast.monitor.marks import last_lines, marks_path, read_marks, remove_marks
 from dask_ballast.monitor.messages import EXIT_TOPIC
 from dask_ballast.monitor.patches import Patches
+
+_TELLING_SECONDS = 2
 
 
 class NannyProbe(NannyPlugin):
@@ -18,19 +22,38 @@ class NannyProbe(NannyPlugin):
         self._patches = Patches()
         last_killed = nanny.memory_manager._last_terminated_pid
 
+        async def tell(exit_code: int, memory_kill: bool) -> None:
+            if not nanny.worker_address:
+                return
+            path = marks_path(nanny.local_directory, nanny.worker_address)
+            marks, lines = read_marks(path), last_lines(path)
+            remove_marks(path)
+            running = None if marks is None else [(*mark[:-1], mark.spot and tuple(mark.spot)) for mark in marks]
+            # The scheduler knows the worker by the address at which others reach it.
+            body = (nanny.contact_address or nanny.worker_address, exit_code, memory_kill, running, lines)
+            with suppress(OSError, RuntimeError):  # the scheduler is gone, or the nanny has closed
+                await asyncio.wait_for(
+                    nanny.scheduler.log_event(topic=EXIT_TOPIC, msg={"body": body}), _TELLING_SECONDS
+                )
+
         async def report_exit(restart: Any, exit_code: int) -> None:
             nonlocal last_killed
             killed = nanny.memory_manager._last_terminated_pid
             memory_kill, last_killed = killed != last_killed, killed
             try:
-                marks = take_marks(marks_path(nanny.local_directory, nanny.worker_address))
-                running = None if marks is None else [tuple(mark) for mark in marks]
-                body = (nanny.worker_address, exit_code, memory_kill, running)
-                nanny.log_event(EXIT_TOPIC, {"body": body})
+                await asyncio.shield(tell(exit_code, memory_kill))
             finally:
                 await restart(exit_code)
 
+        async def report_signal(close: Any, *args: Any, **options: Any) -> Any:
+            # `dask worker` answers a signal by closing its nannies, which first remove their plugins.
+            word, _, number = options.get("reason", "").partition("-")
+            if word == "signal" and number.isdecimal():
+                await tell(-int(number), False)
+            return await close(*args, **options)
+
         self._patches.wrap(nanny, "_on_worker_exit", report_exit)
+        self._patches.wrap(nanny, "close", report_signal)
 
     def teardown(self, nanny: Nanny) -> None:
         self._patches.undo()

@@ -20,7 +20,7 @@ RELIED_ON = {
         decide_worker_rootish_queuing_enabled() send_task_to_worker(worker,ts) valid_workers(ts) remove_plugin(name)
         stimulus_queue_slots_maybe_opened(stimulus_id) remove_worker(address,expected) restart_workers(workers)
         _task_to_msg(ts) _reschedule(key,worker,stimulus_id) scatter(data,workers,client,broadcast)
-        handle_task_finished(key,worker)""",
+        handle_task_finished(key,worker) _create_taskstate_from_graph(span_metadata)""",
     "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec) _restart_shuffle(id)",
     "distributed.shuffle._core:ShuffleRun": "offload(func)",
     "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts) move_task_request(ts,victim,thief)",
@@ -30,8 +30,10 @@ RELIED_ON = {
     "distributed.spill:SpillBuffer": "evict()",
     "distributed.worker_memory:WorkerMemoryManager": "_maybe_pause_or_unpause(worker,memory)",
     "distributed.threadpoolexecutor:ThreadPoolExecutor": "submit(fn)",
-    "distributed:Nanny": "_on_worker_exit(exitcode)",
-    "distributed:Client": "shutdown()",
+    "distributed:Nanny": "_on_worker_exit(exitcode) close(reason)",
+    "distributed:Client": "shutdown() _graph_to_futures(expr,keys,span_metadata)",
+    "dask.highlevelgraph:HighLevelGraph": "from_collections(name,layer,dependencies)",
+    "dask._expr:Expr": "__new__ simplify_once lower_once rewrite _substitute",
     "distributed.comm": "tcp.TCP.write(msg) tcp.TCP.read() tcp.read_bytes_rw(stream,n) core.Comm.handshake_info()",
     "distributed": "LocalCluster deploy.LocalCluster",
 }

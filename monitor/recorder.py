@@ -10,10 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from distributed.scheduler import WorkerState
+from distributed.scheduler import TaskState, WorkerState
 
 from dask_ballast.monitor import messages
-from dask_ballast.monitor.messages import Attempt, Departure
+from dask_ballast.monitor.frames import candidates, written_frames
+from dask_ballast.monitor.locating import Locator, Origin
+from dask_ballast.monitor.messages import Attempt, Departure, Spot
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.recovery import Recovery
 from dask_ballast.monitor.rows import Rows
@@ -26,6 +28,7 @@ from dask_ballast.store.enums import Cause, EventKind
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.tables import SampleRow, by_table
 
+_MOST_ERRORS, _ERROR_LENGTH = 100, 1000
 _STATUS_EVENTS = {("running", "paused"): EventKind.PAUSED, ("paused", "running"): EventKind.RESUMED}
 
 
@@ -55,6 +58,10 @@ class Recorder(SchedulerPlugin, Listener):
         self._rows = Rows(time.time())
         self._recovery = Recovery(scheduler)
         self._submissions = Submissions(scheduler)
+        self._locator = Locator(scheduler, self._patches)
+        self._errors = 0
+        # Of the tasks of each worker that is leaving, for Dask may forget them before its nanny has spoken.
+        self._stranded: dict[str, tuple[dict[str, Origin], dict[str, int]]] = {}
         self._watch: Watch | None = None
         self._displaced: Any = None
         self._closing: asyncio.Task[None] | None = None
@@ -152,6 +159,11 @@ class Recorder(SchedulerPlugin, Listener):
         self._rows.joined(time.time(), name, state.host, state.nthreads, state.memory_limit)
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], keys: set[Any], **kwargs: Any) -> None:
+        locator = self._locator
+        self._rows.call(time.time(), locator.call, locator.submitted(tasks))
+        for key, count, alike in locator.carried(tasks):
+            facts = {"bytes": count, "tasks": alike, "made_at": locator.origin(key).made_at}
+            self._rows.event(time.time(), None, EventKind.CARRIED, str(key), facts=facts)
         for graph in self._submissions.rows(tasks, keys):
             self._rows.submission(time.time(), graph)
 
@@ -165,24 +177,62 @@ class Recorder(SchedulerPlugin, Listener):
             notes = task.annotations or {}
             intended = notes.get(messages.PIN_ANNOTATION) or str(task.processing_on.name)
             self._plans[key] = (intended, notes.get(messages.STEP_ANNOTATION))
+        elif finish == "erred":
+            self._erred(self._scheduler.tasks[key])
         elif finish in ("released", "forgotten"):
             if key in self._submissions.wanted and not self._scheduler.tasks[key].who_wants:
                 self._submissions.released(key, kwargs.get("stimulus_id", ""))
             if finish == "forgotten":
                 self._plans.pop(key, None)
+                self._locator.forget(key)
                 self._submissions.numbers.pop(key, None)
+
+    def _erred(self, task: TaskState) -> None:
+        """A ``KilledWorker`` has no text, and the deaths say more."""
+        if task.exception_blame is task and task.exception_text and self._errors < _MOST_ERRORS:
+            self._errors += 1
+            at = self._locator.line(candidates(reversed(written_frames(task.traceback_text or ""))))
+            facts = {"at": at, "input_bytes": _input_bytes(task)} | self._locator.origin(task.key)._asdict()
+            detail = task.exception_text[:_ERROR_LENGTH]
+            self._rows.event(time.time(), None, EventKind.TASK_ERROR, str(task.key), detail, facts)
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         intended, step = self._plans.pop(key, None) or (None, None)
-        self._rows.attempt(key, str(worker.name), intended, step, attempt)
+        origin = self._locator.origin(key)
+        if attempt.spots:
+            spots = [Spot(part, self._locator.line(at), *rest) for part, at, *rest in attempt.spots]
+            mixed, origin = origin.made_guessed, self._locator.refined(origin, spots, attempt.need_bytes)
+            made = [(mixed and self._locator.place_of(spot.part)) or origin.made_at for spot in spots]
+            if any(spot.at for spot in spots) or set(made) != {origin.made_at}:
+                for made_at, spot in zip(made, spots, strict=True):
+                    self._rows.spot(key, attempt, made_at, spot)
+        self._rows.attempt(key, str(worker.name), intended, step, attempt, origin)
 
     def leaving(self, departure: Departure) -> None:
         self._reporting.discard(departure.address)
+        assigned, tasks = departure.assigned.items(), self._scheduler.tasks
+        self._stranded[departure.address] = (
+            {text: self._locator.origin(key) for text, key in assigned},
+            {text: _input_bytes(tasks[key]) for text, key in assigned},
+        )
         if departure.cause != Cause.RETIRED and not self._recovery.died(self._scheduler.workers[departure.address]):
             self._rows.event(time.time(), departure.worker, EventKind.RECOVERED, detail="nothing was lost with it")
 
     def left(self, departure: Departure) -> None:
-        self._rows.departure(departure)
+        origins, input_bytes = self._stranded.pop(departure.address, ({}, {}))
+        running, line = departure.running or [], self._locator.line
+        departure.last_lines = list(filter(None, map(line, departure.last_lines)))
+        for mark in running:
+            origin = origins.get(mark.key) or self._locator.of_forgotten(mark.key)
+            spots = [mark.spot._replace(at=line(mark.spot.at))] if mark.spot else []
+            rise = departure.rss_bytes - mark.rss_bytes if departure.rss_bytes and len(running) == 1 else 0
+            origin = self._locator.refined(origin, spots, rise)
+            # No look is possible during an allocation that holds the GIL.
+            unseen = not mark.spot or 3 * mark.spot.rise_bytes < rise
+            if unseen and departure.rss_bytes and len(running) == len(departure.last_lines) == 1:
+                origin = origin._replace(rose_at=departure.last_lines[0], rose_guessed=True)
+            origins[mark.key] = origin
+        self._rows.departure(departure, origins, input_bytes)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == messages.REPORT_TOPIC:
@@ -191,6 +241,8 @@ class Recorder(SchedulerPlugin, Listener):
         elif topic == messages.EVENT_TOPIC:
             self._rows.event(time.time(), **msg)
         elif topic == messages.WORKER_EVENT_TOPIC:
+            if "at" in (facts := msg["body"].get("facts") or {}):
+                facts["at"] = self._locator.line(facts["at"])
             self._rows.event(time.time(), self._names.get(msg["worker"]), **msg["body"])
         elif topic in self._names and isinstance(msg, dict) and msg.get("action") == "worker-status-change":
             kind = _STATUS_EVENTS.get((msg["prev-status"], msg["status"]))
@@ -223,6 +275,8 @@ class Recorder(SchedulerPlugin, Listener):
         name, when = self._names[address], report["time"]
         for sample in report["samples"]:
             self._rows.sample(SampleRow._make(sample))
+        for key, count in report["spilled"]:
+            self._rows.spill(when, name, key, count)
         sent: dict[str, int] = {}
         for peer_address, sent_bytes, received_bytes in report["peers"]:
             peer = self._names.get(peer_address)
@@ -238,3 +292,7 @@ class Recorder(SchedulerPlugin, Listener):
                 self._host_reporters[state.host] = address
             if self._host_reporters[state.host] == address:
                 self._rows.host(when, state.host, report["interfaces"])
+
+
+def _input_bytes(task: TaskState) -> int:
+    return sum(each.get_nbytes() for each in task.dependencies)

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+import heapq
 import json
 import signal
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dask.utils import key_split
 
-from dask_ballast.monitor.messages import Attempt, Departure
+from dask_ballast.monitor.locating import Call, Origin
+from dask_ballast.monitor.messages import Attempt, Departure, Spot
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
-from dask_ballast.store.tables import EventRow, HostRow, Row, SampleRow, SubmissionRow, TaskRow, TransferRow, WorkerRow
+from dask_ballast.store.tables import (
+    CallRow,
+    EventRow,
+    HostRow,
+    Row,
+    SampleRow,
+    SpillRow,
+    SpotRow,
+    SubmissionRow,
+    TaskRow,
+    TransferRow,
+    WorkerRow,
+)
+from dask_ballast.store.texts import masked
 from dask_ballast.store.units import size
 
 # Hours of an ordinary run. Past this the recording client has stopped fetching, and the scheduler comes first.
 MAX_WAITING_ROWS = 2_000_000
+_MOST_WAITING = 5
 _CUMULATIVE = ("sent_bytes", "received_bytes", "spill_written_bytes", "spill_seconds")
 
 
@@ -64,6 +80,7 @@ class Rows:
         detail: str | None = None,
         facts: dict[str, Any] | None = None,
     ) -> None:
+        detail = detail and masked(detail)
         self._add(EventRow(self._since(time), worker, kind, task, detail, json.dumps(facts) if facts else None))
 
     def sample(self, sample: SampleRow) -> None:
@@ -83,7 +100,9 @@ class Rows:
             if (sent, received) != (sent_before, received_before):
                 self._add(HostRow(self._since(time), host, name, sent - sent_before, received - received_before))
 
-    def attempt(self, key: Any, worker: str, intended: str | None, step: int | None, it: Attempt) -> None:
+    def attempt(
+        self, key: Any, worker: str, intended: str | None, step: int | None, it: Attempt, origin: Origin
+    ) -> None:
         if it.status == TaskStatus.RESCHEDULED:
             self.event(it.stop, worker, EventKind.RESCHEDULED, str(key))
             return
@@ -92,38 +111,59 @@ class Rows:
         row = TaskRow(
             str(key), prefix, worker, intended, self._since(it.start), self._since(it.stop), it.status,
             it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes, it.need_bytes,
-            it.transfer_seconds, step, it.cpu_seconds, it.blocked_seconds,
+            it.transfer_seconds, step, it.cpu_seconds, it.blocked_seconds, it.child_bytes, it.fetched_bytes, *origin,
         )  # fmt: skip
         self._add(row)
+
+    def spot(self, key: Any, it: Attempt, made_at: str | None, spot: Spot) -> None:
+        seconds = spot.time_share * (it.stop - it.start)
+        self._add(SpotRow(str(key), self._since(it.start), made_at, spot.at, seconds, spot.rise_bytes))
+
+    def call(self, time: float, call: Call, tasks: int) -> None:
+        self._add(CallRow(call.number, self._since(time), call.at, tasks))
+
+    def spill(self, time: float, worker: str, key: str, count: int) -> None:
+        self._add(SpillRow(self._since(time), worker, key, count))
 
     def submission(self, time: float, graph: str) -> None:
         self._add(SubmissionRow(self._since(time), graph))
 
-    def departure(self, gone: Departure) -> None:
+    def departure(self, gone: Departure, origins: Mapping[str, Origin], input_bytes: Mapping[str, int]) -> None:
+        """``origins`` and ``input_bytes`` are of its tasks, by the text of their keys."""
         assert gone.time is not None
         running = gone.running or []
         keys = [gone.assigned.get(mark.key, mark.key) for mark in running]
         for key, mark in zip(keys, running, strict=True):
             # The task never finished, so its true peak is at least this.
-            peak = max(0, gone.rss_bytes - mark.rss_bytes) if gone.rss_bytes else None
+            need = peak = max(0, gone.rss_bytes - mark.rss_bytes) if gone.rss_bytes else None
+            if peak is None:
+                need = mark.spot.rise_bytes if mark.spot else None
+            elif len(running) > 1 or gone.actors:
+                seen = gone.actors or any(other.spot for other in running)
+                need = min(peak, mark.spot.rise_bytes) if mark.spot else 0 if seen else peak // len(running)
             attempt = Attempt(
                 0, TaskStatus.LOST, mark.start, gone.time, mark.input_bytes, None, peak, len(running) > 1,
-                gone.rss_bytes, peak, 0.0, 0,
+                gone.rss_bytes, need, 0.0, 0,
             )  # fmt: skip
-            self.attempt(key, gone.worker, gone.worker, None, attempt)
+            self.attempt(key, gone.worker, gone.worker, None, attempt, origins.get(mark.key, Origin()))
+        waiting = heapq.nlargest(_MOST_WAITING, input_bytes.keys() - {m.key for m in running}, input_bytes.__getitem__)
         known = gone.running is not None
         facts = {
             "exit_code": gone.exit_code,
             "rss_bytes": gone.rss_bytes,
             "memory_limit_bytes": gone.memory_limit_bytes or None,
             "running": [
-                mark._asdict() | {"key": str(key), "start": self._since(mark.start)}
+                dict(zip(mark._fields[:-1], mark, strict=False)) | {"key": str(key), "start": self._since(mark.start)}
                 for key, mark in zip(keys, running, strict=True)
             ]
             if known
             else None,
             "assigned": len(gone.assigned),
             "assigned_keys": [] if known else sorted(gone.assigned)[:20],
+            "waiting": [{"key": key, "input_bytes": input_bytes[key], **origins[key]._asdict()} for key in waiting],
+            "last_lines": gone.last_lines,
+            "nanny": gone.nanny,
+            "threads": gone.threads,
             "actors": gone.actors,
             "largest_results": gone.largest_results,
             "lost_results": gone.lost_results,
@@ -140,8 +180,14 @@ def _describe(gone: Departure) -> str:
         return f"killed by its nanny{held}, with a limit of {size(gone.memory_limit_bytes)}"
     if gone.cause == Cause.RETIRED:
         return "closed on request"
+    if gone.error:
+        return f"it gave up on {gone.error[:500]}"
+    if gone.cause == Cause.FROZEN:
+        return "it sent no heartbeat for longer than worker-ttl, so the scheduler dropped it"
     if gone.exit_code is None:
-        return "its connection ended, and no nanny said why"
+        return f"its connection ended, and {'its nanny went with it' if gone.nanny else 'it had no nanny to say why'}"
+    if gone.cause == Cause.TERMINATED:
+        return f"it was sent {signal.Signals(-gone.exit_code).name}"
     if gone.exit_code < 0:
         return f"exit code {gone.exit_code} ({signal.strsignal(-gone.exit_code)})"
     return f"exit code {gone.exit_code}"

@@ -20,6 +20,7 @@ from dask_ballast.store.tables import SampleRow
 
 FINISH_HANDLER = "ballast_last_report"
 _REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.25, 0.85
+_LEAP_BYTES = 64 * 2**20
 
 
 class Sampler(WorkerPlugin):
@@ -38,6 +39,10 @@ class Sampler(WorkerPlugin):
         self._span = process_meter().open()
         self._samples: deque[SampleRow] = deque()
         self._hosts_at = self._reported_at = 0.0
+        self._reported_bytes = 0
+        self._spilled: deque[tuple[str, int]] = deque()
+        self._on_spill: list[Any] = getattr(worker.data, "fast_to_slow_callbacks", [])
+        self._on_spill.append(self._note_spill)
         self._danger_bytes = (worker.memory_manager.memory_limit or math.inf) / 2
         # Workers that are threads of one process share their sockets' counters, or have no sockets.
         alone = len(Worker._instances) == 1 and threading.current_thread() is threading.main_thread()
@@ -61,6 +66,7 @@ class Sampler(WorkerPlugin):
             return
         self._stopped.set()
         self._thread.join()
+        self._on_spill.remove(self._note_spill)
         self._sample()
         process_meter().close(self._span)
         self._hosts_at = 0.0
@@ -74,8 +80,14 @@ class Sampler(WorkerPlugin):
             self._sample()
             # A message costs several samples' time, so they go in batches, unless the worker may be about to die.
             last = self._samples[-1] if self._samples else None
-            if last and (last.rss_bytes > self._danger_bytes or last.time - self._reported_at >= _REPORT_SECONDS):
+            danger_bytes = min(self._danger_bytes, self._reported_bytes + _LEAP_BYTES)
+            if last and (last.rss_bytes > danger_bytes or last.time - self._reported_at >= _REPORT_SECONDS):
+                self._reported_bytes = last.rss_bytes
                 self._worker.loop.add_callback(self._flush)
+
+    def _note_spill(self, key: Any, value: object) -> None:
+        task = self._worker.state.tasks.get(key)
+        self._spilled.append((str(key), (task.nbytes or 0) if task else 0))
 
     def _flush(self) -> None:
         if self._samples:
@@ -118,6 +130,7 @@ class Sampler(WorkerPlugin):
             "recording": self._recording,
             "time": now + self._offset,
             "samples": [tuple(self._samples.popleft()) for _ in range(len(self._samples))],
+            "spilled": [self._spilled.popleft() for _ in range(len(self._spilled))],
             "peers": self._wire.take() if self._wire else [],
         }
         if now - self._hosts_at >= _HOST_INTERVAL_SECONDS:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from distributed import Worker, WorkerPlugin
 from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEvent
@@ -15,11 +17,22 @@ from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEven
 from dask_ballast.monitor.children import Children
 from dask_ballast.monitor.cpu import CpuMeter
 from dask_ballast.monitor.marks import MarkFile, marks_path
-from dask_ballast.monitor.messages import ATTEMPT_TOPIC, METADATA_KEY, REFUSED_KEY, Attempt, Mark
+from dask_ballast.monitor.messages import (
+    ATTEMPT_TOPIC,
+    METADATA_KEY,
+    REFUSED_KEY,
+    WORKER_EVENT_TOPIC,
+    Attempt,
+    Mark,
+    Spot,
+)
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import Span, process_meter
+from dask_ballast.monitor.rises import Rises, with_refusal
 from dask_ballast.monitor.threads import ThreadTimes
-from dask_ballast.store.enums import TaskStatus
+from dask_ballast.store.enums import EventKind, TaskStatus
+
+logger = logging.getLogger(__name__)
 
 _WORTH_DIVIDING_BYTES = 16 * 2**20
 
@@ -65,9 +78,11 @@ class TaskProbe(WorkerPlugin):
         # Memory besides results: the least ever, and what it was before the tasks that now overlap.
         self._idle_bytes = self._resting_bytes = sys.maxsize
         self._transfers_until = time.time() + worker.scheduler_delay
-        # The nanny deletes the worker's own folder before anyone can look into it.
-        scratch = Path(worker.local_directory).parent
-        self._marks = MarkFile(marks_path(scratch, worker.address)) if worker.nanny else None
+        self._fetched: WeakSet[Any] = WeakSet()
+        self._marks = _mark_file(worker)
+        self._slots: dict[Any, int | None] = {}
+        self._actor_bytes: dict[str, int] = {}
+        self._rises = Rises(worker, self._rose)
         self._times = ThreadTimes(worker) if worker.state.nthreads > 1 else None
         self._patches = Patches()
         self._patches.wrap(worker, "execute", self._measured)
@@ -75,15 +90,25 @@ class TaskProbe(WorkerPlugin):
     def teardown(self, worker: Worker) -> None:
         self._patches.undo()
         self._cpu.close()
+        self._rises.close()
         self.children.close()
         if self._marks:
             self._marks.remove()
             self._marks = None
 
+    def _rose(self, key: Any, spot: Spot) -> None:
+        if (marks := self._marks) and (slot := self._slots.get(key)) is not None:
+            marks.note(slot, spot)
+        elif self._rises.is_actor(key) and spot.rise_bytes > 1.1 * self._actor_bytes.get(key, _WORTH_DIVIDING_BYTES):
+            self._actor_bytes[key] = spot.rise_bytes
+            facts = {"rise_bytes": spot.rise_bytes, "at": spot.at, "guessed": not spot.sure}
+            event = {"kind": EventKind.ACTOR_GREW, "task": key, "facts": facts}
+            self._worker.loop.add_callback(send, self._worker, WORKER_EVENT_TOPIC, event)
+
     async def _measured(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
         worker = self._worker
         task = worker.state.tasks[key]
-        input_bytes, unspilled_bytes, transfer_seconds = self._inputs(task)
+        input_bytes, unspilled_bytes, fetched_bytes, transfer_seconds = self._inputs(task)
         span = self._meter.open()
         company = _join(span, task.prefix)
         before = span.rss_before_bytes
@@ -95,13 +120,15 @@ class TaskProbe(WorkerPlugin):
         began = time.time() + self._offset
         other = max(0, before - self._idle_bytes - input_bytes + unspilled_bytes)
         marks = self._marks
-        slot = marks.put(Mark(str(key), began, before, input_bytes, other)) if marks else None
+        slot = self._slots[key] = marks.put(Mark(str(key), began, before, input_bytes, other)) if marks else None
         try:
             event = await execute(key, stimulus_id=stimulus_id)
         except SystemExit:
             slot = None  # the task is ending its process, so its mark stays
             raise
         finally:
+            self._slots.pop(key, None)
+            trace = self._rises.traces.pop(key, None)
             if marks:
                 marks.erase(slot)
             after = self._meter.close(span)
@@ -114,7 +141,8 @@ class TaskProbe(WorkerPlugin):
             peak = span.peak_rss_bytes - before
             # Arrow's allocator keeps freed pages, so a task can reuse them without raising the RSS.
             hidden = min(unmanaged - self._idle_bytes, _arrow_allocated_bytes() - arrow_before)
-            need = max(0, peak - unspilled_bytes) + hidden
+            foreign = trace.foreign_bytes if trace else 0
+            need = max(0, peak - unspilled_bytes - foreign) + hidden
             if self._times:
                 self._times.finished(task)
                 if company.any and peak > _WORTH_DIVIDING_BYTES:
@@ -126,9 +154,14 @@ class TaskProbe(WorkerPlugin):
         child_bytes = self.children.peak_bytes.pop(key, 0)
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
         cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
+        if trace and cpu_seconds is not None and blocked_seconds:
+            helped = min(blocked_seconds, trace.library_seconds)
+            cpu_seconds, blocked_seconds = cpu_seconds + helped, blocked_seconds - helped
         failure = TaskStatus.RESCHEDULED if isinstance(event, RescheduleEvent) else TaskStatus.ERROR
-        if task.metadata.pop(REFUSED_KEY, None):
+        spots = trace.spots() if trace else []
+        if refused := task.metadata.pop(REFUSED_KEY, None):
             failure = TaskStatus.REFUSED
+            spots = with_refusal(spots, refused) if isinstance(refused, Spot) else spots
         attempt = Attempt(
             serial=next(self._serials),
             status=TaskStatus.OK if succeeded else failure,
@@ -137,7 +170,7 @@ class TaskProbe(WorkerPlugin):
             input_bytes=input_bytes,
             output_bytes=output_bytes,
             peak_bytes=peak,
-            peak_shared=company.any,
+            peak_shared=company.any or bool(trace and trace.foreign_bytes),
             peak_rss_bytes=span.peak_rss_bytes,
             need_bytes=None if need is None else need + child_bytes,
             transfer_seconds=transfer_seconds,
@@ -145,6 +178,8 @@ class TaskProbe(WorkerPlugin):
             cpu_seconds=cpu_seconds,
             blocked_seconds=blocked_seconds,
             child_bytes=child_bytes,
+            fetched_bytes=fetched_bytes,
+            spots=tuple(map(tuple, spots)),
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.
@@ -153,22 +188,36 @@ class TaskProbe(WorkerPlugin):
             send(worker, ATTEMPT_TOPIC, (key, tuple(attempt)))
         return event
 
-    def _inputs(self, task: Any) -> tuple[int, int, float]:
-        """Bytes of input, those of them on disk, and the time spent fetching that is not yet counted."""
+    def _inputs(self, task: Any) -> tuple[int, int, int, float]:
+        """Bytes of input, those of them on disk, and the bytes and time of fetching that are not yet counted."""
         on_disk = getattr(self._worker.data, "slow", ())
-        total = spilled = 0
+        total = spilled = fetched = 0
         fetches = []
         for dependency in task.dependencies:
             size = dependency.nbytes or 0
             total += size
             if on_disk and dependency.key in on_disk:
                 spilled += size
-            fetches += [(s["start"], s["stop"]) for s in dependency.startstops if s["action"] == "transfer"]
+            own = [(s["start"], s["stop"]) for s in dependency.startstops if s["action"] == "transfer"]
+            if own and dependency not in self._fetched:
+                self._fetched.add(dependency)
+                fetched += size
+                fetches += own
         seconds = 0.0
         for start, stop in sorted(fetches):
             seconds += max(0.0, stop - max(start, self._transfers_until))
             self._transfers_until = max(self._transfers_until, stop)
-        return total, spilled, seconds
+        return total, spilled, fetched, seconds
+
+
+def _mark_file(worker: Worker) -> MarkFile | None:
+    # The nanny deletes the worker's own folder before anyone can look into it.
+    scratch = Path(worker.local_directory).parent
+    try:
+        return MarkFile(marks_path(scratch, worker.address)) if worker.nanny else None
+    except OSError as error:
+        logger.warning("%s: %s, so a death of this worker will not name its task", scratch, error.strerror)
+        return None
 
 
 def _join(span: Span, prefix: str) -> _Company:

@@ -12,7 +12,7 @@ from distributed import NannyPlugin, Scheduler, SchedulerPlugin, WorkerPlugin
 from distributed.scheduler import WorkerState
 
 from dask_ballast.monitor.marks import marked_key
-from dask_ballast.monitor.messages import ATTEMPT_TOPIC, EXIT_TOPIC, METADATA_KEY, Attempt, Departure, Mark
+from dask_ballast.monitor.messages import ATTEMPT_TOPIC, EXIT_TOPIC, METADATA_KEY, Attempt, Departure, Mark, Spot
 from dask_ballast.monitor.nanny_probe import NannyProbe
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.task_probe import TaskProbe
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 # How long a nanny has to say why its worker left, and a busy worker to answer a request.
 VERDICT_SECONDS = 3.0
 ANSWER_SECONDS = 10.0
+_ASKED_TO_END = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM
 
 
 class Listener:
@@ -166,8 +167,18 @@ class Watch(SchedulerPlugin):
         elif topic == EXIT_TOPIC:
             self._exited(*msg["body"])
         elif topic == "worker-restart-memory":
-            if departure := self._departure(msg["worker"]):
+            # With --contact-address the nanny gives an address that the scheduler does not know.
+            workers = self._scheduler.workers
+            address = msg["worker"] if msg["worker"] in workers or msg["worker"] in self._departures else None
+            address = address or next((at for at, worker in workers.items() if worker.pid == msg["pid"]), "")
+            if departure := self._departure(address):
                 departure.cause, departure.rss_bytes = Cause.MEMORY_KILL, msg["rss"]
+        elif topic == "worker-fail-hard":
+            if departure := self._departure(msg["worker"]):
+                departure.cause, departure.error = Cause.CRASH, msg.get("exception_text")
+        elif topic == "scheduler" and isinstance(msg, dict) and msg.get("action") == "worker-ttl-timed-out":
+            for departure in filter(None, map(self._departure, msg["workers"])):
+                departure.cause = Cause.FROZEN
         elif (
             isinstance(msg, dict)
             and msg.get("action") == "worker-status-change"
@@ -196,6 +207,7 @@ class Watch(SchedulerPlugin):
         departure = self._departure(worker.address)
         assert departure
         departure.time = time.time()
+        departure.nanny, departure.threads = bool(worker.nanny), worker.nthreads
         departure.assigned = {marked_key(str(task.key)): task.key for task in worker.processing}
         departure.held_bytes = worker.nbytes + sum(task.nbytes for task in worker.needs_what)
         departure.shuffling = bool(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", None))
@@ -213,20 +225,36 @@ class Watch(SchedulerPlugin):
         self._retiring.discard(worker.address)
         self._tell("leaving", departure)
         final = retired or not worker.nanny or departure.exit_code is not None
-        asyncio.get_running_loop().call_later(0 if final else VERDICT_SECONDS, self._conclude, worker.address)
+        asyncio.get_running_loop().call_later(0 if final else VERDICT_SECONDS, self._conclude, departure)
 
-    def _exited(self, address: str, exit_code: int, memory_kill: bool, running: Any) -> None:
+    def _exited(self, address: str, exit_code: int, memory_kill: bool, running: Any, last_lines: Any) -> None:
+        if address not in self._departures and address not in self._scheduler.workers:
+            address = self._scheduler.coerce_address(address)  # as its host's name was resolved when it joined
         departure = self._departure(address)
         if departure is None or departure.cause == Cause.RETIRED:
             return
-        departure.exit_code = exit_code
-        departure.running = None if running is None else [Mark(*mark) for mark in running]
+        if departure.exit_code is not None:  # its nanny has told of the signal already
+            return
+        departure.exit_code, departure.last_lines = exit_code, list(last_lines)
+        if running is not None:
+            departure.running = [Mark._make((*mark, spot and Spot(*spot))) for *mark, spot in running]
         # A worker that closes in good order removes its marks; os._exit(0) in a task does not.
         closed = exit_code == 0 and running is None
-        departure.cause = Cause.MEMORY_KILL if memory_kill else Cause.RETIRED if closed else Cause.CRASH
+        if memory_kill:
+            departure.cause = Cause.MEMORY_KILL
+        elif departure.cause != Cause.FROZEN and not departure.error:
+            departure.cause = (
+                Cause.RETIRED if closed else Cause.TERMINATED if -exit_code in _ASKED_TO_END else Cause.CRASH
+            )
         if departure.time is not None:
-            self._conclude(address)
+            self._conclude(departure)
 
-    def _conclude(self, address: str) -> None:
-        if departure := self._departures.pop(address, None):
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        # A worker with a fixed port comes back at the address of the one that left.
+        if departure := self._departures.get(worker):
+            self._conclude(departure)
+
+    def _conclude(self, departure: Departure) -> None:
+        if self._departures.get(departure.address) is departure:
+            del self._departures[departure.address]
             self._tell("left", departure)

@@ -26,6 +26,9 @@ class Cause(StrEnum):
     MEMORY_KILL = "memory-kill"
     CRASH = "crash"
     VANISHED = "vanished"
+    FROZEN = "frozen"
+    TERMINATED = "terminated"
+    INTERRUPTED = "interrupted"  # by the signal that ended the whole run
     RETIRED = "retired"
 
 
@@ -43,10 +46,13 @@ class EventKind(StrEnum):
     RENEWED = "renewed"
     UNGUARDED = "unguarded"
     STRATEGY_ERROR = "strategy-error"
+    TASK_ERROR = "task-error"
+    CARRIED = "carried"
+    ACTOR_GREW = "actor-grew"
     FAULT = "fault"
     RECOVERED = "recovered"
     HAND_OVER = "hand-over"
     MISSING_DATA = "missing-data"
 
 
-DEATHS = (Cause.MEMORY_KILL, Cause.CRASH, Cause.VANISHED)
+DEATHS = (Cause.MEMORY_KILL, Cause.CRASH, Cause.VANISHED, Cause.FROZEN, Cause.TERMINATED)

@@ -18,6 +18,7 @@ from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX
 from dask_ballast.store.tables import TABLES, columns
+from dask_ballast.store.texts import from_json
 
 # Without nulls, and with them.
 _DTYPES = {"INTEGER": ("int64", "float64"), "REAL": ("float64", "float64"), "BOOLEAN": ("bool", "boolean")}
@@ -67,7 +68,7 @@ def find_run(store: Path, run: str) -> Path:
 
 def read_meta(path: Path) -> dict[str, Any]:
     with _opened(path) as db:
-        meta = {key: json.loads(text) for key, text in db.execute("SELECT key, json FROM meta")}
+        meta = {key: from_json(text) for key, text in db.execute("SELECT key, json FROM meta")}
     if not {"status", "started", "writer", "written"} <= meta.keys():
         raise BallastError(f"{path}: is damaged (its description is missing); restore or delete the file")
     if meta["status"] == RunStatus.RUNNING and not provenance.writer_is_alive(meta["writer"], meta["written"]):
@@ -105,7 +106,7 @@ def _stored_columns(db: sqlite3.Connection, table: str) -> set[str]:
 
 def read_submissions(path: Path) -> list[tuple[float, dict[str, Any]]]:
     with _opened(path) as db:
-        return [(time, json.loads(graph)) for time, graph in db.execute("SELECT * FROM submissions ORDER BY rowid")]
+        return [(time, from_json(graph)) for time, graph in db.execute("SELECT * FROM submissions ORDER BY rowid")]
 
 
 def read_frame(path: Path, name: str) -> pd.DataFrame:

@@ -57,6 +57,43 @@ class TaskRow(NamedTuple):
     step: int | None = None
     cpu_seconds: float | None = None
     blocked_seconds: float | None = None
+    child_bytes: int | None = None
+    fetched_bytes: int | None = None
+    call: int | None = None
+    # Places in the user's code are written FILE:LINE.
+    made_at: str | None = None
+    made_guessed: bool | None = None
+    rose_at: str | None = None
+    rose_guessed: bool | None = None
+
+
+class SpotRow(NamedTuple):
+    key: str
+    start: float
+    made_at: str | None
+    ran_at: str | None
+    seconds: float
+    rise_bytes: int
+
+
+class CallRow(NamedTuple):
+    call: int
+    time: float
+    at: str | None
+    tasks: int
+
+
+class SourceRow(NamedTuple):
+    file: str
+    line: int
+    text: str
+
+
+class SpillRow(NamedTuple):
+    time: float
+    worker: str
+    key: str
+    bytes: int
 
 
 class SubmissionRow(NamedTuple):
@@ -110,6 +147,10 @@ TABLES: dict[str, tuple[type[Row], str | None]] = {
     "hosts": (HostRow, "time"),
     "events": (EventRow, "time"),
     "steps": (StepRow, "step"),
+    "spots": (SpotRow, "start"),
+    "calls": (CallRow, "call"),
+    "spills": (SpillRow, "time"),
+    "sources": (SourceRow, None),
 }
 # Tables whose columns depend on the workload. They are stored as Parquet, which keeps their types.
 FRAMES = ("result", "queries", "phases", "supersteps")

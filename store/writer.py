@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dask_ballast.store import provenance
-from dask_ballast.store.enums import EventKind, RunStatus
+from dask_ballast.store.enums import Cause, EventKind, RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, RunInfo
 from dask_ballast.store.tables import TABLES, EventRow, Row, by_table, columns
+from dask_ballast.store.texts import storable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,6 +100,14 @@ class RunWriter:
                 db.execute(f"DELETE FROM {table}")
             _put_meta(db, {"loading": False})
 
+    def interrupted(self, since: float) -> None:
+        """Workers that the signal ended along with the run did not die."""
+        with self._transaction("the run's last facts") as db:
+            db.execute(
+                "UPDATE events SET kind = ? WHERE kind IN (?, ?) AND time >= ?",
+                (Cause.INTERRUPTED, Cause.TERMINATED, Cause.VANISHED, since),
+            )
+
     def break_off(self, reason: str) -> None:
         """Write no more rows, and say so in the run."""
         if self.missing:
@@ -144,7 +153,11 @@ def _insert(db: sqlite3.Connection, rows: Iterable[Row]) -> None:
         # Many rows to a statement: each one takes the GIL back from a scheduler in this process.
         for start in range(0, len(batch), _STATEMENT_ROWS):
             part = batch[start : start + _STATEMENT_ROWS]
-            db.execute(f"INSERT INTO {table} VALUES {','.join([slots] * len(part))}", [*chain.from_iterable(part)])
+            statement, values = f"INSERT INTO {table} VALUES {','.join([slots] * len(part))}", [*chain(*part)]
+            try:
+                db.execute(statement, values)
+            except UnicodeEncodeError:
+                db.execute(statement, [storable(each) if isinstance(each, str) else each for each in values])
 
 
 def _put_meta(db: sqlite3.Connection, meta: Mapping[str, Any]) -> None:

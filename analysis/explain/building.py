@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from dask_ballast.analysis.explain.deaths import departures
-from dask_ballast.analysis.explain.findings import Evidence, find_all
+from dask_ballast.analysis.explain.evidence import Evidence
+from dask_ballast.analysis.explain.findings import find_all
 from dask_ballast.analysis.explain.forms import Explanation
-from dask_ballast.store.enums import Cause
+from dask_ballast.store.enums import DEATHS
 from dask_ballast.store.units import counted, duration
 
 
 def explain(run_id: str, run: Evidence) -> Explanation:
-    gone = departures(run.events, run.samples, run.workers, run.info["strategy"])
-    deaths = sum(departure.cause != Cause.RETIRED for departure in gone)
+    deaths = int(run.events["kind"].isin(DEATHS).sum())
     headline = (
         f"Run {run_id} ({run.info['strategy']}): {run.info['status']} after {duration(run.seconds)}, with "
         f"{counted(len(run.tasks), 'task attempt')} and {counted(deaths, 'death')}."
     )
     if error := run.info.get("error"):
         headline += f" {error}"
-    return Explanation(run_id, headline, gone, find_all(run))
+    return Explanation(run_id, headline, departures(run), find_all(run))

@@ -3,80 +3,117 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dask_ballast.analysis.explain.advice import carried
+from dask_ballast.analysis.explain.evidence import NOTABLE_BYTES, Evidence, Record
 from dask_ballast.analysis.explain.forms import Finding
+from dask_ballast.analysis.explain.guarding import prevented, refusals, too_large
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 from dask_ballast.store.units import counted, duration, size
 
-_NOTABLE_BYTES = 16_000_000
+_MOST_KINDS = 3
 _GROWTH_BYTES, _GROWTH_PERIODS = 50_000_000, 5
+# A worker that has just started grows as it imports and warms up.
+_YOUNG_SECONDS = 10
 _IDLE_SHARE = 0.25
 _SKEW = 5
-_NOTICES = (EventKind.STRATEGY_ERROR, EventKind.TOO_LARGE, EventKind.FORCED, EventKind.MISSING_DATA)
+_NOTICES = (
+    EventKind.STRATEGY_ERROR,
+    EventKind.TOO_LARGE,
+    EventKind.FORCED,
+    EventKind.MISSING_DATA,
+    EventKind.UNGUARDED,
+)
 # A loss of time smaller than this, or than a twentieth of the run, is not worth a line.
 _NOTABLE_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class Evidence:
-    info: dict[str, Any]
-    workers: pd.DataFrame
-    samples: pd.DataFrame
-    tasks: pd.DataFrame
-    events: pd.DataFrame
-
-    @property
-    def seconds(self) -> float:
-        return self.info.get("figures", {}).get("seconds") or (self.samples["time"].max() if len(self.samples) else 0.0)
-
-
 def find_all(run: Evidence) -> list[Finding]:
-    checks = {
-        "placement": _notices,
-        "hungry": _hungry,
-        "spill": _spill,
-        "pause": _pauses,
-        "growth": _growth,
-        "idle": _idle,
-        "skew": _skew,
-        "wait": _waits,
-    }
-    return [Finding(kind, text) for kind, check in checks.items() for text in check(run)]
+    placed = (_errors, prevented, refusals, _hungry, _children, _actors, _carried)
+    checks = {"spill": _spill, "pause": _pauses, "growth": _growth, "idle": _idle, "skew": _skew, "wait": _waits}
+    return [
+        *(Finding("placement", text) for text in _notices(run)),
+        *(finding for check in placed for finding in check(run)),
+        *(Finding(kind, text) for kind, check in checks.items() for text in check(run)),
+    ]
 
 
 def _notices(run: Evidence) -> Iterator[str]:
     notices = run.events[run.events["kind"].isin(_NOTICES)]
+    # A task that was too large is told with its line, among the errors.
+    failed = run.events.loc[run.events["kind"] == EventKind.TASK_ERROR, "task"]
+    notices = notices[(notices["kind"] != EventKind.TOO_LARGE) | ~notices["task"].isin(failed)]
+    notices = notices[(notices["kind"] != EventKind.UNGUARDED) | ~notices["detail"].duplicated()]
     for event in notices.head(10).to_dict("records"):
         task = event["task"] if event["kind"] == EventKind.FORCED else None
         subject = event["worker"] if pd.notna(event["worker"]) else task
         yield (f"{subject}: {event['detail']}." if subject else f"{event['detail'][0].upper()}{event['detail'][1:]}.")
 
 
-def _hungry(run: Evidence) -> Iterator[str]:
-    tasks = run.tasks[run.tasks["peak_bytes"] >= _NOTABLE_BYTES]
-    # A peak that was measured beside another task may be that task's.
-    alone = run.tasks.loc[~run.tasks["peak_shared"], "prefix"]
-    tasks = tasks[~tasks["peak_shared"] | ~tasks["prefix"].isin(alone)]
-    top = tasks.sort_values("peak_bytes", ascending=False).drop_duplicates("prefix").head(3)
+def _errors(run: Evidence) -> Iterator[Finding]:
+    groups: dict[object, list[Record]] = {}
+    for error in run.facts(EventKind.TASK_ERROR):
+        groups.setdefault((error["detail"].partition("(")[0], error["at"], error["made_at"]), []).append(error)
+    for first, *others in list(groups.values())[:_MOST_KINDS]:
+        alike = f" So did {counted(len(others), 'other task')}." if others else ""
+        text, places = f"{first['task']} failed with {first['detail']}.{alike}", run.place("Raised at", first["at"])
+        if "MemoryError" in first["detail"].partition("(")[0]:
+            attempts = run.tasks[run.tasks["key"] == first["task"]].tail(1).to_dict("records")
+            places = run.places(attempts) or places
+            text += f" What to do: {change}" if (change := too_large(run, first)) else ""
+        yield Finding("error", text, places + ([] if any("made" in it.role for it in places) else run.places([first])))
+
+
+def _hungry(run: Evidence) -> Iterator[Finding]:
+    tasks = run.tasks[run.tasks["need_bytes"] >= NOTABLE_BYTES].sort_values("need_bytes", ascending=False)
+    tops = tasks.drop_duplicates("prefix")
+    cut_off = tasks["status"].isin([TaskStatus.LOST, TaskStatus.REFUSED])
+    # A kind that was cut off may want far more than it got.
+    named = tops["prefix"].isin([*tops["prefix"][:_MOST_KINDS], *tasks.loc[cut_off, "prefix"].unique()[:_MOST_KINDS]])
     kinds = []
-    for task in top.to_dict("records"):
-        note = (
-            " with others beside it" if task["peak_shared"] else " or more" if task["status"] == TaskStatus.LOST else ""
-        )
-        kinds.append(f"{task['prefix']} ({size(task['peak_bytes'])}{note})")
+    for at, task in tops[named].iterrows():
+        figure = size(task["need_bytes"])
+        figure = f"{figure} or more" if cut_off[at] else f"about {figure}" if task["peak_shared"] else figure  # type: ignore[call-overload]
+        kinds.append(f"{task['prefix']} ({figure})")
     if kinds:
-        yield f"Hungriest kinds of task, by greatest peak: {', '.join(kinds)}."
+        text = f"Hungriest kinds of task, by the most that one task needed beyond its inputs: {', '.join(kinds)}."
+        # Of each kind, the attempt that was seen best.
+        near = tasks[tasks["need_bytes"] >= 0.5 * tasks["prefix"].map(tops.set_index("prefix")["need_bytes"])]
+        near = near[near["layer"].isin(tops.loc[named, "layer"])]
+        best = near.sort_values(["rose_guessed", "made_guessed"], kind="stable").drop_duplicates("prefix")
+        ordered = best.set_index("prefix").loc[tops.loc[named, "prefix"]]
+        yield Finding("hungry", text, run.places(ordered.to_dict("records")))
+
+
+def _children(run: Evidence) -> Iterator[Finding]:
+    tasks = run.tasks[run.tasks["child_bytes"] >= NOTABLE_BYTES].sort_values("child_bytes", ascending=False)
+    for task in tasks.drop_duplicates("prefix").head(_MOST_KINDS).to_dict("records"):
+        text = (
+            f"Child processes of {task['prefix']} held up to {size(task['child_bytes'])}. That is part of its need, "
+            "though Dask does not count it against the worker's limit."
+        )
+        yield Finding("children", text)
+
+
+def _actors(run: Evidence) -> Iterator[Finding]:
+    calls = {call["task"]: call for call in sorted(run.facts(EventKind.ACTOR_GREW), key=lambda it: it["rise_bytes"])}
+    for call in sorted(calls.values(), key=lambda it: -it["rise_bytes"])[:_MOST_KINDS]:
+        text = f"The actor's method {call['task']} took about {size(call['rise_bytes'])} on {call['worker']}."
+        yield Finding("actor", text, run.place("Memory rose at", call["at"], call["guessed"]))
+
+
+def _carried(run: Evidence) -> Iterator[Finding]:
+    for _, text, at in carried(run)[:_MOST_KINDS]:
+        yield Finding("carried", text[0].upper() + text[1:], run.place("Tasks made at", at))
 
 
 def _spill(run: Evidence) -> Iterator[str]:
     totals = run.samples.groupby("worker")[["spill_written_bytes", "spill_seconds"]].max()
     written = totals["spill_written_bytes"]
-    if written.sum() >= _NOTABLE_BYTES:
+    if written.sum() >= NOTABLE_BYTES:
         lost = duration(totals["spill_seconds"].sum())
         most = f"{written.idxmax()} wrote most, {size(written.max())}"
         yield f"Spilling wrote {size(written.sum())} and took {lost} of the workers' time; {most}."
@@ -102,11 +139,16 @@ def _growth(run: Evidence) -> Iterator[str]:
     growing = {}
     for worker, samples in run.samples.groupby("worker"):
         joins = run.workers.loc[run.workers["worker"] == worker, "joined"].to_numpy()[1:]
-        for _, life in samples.groupby(np.searchsorted(joins, samples["time"])):
-            starts = run.tasks.loc[run.tasks["worker"] == worker, "start"]
-            # What one task takes slowly is its peak, and no leak.
-            one_task = starts.between(life["time"].min() - 1, life["time"].max()).sum() == 1
-            if len(life) >= 2 * _GROWTH_PERIODS and not one_task:
+        tasks = run.tasks[run.tasks["worker"] == worker]
+        for incarnation, life in samples.groupby(np.searchsorted(joins, samples["time"])):
+            began, ended = life["time"].min(), life["time"].max()
+            own = tasks[tasks["stop"].between(began, ended)]
+            # What one task takes slowly is its peak, and no leak; nor are a shuffle's buffers.
+            finished = np.histogram(own["stop"], _GROWTH_PERIODS, (began, ended))[0]
+            brief = ended - began < _YOUNG_SECONDS
+            steady = not incarnation and finished.min() >= 2 if brief else len(own) != 1
+            shuffled = brief and own["prefix"].str.contains("transfer").any()
+            if len(life) >= 2 * _GROWTH_PERIODS and steady and not shuffled and (len(own) or not len(tasks)):
                 unmanaged = (life["rss_bytes"] - life["managed_bytes"]).to_numpy()
                 floors = np.array([part.min() for part in np.array_split(unmanaged, _GROWTH_PERIODS)])
                 if floors[-1] - floors[0] > _GROWTH_BYTES and (np.diff(floors) > (floors[-1] - floors[0]) / 20).all():
@@ -132,10 +174,11 @@ def _idle(run: Evidence) -> Iterator[str]:
 
 def _skew(run: Evidence) -> Iterator[str]:
     done = run.tasks[run.tasks["status"] == TaskStatus.OK]
-    kinds = (done["stop"] - done["start"]).groupby(done["prefix"]).agg(["size", "median", "max"])
+    kinds = (done["stop"] - done["start"]).groupby([done["prefix"], done["layer"]]).agg(["size", "median", "max"])
     excess = kinds["max"] - kinds["median"]
     skewed = kinds[(kinds["size"] >= 4) & (kinds["max"] > _SKEW * kinds["median"]) & (excess > _least_loss(run))]
-    for prefix, kind in skewed.nlargest(2, "max").iterrows():
+    for kind in skewed.nlargest(2, "max").reset_index().to_dict("records"):
+        prefix = kind["prefix"]
         yield f"Skew in {prefix}: its slowest task took {duration(kind['max'])}, the median {duration(kind['median'])}."
 
 

@@ -4,11 +4,34 @@ from __future__ import annotations
 
 import html
 import textwrap
-from dataclasses import asdict, dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+
+from dask.utils import key_split
 
 from dask_ballast.store.enums import Cause
 from dask_ballast.store.units import counted, duration, size
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of the user's code, and what it has to do with the matter."""
+
+    role: str
+    file: str
+    line: int
+    # None where the run keeps no source.
+    text: str | None
+    guessed: bool
+
+    def __str__(self) -> str:
+        where = f"{self.role} {self.file}:{self.line}{' (a guess)' if self.guessed else ''}"
+        return f"{where}: {self.text}" if self.text else where
+
+
+# A sentence, the lines of code that it is about, and the sentences that belong under it.
+Note = tuple[str, list[Place], list[str]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +55,7 @@ class Death:
     verdict: str
     running: str
     advice: str
+    places: list[Place] = field(default_factory=list)
 
     def lines(self) -> list[str]:
         lines = [f"Running: {self.running}"]
@@ -41,7 +65,7 @@ class Death:
         if self.largest_results:
             held = ", ".join(f"{key} ({size(count)})" for key, count in self.largest_results)
             lines.append(f"Largest results held: {held}.")
-        if self.cause != Cause.RETIRED:
+        if self.cause not in (Cause.RETIRED, Cause.INTERRUPTED):
             results = f"{counted(self.lost_results, 'result')} of {size(self.lost_bytes)}, and "
             lines.append(f"Lost: {results if self.lost_results else ''}{duration(self.lost_seconds)} of work.")
         return [*lines, f"What to do: {self.advice}"]
@@ -51,6 +75,39 @@ class Death:
 class Finding:
     kind: str
     text: str
+    places: list[Place] = field(default_factory=list)
+
+
+def grouped(deaths: list[Death]) -> list[Note]:
+    """Those of one cause and one line are told once, by the clearest of them."""
+    groups: dict[object, list[Death]] = {}
+    for death in deaths:
+        named = [(place.file, place.line) for place in death.places[:1]]
+        kind = named[0] if named else key_split(death.task or "".join(death.candidates[:1]))
+        groups.setdefault((death.cause, death.exit_code if death.cause == Cause.CRASH else None, kind), []).append(
+            death
+        )
+    return [_summed(group) for group in groups.values()]
+
+
+def _summed(group: list[Death]) -> Note:
+    told = min(group, key=lambda death: any(place.guessed for place in death.places[:1]))
+    if len(group) == 1:
+        return told.verdict, told.places, told.lines()
+    workers = Counter(death.worker for death in group)
+    names = [name if count == 1 else f"{name} {count} times" for name, count in workers.items()]
+    listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+    span = f"from {duration(group[0].time)} to {duration(group[-1].time)}"
+    *lines, advice = replace(
+        told,
+        lost_results=sum(death.lost_results for death in group),
+        lost_bytes=sum(death.lost_bytes for death in group),
+        lost_seconds=sum(death.lost_seconds for death in group),
+    ).lines()
+    lines = [
+        line.replace("Lost:", f"Lost by all {len(group)}:", 1) if line.startswith("Lost:") else line for line in lines
+    ]
+    return f"{told.verdict} That happened {len(group)} times in all ({listed}), {span}.", told.places, [*lines, advice]
 
 
 @dataclass(frozen=True)
@@ -64,22 +121,25 @@ class Explanation:
         return asdict(self)
 
     def __str__(self) -> str:
-        paragraphs = [_wrapped(self.headline, "")]
-        for death in self.deaths:
-            paragraphs.append("\n".join([_wrapped(death.verdict, ""), *(_wrapped(x, "  ") for x in death.lines())]))
-        if self.findings:
-            paragraphs.append("\n".join(_wrapped(finding.text, "- ") for finding in self.findings))
-        return "\n\n".join(paragraphs)
+        # A line of code is never wrapped.
+        paragraphs = [[_wrapped(self.headline, "")]]
+        for verdict, places, lines in grouped(self.deaths):
+            paragraphs.append([_wrapped(verdict, ""), *(f"  {x}" for x in places), *(_wrapped(x, "  ") for x in lines)])
+        paragraphs.append(
+            [x for it in self.findings for x in (_wrapped(it.text, "- "), *(f"    {x}" for x in it.places))]
+        )
+        return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        def listed(lines: list[str]) -> str:
-            return "<ul>" + "".join(f"<li>{html.escape(line)}</li>" for line in lines) + "</ul>"
+        def listed(places: list[Place], lines: list[str]) -> str:
+            items = [f"<code>{html.escape(str(place))}</code>" for place in places] + [*map(html.escape, lines)]
+            return "<ul>" + "".join(f"<li>{item}</li>" for item in items) + "</ul>" if items else ""
 
-        deaths = "".join(f"<p>{html.escape(death.verdict)}</p>{listed(death.lines())}" for death in self.deaths)
-        findings = listed([finding.text for finding in self.findings])
-        return f"<div><p><strong>{html.escape(self.headline)}</strong></p>{deaths}{findings}</div>"
+        deaths = "".join(f"<p>{html.escape(verdict)}</p>{listed(*rest)}" for verdict, *rest in grouped(self.deaths))  # type: ignore[arg-type]
+        findings = "".join(f"<li>{html.escape(it.text)}{listed(it.places, [])}</li>" for it in self.findings)
+        return f"<div><p><strong>{html.escape(self.headline)}</strong></p>{deaths}<ul>{findings}</ul></div>"
 
 
 def _wrapped(text: str, lead: str) -> str:

@@ -16,6 +16,7 @@ from dask_ballast.mapping.guard.admission import Admission, Turn
 from dask_ballast.mapping.guard.refusals import Refusal, refusal_in
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.monitor.messages import REFUSED_KEY
+from dask_ballast.monitor.rises import spot_of
 
 _LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.05, 0.004
 
@@ -40,7 +41,7 @@ class Attempts:
         return run_task(task if turn is None else partial(self._run, turn, task), data, state, key, *rest)
 
     def _run(self, turn: Turn, task: Callable[[Any], object], data: Any) -> object:
-        room = self._room
+        room, spot = self._room, None
         turn.rss_before_bytes = room.rss_bytes()
         if turn.on_trial and room.backstop:
             turn.unlimited = trial.fits(partial(task, data), room.ceiling_bytes, room.backstop.limit_bytes)
@@ -53,12 +54,13 @@ class Attempts:
                 # Looking at the error takes memory too.
                 with room.backstop.lifted() if room.backstop else nullcontext():
                     turn.refusal = refusal_in(error, room.rss_bytes())
+                    spot = spot_of(error.__traceback__, turn.refusal.asked_bytes) if turn.refusal else None
                 ours = isinstance(error, _Stopped) or (room.backstop and not turn.unlimited)
                 if not (turn.refusal and ours):
                     turn.refusal = None
                     raise
         data.clear()  # the error's traceback would keep inputs alive that have been spilled
-        turn.task.metadata[REFUSED_KEY] = True
+        turn.task.metadata[REFUSED_KEY] = spot or True
         raise Reschedule
 
     def _stoppable(self, turn: Turn, task: Callable[[Any], object], data: Any) -> object:

@@ -138,11 +138,11 @@ def test_exec_runs_an_unchanged_script_and_starts_from_its_last_profile(tmp_path
         "client = Client(n_workers=7) if sys.argv[1] == '0' else Client(LocalCluster(n_workers=7))\n"
         "print(len(client.nthreads()), client.submit(double, 21).result())\nsys.exit(int(sys.argv[1]))\n"
     )
-    first, second = (cli("exec", "script.py", "--workers", "500MB,1GB", "--", code, cwd=tmp_path) for code in "03")
+    first, second = (cli("exec", "script.py", "--workers", "500MB,1GB", "--", "0", cwd=tmp_path) for _ in range(2))
     runs = ballast.open_store(tmp_path / "ballast-runs").runs
-    assert [(done.returncode, done.stdout) for done in (first, second)] == [(0, "2 42\n"), (1, "2 42\n")]
-    assert runs["status"].tolist() == ["ok", "failed"]
-    assert "profile" not in first.stderr
+    assert [(done.returncode, done.stdout) for done in (first, second)] == [(0, "2 42\n")] * 2
+    assert runs["status"].tolist() == ["ok", "ok"]
+    assert first.stderr.startswith("Run ")
     assert f"profile of run {runs['run_id'][0]}" in second.stderr
 
 

@@ -1,0 +1,84 @@
+"""Tells the user's own code from that of libraries. A place in it is written ``FILE:LINE``."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+from types import FrameType
+
+import dask
+import distributed
+
+from dask_ballast.store.texts import storable
+
+# What cloudpickle puts in place of the file of a function that it sends by value.
+BY_VALUE = "<dynamic-code>"
+_BALLAST = "analysis api cli clusters dashboards experiments mapping monitor prediction store workloads"
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}"
+    for folder in (
+        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")),
+        *dask.__path__,
+        *distributed.__path__,
+        # In an editable install these lie beside the examples and tests.
+        *(Path(__file__).parents[1] / name for name in _BALLAST.split()),
+    )
+)
+# Installed packages, generated code, and Cython's sources.
+_FOREIGN = re.compile(r"[\\/](site|dist)-packages[\\/]|^<(?!stdin|ipython|python-input)|\.(pyx|pxi|pxd|c|cpp)$")
+# Blockwise fusion adds a layer's indices to its name.
+_INDICES = re.compile(r"(?<=[0-9a-f]{32})_.*")
+_TRACEBACK_LINE = re.compile(r'^  File "(.*)", line (\d+),? in (.*)', re.MULTILINE)
+
+
+class _OwnFiles(dict[str, str]):
+    """A file's name as it is stored, or "" if it is a library's."""
+
+    def __missing__(self, file: str) -> str:
+        self[file] = "" if file.startswith(_LIBRARIES) or _FOREIGN.search(file) else storable(file)
+        return self[file]
+
+
+OWN = _OwnFiles()
+
+
+def own_line(frame: FrameType | None) -> str | None:
+    """The innermost place in the user's code, from this frame outwards, in the process where the code was written."""
+    while frame:
+        if file := OWN[frame.f_code.co_filename]:
+            return sys.intern(f"{file}:{frame.f_lineno}")
+        frame = frame.f_back
+    return None
+
+
+def own_file(frame: FrameType) -> str:
+    """On a worker. A notebook's function is in no file that is known there, and gets a stand-in."""
+    if (file := frame.f_code.co_filename) != BY_VALUE:
+        return OWN[file]
+    file = frame.f_globals.get("__file__")
+    return OWN[file] if isinstance(file, str) else BY_VALUE + frame.f_code.co_name
+
+
+def candidates(innermost_first: Iterable[tuple[str, int | str, str]]) -> str | None:
+    """Of files, lines and functions: those that may be the user's, one to a line. The client's notes tell which is."""
+    found = [
+        f"{BY_VALUE + function if file == BY_VALUE else OWN[file]}:{line}"
+        for file, line, function in innermost_first
+        if file == BY_VALUE or OWN[file]
+    ]
+    return "\n".join(found) or None
+
+
+def written_frames(text: str) -> list[tuple[str, str, str]]:
+    """The files, lines and functions of a traceback, in the order in which it lists them."""
+    return _TRACEBACK_LINE.findall(text)
+
+
+def layer_of(key: object) -> str:
+    """The name of the layer, expression or delayed call that has a task with this key."""
+    name = str(key[0] if type(key) is tuple and key else key)
+    return _INDICES.sub("", name) if "_" in name else name
