@@ -8,10 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import acero
 
+from dask_ballast.workloads.scan import dense
+
 # The column that numbers the table's rows, and the name that stands for all rows in a count.
 ROW, ALL = "\x1frow", "*"
 # The partial aggregates that each one is made of.
 PARTS = {"count": ("count",), "sum": ("sum",), "min": ("min",), "max": ("max",), "mean": ("sum", "count")}
+# Where a condition keeps less than this share of the rows, copying them is quicker than passing over the others.
+_SPARSE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -23,32 +27,33 @@ class Query:
     aggregates: tuple[tuple[str, str], ...] | None
     # The answer's columns, spelt as the user did.
     labels: tuple[str, ...]
+    # The columns that are only grouped by, which a fragment may hold as codes.
+    coded: tuple[str, ...] = ()
 
     def of_piece(self, piece: pa.Table) -> pa.Table:
-        nodes = [acero.Declaration("table_source", acero.TableSourceNodeOptions(piece))]
+        chosen = None
         if self.condition is not None:
-            nodes.append(acero.Declaration("filter", acero.FilterNodeOptions(self.condition)))
-        kept = {name: pc.field(name) for name in self.columns}
+            projection = acero.Declaration("project", acero.ProjectNodeOptions([self.condition]))
+            chosen = _run(piece, projection)[0].combine_chunks().fill_null(False)
         if self.aggregates is None:
-            nodes.append(_projection(kept | {ROW: pc.field(ROW)}))
-        else:
-            partials, prefix = [], "hash_" * bool(self.columns)
-            for at, (column, function) in enumerate(self.aggregates):
-                values = pc.field(ROW if column == ALL else column)
-                kept[f"\x1f{at}"] = values.cast(pa.float64(), safe=False) if function == "mean" else values
-                partials += [(f"\x1f{at}", prefix + part, None, f"\x1f{at}{part}") for part in PARTS[function]]
-            options = acero.AggregateNodeOptions(partials, keys=list(map(pc.field, self.columns)))
-            nodes += [_projection(kept), acero.Declaration("aggregate", options)]
-        # Dask gives the worker its threads.
-        return acero.Declaration.from_sequence(nodes).to_table(use_threads=False)
+            return _only(piece.select([*self.columns, ROW]), chosen)
+        piece = piece.select(list({*self.columns, *(ROW if name == ALL else name for name, _ in self.aggregates)}))
+        if chosen is not None and chosen.true_count < _SPARSE_SHARE * len(piece):
+            piece, chosen = _only(piece, chosen), None
+        groups, parts = [piece[name] for name in self.columns], []
+        for name, function in self.aggregates:
+            values = piece[ROW if name == ALL else name]
+            values = values.cast(pa.float64(), safe=False) if function == "mean" else values
+            parts += [(values, part) for part in PARTS[function]]
+        return _aggregated(groups, parts, chosen)
 
     def merged(self, parts: list[pa.Table]) -> pa.Table:
         whole = pa.concat_tables(parts)
         if self.aggregates is None:
             return whole
-        partials = [(f"\x1f{at}{part}", part) for at, (_, name) in enumerate(self.aggregates) for part in PARTS[name]]
-        merges = [(name, "sum" if part == "count" else part) for name, part in partials]
-        whole = grouped(whole, self.columns, merges)
+        merges = ["sum" if part == "count" else part for _, function in self.aggregates for part in PARTS[function]]
+        parted = list(zip(whole.columns[len(self.columns) :], merges, strict=True))
+        whole = _aggregated(whole.columns[: len(self.columns)], parted, None)
         totals = iter(whole.columns[len(self.columns) :])
         values = [
             pc.divide(next(totals), next(totals)) if function == "mean" else next(totals)
@@ -62,13 +67,25 @@ class Query:
         return answer.sort_by([(pc.field(key), "ascending") for key in keys]) if keys else answer
 
 
-def grouped(table: pa.Table, keys: tuple[str, ...], aggregates: list[tuple[str, str]]) -> pa.Table:
-    """The keys, then the aggregates. Columns go by position, since pyarrow reads a dot in a name as a path."""
-    columns = [table[name] for name in (*keys, *(name for name, _ in aggregates))]
-    places = list(map(str, range(len(columns))))
-    wanted = [(place, function) for place, (_, function) in zip(places[len(keys) :], aggregates, strict=True)]
-    return pa.table(columns, places).group_by(places[: len(keys)], use_threads=False).aggregate(wanted)
+def _aggregated(
+    groups: list[pa.ChunkedArray], parts: list[tuple[pa.ChunkedArray, str]], chosen: pa.Array | None
+) -> pa.Table:
+    """The keys, then the parts. Columns go by position, since pyarrow reads a dot in a name as a path."""
+    places = list(map(str, range(len(groups) + len(parts))))
+    if (groups or chosen is not None) and (columns := dense.aggregated(groups, parts, chosen)):
+        return pa.table(columns, places)
+    table = _only(pa.table([*groups, *(values for values, _ in parts)], places), chosen)
+    wanted = [(place, part) for place, (_, part) in zip(places[len(groups) :], parts, strict=True)]
+    columns = table.group_by(places[: len(groups)], use_threads=False).aggregate(wanted).columns
+    plain = [each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in columns]
+    return pa.table(plain, places)
 
 
-def _projection(columns: dict[str, pc.Expression]) -> acero.Declaration:
-    return acero.Declaration("project", acero.ProjectNodeOptions(list(columns.values()), list(columns)))
+def _only(table: pa.Table, chosen: pa.Array | None) -> pa.Table:
+    return table if chosen is None else table.filter(chosen)
+
+
+def _run(piece: pa.Table, node: acero.Declaration) -> pa.Table:
+    source = acero.Declaration("table_source", acero.TableSourceNodeOptions(piece))
+    # Dask gives the worker its threads.
+    return acero.Declaration.from_sequence([source, node]).to_table(use_threads=False)

@@ -16,6 +16,7 @@ from distributed import Reschedule, Worker, get_worker
 from distributed.utils import sync
 from numpy.typing import NDArray
 
+from dask_ballast.workloads.scan.dense import encoded
 from dask_ballast.workloads.scan.fragmenting import Fragmenting
 from dask_ballast.workloads.scan.query import ROW, Query
 from dask_ballast.workloads.scan.tables import Table
@@ -47,13 +48,14 @@ def numbered(table: Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         start += len(batch)
 
 
-def load(source: FragmentedTable, fragment: int) -> pa.Table:
-    return pa.Table.from_batches(batch.filter(fragments == fragment) for batch, fragments in source.placed())
+def load(source: FragmentedTable, fragment: int, coded: tuple[str, ...]) -> pa.Table:
+    table = pa.Table.from_batches(batch.filter(fragments == fragment) for batch, fragments in source.placed())
+    return pa.table({name: encoded(table[name]) if name in coded else table[name] for name in table.column_names})
 
 
-def stage(source: FragmentedTable, fragment: int, folder: Path | None, name: str) -> Path:
+def stage(source: FragmentedTable, fragment: int, coded: tuple[str, ...], folder: Path | None, name: str) -> Path:
     path = (folder or Path(get_worker().local_directory).parent) / name
-    table = load(source, fragment)
+    table = load(source, fragment, coded)
     with pa.ipc.new_file(str(path), table.schema) as file:
         file.write_table(table)
     return path

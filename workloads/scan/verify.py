@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.scan.audit import audit
 from dask_ballast.workloads.scan.delimited import TextTable
-from dask_ballast.workloads.scan.query import ALL, ROW, Query, grouped
+from dask_ballast.workloads.scan.query import ALL, ROW, Query
 from dask_ballast.workloads.scan.settings import MAX_ROWS
 from dask_ballast.workloads.scan.tables import Table
 from dask_ballast.workloads.scan.tasks import numbered
@@ -41,6 +41,14 @@ def expected_answer(table: Table, schema: pa.Schema, query: Query) -> pa.Table:
                 aggregates[at] = (f"\x1f{at}", function)
         whole = grouped(whole, query.columns, aggregates).rename_columns(query.labels)
     return query.in_order(whole)
+
+
+def grouped(table: pa.Table, keys: tuple[str, ...], aggregates: list[tuple[str, str]]) -> pa.Table:
+    """The keys, then the aggregates. Columns go by position, since pyarrow reads a dot in a name as a path."""
+    columns = [table[name] for name in (*keys, *(name for name, _ in aggregates))]
+    places = list(map(str, range(len(columns))))
+    wanted = [(place, function) for place, (_, function) in zip(places[len(keys) :], aggregates, strict=True)]
+    return pa.table(columns, places).group_by(places[: len(keys)], use_threads=False).aggregate(wanted)
 
 
 def _require_no_overflow(table: pa.Table, keys: tuple[str, ...], name: str) -> None:

@@ -138,7 +138,7 @@ class Scan(Workload):
     def _stage(self, client: Client, layout: Layout) -> list[Path]:
         step, token, folder = Superstep(client), secrets.token_hex(8), self._settings.shared_folder
         staged = [
-            step.add("scan-load", home, tasks.stage, layout.source, at, folder, f"ballast-{token}-{at}.arrow")
+            step.add("scan-load", home, tasks.stage, layout.source, at, self._query.coded, folder, f"ballast-{token}-{at}.arrow")
             for at, (home,) in enumerate(layout.holders)
         ]
         paths: list[Path] = client.gather(step.submit(staged))
@@ -150,7 +150,7 @@ class Scan(Workload):
     def _hold(self, client: Client, layout: Layout, piece_rows: int) -> Loaded:
         step = Superstep(client)
         copies = [
-            [step.add("scan-load", name, tasks.load, layout.source, at) for name in holders]
+            [step.add("scan-load", name, tasks.load, layout.source, at, self._query.coded) for name in holders]
             for at, holders in enumerate(layout.holders)
         ]
         places: list[Any] = [tuple(copy.key for copy in each) for each in copies]

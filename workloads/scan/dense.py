@@ -1,0 +1,167 @@
+"""Aggregates without a hash table, where the keys have few possible values: each group has a slot in an array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+# The rows that are worked on at once stay in the processor's cache.
+_CHUNK_ROWS = 2**16
+# Past the first, there must be rows enough to pay for clearing the slots.
+_FEW_SLOTS, _MOST_SLOTS = 2**12, 2**21
+_MOST_WORDS = 2**15 - 1
+
+
+class _Key(NamedTuple):
+    codes: pa.ChunkedArray
+    low: int
+    # With a last code for null.
+    size: int
+    words: pa.Array | None
+
+
+def encoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text with few distinct values, as codes into one dictionary. Any other column stays as it is."""
+    if column.type not in (pa.string(), pa.large_string()) or len(column[: 4 * _MOST_WORDS].unique()) > _MOST_WORDS:
+        return column
+    coded = column.dictionary_encode()
+    if not len(column) or len(coded.chunks[-1].dictionary) > _MOST_WORDS:
+        return column
+    return coded.cast(pa.dictionary(pa.int16(), column.type))
+
+
+def _keys_of(columns: Sequence[pa.ChunkedArray]) -> list[_Key] | None:
+    """None if they may have too many groups."""
+    keys = []
+    for column in columns:
+        if pa.types.is_dictionary(column.type):
+            words = column.chunks[-1].dictionary
+            keys.append(_Key(pa.chunked_array([chunk.indices for chunk in column.chunks]), 0, len(words) + 1, words))
+        elif _is_whole(column.type):
+            codes = _numbers(column)
+            low, high = (end or 0 for end in pc.min_max(codes).as_py().values())
+            keys.append(_Key(codes, low, high - low + 2, None))
+        else:
+            return None
+    most = min(_MOST_SLOTS, max([_FEW_SLOTS, *(4 * len(column) for column in columns)]))
+    return keys if math.prod(key.size for key in keys) <= most else None
+
+
+def _suits(kind: pa.DataType, part: str) -> bool:
+    summable = pa.types.is_floating(kind) or pa.types.is_signed_integer(kind)
+    return bool(part == "count" or summable or (part != "sum" and _is_whole(kind)))
+
+
+def aggregated(
+    groups: Sequence[pa.ChunkedArray], parts: Sequence[tuple[pa.ChunkedArray, str]], chosen: pa.Array | None = None
+) -> list[pa.Array] | None:
+    """The keys of the groups that have ``chosen`` rows, then a column for each part. None if slots do not serve."""
+    if not all(map(len, groups)) or not all(_suits(column.type, part) for column, part in parts):
+        return None
+    if (keys := _keys_of(groups)) is None:
+        return None
+    # Slot 0 takes what is not to count, which is quicker than copying the rest.
+    size = 1 + math.prod(key.size for key in keys)
+    totals = [_Total(column, part, size) for column, part in parts]
+    rows = np.zeros(size, np.int64)
+    columns = [key.codes for key in keys] + [total.column for total in totals] + [chosen] * (chosen is not None)
+    for batch in pa.table(columns, list(map(str, range(len(columns))))).to_batches(_CHUNK_ROWS):
+        slots = _slots(keys, batch.columns) if keys else np.ones(len(batch), np.uint8)
+        if chosen is not None:
+            slots *= _flags(batch.columns[-1])
+        slots = slots.astype(np.intp) if keys else slots
+        _count(rows, slots)
+        for total, values in zip(totals, batch.columns[len(keys) :], strict=False):
+            total.add(slots, values)
+    if not keys:  # the one group is there without rows too
+        return [total.result(rows, np.array([1])) for total in totals]
+    filled, found = 1 + np.flatnonzero(rows[1:]), []
+    for key, group, codes in zip(keys, groups, np.unravel_index(filled - 1, [key.size for key in keys]), strict=True):
+        values = pa.array(codes + key.low, mask=codes == key.size - 1)
+        found.append(_as(values, group.type) if key.words is None else key.words.take(values))
+    return found + [total.result(rows, filled) for total in totals]
+
+
+class _Total:
+    def __init__(self, column: pa.ChunkedArray, part: str, size: int) -> None:
+        self._kind, self._part = column.type, part
+        self.column = _numbers(column) if _is_whole(column.type) else column
+        self._nulls = np.zeros(size, np.int64)
+        if pa.types.is_floating(column.type):
+            self._values: NDArray[Any] = np.full(size, 0.0 if part == "sum" else np.nan)
+        else:
+            self._values = np.full(size, {"min": 2**63 - 1, "max": -(2**63)}.get(part, 0), np.int64)
+
+    def add(self, slots: NDArray[Any], values: pa.Array) -> None:
+        if values.null_count:
+            valid = _flags(values.is_valid())
+            _count(self._nulls, slots[valid == 0])
+            slots = slots * valid
+        if self._part == "count":
+            return
+        numbers = _filled(values, 0).astype(self._values.dtype, copy=False)
+        if self._part == "sum" and len(self._values) == 2 and np.isfinite(total := np.einsum("i,i", numbers, slots)):
+            self._values[1] += total
+        elif self._part == "sum" and numbers.dtype == float and len(self._values) <= _FEW_SLOTS:
+            self._values += np.bincount(slots, numbers, len(self._values))
+        else:
+            {"sum": np.add, "min": np.fmin, "max": np.fmax}[self._part].at(self._values, slots, numbers)
+
+    def result(self, rows: NDArray[Any], filled: NDArray[Any]) -> pa.Array:
+        counts = (rows - self._nulls)[filled]
+        if self._part == "count":
+            return pa.array(counts)
+        values = pa.array(self._values[filled], mask=counts == 0)
+        return values if self._part == "sum" else _as(values, self._kind)
+
+
+def _count(counts: NDArray[Any], slots: NDArray[Any]) -> None:
+    if len(counts) == 2:
+        counts[1] += np.count_nonzero(slots)
+    elif len(counts) <= _FEW_SLOTS:
+        counts += np.bincount(slots, minlength=len(counts))
+    else:
+        np.add.at(counts, slots, 1)
+
+
+def _slots(keys: list[_Key], columns: Sequence[pa.Array]) -> NDArray[Any]:
+    """From 1, and as narrow as they can be."""
+    narrow = np.int16 if math.prod(key.size for key in keys) < 2**15 else np.int32
+    slots: Any = None
+    for key, column in zip(keys, columns, strict=False):
+        # Narrowing may wrap round, and the difference is right all the same.
+        codes = _filled(column, key.low).astype(narrow) - np.array(key.low).astype(narrow)
+        if column.null_count:
+            codes[_flags(column.is_valid()) == 0] = key.size - 1
+        slots = codes if slots is None else slots * key.size + codes
+    return np.asarray(slots + 1)
+
+
+def _filled(values: pa.Array, filler: int) -> NDArray[Any]:
+    return np.asarray((values.fill_null(filler) if values.null_count else values).to_numpy())
+
+
+def _flags(bits: pa.Array) -> NDArray[np.uint8]:
+    """Arrow's own conversion goes bit by bit."""
+    start, skipped = divmod(bits.offset, 8)
+    packed = np.frombuffer(bits.buffers()[1] or b"", np.uint8)[start:]
+    return np.unpackbits(packed, count=skipped + len(bits), bitorder="little")[skipped:]
+
+
+def _is_whole(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool((types.is_integer(kind) and kind != pa.uint64()) or types.is_date32(kind) or types.is_boolean(kind))
+
+
+def _numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column if pa.types.is_integer(column.type) else column.cast(pa.int32())
+
+
+def _as(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    return (values.cast(pa.int32()) if kind == pa.date32() else values).cast(kind, safe=False)
