@@ -1,4 +1,4 @@
-"""Scans under skew, against pyarrow and DuckDB, and after a kill: scan_speed.py [skew] [eight] [even] [kill]"""
+"""Scans beside DuckDB, under skew and after a kill: scan_speed.py [peers] [shapes] [skew] [eight] [kill] [ROWS]"""
 
 import logging
 import sys
@@ -20,7 +20,7 @@ from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
 from dask_ballast.workloads.scan.tables import Generated
 
-ROWS, ROUNDS = 50_000_000, 9
+ROWS, ROUNDS = next((int(word) for word in sys.argv[1:] if word.isdigit()), 50_000_000), 9
 QUERY = {
     "kind": "scan",
     "fragment_by": "key",
@@ -92,36 +92,67 @@ def eight():
         row("8 workers: the busiest's pieces over its group's mean", spread(worst))
 
 
-def even():
+def in_duckdb(columns):
     source = Generated(ROWS, 0.0, 0)
-    table = pa.Table.from_batches(source.batches(source.schema(["amount", "kind", "day"])))
-    pa.set_cpu_count(2)
+    table = pa.Table.from_batches(source.batches(source.schema(columns)))
     database = duckdb.connect(config={"threads": 2})
     database.register("arrow", table)
     database.execute("CREATE TABLE loaded AS FROM arrow")
+    return table, database
+
+
+def peers():
+    table, database = in_duckdb(["amount", "kind", "day"])
+    database.execute("CREATE TYPE kinds AS ENUM (SELECT DISTINCT kind FROM loaded)")
+    database.execute("CREATE TABLE coded AS SELECT * REPLACE (kind::kinds AS kind) FROM loaded")
+    pa.set_cpu_count(2)
 
     def by_pyarrow():
         chosen = table.filter(pc.field("day") >= date(2021, 1, 1))
         return chosen.group_by("kind").aggregate([([], "count_all"), ("amount", "mean")])
 
-    sql = "SELECT kind, count(*), avg(amount) FROM loaded WHERE day >= '2021-01-01' GROUP BY kind"
-    row("even data", "seconds", "Ballast's time to it")
+    sql = "SELECT kind, count(*), avg(amount) FROM {} WHERE day >= '2021-01-01' GROUP BY kind"
+    row("contender", "seconds", "Ballast's time on even data to it", "its time to Ballast's")
     with ExitStack() as stack:
         balanced = scanner(stack, client := connect(stack, "2x8GB"), 0.0)
         contenders = {
             "Ballast": balanced,
-            "Ballast, no balancing": scanner(stack, client, 0.0, balanced, balance=False),
+            "Ballast, 80% in one fragment": scanner(stack, client, 0.6),
             "pyarrow": timed(by_pyarrow),
-            "DuckDB": timed(lambda: database.execute(sql).fetchall()),
+            "DuckDB": timed(lambda: database.execute(sql.format("loaded")).fetchall()),
+            "DuckDB, the key as an ENUM": timed(lambda: database.execute(sql.format("coded")).fetchall()),
         }
         seconds = interleave(contenders, ROUNDS)
         for name, values in seconds.items():
-            row(name, spread(values), spread(ratios(seconds["Ballast"], values)))
+            ours = seconds["Ballast"]
+            row(name, spread(values), spread(ratios(ours, values)), spread(ratios(values, ours)))
+
+
+def shapes():
+    _, database = in_duckdb(["key", "amount", "day"])
+    plain = {"where": [], "group_by": [], "aggregate": []}
+    queries = {
+        "sum(amount) FROM loaded WHERE day >= '2021-01-01'": {
+            "where": QUERY["where"],
+            "aggregate": [["amount", "sum"]],
+        },
+        "key, day FROM loaded WHERE amount < 10": {"where": [["amount", "<", 10]], "select": ["key", "day"]},
+        "key, sum(amount) FROM loaded GROUP BY key": {"group_by": ["key"], "aggregate": [["amount", "sum"]]},
+    }
+    row("SELECT", "seconds", "time to DuckDB's")
+    with ExitStack() as stack:
+        client, first = connect(stack, "2x8GB"), None
+        for sql, keys in queries.items():
+            ours = scanner(stack, client, 0.0, first, **plain | keys)
+            first = first or ours  # it loads all three columns
+            theirs = timed(lambda sql=sql: database.sql(f"SELECT {sql}").to_arrow_table())
+            seconds = interleave({"Ballast": ours, "DuckDB": theirs}, 5)
+            row(sql, spread(seconds["Ballast"]), spread(ratios(*seconds.values())))
 
 
 def kill():
     def killed(architecture):
-        fault = {"kind": "kill", "worker": "w1", "at": 0.2}
+        fault = {"kind": "kill", "worker": "w1", "at": 0.1}
         planned = experiment("2x4GB", 0.0, [fault], architecture=architecture)
         with tempfile.TemporaryDirectory() as store:
             runner = Runner(planned, Path(store))
@@ -138,5 +169,6 @@ def kill():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["skew", "eight", "even", "kill"]:
-        {"skew": skew, "eight": eight, "even": even, "kill": kill}[name]()
+    parts = {part.__name__: part for part in (peers, shapes, skew, eight, kill)}
+    for name in [word for word in sys.argv[1:] if not word.isdigit()] or parts:
+        parts[name]()

@@ -89,12 +89,14 @@ def test_a_table_with_one_reading_is_its_clean_twin(tmp_path, text):
         ("a,n\nx,1\ny,2\nSource: a survey,\n", "line 4: .*note or a row", {"skip_footer": 1}, [1, 2]),
         ("a,b,n\nx,p,1\nSubtotal,,1\ny,q,2\nz,q,4\n", r"line 3: .*skip_rows.*\[3\]", {"skip_rows": (3,)}, [1, 2, 4]),
         ("a,n\n,furlongs\nx,1\ny,2\n", r"line 2: .*units or of data.*skip_rows = \[2\]", {"skip_rows": (2,)}, [1, 2]),
+        ("a,n\nTotal,3\nx,1\ny,2\n", r"line 2: .*sums of the rows below", {"skip_rows": (2,)}, [1, 2]),
+        ("a,n\nx,1\ny,2\nTotal,3\nSource: a survey,\n", "line 5: .*note", {"skip_footer": 1}, [1, 2]),
         ("x,1.5,7\ny,2.5,8\n", "line 1: is a header or a row.*skip_rows", {"skip_rows": 0}, [8]),
         (b"n,a\n1,x\n2,Ume\xe5\n", "line 3: is not UTF-8.*encoding", {"encoding": "cp1252"}, ["x", "Umeå"]),
         (b"n,a\n1,Ume\xe5\n", 'undecodable = "replace"', {"undecodable": "replace"}, ["Ume\ufffd"]),
         ("n,a\n1,x\n".encode("utf-16"), "line 1: .*encoding", {"encoding": "utf-16"}, ["x"]),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_two_readings_are_refused_until_the_named_key_settles_it(tmp_path, text, message, keys, rows):
     with pytest.raises(BallastError, match=f"t.csv.*{message}"):
@@ -134,6 +136,11 @@ def test_numbers_and_dates_are_never_ordered_as_text(tmp_path, change, keys, mes
     written(tmp_path, respelt(change))
     with pytest.raises(BallastError, match=message):
         planned(tmp_path, **keys)
+
+
+def test_a_date_format_without_marks_leaves_other_numbers_alone(tmp_path):
+    path = written(tmp_path, "day,n\n20230206,202311\n")
+    assert rows_of(path, date_format="%Y%m%d") == [[date(2023, 2, 6), 202311]]
 
 
 def test_dates_that_parquet_holds_as_text_are_not_ordered_either(tmp_path):

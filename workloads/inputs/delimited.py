@@ -234,12 +234,13 @@ def cleaned(text: pa.Array) -> pa.Array:
     """As ``tidy``, and null where nothing is left."""
     characters = np.frombuffer(text.buffers()[2] or b"", np.uint8)
     if characters.max(initial=0) > 127:
-        encoded = text.dictionary_encode()
-        tidied = pa.array([tidy(value) or None for value in encoded.dictionary.to_pylist()], pa.string())
-        return tidied.take(encoded.indices)
-    if characters.min(initial=127) > ord(" "):
+        whole = characters.tobytes().decode(errors="ignore")
+        if "\xa0" in whole or not unicodedata.is_normalized("NFC", whole):
+            encoded = text.dictionary_encode()
+            text = pa.array(map(tidy, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+    elif characters.min(initial=127) > ord(" "):
         return text
-    text = pc.ascii_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(text)
     return pc.if_else(empty, None, text) if (empty := pc.equal(text, "")).true_count else text
 
 

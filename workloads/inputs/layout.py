@@ -93,7 +93,9 @@ def laid_out(
     width = max(least, _commonest_width(body)[1])
     if names and (not body or max(map(_reach, [rows[start - 1], *body])) > min(width, len(names))):
         width = len(names)
-    evidence = tuple(tuple(row.fields) for row in body[:_JUDGED_LINES] if len(row.fields) == width)
+    evidence = tuple(
+        tuple(cell[:60] for cell in row.fields) for row in body[:_JUDGED_LINES] if len(row.fields) == width
+    )
     return Delimited(file, separator, first_line, (*names, *[""] * width)[:width], comment, tuple(left_out), evidence)
 
 
@@ -103,7 +105,9 @@ def _are_units(file: TextFile, row: Row, below: list[Row]) -> bool:
     over_numbers = [at for at in filled if _holds_numbers(below, at)]
     if not over_numbers or any(NUMBER.match(cell) for cell in filled.values()):
         return False
-    if all(re.fullmatch(rf"(?i)(in )?({UNIT})|-+|\[.*\]|\(.*\)", cell) for cell in filled.values()):
+    marks = r"-+|\[.*\]|\(.*\)"
+    units = [f"(?i)(in )?{UNIT}|{marks}" if at in over_numbers else marks for at in filled]
+    if all(map(re.fullmatch, units, filled.values())):
         return True
     if len(over_numbers) < min(2, len(filled)) or len(row.fields) < 2:
         return False
@@ -125,7 +129,7 @@ def _is_data(fields: list[str]) -> bool:
     dates = sum(bool(re.match(DATE_LIKE, cell)) for cell in fields)
     if len(numbers) > 1 and all(map(str.isdecimal, numbers)) and all(int(a) < int(b) for a, b in pairwise(numbers)):
         return bool(dates)
-    return dates < 2 and any(not re.fullmatch(r"(19|20)\d\d|0", cell) for cell in numbers) and len(numbers) + dates > 1
+    return dates < 2 and any(not re.fullmatch(r"(19|20)\d\d|0", cell) for cell in numbers)
 
 
 def _is_title(row: Row, below: list[Row], width: int) -> bool:

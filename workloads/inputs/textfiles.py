@@ -91,11 +91,11 @@ class TextFile:
         """Whole lines. Those above ``first`` and those that the user skips are empty, so that none moves."""
         skipped, footer = self.reading.skip_rows or 0, self.reading.skip_footer or 0
         first, listed = (max(first, skipped + 1), set()) if isinstance(skipped, int) else (first, set(skipped))
-        number, held = 1, ""
+        number, held, fenced = 1, "", False
         with open_text(self.path, self.reading) as file:
             while block := _next_block(file, size or _BLOCK_CHARACTERS):
-                if number == 1 and not held and re.match(r"```\w*\n", block):  # pasted from Markdown
-                    first, footer = max(first, 2), footer + 1
+                if fenced := fenced or (number == 1 and block.startswith("```")):  # pasted from Markdown
+                    block = re.sub(r"(?m)^```\w*$", "", block)
                 block, held = _cut_off(held + block, footer)
                 count = block.count("\n")
                 if number < first:

@@ -152,6 +152,8 @@ class Column:
         if not self._possible:
             return TEXT
         first = self._possible[0]
+        if self._table.file.reading.date_format and "%" in self._possible[-1].form:
+            return self._possible[-1]
         if not first.decimal:
             return self._of_dates() if first.form else first
         if len(self._currencies - {""}) > 1 or self._is_code():
@@ -193,7 +195,7 @@ class Column:
     def _of_dates(self) -> Spelling:
         forms = {spelling.form.replace("%B", "%b"): spelling for spelling in reversed(self._possible)}
         first, (cell, line) = self._possible[0], self._first
-        if self._table.file.reading.date_format or (len(forms) == 1 and "%y" not in first.form):
+        if len(forms) == 1 and "%y" not in first.form:
             return first
         days = [(datetime.strptime(cell, spelling.form), spelling.form) for spelling in self._possible[:2]]
         readings = " or ".join(f"{day.day} {day:%B %Y}" for day, _ in days) + " or a century off" * (len(days) == 1)
@@ -216,12 +218,14 @@ class Column:
 
 def _date_spellings(cell: str, given: str | None) -> list[Spelling]:
     forms = [given + time for time in _TIMES if not (time and re.search("%[HIXcT]", given))] if given else []
-    if given is None and re.match(DATE_LIKE, cell):
+    if given is None and re.match(DATE_LIKE, cell) and not re.match(r"\d{4}-\d\d-\d\d", cell):
         forms = [day + time for day in _DAYS for time in _TIMES if bool(time) == (":" in cell)]
     found = []
     for form in forms:
         with suppress(ValueError):
-            datetime.strptime(cell, form)
+            # Without marks between its parts, strptime would find a date in most numbers.
+            if datetime.strptime(cell, form).strftime(form) != cell and cell.isdecimal():
+                continue
             timed = pa.timestamp("us", "UTC" if "%z" in form else None)
             found.append(Spelling(timed if re.search("%[HIXcT]", form) else pa.date32(), form))
     return found

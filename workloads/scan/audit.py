@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
 import unicodedata
 from datetime import date, datetime
@@ -11,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.inputs.delimited import Delimited
+from dask_ballast.workloads.inputs.delimited import Delimited, tidy
 
 _AUDITED_ROWS = 2000
 
@@ -19,7 +20,9 @@ _AUDITED_ROWS = 2000
 def audit(table: Delimited, batch: pa.RecordBatch) -> None:
     lines = (line + "\n" for _, line in table.file.lines(table.first_line, size=2**16))
     rows = csv.reader(lines, delimiter=table.separator, skipinitialspace=table.separator != "\t", strict=True)
-    data = (row for row in rows if (cells := tuple(map(str.strip, row))) != table.names and any(cells))
+    header = list(filter(None, table.names))
+    skipped = [[], header] if len(header) > 1 else [[]]
+    data = (row for row in rows if list(filter(None, map(tidy, row))) not in skipped)
     places = [table.names.index(name) for name in batch.schema.names]
     forms = [field.metadata[b"form"].decode() for field in batch.schema]
     try:
@@ -46,6 +49,7 @@ def _agrees(cell: str, form: str, value: Any) -> bool:
     if isinstance(value, date):
         moment = datetime.strptime(cell, form) if form else datetime.fromisoformat(cell)
         return value == (moment if isinstance(value, datetime) else moment.date())
-    if "inf" not in cell.lower():
-        cell = "".join(sign for sign in cell.replace("\u2212", "-") if sign in "0123456789-eE" + (form or "."))
-    return bool(value == type(value)(cell.replace(",", ".")))
+    if cell.lower().lstrip("+-").startswith(("inf", "nan")):
+        return not math.isfinite(value)
+    digits = "".join(sign for sign in cell.replace("\u2212", "-") if sign in "0123456789-eE" + (form or "."))
+    return bool(value == type(value)(digits.replace(",", ".")))

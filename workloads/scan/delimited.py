@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted
 from dask_ballast.workloads.inputs.delimited import Delimited, Rows
 from dask_ballast.workloads.inputs.values import TEXT, Column, Spelling, present
-from dask_ballast.workloads.scan.totals import FOOTER_ROWS, footer_rows, require_no_subtotal
+from dask_ballast.workloads.scan.totals import FOOTER_ROWS, require_no_leading_total, require_no_subtotal, total_line
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,17 @@ class TextTable:
         # The last rows wait, since a total must not decide a type.
         waiting: list[Rows] = []
         for rows in self.text.batches():
+            if not waiting:
+                require_no_leading_total(self.text, rows)
             waiting.append(rows)
             while sum(map(len, waiting[1:])) > FOOTER_ROWS:
                 count += see(waiting.pop(0))
-        footer = footer_rows(self.text, waiting)
+        total = total_line(self.text, waiting)
         for rows in waiting:
-            count += see(rows.take(rows.lines < min(footer)) if footer else rows)
+            count += see(rows.take(rows.lines < total) if total else rows)
         spellings = [column.spelling(found) for column in found]
         typed = (f"{name} ({_described(spelling)})" for name, spelling in zip(columns, spellings, strict=True))
-        left_out = [f"the total on line {line}" for line in sorted(footer)]
+        left_out = [f"the total on line {total}"] if total else []
         if unnamed := sum(
             not name and any(row[at] for row in self.text.sample) for at, name in enumerate(self.text.names)
         ):
@@ -75,7 +78,7 @@ def _typed(text: pa.Array, field: pa.Field) -> pa.Array:
     if field.type == pa.string():
         return text
     if (values := Spelling(field.type, field.metadata[b"form"].decode()).read(present(text))) is None:
-        raise ValueError(f"column {field.name!r} has changed since it was first read; run again")
+        raise BallastError(f"table: column {field.name!r} has changed since it was first read; run again")
     return values
 
 

@@ -71,14 +71,20 @@ def aggregated(
     totals = [_Total(column, part, size) for column, part in parts]
     rows = np.zeros(size, np.int64)
     columns = [key.codes for key in keys] + [total.column for total in totals] + [chosen] * (chosen is not None)
+    # A worker hands freed memory straight back, so new arrays for each chunk would cost more than the work on them.
+    narrow = np.int16 if size < 2**15 else np.int32
+    scratch = [_scratch(kind) for kind in (narrow, narrow, np.intp, np.int64)]
     for batch in pa.table(columns, list(map(str, range(len(columns))))).to_batches(_CHUNK_ROWS):
-        slots = _slots(keys, batch.columns) if keys else np.ones(len(batch), np.uint8)
+        slots, codes, wide, numbers = (array[: len(batch)] for array in scratch)
+        _find_slots(keys, batch.columns, slots, codes)
         if chosen is not None:
             slots *= _flags(batch.columns[-1])
-        slots = slots.astype(np.intp) if keys else slots
+        if keys:
+            np.copyto(wide, slots)
+            slots = wide
         _count(rows, slots)
         for total, values in zip(totals, batch.columns[len(keys) :], strict=False):
-            total.add(slots, values)
+            total.add(slots, values, numbers)
     if not keys:  # the one group is there without rows too
         return [total.result(rows, np.array([1])) for total in totals]
     filled, found = 1 + np.flatnonzero(rows[1:]), []
@@ -98,20 +104,22 @@ class _Total:
         else:
             self._values = np.full(size, {"min": 2**63 - 1, "max": -(2**63)}.get(part, 0), np.int64)
 
-    def add(self, slots: NDArray[Any], values: pa.Array) -> None:
+    def add(self, slots: NDArray[Any], values: pa.Array, scratch: NDArray[Any]) -> None:
         if values.null_count:
             valid = _flags(values.is_valid())
             _count(self._nulls, slots[valid == 0])
             slots = slots * valid
         if self._part == "count":
             return
-        numbers = _filled(values, 0).astype(self._values.dtype, copy=False)
+        numbers = _filled(values, 0)
+        if numbers.dtype != self._values.dtype:
+            np.copyto(scratch := scratch.view(self._values.dtype), numbers)
+            numbers = scratch
         if self._part == "sum" and len(self._values) == 2 and np.isfinite(total := np.einsum("i,i", numbers, slots)):
             self._values[1] += total
-        elif self._part == "sum" and numbers.dtype == float and len(self._values) <= _FEW_SLOTS:
-            self._values += np.bincount(slots, numbers, len(self._values))
         else:
-            {"sum": np.add, "min": np.fmin, "max": np.fmax}[self._part].at(self._values, slots, numbers)
+            with np.errstate(invalid="ignore", over="ignore"):
+                {"sum": np.add, "min": np.fmin, "max": np.fmax}[self._part].at(self._values, slots, numbers)
 
     def result(self, rows: NDArray[Any], filled: NDArray[Any]) -> pa.Array:
         counts = (rows - self._nulls)[filled]
@@ -130,17 +138,22 @@ def _count(counts: NDArray[Any], slots: NDArray[Any]) -> None:
         np.add.at(counts, slots, 1)
 
 
-def _slots(keys: list[_Key], columns: Sequence[pa.Array]) -> NDArray[Any]:
-    """From 1, and as narrow as they can be."""
-    narrow = np.int16 if math.prod(key.size for key in keys) < 2**15 else np.int32
-    slots: Any = None
+def _scratch(kind: Any) -> NDArray[Any]:
+    return np.frombuffer(pa.allocate_buffer(_CHUNK_ROWS * np.dtype(kind).itemsize), kind)
+
+
+def _find_slots(keys: list[_Key], columns: Sequence[pa.Array], slots: NDArray[Any], codes: NDArray[Any]) -> None:
+    """Fills ``slots``, which count from 1."""
+    slots[:] = 0
     for key, column in zip(keys, columns, strict=False):
         # Narrowing may wrap round, and the difference is right all the same.
-        codes = _filled(column, key.low).astype(narrow) - np.array(key.low).astype(narrow)
+        np.copyto(codes, _filled(column, key.low), casting="unsafe")
+        codes -= np.array(key.low).astype(codes.dtype)
         if column.null_count:
             codes[_flags(column.is_valid()) == 0] = key.size - 1
-        slots = codes if slots is None else slots * key.size + codes
-    return np.asarray(slots + 1)
+        slots *= key.size
+        slots += codes
+    slots += 1
 
 
 def _filled(values: pa.Array, filler: int) -> NDArray[Any]:

@@ -70,7 +70,10 @@ def plan(settings: ScanSettings, table: Table, stamp: object) -> tuple[Query, pa
     if len(set(labels)) < len(labels) or len({actual[name] for name in shown}) < len(shown):
         raise BallastError(f"the answer's columns {', '.join(labels)} repeat one; leave it out")
     aggregates = tuple((actual.get(column, ALL), function) for column, function in pairs) if grouping else None
-    columns, computed = tuple(actual[name] for name in shown), {actual[name] for name in asked["where"] + asked["aggregate"]}
+    columns, computed = (
+        tuple(actual[name] for name in shown),
+        {actual[name] for name in asked["where"] + asked["aggregate"]},
+    )
     coded = tuple(name for name in columns if grouping and name not in computed)
     query = Query(conditions.expression(terms, fields), columns, aggregates, labels, coded)
     key_field = fields.get(settings.fragment_by or "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypedDict
@@ -11,8 +12,8 @@ import numpy as np
 from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.supersteps.parts import Mapping
 
-# Fine enough to balance within a few percent; each piece costs a few milliseconds of CPU.
-_PIECES_PER_THREAD = 12
+# The least and the most pieces for a thread, and how many rows can be scanned for what one more task costs.
+_FEWEST, _MOST, _TASK_ROWS = 6, 12, 250_000
 
 
 class ScanOutline(TypedDict):
@@ -31,7 +32,9 @@ class Piece(NamedTuple):
 
 
 def rows_per_piece(rows: int, threads: int) -> int:
-    return max(1, -(-rows // (threads * _PIECES_PER_THREAD)))
+    """With n pieces a thread pays for n tasks and waits for half a piece at the end, which is least at this n."""
+    pieces = min(_MOST, max(_FEWEST, round(math.sqrt(rows / threads / (2 * _TASK_ROWS)))))
+    return max(1, -(-rows // (threads * pieces)))
 
 
 def pieces_of(fragment_rows: Sequence[float], piece_rows: int, mapping: Mapping) -> Iterator[Piece]:

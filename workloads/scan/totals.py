@@ -21,30 +21,40 @@ _SUMMARY = r"(?i)^((sub-?)?totals?\b.*|.*\b(sub)?total|average|mean|median|count
 _NOTE = r"^[#*©(]|: |\S+ \S+ \S+"
 
 
-def footer_rows(table: Delimited, last: list[Rows]) -> list[int]:
-    """The line of the last row, if it is called a total and is one. Where only one of these holds, it is refused."""
+def total_line(table: Delimited, last: list[Rows]) -> int | None:
+    """That of the last row, if it is called a total and is one. Where only one of these holds, it is refused."""
     tail = [(int(rows.lines[at]), rows.cells(at)) for rows in last for at in range(len(rows))[-FOOTER_ROWS:]]
-    if table.file.reading.skip_footer is not None or len(tail) < 2:
-        return []
+    if table.file.reading.skip_footer == 0 or len(tail) < 2:
+        return None
     (line, cells), above = tail[-1], [cells for _, cells in tail[:-1]]
-    label = next((cell for cell in cells if cell), "")
-    numbers = [at for at, cell in enumerate(cells) if NUMBER.match(cell) and _readings(pa.array([cell]))]
-    gaps = [at for at, cell in enumerate(cells) if not cell and all(row[at] for row in above[: -2 or None] or above)]
+    label, numbers = next(filter(None, cells)), _numbers(cells)
+    words = [cell for cell in cells if cell and not NUMBER.match(cell)]
+    gaps = [at for at, cell in enumerate(cells) if not cell and all(row[at] for row in above[:-2] or above)]
     called = bool(re.match(TOTAL, label))
     # A sum is at least that of the last rows, unless some are negative.
     large = len(above) > 3 and any(_outweighs([row[at] for row in above], cells[at]) for at in numbers)
-    summed = _summed(table, line, cells, numbers) if called or gaps or large else []
+    suspect = len(words) < 2 and len(above) > 1 and (gaps or large)
+    summed = _summed(table, line, cells, numbers) if called or suspect else []
     if called and summed:
-        return [line]
-    words = [cell for cell in cells if cell and not NUMBER.match(cell)]
-    if summed and (len(words) < 2 if gaps else len(words) == 1 and summed == numbers):
+        return line
+    if summed and (gaps or (words and summed == numbers)):
         raise _refusal(table, line, cells, "holds the sums of the rows above, so it is a total or a row of data")
     if numbers and len(words) == 1 and (called or (gaps and re.match(_SUMMARY, label))):
         raise _refusal(table, line, cells, "is not the sum of the rows above, so it is a summary or a row of data")
     noted = re.search(_NOTE, cells[0]) and not all(re.search(_NOTE, row[0]) for row in above)
     if len(gaps) == len(cells) - 1 > 0 and (called or noted):
         raise _refusal(table, line, cells, "is a note or a row of data")
-    return []
+    return None
+
+
+def require_no_leading_total(table: Delimited, rows: Rows) -> None:
+    line, cells = int(rows.lines[0]), rows.cells(0)
+    called = re.match(TOTAL, next(filter(None, cells))) and not isinstance(table.file.reading.skip_rows, tuple)
+    if called and _summed(table, line, cells, _numbers(cells)):
+        raise BallastError(
+            f"{table.file}, line {line}: holds the sums of the rows below, so it is a total or a row of data; "
+            f"set skip_rows = [{line}] to leave it out, or [] to keep it"
+        )
 
 
 def require_no_subtotal(table: Delimited, rows: Rows) -> None:
@@ -74,6 +84,10 @@ def _refusal(table: Delimited, line: int, cells: list[str], readings: str) -> Ba
     )
 
 
+def _numbers(cells: list[str]) -> list[int]:
+    return [at for at, cell in enumerate(cells) if NUMBER.match(cell) and _readings(pa.array([cell]))]
+
+
 def _readings(cells: pa.Array) -> dict[str, pa.Array]:
     """As numbers, by each decimal mark that fits."""
     found = {mark: Spelling(pa.float64(), mark).read(present(cells)) for mark in ".,"}
@@ -87,11 +101,11 @@ def _outweighs(above: list[str], cell: str) -> bool:
 
 
 def _summed(table: Delimited, line: int, cells: list[str], columns: list[int]) -> list[int]:
-    """The columns whose cell on that line is the sum of those above, as it is rounded there."""
+    """The columns whose cell on that line is the sum of the others, as it is rounded there."""
     sums = {(at, mark): 0.0 for at in columns for mark in _readings(pa.array([cells[at]]))}
     for rows in table.batches() if columns else ():
         for at in columns:
-            found = _readings(rows[at].filter(rows.lines < line))
+            found = _readings(rows[at].filter(rows.lines != line))
             for mark in (mark for mark in ".," if (at, mark) in sums):
                 sums[at, mark] += pc.sum(found[mark], min_count=0).as_py() if mark in found else math.nan
     matching = {

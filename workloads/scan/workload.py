@@ -138,7 +138,16 @@ class Scan(Workload):
     def _stage(self, client: Client, layout: Layout) -> list[Path]:
         step, token, folder = Superstep(client), secrets.token_hex(8), self._settings.shared_folder
         staged = [
-            step.add("scan-load", home, tasks.stage, layout.source, at, self._query.coded, folder, f"ballast-{token}-{at}.arrow")
+            step.add(
+                "scan-load",
+                home,
+                tasks.stage,
+                layout.source,
+                at,
+                self._query.coded,
+                folder,
+                f"ballast-{token}-{at}.arrow",
+            )
             for at, (home,) in enumerate(layout.holders)
         ]
         paths: list[Path] = client.gather(step.submit(staged))
