@@ -160,18 +160,18 @@ def million(store, plots):
 
 
 def curves(store, plots):
-    workload, recorded, _ = PAIRS["gcide"]
-    predictor = median_run(store, *measured(store, "gcide", workload, [recorded]))
-    counts, found = [1, 2, 3, 5, 10, 20, 50, 100, 300, 1000], {}
+    workload = GCIDE | {"queries": str(need(DATA / "query-logs" / "topics.mq.1-10000.txt")), "undecodable": "replace"}
+    predictor = median_run(store, *measured(store, "curves", workload, [("2x2GB", "location")], once=1))
+    counts, found = [1, 2, 5, 10, 20, 50, 100, 300, 1000], {}
     row("speed-up", *counts)
-    for lists in ("memory", "disk"):
+    for factor in (1, 100, 1000):
         for layout in ("local", "global"):
-            keys = {"layout": layout, "lists": lists, "merge": "truncated", "batch": "10000"}
-            shapes = [Hardware(parse_shape(f"{count}x2GB"), 1e9 / 8) for count in counts]
+            keys = {"layout": layout, "corpus_factor": str(factor)}
+            shapes = [Hardware(parse_shape(f"{count}x256GB"), 10e9 / 8) for count in counts]
             times = [predictor.predict(shape, "location", keys, seeds=1).seconds for shape in shapes]
-            label = f"{layout}, lists {'on' if lists == 'disk' else 'in'} {lists}"
+            label = f"{layout}, the corpus times {factor:,}"
             found[label] = gains = [times[0] / seconds for seconds in times]
-            row(label, *(f"{gain:.2g}" for gain in gains))
+            row(label, *(f"{gain:.3g}" for gain in gains))
     if plots:
         picture(speed_up(counts, found), plots / "simulated-speed-up.png")
 

@@ -5,8 +5,8 @@ from dask_ballast.experiments.calibration import query_timing
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.workloads.text import query_model
 from dask_ballast.workloads.text.query_work import WORK
+from dask_ballast.workloads.text.searching import Search
 from dask_ballast.workloads.text.sequential import Sequential
-from dask_ballast.workloads.text.server import Report, Rules, pre_rank
 
 
 @pytest.fixture(scope="module")
@@ -18,12 +18,13 @@ def workload(tmp_path_factory):
 
 def test_the_statistics_foretell_the_postings_that_the_search_really_reads(workload):
     spec, texts = workload.on_one_core()
-    engine, report = Sequential(spec), Report()
+    engine = Sequential(spec)
     plan = engine.plan(texts)
-    pre_rank(engine.shard, plan, engine.shard.slots(plan.terms), Rules(1, engine.top, "whole"), report)
+    search = Search(engine.shard, plan)
+    search.pre_rank(engine.top)
     scanned = query_model.counts(engine.shard, plan, engine.top)["accumulate"][:, 3 :: len(WORK)].sum(axis=0)
     # Generated words are independent, which the first of the odds assumes.
-    assert scanned[0] == pytest.approx(report.postings, rel=0.1)
+    assert scanned[0] == pytest.approx(search.postings, rel=0.1)
     assert scanned[0] > scanned[-1]
 
 

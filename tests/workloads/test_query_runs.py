@@ -2,16 +2,24 @@
 
 import gzip
 import json
+import os
 import re
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import bm25s
 import ir_measures
 import numpy as np
 import pandas as pd
 import pytest
-from support import cli, cluster_client, run_sweep
+from support import cli, cluster_client, run_sweep, until
 
+import dask_ballast as ballast
+from dask_ballast.clusters.steps import StepLog
+from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.mapping.strategies.registry import BUILT_IN
+from dask_ballast.workloads.text.steps import ROUND
 
 LAYOUTS = ["local", "global", "random-blocks"]
 CRANFIELD = {"corpus": "cranfield/cran.all.1400.xml", "queries": "cranfield/cran.qry.xml"}
@@ -126,3 +134,15 @@ def test_a_run_has_its_latencies_phases_and_recall(run_all, tmp_path):
     assert (exact.supersteps["barrier_seconds"] >= 0).all()
     assert "recall" not in figures
     assert 0.5 < truncated.info["figures"]["recall"] <= 1
+
+
+def test_a_worker_that_is_lost_in_a_round_costs_time_and_not_the_answer(client, tmp_path):
+    keys = {"kind": "queries", "corpus": {"documents": 200}, "queries": {"count": 100}, "layout": "global", "rate": 100}
+    workload = build_experiment({"cluster": {"workers": "1GB"}, "workload": keys}, tmp_path, "t").variants[0].workload
+    address, pid = min(client.run(os.getpid).items())
+    with ballast.record(client, "location", store=tmp_path), ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(workload.run, client, workload.load(client), StepLog(time.time).step)
+        until(lambda: ROUND in str(client.processing()[address]))
+        os.kill(pid, signal.SIGKILL)
+        assert workload.verify(workload.collect(client, answer.result())) is None
+    assert address not in client.nthreads()

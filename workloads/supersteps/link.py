@@ -195,6 +195,10 @@ class Link:
         self._wait_seconds += self.now() - began
         return mapping
 
+    def begin_step(self) -> None:
+        """Leaves the time since the last superstep out of the next, after a wait for work to arrive."""
+        self._began, self._transfer_seconds, self._wait_seconds = self.now(), 0.0, 0.0
+
     def end_step(self, items: int = 0, work: int = 0, **outline: Any) -> None:
         """Closes this part's row of ``run.steps``. The parts' n-th calls make the n-th superstep.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import copy
 from dataclasses import dataclass
 from operator import attrgetter, getitem
 from typing import Any
@@ -14,10 +14,11 @@ from dask_ballast.workloads.supersteps.parts import Held
 from dask_ballast.workloads.supersteps.submitting import Superstep
 from dask_ballast.workloads.text import indexing
 from dask_ballast.workloads.text.analyzer import Analyzer
-from dask_ballast.workloads.text.broker import Lexicon
 from dask_ballast.workloads.text.corpus import Corpus
-from dask_ballast.workloads.text.indexing import Vocabulary
-from dask_ballast.workloads.text.shard import Postings, Shard
+from dask_ballast.workloads.text.indexing import Bounds, Vocabulary
+from dask_ballast.workloads.text.lexicon import Lexicon, Spellings
+from dask_ballast.workloads.text.postings import Postings, joined
+from dask_ballast.workloads.text.shard import Shard
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class IndexSpec:
     seed: int
 
 
-def add_index(step: Superstep, spec: IndexSpec, names: list[str], largest: str) -> tuple[list[Held], Held]:
-    """Add the tasks. Returns each worker's shard, and the broker's lexicon."""
+def add_index(step: Superstep, spec: IndexSpec, names: list[str], largest: str) -> tuple[list[Held], list[Held]]:
+    """Add the tasks. Returns each worker's shard, and its copy of the lexicon."""
     workers = len(names)
 
     def on_each(name: str, function: Any, inputs: list[Held], *shared: Any) -> list[Held]:
@@ -44,57 +45,66 @@ def add_index(step: Superstep, spec: IndexSpec, names: list[str], largest: str) 
         ]
 
     def exchange(dealt: list[Held]) -> list[Held]:
-        piles = [on_each("pick", getitem, dealt, index) for index in range(workers)]
-        return on_each("join", Postings.joined, piles)
+        return on_each("join", joined, [on_each("pick", getitem, dealt, index) for index in range(workers)])
 
-    counted = [
-        step.add("index-count", name, indexing.count_terms, spec.corpus, spec.analyzer, own, workers)
-        for own, name in enumerate(names)
-    ]
+    def numbered(name: str, function: Any, inputs: list[Held], *shared: Any) -> list[Held]:
+        """The function is also told which of how many workers it runs for."""
+        return [
+            step.add(f"index-{name}", names[own], function, its, *shared, own, workers)
+            for own, its in enumerate(inputs)
+        ]
+
+    def lexicons(owners: Held | None, bounds: list[Held]) -> list[Held]:
+        # Each has a result of its own, since Dask drops replicas that no task is using.
+        lexicon = step.add("index-lexicon", largest, _lexicon, spec, workers, corpus, owners, bounds)
+        return on_each("copy", copy.copy, [lexicon] * workers)
+
+    counted = numbered("count", indexing.count_terms, [spec.corpus] * workers, spec.analyzer)
     corpus = step.add(
         "index-terms", largest, indexing.join_vocabularies, on_each("vocabulary", attrgetter("vocabulary"), counted)
     )
-    weighed = list(
-        enumerate(zip(names, on_each("weigh", indexing.weigh, counted, corpus, spec.k1, spec.b), strict=True))
-    )
+    lists = on_each("number", indexing.renumbered, counted, corpus)
     if spec.layout == "local":
-        shards = [
-            step.add("index-shard", name, indexing.local_shard, postings, spec.top, spec.documents, own, workers)
-            for own, (name, postings) in weighed
-        ]
-        return shards, step.add("index-lexicon", largest, _lexicon, spec, workers, corpus, None, [])
+        weighed = numbered("weigh", indexing.weigh, lists, corpus, spec.k1, spec.b)
+        bounds = on_each("bounds", indexing.bounds, weighed, corpus, spec.top, workers)
+        shards = numbered("shard", Shard.of, weighed, spec.top, spec.documents)
+        return shards, lexicons(None, bounds)
 
     # Blocks are cut from whole lists, so that layout too first brings each list together.
     owners = step.add(
         "index-owners", largest, indexing.term_owners, corpus, workers, spec.hashed or spec.layout != "global"
     )
-    lists = exchange(
-        [
-            step.add("index-deal", name, indexing.deal_by_term, postings, owners, own, workers)
-            for own, (name, postings) in weighed
-        ]
-    )
-    bounds = on_each("bounds", indexing.list_bounds, lists, spec.top)
-    if spec.layout == "random-blocks":
-        lists = exchange(on_each("deal", indexing.deal_by_block, lists, spec.block, workers, spec.seed))
-    shards = on_each("shard", Shard.of, lists, spec.top, spec.documents)
-    return shards, step.add("index-lexicon", largest, _lexicon, spec, workers, corpus, owners, bounds)
+    lists = exchange(numbered("deal", indexing.deal_by_term, lists, owners))
+    if spec.layout == "global":
+        weighed = on_each("weigh", indexing.weigh, lists, corpus, spec.k1, spec.b)
+        bounds = on_each("bounds", indexing.bounds, weighed, corpus, spec.top, 1)
+    else:
+        bounds = on_each("bounds", _bounds_of_counts, lists, corpus, spec)
+        blocks = exchange(on_each("deal", indexing.deal_by_block, lists, spec.block, workers, spec.seed))
+        weighed = on_each("weigh", indexing.weigh, blocks, corpus, spec.k1, spec.b)
+    shards = on_each("shard", Shard.of, weighed, spec.top, spec.documents)
+    return shards, lexicons(owners, bounds)
 
 
-def _lexicon(
-    spec: IndexSpec, workers: int, corpus: Vocabulary, owners: Array | None, bounds: list[tuple[Array, Array, Array]]
-) -> Lexicon:
+def _bounds_of_counts(lists: Postings, corpus: Vocabulary, spec: IndexSpec) -> Bounds:
+    return indexing.bounds(indexing.weigh(lists, corpus, spec.k1, spec.b), corpus, spec.top, 1)
+
+
+def _lexicon(spec: IndexSpec, workers: int, corpus: Vocabulary, owners: Array | None, bounds: list[Bounds]) -> Lexicon:
     count = len(corpus.terms)
     maxima, kth = np.zeros(count, np.int32), np.zeros(count, np.int32)
-    for terms, greatest, kth_greatest in bounds:
-        maxima[terms], kth[terms] = greatest, kth_greatest
-    holders = np.full((count, workers), owners is None)
+    for part in bounds:
+        maxima[part.terms] = np.maximum(maxima[part.terms], part.maxima)
+    terms, told = np.concatenate([part.told_terms for part in bounds]), np.concatenate([part.told for part in bounds])
+    order = np.argsort(terms, kind="stable")
+    terms, told = Postings.of(terms[order], order, told[order]).greatest(-(-spec.top // bounds[0].step), 1)
+    kth[terms] = told
+    holders = np.zeros((count, 0 if owners is None else workers), bool)
     if spec.layout == "global":
         holders[np.arange(count), owners] = True
     elif spec.layout == "random-blocks":
         indptr, blocks = ranges(np.append(0, np.cumsum(-(-corpus.frequencies // spec.block))), np.arange(count))
         terms = np.repeat(np.arange(count), np.diff(indptr))
         holders[terms, indexing.block_owners(terms, blocks - indptr[terms], workers, spec.seed)] = True
-    return Lexicon(
-        dict(zip(corpus.terms, itertools.count())), corpus.frequencies, maxima, kth, np.packbits(holders, axis=1)
-    )
+    frequencies = corpus.frequencies.astype(np.int32)
+    return Lexicon(Spellings(corpus.terms), frequencies, maxima, kth, np.packbits(holders, axis=1))

@@ -8,23 +8,35 @@ import pandas as pd
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.text.serving import Served
 
-_PHASES = ("read", "accumulate", "sort", "merge")
+_PHASES = ("read", "accumulate", "sort", "merge", "plan")
 
 
-def phases(served: Served, steps: pd.DataFrame) -> pd.DataFrame:
+def queries(served: Served, arrivals: Array) -> pd.DataFrame:
+    answered, terms, postings = np.zeros(len(arrivals)), np.zeros(len(arrivals), int), np.zeros(len(arrivals), int)
+    for reports, end in zip(served.reports, served.ends, strict=True):
+        for report in reports:
+            for span, _ in report.answers:
+                answered[span.start : span.stop] = end
+            if report.planned:
+                known, terms[known], postings[known] = report.planned
+    columns = {"arrival": arrivals, "latency_seconds": answered - arrivals, "terms": terms, "postings": postings}
+    return pd.DataFrame(columns)
+
+
+def phases(served: Served, names: list[str], steps: pd.DataFrame) -> pd.DataFrame:
     """A row per superstep and worker."""
     rows = []
-    for step, reports in served.reports.items():
+    for step, reports in zip(np.unique(steps["step"]).tolist(), served.reports, strict=True):
         sent = np.array([report.sent_bytes for report in reports])
-        for worker, report in enumerate(reports):
-            for home, count in report.fetched_bytes.items():
+        for home, report in enumerate(reports):
+            for worker, count in report.lent_bytes.items():
                 sent[home, worker] += count
         np.fill_diagonal(sent, 0)
         rows += [
             {"step": step, "worker": name}
             | {f"{phase}_seconds": float(report.seconds[phase]) for phase in _PHASES}
             | {"sent_bytes": int(sent[worker].sum()), "received_bytes": int(sent[:, worker].sum())}
-            for worker, (name, report) in enumerate(zip(served.names, reports, strict=True))
+            for worker, (name, report) in enumerate(zip(names, reports, strict=True))
         ]
     table = pd.DataFrame(rows)
     transfers = table[["step", "worker"]].merge(steps, how="left", on=["step", "worker"])["transfer_seconds"]
@@ -44,7 +56,7 @@ def supersteps(phase_table: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("step").reset_index()
 
 
-def figures(latencies: Array, answered: Array, steps: pd.DataFrame) -> dict[str, float | None]:
+def figures(latencies: Array, seconds: float, steps: pd.DataFrame) -> dict[str, float | None]:
     work = steps.groupby("worker")["work"].sum()
     # Only the percentiles that the number of queries supports.
     percentiles = {
@@ -54,4 +66,4 @@ def figures(latencies: Array, answered: Array, steps: pd.DataFrame) -> dict[str,
         for percent in (50, 95, 99)
     }
     imbalance = float(work.max() / work.mean()) if work.any() else None
-    return {"queries_per_second": len(answered) / float(answered.max()), **percentiles, "imbalance": imbalance}
+    return {"queries_per_second": len(latencies) / seconds, **percentiles, "imbalance": imbalance}

@@ -1,53 +1,79 @@
-"""A recorded query batch, partitioned anew: any layout, number of workers, batch and rate of arrival."""
+"""Recorded queries, partitioned anew: any layout, number of workers, batch, rate of arrival and size of corpus."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
+from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.store.schema import Shape
 from dask_ballast.workloads.forecast import (
-    Cost,
     Forecast,
     Keys,
     Recorded,
     Script,
     Settable,
     SimulatedCluster,
+    Stage,
     positive,
-    total_bytes,
 )
-from dask_ballast.workloads.supersteps.parts import Held, Part, by_pair, senders
+from dask_ballast.workloads.supersteps.parts import at_home, by_pair
 from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES
 from dask_ballast.workloads.text.query_model import disk_seconds
-from dask_ballast.workloads.text.steps import Mail, QueryOutline, add_superstep, batch_end, step_demand
+from dask_ballast.workloads.text.steps import BROKER, QueryOutline, batch_end, order_for, rounds, step_demand
 
-# Nominal costs, scaled to the recorded run: of a query on a worker, a posting in its lists, a hit, and a message.
-_QUERY_SECONDS, _POSTING_SECONDS, _HIT_SECONDS, _MESSAGE_SECONDS = 1.5e-6, 1.5e-10, 1e-7, 4e-5
-_HIT_BYTES, _CANDIDATE_BYTES = 16, 12
-# Partial scores travel in 32 bits.
-_CANDIDATE_PACKED = 8 / 12
-# Under the term layouts, the share of postings that travel as candidates, and what the relay adds to the search.
-_RELAYED_SHARE, _RELAY_FACTOR = 0.12, 1.8
+Vector = NDArray[Any]
+# Nominal seconds for what each phase handles, and for doing it at all. Each phase is scaled to the recorded run.
+_PLAN_SECONDS, _LIST_SECONDS, _VISIT_SECONDS, _POSTING_SECONDS = 4e-6, 4e-8, 6e-7, 1.1e-8
+_SORT_SECONDS, _MERGE_SECONDS, _CALL_SECONDS, _LENT_BYTE_SECONDS = 3e-8, 5e-8, 1e-4, 2e-9
+_QUERY_BYTES, _TERM_BYTES, _HIT_BYTES, _CANDIDATE_BYTES, _MESSAGE_BYTES = 20, 8, 16, 9, 200
+# On many parts, pruning leaves this many more postings than on the whole index.
+_WEAKER_PRUNING = 0.2
+# Of the postings that are read, the share that leaves as candidates; and the share of those that goes on, each time.
+_RELAYED_SHARE, _GOING_ON = 0.55, 0.55
 _TYPICAL_DISK = {"seek_seconds": [1e-4], "block_seconds": 3e-6}
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One batch in one superstep, for each home. Its work goes where the table sends it."""
+
+    seconds: dict[str, Vector]
+    read_postings: Vector
+    # The postings of all lists that it needs, and the lists that it has to find on a disk.
+    postings: Vector
+    new_lists: Vector
+    arriving_bytes: Vector
+    leaving_bytes: Vector
+    hits: Vector
 
 
 @dataclass
 class _Batch:
-    queries: slice
-    # For each worker: the queries that visit it, and of those, its lists, their postings and its hits.
-    visits: NDArray[Any]
-    lists: NDArray[Any]
-    postings: NDArray[Any]
-    hits: NDArray[Any]
-    # The share of the queries that are still being searched in each superstep.
-    searching: list[float]
+    queries: range
+    # For each worker: its share of the queries as a ranker, and the bytes of all plans for it.
+    ranked: Vector
+    plan_bytes: Vector
+    passes: list[_Pass]
     age: int = 0
+
+    @property
+    def current(self) -> _Pass | None:
+        return self.passes[self.age - 1] if 0 < self.age <= len(self.passes) else None
+
+    @property
+    def is_due(self) -> bool:
+        return self.age > len(self.passes)
+
+    def ranker_seconds(self) -> dict[str, Vector]:
+        if self.is_due:
+            hits = sum(each.hits.sum() for each in self.passes)
+            return {"merge": _CALL_SECONDS + self.ranked * hits * _MERGE_SECONDS}
+        return {} if self.age else {"plan": 2 * _CALL_SECONDS + self.ranked * len(self.queries) * _PLAN_SECONDS}
 
 
 class QueryForecast(Forecast):
@@ -58,147 +84,168 @@ class QueryForecast(Forecast):
         "block": positive(int),
         "rate": positive(float),
         "lists": ("memory", "disk"),
+        "corpus_factor": positive(float),
     }
+    nominal = False
 
     def __init__(self, run: Recorded) -> None:
         self._outline: QueryOutline = run.outline
-        self._held_bytes, self._rate = run.held_bytes, run.keys["rate"]
-        queries, workers = run.own_table("queries"), run.workers
+        self._lexicon_bytes = self._outline.get("lexicon_bytes", 0)
+        self._index_bytes, self._rate = max(1, run.held_bytes - self._lexicon_bytes * run.workers), run.keys["rate"]
+        queries = run.own_table("queries")
         self._terms, self._postings = queries["terms"].to_numpy(), queries["postings"].to_numpy()
         self._arrivals, self._top = queries["arrival"].to_numpy(), self._outline["top"]
-        self._disk, self._relayed_share = run.calibration.get("disk"), _RELAYED_SHARE
-        if run.keys["layout"] != "local" and run.keys["merge"] == "exact" and workers > 1:
-            relayed = run.tasks.loc[run.tasks["prefix"] == "query-serve", "output_bytes"].sum()
-            relayed -= np.minimum(self._top * self._terms, self._postings).sum() * _HIT_BYTES * (1 - 1 / workers)
-            self._relayed_share = (
-                max(0.0, relayed) / _CANDIDATE_BYTES / max(1, self._postings.sum()) / (1 - 1 / workers)
-            )
+        self._disk = run.calibration.get("disk")
+        # The share of the lists' postings that a search of the whole index reads.
+        self._read_share = 1.0
+        nominal = self._nominal_seconds(run)
+        self._read_share = run.steps["work"].sum() / max(1.0, nominal["postings"])
+        nominal = self._nominal_seconds(run)
+        self._scales = {phase: seconds / (nominal[phase] or 1) for phase, seconds in _cpu_seconds(run).items()}
 
     def caveats(self, shape: Shape, keys: Keys) -> list[str]:
-        if keys.get("lists") != "disk":
-            return []
         timed = "the calibrated disk" if self._disk else "a typical SSD, since 'ballast calibrate' has not timed one"
-        return [f"Ballast keeps its lists in memory; this reads them from {timed}"]
+        reasons = {
+            f"Ballast keeps its lists in memory; this reads them from {timed}": keys.get("lists") == "disk",
+            "another size of corpus, of whose lists pruning is taken to leave the same share": "corpus_factor" in keys,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
 
     def script(self, cluster: SimulatedCluster, keys: Keys) -> Script:
         workers, count, random = len(cluster.names), len(self._terms), cluster.generator()
-        size = 0 if keys.get("lists") == "disk" else self._held_bytes // workers
-        shards = [cluster.hold("index-shard", worker, size) for worker in range(workers)]
+        for worker in range(workers):
+            cluster.hold("index-shard", worker, self._shard_bytes(workers, keys) * (keys.get("lists") != "disk"))
+            cluster.hold("index-copy", worker, self._lexicon_bytes)
         arrivals, batch_size = self._arrivals, keys["batch"] or self._outline["batch"]
         if keys["rate"] != self._rate:
             arrivals = random.exponential(1 / keys["rate"], count).cumsum()
+        cluster.make_room(count // batch_size * workers)
         demand = step_demand(cluster.names, min(batch_size, count), self._top)
-        batches: list[_Batch] = []
-        mail: Mail = []
-        taken, planned = 0, False
-        while taken < count or batches:
-            if not batches:
-                yield max(0.0, float(arrivals[taken] - cluster.now()))
-            if (arrived := batch_end(arrivals, taken, batch_size, cluster.now() + 1e-9)) > taken:
-                yield from cluster.compute(0.0 if planned else self._planning_seconds(arrived - taken))
-                batches.append(self._batch(slice(taken, arrived), workers, keys, random))
-                taken = arrived
-            before = mail
-            reports, mail = self._step(cluster, keys, shards, batches, mail, demand, random)
-            yield from cluster.submit([*reports, *chain(*mail)])
-            yield []
-            # The broker plans a full batch while the workers work.
-            if planned := batch_end(arrivals, taken, batch_size, cluster.now()) == taken + batch_size:
-                yield from cluster.compute(self._planning_seconds(batch_size))
-            yield reports
-            cluster.release([*chain(*before), *reports])
-            for batch in batches:
-                if batch.age == len(batch.searching):
-                    cluster.latencies += (cluster.now() - arrivals[batch.queries]).tolist()
-                batch.age += 1
-            batches = [batch for batch in batches if batch.age <= len(batch.searching)]
+        from_broker = np.outer(np.arange(workers) == BROKER, np.full(workers, _MESSAGE_BYTES))
+        for queries in rounds(arrivals, batch_size, self._top):
+            yield from cluster.round()
+            batches: list[_Batch] = []
+            taken, table, answers = queries.start, at_home(workers), np.zeros(workers)
+            while taken < queries.stop or batches:
+                if taken < queries.stop:
+                    if not batches:
+                        yield max(0.0, float(arrivals[taken] - cluster.now()))
+                    table = cluster.map_buckets(cluster.names, demand).table
+                    arrived = range(taken, batch_end(arrivals[: queries.stop], taken, batch_size, cluster.now() + 1e-9))
+                    loads = sum((its.read_postings for b in batches if (its := b.current)), np.zeros(workers))
+                    order, taken = order_for(arrived, loads, table, self._top), arrived.stop
+                    yield from cluster.stage(Stage(sent_bytes=from_broker))
+                    if arrived:
+                        batches.append(self._batch(arrived, np.diff(order.cuts) / len(arrived), keys, random))
+                for stage in self._superstep(batches, table, answers, keys, random):
+                    yield from cluster.stage(stage)
+                for batch in batches:
+                    if batch.is_due:
+                        cluster.latencies += (cluster.now() - arrivals[batch.queries]).tolist()
+                        answers += batch.ranked * len(batch.queries) * self._top * _HIT_BYTES
+                    batch.age += 1
+                batches = [batch for batch in batches if batch.age <= len(batch.passes) + 1]
 
-    def _planning_seconds(self, queries: int) -> float:
-        return float(self._outline["planning_seconds"] * queries / len(self._terms))
+    def _superstep(
+        self, batches: list[_Batch], table: Vector, answers: Vector, keys: Keys, random: np.random.Generator
+    ) -> list[Stage]:
+        workers = len(table)
+        # By home, and by the worker that does the work.
+        shares = by_pair(table, np.full(table.shape, 1 / BUCKETS))
+        seconds, postings, arriving = np.zeros((3, workers))
+        sent = np.full((workers, workers), float(_MESSAGE_BYTES))
+        for batch in batches:
+            seconds += self._scaled(batch.ranker_seconds())
+            if not batch.age:
+                sent += np.outer(batch.ranked, batch.plan_bytes)
+            if its := batch.current:
+                seconds += self._scaled(its.seconds) @ shares
+                sent += np.outer(its.hits @ shares, batch.ranked) * _HIT_BYTES
+                # Candidates go evenly to all but their home.
+                leaving = shares.T * its.leaving_bytes / max(1, workers - 1)
+                sent += leaving.sum(axis=1, keepdims=True) - leaving
+                postings, arriving = postings + its.postings, arriving + its.arriving_bytes
+                if keys.get("lists") == "disk" and batch.age == 1:
+                    blocks = its.new_lists + its.postings * POSTING_BYTES / BLOCK_BYTES
+                    for home, lists in enumerate(np.rint(its.new_lists).astype(int)):
+                        seconds[home] += disk_seconds(self._disk or _TYPICAL_DISK, lists, blocks[home], random)
+        # Heaps, the messages that are made of them, and those that come.
+        held = answers + arriving + 2 * sent.sum(axis=1) + sent.sum(axis=0)
+        if not (away := shares * (1 - np.eye(workers))).any():
+            return [Stage(seconds, sent, held)]
+        # Queries share their commonest words, so the lists that they need grow slowly with their number.
+        asked, shard = np.sqrt(away * postings[:, None] * POSTING_BYTES), self._shard_bytes(workers, keys)
+        lent = 0.44 * shard * asked / (asked + (4 * shard) ** 0.5) + away * arriving[:, None]
+        moved = lent.sum(axis=0) + lent.sum(axis=1)
+        lending = Stage(moved * _LENT_BYTE_SECONDS / 2, lent + _MESSAGE_BYTES, answers + arriving + 2 * moved)
+        return [lending, Stage(seconds, sent, held + moved)]
 
-    def _batch(self, queries: slice, workers: int, keys: Keys, random: np.random.Generator) -> _Batch:
-        terms, postings = self._terms[queries], self._postings[queries]
-        terms, postings = terms[terms > 0], postings[terms > 0]
-        # The pieces of each query's lists fall on workers at random.
-        pieces = terms + postings // keys["block"] * (keys["layout"] == "random-blocks")
-        owners = (
-            np.full(len(terms), workers) if keys["layout"] == "local" else workers * (1 - (1 - 1 / workers) ** pieces)
-        )
-        lists = terms.sum() * workers if keys["layout"] == "local" else pieces.sum()
-        shares = np.full(workers, 1 / workers)
+    def _batch(self, queries: range, ranked: Vector, keys: Keys, random: np.random.Generator) -> _Batch:
+        workers, local = len(ranked), keys["layout"] == "local"
+        terms, postings = self._terms[queries.start : queries.stop], self._postings[queries.start : queries.stop]
+        terms, postings = terms[terms > 0], postings[terms > 0] * keys.get("corpus_factor", 1)
+        even = shares = np.full(workers, 1 / workers)
         if keys["layout"] == "global" and len(terms):
             # Few words hold most postings, so whole lists spread unevenly.
-            shares = random.dirichlet(np.full(workers, min(len(terms), 60) / workers + 0.2))
-        hits = (np.minimum(self._top, postings / owners) * owners).sum()
-        searching = [1.0]
-        if keys["layout"] != "local" and keys["merge"] == "exact":
-            visited = np.minimum(pieces, workers)
-            searching = [float((visited > age).mean()) for age in range(int(visited.max(initial=0)))] or [1.0]
-        even = np.full(workers, 1 / workers)
-        return _Batch(queries, owners.sum() * even, lists * even, postings.sum() * shares, hits * even, searching)
+            shares = random.dirichlet(np.full(workers, min(len(terms), 400) / workers + 0.2))
+        # The pieces of each query's lists fall on workers at random.
+        pieces = terms + postings // keys["block"] * (keys["layout"] == "random-blocks")
+        owners = np.full(len(terms), workers) if local else workers * (1 - (1 - 1 / workers) ** pieces)
+        lists = even * (terms.sum() * workers if local else np.minimum(pieces, terms * workers).sum())
+        visits, entries = even * owners.sum(), even * (owners * terms).sum()
+        exact = local or keys["merge"] == "exact"
+        # Floors keep most workers from filling their heaps.
+        hits = even * np.minimum(postings, self._top * owners ** (0.55 if exact else 1)).sum()
+        listed = shares * postings.sum()
+        read = listed * self._read_share * (1 + _WEAKER_PRUNING * (1 - 1 / workers))
+        hops = int(np.minimum(pieces, workers).max(initial=1)) - 1 if exact and not local else 0
+        onward = _GOING_ON * (1 - 2 / workers) if hops > 1 else 0.0
+        # Hops that a batch is unlikely to need are left out.
+        candidates = [read * _RELAYED_SHARE * (1 - 1 / workers) * onward**hop for hop in range(hops)]
+        candidates = [each for each in candidates if each.sum() >= 1]
+        plan_bytes, none = visits * _QUERY_BYTES + entries * _TERM_BYTES, np.zeros(workers)
+        passes = []
+        for hop, (handled, leaving) in enumerate(zip([read, *candidates], [*candidates, none], strict=True)):
+            part = onward ** (hop - 1) / 2 if hop else 1.0
+            seconds = {
+                "read": _CALL_SECONDS + entries * _LIST_SECONDS,
+                "accumulate": _CALL_SECONDS + visits * part * _VISIT_SECONDS + handled * _POSTING_SECONDS,
+                "sort": _CALL_SECONDS + hits * part * _SORT_SECONDS,
+            }
+            arriving = plan_bytes + handled * _CANDIDATE_BYTES * (hop > 0)
+            passes.append(
+                _Pass(seconds, handled, listed * part, lists, arriving, leaving * _CANDIDATE_BYTES, hits * part)
+            )
+        return _Batch(queries, ranked, plan_bytes, passes)
 
-    def _step(
-        self,
-        cluster: SimulatedCluster,
-        keys: Keys,
-        shards: list[Held],
-        batches: list[_Batch],
-        mail: Mail,
-        demand: Demand,
-        random: np.random.Generator,
-    ) -> tuple[list[Held], Mail]:
-        count = len(shards)
-        cluster.make_room(count**2)
-        mapping = cluster.map_buckets(cluster.names, demand)
-        shares = by_pair(mapping.table, np.full(mapping.table.shape, 1 / BUCKETS))
-        seconds, sent, postings = np.zeros((3, count))
-        for batch in (searching := [batch for batch in batches if batch.age < len(batch.searching)]):
-            its = self._costs(batch, keys)
-            seconds, sent = seconds + its[0], sent + its[1]
-            postings += batch.postings * batch.searching[batch.age]
-        merged = sum(batch.hits.sum() for batch in batches if batch.age == len(batch.searching)) / count
-        # Queries share their commonest words, so the lists that they need grow slowly with their number.
-        index_bytes = max(1, self._held_bytes / count)
-        # A worker relays to the others, and all that it sends is counted as if it sent some to itself too.
-        relays = count > 1 and any(len(batch.searching) > 1 for batch in searching)
-        packed = _CANDIDATE_PACKED * count / (count - 1) if relays else 1.0
-        to_read = [batch for batch in searching if not batch.age and keys.get("lists") == "disk"]
-        sizes = [float(shares[:, worker] @ sent) for worker in range(count)]
+    def _nominal_seconds(self, run: Recorded) -> Counter[str]:
+        """Of each phase of the recorded run, and the postings that it would read."""
+        sums: Counter[str] = Counter()
+        # Under a rate, batches were as large as what had arrived, so the supersteps tell their number.
+        entered = max(1, int((run.steps.groupby("step")["items"].sum() > 0).sum()))
+        ranked, size = np.full(run.workers, 1 / run.workers), -(-len(self._terms) // entered)
+        for first in range(0, len(self._terms), size):
+            queries = range(first, min(len(self._terms), first + size))
+            batch = self._batch(queries, ranked, run.keys, np.random.default_rng(0))
+            for batch.age in range(len(batch.passes) + 2):  # noqa: B020
+                its = batch.current
+                parts = its.seconds | {"postings": its.read_postings} if its else batch.ranker_seconds()
+                sums.update({name: values.sum() for name, values in parts.items()})
+        return sums
 
-        def cost(part: Part) -> Cost:
-            at = part.worker
-            match part.phase:
-                case "query-pick":
-                    return Cost(sizes[at] / count, packed=packed)
-                case "query-lists":
-                    asked = shares[at, part.to] * postings[at] * POSTING_BYTES
-                    size = 0.44 * index_bytes * asked**0.5 / (asked**0.5 + (4 * index_bytes) ** 0.5)
-                    size += shares[at, part.to] * total_bytes(part.inputs[-1]) * relays * _CANDIDATE_PACKED
-                    return Cost(size, size * 1e-9, 3 * size)
-                case "query-serve":
-                    own = float(shares[:, at] @ seconds) + merged * _HIT_SECONDS
-                    own += count * len(batches) * _MESSAGE_SECONDS
-                    reading = sum(self._reading(batch, shares[:, at], random) for batch in to_read)
-                    return Cost(sizes[at], own, 3 * sizes[at], blocked_seconds=reading)
-            return Cost()
+    def _scaled(self, seconds: dict[str, Vector]) -> Any:
+        return sum(self._scales[phase] * its for phase, its in seconds.items())
 
-        homes = senders(shares) if searching else {}
-        return add_superstep(lambda p: cluster.add(p, cost(p)), shards, mail, homes, mapping.pinned, bool(searching))
+    def _shard_bytes(self, workers: int, keys: Keys) -> float:
+        return float(self._index_bytes * keys.get("corpus_factor", 1) / workers)
 
-    def _costs(self, batch: _Batch, keys: Keys) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Each home's seconds and bytes for a batch in this superstep."""
-        search = batch.visits * _QUERY_SECONDS + batch.postings * _POSTING_SECONDS + batch.hits * _HIT_SECONDS
-        if len(batch.searching) == 1:
-            return search, batch.hits * _HIT_BYTES
-        # Candidates thin out from worker to worker.
-        weights = np.array(batch.searching[1:]) / 2.0 ** np.arange(len(batch.searching) - 1)
-        sends, receives = (np.append(weights, 0) / weights.sum())[[batch.age, batch.age - 1]]
-        relayed = batch.postings * self._relayed_share * (1 - 1 / len(search)) * _CANDIDATE_BYTES
-        first = batch.age == 0
-        seconds = search * (first + (_RELAY_FACTOR - 1) * (sends + receives) / 2) + len(search) * _MESSAGE_SECONDS
-        return seconds, batch.hits * _HIT_BYTES * (first + receives) / 2 + relayed * sends
 
-    def _reading(self, batch: _Batch, shares: NDArray[Any], random: np.random.Generator) -> float:
-        lists = round(shares @ batch.lists)
-        blocks = lists + shares @ batch.postings * POSTING_BYTES / BLOCK_BYTES
-        return disk_seconds(self._disk or _TYPICAL_DISK, lists, blocks, random)
+def _cpu_seconds(run: Recorded) -> dict[str, float]:
+    """The tasks' CPU time, divided among the phases as their clock time is."""
+    table = run.own_table("phases")
+    phases = [name for name in ("plan", "read", "accumulate", "sort", "merge") if f"{name}_seconds" in table]
+    clock = {phase: float(table[f"{phase}_seconds"].sum()) for phase in phases}
+    cpu = run.tasks.loc[run.tasks["prefix"].str.startswith("query-"), "cpu_seconds"].sum()
+    share = min(1.0, cpu / (sum(clock.values()) or 1))
+    # In a run without that phase, the client planned.
+    return {"plan": run.outline["planning_seconds"]} | {phase: seconds * share for phase, seconds in clock.items()}

@@ -1,53 +1,96 @@
-"""What the workers do to build the index. Each reads every P-th document; none holds them all."""
+"""What the workers do to build the index. Each reads every P-th document; none holds them all.
+
+Postings wait on disk until the lists' lengths are known, and then go straight to their places. They stay counts,
+mostly of one byte, until they have reached their worker.
+"""
 
 from __future__ import annotations
 
 import itertools
+import pickle
+import tempfile
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+import dask
 import numpy as np
 
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 from dask_ballast.workloads.supersteps.hashing import mixed
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.corpus import Corpus
-from dask_ballast.workloads.text.shard import SCALE, Postings, Shard, kth_impacts
+from dask_ballast.workloads.text.postings import Pile, Postings, dealt
+from dask_ballast.workloads.text.records import Record
+from dask_ballast.workloads.text.shard import SCALE
 
-_CHUNK_TOKENS = 500_000
+_CHUNK_TOKENS = 250_000
+# A part of a list tells at most this many of its impacts, and twice what an even share of the best would need.
+_TOLD_IMPACTS = 32
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Terms, the number of documents that have each, and the size of those documents' part of the corpus."""
+    """Terms in lexicographic order, the number of documents that have each, and those documents' lengths."""
 
     terms: list[str]
     frequencies: Array
-    documents: int
-    length: int
+    lengths: Array
 
     def __sizeof__(self) -> int:
-        return 70 * len(self.terms)
+        return 70 * len(self.terms) + self.lengths.nbytes
 
 
 @dataclass(frozen=True)
 class Counted:
-    """One worker's documents. Terms are numbered as its own vocabulary lists them, and impacts are counts."""
+    """One worker's documents. Terms are numbered as its own vocabulary lists them."""
 
     vocabulary: Vocabulary
-    chunks: list[Postings]
-    lengths: Array
+    postings: Postings
 
     def __sizeof__(self) -> int:
-        return self.vocabulary.__sizeof__() + sum(chunk.__sizeof__() for chunk in self.chunks)
+        return self.vocabulary.__sizeof__() + self.postings.__sizeof__()
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What some lists, or parts of lists, tell of their impacts."""
+
+    terms: Array
+    maxima: Array
+    # Each of these impacts stands for ``step`` postings of its term that have at least as much.
+    told_terms: Array
+    told: Array
+    step: int
 
 
 def count_terms(corpus: Corpus, analyzer: Analyzer, own: int, workers: int) -> Counted:
+    numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    frequencies, lengths, most = np.empty(0, np.int64), [], 0
+    with tempfile.TemporaryFile(dir=dask.config.get("temporary-directory", None)) as spool:
+        for chunk, its_lengths in _chunks(corpus(lambda position: position % workers == own), analyzer, numbers):
+            pickle.dump(chunk, spool)
+            frequencies = np.pad(frequencies, (0, len(numbers) - len(frequencies)))
+            frequencies[chunk.terms] += chunk.lengths
+            lengths.append(its_lengths)
+            most = max(most, int(chunk.values.max(initial=0)))
+        terms = sorted(numbers)
+        order = np.fromiter(map(numbers.__getitem__, terms), np.int64, len(terms))
+        places = np.argsort(order)
+        numbers.clear()
+        spool.seek(0)
+        chunks = (pickle.load(spool) for _ in lengths)
+        renumbered = (replace(chunk, terms=places[chunk.terms]) for chunk in chunks)
+        postings = Postings.poured(frequencies[order], renumbered, np.min_scalar_type(most))
+    return Counted(Vocabulary(terms, frequencies[order], np.concatenate([np.empty(0, np.int32), *lengths])), postings)
+
+
+def _chunks(
+    documents: Iterator[Record], analyzer: Analyzer, terms: defaultdict[str, int]
+) -> Iterator[tuple[Postings, Array]]:
+    """The postings and the lengths of the next documents. New terms get their numbers from ``terms``."""
     words: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    terms: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    term_of_word = np.empty(0, np.int64)
-    chunks, lengths = [], [np.empty(0, np.int64)]
-    documents = corpus(lambda position: position % workers == own)
+    term_of_word, first = np.empty(0, np.int64), 0
     while True:
         numbers: list[int] = []
         ends = []
@@ -57,54 +100,60 @@ def count_terms(corpus: Corpus, analyzer: Analyzer, own: int, workers: int) -> C
             if len(numbers) > _CHUNK_TOKENS:
                 break
         if not ends:
-            break
+            return
         new = analyzer.terms(list(itertools.islice(reversed(words), len(words) - len(term_of_word)))[::-1])
         term_of_word = np.append(
             term_of_word, np.array([-1 if term is None else terms[term] for term in new], np.int64)
         )
-        term, owner = (
-            term_of_word[np.array(numbers, np.int64)],
-            np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0)),
-        )
+        term = term_of_word[np.array(numbers, np.int64)]
+        owner = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
         term, owner = term[term >= 0], owner[term >= 0]
-        keys = np.sort(term << 32 | (owner + sum(map(len, lengths))))
+        keys = np.sort(term << 32 | (owner + first))
         starts = np.flatnonzero(first_of_each(keys))
-        columns = (keys[starts] >> 32, keys[starts], np.diff(starts, append=len(keys)))
-        chunks.append(Postings(*(column.astype(np.int32) for column in columns)))
-        lengths.append(np.bincount(owner, minlength=len(ends)))
-    frequencies = np.zeros(len(terms), np.int64)
-    for chunk in chunks:
-        np.add.at(frequencies, chunk.terms, 1)
-    all_lengths = np.concatenate(lengths)
-    return Counted(Vocabulary(list(terms), frequencies, len(all_lengths), int(all_lengths.sum())), chunks, all_lengths)
+        counts = np.diff(starts, append=len(keys)).astype(np.uint32)
+        chunk = Postings.of(keys[starts] >> 32, keys[starts].astype(np.int32), counts)
+        yield chunk, np.bincount(owner, minlength=len(ends)).astype(np.int32)
+        first += len(ends)
 
 
 def join_vocabularies(parts: list[Vocabulary]) -> Vocabulary:
-    """The corpus-wide statistics, with the terms in lexicographic order."""
+    """The corpus-wide statistics."""
     frequencies: Counter[str] = Counter()
-    for part in parts:
+    lengths = np.empty(sum(len(part.lengths) for part in parts), np.int32)
+    for own, part in enumerate(parts):
         frequencies.update(dict(zip(part.terms, part.frequencies.tolist(), strict=True)))
+        lengths[own :: len(parts)] = part.lengths
     terms = sorted(frequencies)
-    counts = np.array([frequencies[term] for term in terms], np.int64)
-    return Vocabulary(terms, counts, sum(part.documents for part in parts), sum(part.length for part in parts))
+    return Vocabulary(terms, np.array([frequencies[term] for term in terms], np.int64), lengths)
 
 
-def weigh(counted: Counted, corpus: Vocabulary, k1: float, b: float) -> Postings:
-    """Lucene's BM25 of every posting."""
-    numbers = dict(zip(corpus.terms, itertools.count()))
-    renumbered = np.array([numbers[term] for term in counted.vocabulary.terms], np.int32)
-    idf = np.log1p((corpus.documents - corpus.frequencies + 0.5) / (corpus.frequencies + 0.5))
-    norms = k1 * (1 - b + b * counted.lengths / (max(1, corpus.length) / corpus.documents))
-    parts = [Postings(*[np.empty(0, np.int32)] * 3)]
-    for chunk in counted.chunks:
-        terms = renumbered[chunk.terms]
-        scores = idf[terms] * (chunk.impacts / (chunk.impacts + norms[chunk.documents]))
-        parts.append(Postings(terms, chunk.documents, np.maximum(1, np.rint(scores * SCALE)).astype(np.int32)))
-    return Postings.joined(parts)
+def renumbered(counted: Counted, corpus: Vocabulary) -> Postings:
+    """With the corpus' numbers for the terms. Both vocabularies are in order, so no list moves."""
+    own = set(counted.vocabulary.terms)
+    here = np.fromiter(map(own.__contains__, corpus.terms), bool, len(corpus.terms))
+    return replace(counted.postings, terms=np.flatnonzero(here).astype(np.int32))
 
 
-def local_shard(postings: Postings, top: int, documents: int, own: int, workers: int) -> Shard:
-    return Shard.of(postings, top, documents // workers + 1, stride=workers, offset=own)
+def weigh(postings: Postings, corpus: Vocabulary, k1: float, b: float, offset: int = 0, stride: int = 1) -> Postings:
+    """Lucene's BM25 of every posting. Document ``d`` here is ``d * stride + offset`` in the corpus."""
+    documents = len(corpus.lengths)
+    idf = np.log1p((documents - corpus.frequencies + 0.5) / (corpus.frequencies + 0.5))
+    norms = k1 * (1 - b + b * corpus.lengths[offset::stride] / (max(1, int(corpus.lengths.sum())) / documents))
+    weighed = replace(postings, values=np.empty(len(postings.values), np.int32))
+    for piece, out in zip(postings.slices(), weighed.slices(), strict=True):
+        scores = piece.spread(idf[piece.terms]) * (piece.values / (piece.values + norms[piece.documents]))
+        out.values[:] = np.maximum(1, np.rint(scores * SCALE))
+    return weighed
+
+
+def bounds(weighed: Postings, corpus: Vocabulary, top: int, parts: int) -> Bounds:
+    """Of lists that are each cut into that many ``parts``."""
+    step = top if parts == 1 else -(-2 * top // (_TOLD_IMPACTS * parts))
+    terms, told = weighed.greatest(step, min(_TOLD_IMPACTS, -(-top // step)))
+    long = corpus.frequencies[terms] >= top
+    return Bounds(
+        weighed.terms, np.maximum.reduceat(weighed.values, weighed.indptr[:-1]), terms[long], told[long], step
+    )
 
 
 def term_owners(corpus: Vocabulary, workers: int, hashed: bool) -> Array:
@@ -119,23 +168,13 @@ def block_owners(terms: Array, blocks: Array, workers: int, seed: int) -> Array:
     return (mixed(terms.astype(np.int64) << 32 | blocks, salt=4 + seed) * workers).astype(np.int32)
 
 
-def deal_by_term(postings: Postings, owners: Array, own: int, workers: int) -> list[Postings]:
-    numbered = Postings(postings.terms, postings.documents * workers + own, postings.impacts)
-    return _deal(numbered, owners[postings.terms], workers)
+def deal_by_term(postings: Postings, owners: Array, own: int, workers: int) -> list[Pile]:
+    pieces = (replace(piece, documents=piece.documents * workers + own) for piece in postings.slices())
+    return dealt(((piece, piece.spread(owners[piece.terms])) for piece in pieces), workers)
 
 
-def deal_by_block(postings: Postings, block: int, workers: int, seed: int) -> list[Postings]:
-    _, indptr = postings.lists()
-    ranks = np.arange(len(postings.terms)) - np.repeat(indptr[:-1], np.diff(indptr))
-    return _deal(postings, block_owners(postings.terms, ranks // block, workers, seed), workers)
+def deal_by_block(postings: Postings, block: int, workers: int, seed: int) -> list[Pile]:
+    def owners(piece: Postings) -> Array:
+        return block_owners(piece.spread(piece.terms), piece.positions() // block, workers, seed)
 
-
-def _deal(postings: Postings, owners: Array, workers: int) -> list[Postings]:
-    order = np.argsort(owners.astype(np.uint16), kind="stable")
-    return [postings.take(part) for part in np.split(order, np.cumsum(np.bincount(owners, minlength=workers))[:-1])]
-
-
-def list_bounds(postings: Postings, top: int) -> tuple[Array, Array, Array]:
-    """For whole lists: the terms, their greatest impacts, and their ``top``-th greatest."""
-    terms, indptr = postings.lists()
-    return terms, np.maximum.reduceat(postings.impacts, indptr[:-1]), kth_impacts(indptr, postings.impacts, top)
+    return dealt(((piece, owners(piece)) for piece in postings.slices()), workers)

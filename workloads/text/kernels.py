@@ -9,25 +9,52 @@ the threshold. A document that is also in an earlier list got its whole score th
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dask_ballast.workloads.supersteps.compiled import Array, U, kernel
 
-# A shard as ``indptr, documents, impacts, maxima, kth, bitmap_of, bitmaps, ranks``.
-Lists = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
-# The columns of a query's table of lists, and of a table of packets.
-SLOT, WEIGHT, BOUND, CURSOR = range(4)
+_F = TypeVar("_F", bound=Callable[..., Any])
+# A shard's ``documents, impacts, bitmaps, ranks``; and, for each list, its ``indptr, maxima, kth, bitmap_of``.
+Lists = tuple[Array, Array, Array, Array]
+Heads = tuple[Array, Array, Array, Array]
+# Documents and their scores.
+Pair = tuple[Array, Array]
+# The columns of the table that has a row for each term of each query. A list that is not here is empty.
+FIRST, END, WEIGHT, BOUND, KTH, BITMAP, CURSOR = range(COLUMNS := 7)
+# The columns of a table of packets.
 QUERY, TERM, ORIGIN, THRESHOLD, START, STOP = range(6)
 # Postings are filtered this many at a time, between updates of the threshold.
-_CHUNK = 128
+CHUNK = 128
+_POSTINGS_PER_LINE, _LINES_AHEAD = 16, 4
+
+
+def _lean(function: _F) -> _F:
+    """A kernel that allocates nothing. Counting references to its arrays would cost more than a short list does."""
+    return cast(_F, numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)(function))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _count_bits(typing_context: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, word = context.make_array(array)(context, builder, arguments[0]).data, cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        builder.call(function, [address, word(0), word(3), word(1)])
+
+    return numba.void(array, at), generate
 
 
 @kernel
@@ -46,7 +73,7 @@ def index_lists(
                 ranks[row, word] = ranks[row, word - 1] + np.int32(_count_bits(bitmaps[row, word - 1]))
 
 
-@kernel
+@_lean
 def _sink(scores: Array, documents: Array, size: int, score: int, document: int) -> None:
     """Replace the root of a heap whose root is its worst: the least score, then the latest document."""
     at = 0
@@ -62,124 +89,161 @@ def _sink(scores: Array, documents: Array, size: int, score: int, document: int)
     scores[U(at)], documents[U(at)] = score, document
 
 
-@kernel
+@_lean
 def _beats(scores: Array, documents: Array, score: int, document: int) -> bool:
     return bool(score > scores[0] or (score == scores[0] and document < documents[0]))
 
 
-@kernel
-def _survivors(
-    lists: Lists,
-    later: Array,
-    left: int,
-    threshold: int,
-    documents: Array,
-    values: Array,
-    weight: int,
-    out: tuple[Array, Array],
-) -> int:
-    """Add the ``later`` lists to each document's value, and keep those that ``left`` more could still carry through."""
-    indptr, postings, impacts, _, _, bitmap_of, bitmaps, ranks = lists
-    kept, scores = out
-    count = 0
-    # Each pass stores every candidate and advances only past the survivors: a branch would be unpredictable.
-    for at in range(len(documents)):
-        score = int(values[U(at)]) * weight
-        kept[U(count)], scores[U(count)] = documents[U(at)], score
-        count += score + left >= threshold
-    for term in range(len(later)):
+@_lean
+def look_up(heads: Heads, slots: Array, weights: Array, table: Array) -> None:
+    """In a loop of its own, where the processor waits for many lists at once."""
+    indptr, maxima, kth, bitmap_of = heads
+    for term in range(len(slots)):
+        slot, weight, row = slots[term], np.int64(weights[term]), table[term]
+        if slot >= 0:
+            row[FIRST], row[END], row[WEIGHT], row[BITMAP] = indptr[slot], indptr[slot + 1], weight, bitmap_of[slot]
+            row[BOUND], row[KTH] = maxima[slot] * weight, kth[slot] * weight
+
+
+@_lean
+def _fetch_ahead(lists: Lists, rows: Array) -> None:
+    """Most lists are so short that waiting for their first bytes would take longer than reading them."""
+    for row in rows:
+        if row[BITMAP] < 0:
+            stop = min(row[END], row[FIRST] + _POSTINGS_PER_LINE * _LINES_AHEAD)
+            for at in range(row[FIRST], stop, _POSTINGS_PER_LINE):
+                _prefetch(lists[0], at)
+                _prefetch(lists[1], at)
+
+
+@_lean
+def _rewind(rows: Array) -> int:
+    """Returns the sum of their bounds."""
+    bounds = 0
+    for row in rows:
+        row[CURSOR] = row[FIRST]
+        bounds += row[BOUND]
+    return bounds
+
+
+@_lean
+def _survivors(lists: Lists, later: Array, needed: int, chunk: Pair, count: int) -> int:
+    """Add the ``later`` lists to the chunk's documents, and keep those that can still get through.
+
+    ``needed`` is the threshold less the bounds of all lists that are yet to be added, here or elsewhere.
+    """
+    postings, impacts, bitmaps, ranks = lists
+    kept, scores = chunk
+    for row in later:
         if count == 0:
             break
-        slot, times = later[term, SLOT], later[term, WEIGHT]
-        left -= later[term, BOUND]
-        row, start, stop = bitmap_of[slot], indptr[slot], indptr[slot + 1]
-        cursor, candidates, count = later[term, CURSOR], count, 0
+        start, stop, times, bitmap, cursor = row[FIRST], row[END], row[WEIGHT], row[BITMAP], row[CURSOR]
+        if start == stop:
+            continue
+        needed += row[BOUND]
+        candidates, count = count, 0
+        # Each pass stores every candidate and advances only past the survivors: a branch would be unpredictable.
         for at in range(candidates):
             document, score = kept[U(at)], scores[U(at)]
-            if row >= 0:
-                word, bit = bitmaps[U(row), U(document >> 6)], U(1) << U(document & 63)
+            if bitmap >= 0:
+                word, bit = bitmaps[U(bitmap), U(document >> 6)], U(1) << U(document & 63)
                 if word & bit:
-                    rank = ranks[U(row), U(document >> 6)] + np.int64(_count_bits(word & (bit - U(1))))
+                    rank = ranks[U(bitmap), U(document >> 6)] + np.int64(_count_bits(word & (bit - U(1))))
                     score += impacts[U(start + rank)] * times
             else:
                 while cursor + 8 < stop and postings[U(cursor + 8)] <= document:
                     cursor += 8
-                while cursor + 1 < stop and postings[U(cursor)] < document:
-                    cursor += 1
-                if postings[U(cursor)] == document:
-                    score += impacts[U(cursor)] * times
+                found = cursor
+                if cursor + 8 <= stop:
+                    for ahead in range(1, 8):
+                        found += postings[U(cursor + ahead)] <= document
+                else:
+                    while found + 1 < stop and postings[U(found + 1)] <= document:
+                        found += 1
+                if postings[U(found)] == document:
+                    score += impacts[U(found)] * times
             kept[U(count)], scores[U(count)] = document, score
-            count += score + left >= threshold
-        later[term, CURSOR] = cursor
+            count += score >= needed
+        row[CURSOR] = cursor
     return count
 
 
-@kernel
-def _gather_lists(lists: Lists, slots: Array, weights: Array, table: Array) -> int:
-    """Fill ``table`` with the lists that this shard has, greatest bound first."""
-    count = 0
-    for term in range(len(slots)):
-        slot = slots[term]
-        if slot >= 0:
-            bound, at = np.int64(lists[3][slot]) * weights[term], count
-            while at and table[at - 1, BOUND] < bound:
-                for column in range(4):
-                    table[at, column] = table[at - 1, column]
-                at -= 1
-            table[at, SLOT], table[at, WEIGHT], table[at, BOUND] = slot, weights[term], bound
-            table[at, CURSOR] = lists[0][slot]
-            count += 1
-    return count
+@_lean
+def _write(chunk: Pair, count: int, out: Pair, at: int) -> int:
+    """Candidates' scores have one word of 32 bits, or two. Returns the bits that did not fit."""
+    documents, words = out
+    bits = 0
+    for each in range(count):
+        score = chunk[1][U(each)]
+        documents[U(at + each)], words[0, U(at + each)] = chunk[0][U(each)], score
+        bits |= score
+    if len(words) == 1:
+        return bits >> 32
+    for each in range(count):
+        words[1, U(at + each)] = chunk[1][U(each)] >> 32
+    return 0
 
 
-@kernel
+@_lean
 def search(
-    lists: Lists, query_indptr: Array, slots: Array, weights: Array, floors: Array, out: tuple[Array, Array]
+    lists: Lists,
+    queries: tuple[Array, Array, Array],
+    heaps: Pair,
+    scratch: tuple[Pair, Array],
+    routes: Pair,
+    outgoing: tuple[Array, Array, Pair],
 ) -> int:
-    """Each query's best documents in this shard, as a heap in a row of ``out``, which starts as zeros.
+    """Each query's best documents by the lists here, as heaps. Its threshold is raised to what they reach.
 
-    Nothing below a query's floor is wanted. Returns the number of postings read.
+    ``routes`` is empty where scores are whole. Else a list's survivors are also written for their next worker, at
+    that one's cursor, and their span is noted. Returns the postings read, or -1 if a score needed a second word.
     """
-    indptr, postings, impacts, _, kth, _, bitmaps, _ = lists
-    table = np.empty((len(slots), 4), np.int64)
-    chunk = (np.empty(_CHUNK, np.int32), np.empty(_CHUNK, np.int64))
-    entered = np.full(bitmaps.shape[1] * 64, -1, np.int32)
+    postings, impacts = lists[0], lists[1]
+    (indptr, table, thresholds), (chunk, entered), (cursors, spans, out) = queries, scratch, outgoing
     read = 0
-    for query in range(len(floors)):
-        first, last = query_indptr[query], query_indptr[query + 1]
-        count = _gather_lists(lists, slots[first:last], weights[first:last], table)
-        scores, documents = out[0][query], out[1][query]
-        threshold, left = max(1, floors[query]), 0
-        for term in range(count):
-            left += table[term, BOUND]
+    for query in range(len(thresholds)):
+        last, threshold = indptr[query + 1], max(1, thresholds[query])
+        _fetch_ahead(lists, table[last : indptr[min(query + 2, len(thresholds))]])
+        documents, scores = heaps[0][query], heaps[1][query]
+        for row in table[indptr[query] : last]:
             # One list alone has that many documents with at least this score.
-            threshold = max(threshold, np.int64(kth[table[term, SLOT]]) * table[term, WEIGHT])
-        for term in range(count):
-            if left < threshold:
+            threshold = max(threshold, row[KTH])
+        for term in range(indptr[query], last):
+            row, later = table[term], table[term + 1 : last]
+            if row[FIRST] == row[END]:
+                continue
+            to, remote = (routes[0][term], routes[1][term]) if len(routes[0]) else (-1, 0)
+            left, weight = _rewind(later) + remote, row[WEIGHT]
+            if row[BOUND] + left < threshold:
                 break
-            left -= table[term, BOUND]
-            for later in range(term + 1, count):
-                table[later, CURSOR] = indptr[table[later, SLOT]]
-            slot, rest = table[term, SLOT], table[term + 1 : count]
-            read += indptr[slot + 1] - indptr[slot]
-            for start in range(indptr[slot], indptr[slot + 1], _CHUNK):
-                stop = min(start + _CHUNK, indptr[slot + 1])
-                found = _survivors(
-                    lists, rest, left, threshold, postings[start:stop], impacts[start:stop], table[term, WEIGHT], chunk
-                )
-                for at in range(found):
+            read += row[END] - row[FIRST]
+            if to >= 0:
+                spans[term, 0] = cursors[to]
+            for start in range(row[FIRST], row[END], CHUNK):
+                count, needed = 0, threshold - left
+                for at in range(start, min(start + CHUNK, row[END])):
+                    score = impacts[U(at)] * weight
+                    chunk[0][U(count)], chunk[1][U(count)] = postings[U(at)], score
+                    count += score >= needed
+                count = _survivors(lists, later, needed, chunk, count)
+                if to >= 0:
+                    if _write(chunk, count, out, cursors[to]):
+                        return -1
+                    cursors[to] += count
+                    spans[term, 1] = cursors[to]
+                for at in range(count):
                     document, score = chunk[0][U(at)], chunk[1][U(at)]
-                    if _beats(scores, documents, score, document) and entered[U(document)] != query:
-                        entered[U(document)] = query
+                    enough = score >= threshold and _beats(scores, documents, score, document)
+                    if enough and entered[U(document)] != query + 1:
+                        entered[U(document)] = query + 1
                         _sink(scores, documents, len(scores), score, document)
-                threshold = max(threshold, scores[0])
+                        threshold = max(threshold, scores[0])
+        thresholds[query] = threshold
     return read
 
 
-@kernel
-def route(
-    query_indptr: Array, holders: Array, bounds: Array, packets: Array, here: int, out: tuple[Array, Array]
-) -> None:
+@_lean
+def route(query_indptr: Array, holders: Array, bounds: Array, packets: Array, here: int, out: Pair) -> None:
     """For each packet, the next worker round the ring that holds a later list, or -1, and those lists' bounds."""
     workers = holders.shape[1]
     for packet in range(len(packets)):
@@ -193,52 +257,68 @@ def route(
         out[0][packet], out[1][packet] = (here + nearest) % workers if nearest < workers else -1, remote
 
 
-@kernel
+@_lean
 def relay(
-    lists: Lists,
-    queries: tuple[Array, Array, Array],
-    packets: Array,
-    remote: Array,
-    documents: Array,
-    values: Array,
-    launching: bool,
-    out: tuple[Array, Array, Array],
-) -> None:
-    """Add this shard's later lists to each packet's documents, and keep those that can still reach its threshold."""
-    query_indptr, slots, weights = queries
-    table = np.empty((len(slots), 4), np.int64)
-    for packet in range(len(packets)):
-        query, start, stop = packets[packet, QUERY], packets[packet, START], packets[packet, STOP]
-        own, last = query_indptr[query] + packets[packet, TERM], query_indptr[query + 1]
-        count = _gather_lists(lists, slots[own + 1 : last], weights[own + 1 : last], table)
-        left, at = remote[packet] + table[:count, BOUND].sum(), out[0][packet]
-        weight, threshold = weights[own] if launching else 1, packets[packet, THRESHOLD]
-        rest = (out[1][at:], out[2][at:])
-        out[0][packet + 1] = at + _survivors(
-            lists, table[:count], left, threshold, documents[start:stop], values[start:stop], weight, rest
-        )
+    lists: Lists, queries: Pair, packets: Array, remote: Array, candidates: Pair, chunk: Pair, out: tuple[Array, Pair]
+) -> int:
+    """Add this shard's later lists to each packet's documents, and keep those that can still reach its threshold.
+
+    ``out`` takes each packet's end, and the survivors. Returns -1 if a score needed a second word.
+    """
+    (indptr, table), (documents, words), (ends, survivors) = queries, candidates, out
+    cursor = 0
+    for number in range(len(packets)):
+        packet, following = packets[number], packets[min(number + 1, len(packets) - 1)]
+        _fetch_ahead(lists, table[indptr[following[QUERY]] + following[TERM] + 1 : indptr[following[QUERY] + 1]])
+        later = table[indptr[packet[QUERY]] + packet[TERM] + 1 : indptr[packet[QUERY] + 1]]
+        needed = packet[THRESHOLD] - remote[number] - _rewind(later)
+        for start in range(packet[START], packet[STOP], CHUNK):
+            count = 0
+            for at in range(start, min(start + CHUNK, packet[STOP])):
+                score = np.int64(words[0, U(at)]) | (np.int64(words[1, U(at)]) << 32 if len(words) > 1 else 0)
+                chunk[0][U(count)], chunk[1][U(count)] = documents[U(at)], score
+                count += score >= needed
+            count = _survivors(lists, later, needed, chunk, count)
+            if _write(chunk, count, survivors, cursor):
+                return -1
+            cursor += count
+        ends[number] = cursor
+    return cursor
 
 
-@kernel
-def best(indptr: Array, documents: Array, scores: Array, add: bool, totals: Array, out: tuple[Array, Array]) -> None:
-    """Each group's best documents, as heaps. A document that comes twice gets the sum, or the greater score."""
+@_lean
+def best(indptr: Array, hits: Pair, add: bool, totals: Array, out: Pair) -> None:
+    """Each group's best documents, as heaps.
+
+    A document that comes twice gets the sum, or the greater score. Where none can, ``totals`` may be empty.
+    """
+    documents, scores = hits
     for group in range(len(indptr) - 1):
+        if len(totals):
+            for at in range(indptr[group], indptr[group + 1]):
+                seen, score = U(documents[U(at)]), scores[U(at)]
+                totals[seen] = totals[seen] + score if add else max(totals[seen], score)
+        heap_documents, heap_scores = out[0][group], out[1][group]
         for at in range(indptr[group], indptr[group + 1]):
-            document = U(documents[U(at)])
-            totals[document] = totals[document] + scores[U(at)] if add else max(totals[document], scores[U(at)])
-        heap_scores, heap_documents = out[0][group], out[1][group]
-        for document in documents[indptr[group] : indptr[group + 1]]:
-            score = totals[U(document)]
-            totals[U(document)] = 0
+            document, score = documents[U(at)], scores[U(at)]
+            if len(totals):
+                score, totals[U(document)] = totals[U(document)], 0
             if score and _beats(heap_scores, heap_documents, score, document):
                 _sink(heap_scores, heap_documents, len(heap_scores), score, document)
 
 
-@kernel
-def sort_heaps(all_scores: Array, all_documents: Array) -> None:
-    for row in range(len(all_scores)):
-        scores, documents = all_scores[row], all_documents[row]
-        for size in range(len(scores) - 1, 0, -1):
-            score, document = scores[size], documents[size]
-            scores[size], documents[size] = scores[0], documents[0]
-            _sink(scores, documents, size, score, document)
+@_lean
+def drain(queries: Array, heaps: Pair, out: tuple[Array, Array, Array]) -> None:
+    """Writes each heap's hits, best first. Their number is that of the scores above 0."""
+    at = 0
+    for row in range(len(queries)):
+        documents, scores = heaps[0][row], heaps[1][row]
+        filled = 0
+        for score in scores:
+            filled += score > 0
+        for size in range(len(scores) - 1, -1, -1) if filled else range(0, 0, -1):
+            if size < filled:
+                out[0][U(at + size)], out[1][U(at + size)] = queries[row], documents[0]
+                out[2][U(at + size)] = scores[0]
+            _sink(scores, documents, size, scores[U(size)], documents[U(size)])
+        at += filled

@@ -1,9 +1,8 @@
-"""What the broker and the workers send each other. Queries are known by their number in the run."""
+"""What the workers send each other. Queries are known by their number in the run."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any
 
 import numpy as np
 
@@ -21,26 +20,22 @@ class Plan(_Arrays):
     """Queries in ascending order, each with its terms, greatest corpus-wide bound first."""
 
     queries: Array
-    rankers: Array
     # A score that the query's last answer is known to reach.
     floors: Array
     indptr: Array
     terms: Array
     weights: Array
-    bounds: Array
-    # For each term of each query, which workers hold some of its list.
-    holders: Array
 
     def where(self, keep: Array) -> Plan:
         rows = np.flatnonzero(keep)
         indptr, entries = ranges(self.indptr, rows)
-        per_term = (self.terms[entries], self.weights[entries], self.bounds[entries], self.holders[entries])
-        return Plan(self.queries[rows], self.rankers[rows], self.floors[rows], indptr, *per_term)
+        return Plan(self.queries[rows], self.floors[rows], indptr, self.terms[entries], self.weights[entries])
 
-    @property
-    def visits(self) -> Array:
-        """For each query, which workers it goes to."""
-        return np.logical_or.reduceat(self.holders, self.indptr[:-1], axis=0)
+    @staticmethod
+    def joined(parts: list[Plan]) -> Plan:
+        columns = zip(*((p.queries, p.floors, np.diff(p.indptr), p.terms, p.weights) for p in parts), strict=True)
+        queries, floors, lengths, terms, weights = map(np.concatenate, columns)
+        return Plan(queries, floors, np.append(0, np.cumsum(lengths)), terms, weights)
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class Hits(_Arrays):
     documents: Array
     scores: Array
 
-    def take(self, chosen: Array) -> Hits:
+    def take(self, chosen: Array | slice) -> Hits:
         return Hits(self.queries[chosen], self.documents[chosen], self.scores[chosen])
 
     @staticmethod
@@ -69,33 +64,38 @@ class Packets(_Arrays):
 
     table: Array
     documents: Array
-    scores: Array
+    # A row of the scores' low 32 bits. They are most of the traffic, so the high ones come only where needed.
+    words: Array
+
+    @property
+    def queries(self) -> Array:
+        return self.table[:, QUERY]
 
     def of_queries(self, queries: Array) -> Packets:
-        keep = np.isin(self.table[:, QUERY], queries)
-        if keep.all():
-            return self
+        keep = np.isin(self.queries, queries)
         table = self.table[keep]
         indptr, entries = ranges(np.append(self.table[:, START], len(self.documents)), np.flatnonzero(keep))
         table[:, START], table[:, STOP] = indptr[:-1], indptr[1:]
-        return Packets(table, self.documents[entries], self.scores[entries])
+        return Packets(table, self.documents[entries], self.words.take(entries, axis=1))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Nearly all partial scores fit 32 bits, and they are most of the traffic."""
-        narrow = self.scores.max(initial=0) < 2**32
-        return _widened, (self.table, self.documents, self.scores.astype(np.uint32) if narrow else self.scores)
-
-
-def _widened(table: Array, documents: Array, scores: Array) -> Packets:
-    return Packets(table, documents, scores.astype(np.int64, copy=False))
+    def hits(self) -> Hits:
+        scores = self.words[0].astype(np.int64)
+        if len(self.words) > 1:
+            scores |= self.words[1].astype(np.int64) << 32
+        queries = np.repeat(self.queries.astype(np.int32), self.table[:, STOP] - self.table[:, START])
+        return Hits(queries, self.documents, scores)
 
 
 @dataclass
 class Message:
     """All that one worker sends another in a superstep. Each part comes with the number of its batch."""
 
+    plans: list[tuple[int, Plan]] = field(default_factory=list)
     packets: list[tuple[int, Packets]] = field(default_factory=list)
     hits: list[tuple[int, Hits]] = field(default_factory=list)
+    # The batches for which the sender has given anybody more to search, and about how many postings each home got.
+    unfinished: set[int] = field(default_factory=set)
+    loads: list[float] = field(default_factory=list)
 
     def __sizeof__(self) -> int:
-        return sum(part.__sizeof__() for _, part in (*self.packets, *self.hits))
+        return sum(part.__sizeof__() for _, part in (*self.plans, *self.packets, *self.hits))

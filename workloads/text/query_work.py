@@ -43,7 +43,7 @@ class Pruning:
         for at in np.argsort(-bounds, kind="stable"):
             shares, impacts = self._histogram(slot := int(slots[at]))
             by_level = np.bincount(np.rint(impacts * weights[at] / level).astype(int), shares).astype(float)
-            lists.append(_List(shard.indptr[slot + 1] - shard.indptr[slot], by_level, shard.lists[5][slot] >= 0))
+            lists.append(_List(shard.indptr[slot + 1] - shard.indptr[slot], by_level, shard.has_bitmap[slot]))
         floor = round((shard.kth[slots].astype(float) * weights).max() / level)
         return np.concatenate([self._search(lists, floor, odds) for odds in ODDS])
 

@@ -12,34 +12,35 @@ import numpy as np
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES, BlockFile
-from dask_ballast.workloads.text.broker import Broker
+from dask_ballast.workloads.text.broker import plan_for
 from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.messages import Plan
-from dask_ballast.workloads.text.server import Report, Rules, best_per_query, pre_rank
+from dask_ballast.workloads.text.searching import Search, best_per_query
+from dask_ballast.workloads.text.server import Report
 from dask_ballast.workloads.text.shard import Shard
 
 
 class Sequential:
     def __init__(self, spec: IndexSpec) -> None:
-        (shard,), lexicon = add_index(AtOnce(), spec, [""], "")
+        (shard,), (self._lexicon,) = add_index(AtOnce(), spec, [""], "")
         self.shard: Shard = shard
-        self.top = spec.top
-        self._broker = Broker(lexicon, spec.analyzer, 1, spec.top)
+        self.top, self._analyzer = spec.top, spec.analyzer
 
     def plan(self, texts: Sequence[str]) -> Plan:
-        plan = self._broker.plan(0, 0, texts)
-        self._broker.answered(0)
-        return plan
+        return plan_for(texts, 0, self._lexicon, self._analyzer)
 
     def cpu_seconds(self, plan: Plan) -> dict[str, float]:
         report = Report(clock=time.thread_time)
         with report.phase("read"):
-            slots = self.shard.slots(plan.terms)
-        hits, _ = pre_rank(self.shard, plan, slots, Rules(1, self.top, "whole"), report)
+            search = Search(self.shard, plan)
+        with report.phase("accumulate"):
+            heaps, _ = search.pre_rank(self.top)
+        with report.phase("sort"):
+            hits = search.ranked(heaps)
         with report.phase("transfer"):
             hits = pickle.loads(pickle.dumps(hits))
         with report.phase("merge"):
-            best_per_query(hits, self.top, add=False)
+            best_per_query(hits, self.top, "whole")
         return dict(report.seconds)
 
     def on_disk(self, file: IO[bytes]) -> BlockFile:

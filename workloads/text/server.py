@@ -1,30 +1,45 @@
-"""What a worker does in a superstep: pre-rank new queries, relay candidates, and merge as a ranker."""
+"""What a worker does in a superstep: merge and plan as a ranker, pre-rank new queries, and relay candidates.
+
+It knows nothing of how messages travel.
+"""
 
 from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
-from dask_ballast.workloads.text import kernels
-from dask_ballast.workloads.text.kernels import QUERY, START, STOP
+from dask_ballast.mapping.strategies.strategy import BUCKETS
+from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.hashing import mixed
+from dask_ballast.workloads.text.analyzer import Analyzer
+from dask_ballast.workloads.text.broker import may_be_read, plan_for, postings_of
+from dask_ballast.workloads.text.lexicon import Lexicon
 from dask_ballast.workloads.text.messages import Hits, Message, Packets, Plan
+from dask_ballast.workloads.text.searching import RANKER, Ring, Scoring, Search, best_per_query
 from dask_ballast.workloads.text.shard import Shard
+from dask_ballast.workloads.text.steps import BROKER
 
 
 @dataclass(frozen=True)
 class Rules:
     workers: int
     top: int
-    # "whole": every score is complete where it is made. "relay": candidates go round the lists' holders.
-    # "truncated": each worker sends its own best, and the ranker adds them up.
-    scoring: Literal["whole", "relay", "truncated"]
+    scoring: Scoring
+    analyzer: Analyzer = field(default_factory=Analyzer)
+
+
+@dataclass(frozen=True)
+class Work:
+    """On one batch. Without packets, its queries are new."""
+
+    batch: int
+    plan: Plan
+    packets: list[Packets]
 
 
 @dataclass(frozen=True)
@@ -33,24 +48,27 @@ class Job:
 
     home: int
     shard: Shard
-    plans: dict[int, Plan]
-    # The batch that enters in this superstep.
-    entering: int | None
-    packets: list[tuple[int, Packets]]
+    work: list[Work]
 
     def __sizeof__(self) -> int:
-        return self.shard.__sizeof__() + sum(packets.__sizeof__() for _, packets in self.packets)
+        parts = [part for work in self.work for part in (work.plan, *work.packets)]
+        return self.shard.__sizeof__() + sum(part.__sizeof__() for part in parts)
 
 
 @dataclass
 class Report:
-    answers: list[Hits] = field(default_factory=list)
+    """Of one worker's superstep."""
+
+    sent_bytes: list[int] = field(default_factory=list)
+    # Of the jobs that it lent, by their worker.
+    lent_bytes: dict[int, int] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     queries: int = 0
     postings: int = 0
-    sent_bytes: list[int] = field(default_factory=list)
-    # Of the jobs that came from other homes, by home.
-    fetched_bytes: dict[int, int] = field(default_factory=dict)
+    # The queries that it planned, with the number of their known terms and of the postings in those lists.
+    planned: tuple[Array, Array, Array] | None = None
+    # The queries that it answered as their ranker.
+    answers: list[tuple[range, Hits]] = field(default_factory=list)
     clock: Callable[[], float] = time.perf_counter
 
     @contextmanager
@@ -60,153 +78,142 @@ class Report:
         self.seconds[name] += self.clock() - began
 
 
-def job_at_home(home: int, shard: Shard, plans: dict[int, Plan], entering: int | None, inbox: list[Message]) -> Job:
-    packets = [
-        (batch, part.of_queries(plans[batch].queries))
-        for message in inbox
-        for batch, part in message.packets
-        if batch in plans
-    ]
-    return Job(home, shard, plans, entering, packets)
+class Server:
+    """A superstep is ``merge``, ``lend`` if the table moves work, ``search``, ``plan``, ``post`` and ``receive``."""
 
+    def __init__(self, own: int, shard: Shard, lexicon: Lexicon, rules: Rules) -> None:
+        self._own, self._shard, self._lexicon, self.rules = own, shard, lexicon, rules
+        # By batch, which is known by its first query: its rankers, this home's queries, and this ranker's hits.
+        self._cuts: dict[int, Array] = {}
+        self._plans: dict[int, Plan] = {}
+        self._hits: defaultdict[int, list[Hits]] = defaultdict(list)
+        self._work: list[Work] = []
+        # Every worker knows these alike: the batches that are still being searched, and each home's postings.
+        self.unfinished: set[int] = set()
+        self.loads = np.zeros(rules.workers)
+        # Of this superstep.
+        self.report: Report
+        self._given: Array
+        self._outbox: list[Message]
+        self._begin()
 
-def job_to_go(home: int, shard: Shard, plans: dict[int, Plan], entering: int | None, inbox: list[Message]) -> Job:
-    """With only the lists that its queries need."""
-    return job_at_home(
-        home, shard.subset(np.concatenate([plan.terms for plan in plans.values()])), plans, entering, inbox
-    )
+    @property
+    def has_batches(self) -> bool:
+        return bool(self._cuts)
 
+    def merge(self) -> None:
+        with self.report.phase("merge"):
+            for batch in sorted(self._cuts.keys() - self.unfinished):
+                hits, cuts = Hits.joined(self._hits.pop(batch, [])), self._cuts.pop(batch)
+                best = best_per_query(hits, self.rules.top, self.rules.scoring)
+                self.report.answers.append((range(*cuts[self._own : self._own + 2]), best))
+                self._plans.pop(batch, None)
 
-def serve(
-    rules: Rules,
-    own: int,
-    shard: Shard | None,
-    plans: dict[int, Plan],
-    entering: int | None,
-    inbox: list[Message],
-    fetched: list[Job],
-    due: set[int],
-) -> list[Message | Report]:
-    """A message for each worker, then the report for the broker."""
-    report, outbox = Report(), [Message() for _ in range(rules.workers)]
-    report.fetched_bytes = {job.home: job.__sizeof__() for job in fetched}
-    with report.phase("read"):
-        jobs = fetched if shard is None else [job_at_home(own, shard, plans, entering, inbox), *fetched]
-    for job in jobs:
-        _work(rules, job, outbox, report)
-    with report.phase("merge"):
-        arrived = [part for message in inbox for part in message.hits]
-        outbox[own].hits += [(batch, hits) for batch, hits in arrived if batch not in due]
-        ready = Hits.joined([hits for batch, hits in arrived if batch in due])
-        report.answers.append(best_per_query(ready, rules.top, add=rules.scoring == "truncated"))
-    report.sent_bytes = [message.__sizeof__() for message in outbox]
-    return [*outbox, report]
+    def lend(self, table: Array) -> list[Job | None]:
+        """For each other worker, the work that the table gives it, with only the lists that this needs."""
+        shares: defaultdict[int, list[Work]] = defaultdict(list)
+        with self.report.phase("read"):
+            for work in self._work:
+                targets = table[self._own, (mixed(work.plan.queries, salt=5) * BUCKETS).astype(int)]
+                for target in np.unique(targets).tolist():
+                    plan = work.plan.where(targets == target)
+                    packets = [part.of_queries(plan.queries) for part in work.packets]
+                    if packets:
+                        plan = plan.where(np.isin(plan.queries, np.concatenate([p.queries for p in packets])))
+                    if len(plan.queries):
+                        shares[target].append(Work(work.batch, plan, packets))
+            self._work = shares.pop(self._own, [])
+            jobs: list[Job | None] = [None] * self.rules.workers
+            for target, its in shares.items():
+                job = Job(self._own, self._shard.subset(np.concatenate([work.plan.terms for work in its])), its)
+                jobs[target] = job
+                self.report.lent_bytes[target] = job.__sizeof__()
+        return jobs
 
+    def search(self, borrowed: Sequence[Job | None] = ()) -> None:
+        for job in filter(None, (Job(self._own, self._shard, self._work), *borrowed)):
+            for work in job.work:
+                self._search(job, work)
 
-def _work(rules: Rules, job: Job, outbox: list[Message], report: Report) -> None:
-    for batch, plan in job.plans.items():
+    def plan(self, cuts: Array, texts: Callable[[int, int], Sequence[str]]) -> None:
+        """Admit a batch, and send this ranker's queries to the holders of their lists."""
+        rules, lexicon, batch = self.rules, self._lexicon, int(cuts[0])
+        if batch == cuts[-1]:
+            return
+        with self.report.phase("plan"):
+            self._cuts[batch], (first, last) = cuts, cuts[self._own : self._own + 2].tolist()
+            plan = plan_for(texts(first, last), first, lexicon, rules.analyzer)
+            self.report.planned = plan.queries, np.diff(plan.indptr), postings_of(plan, lexicon)
+            if rules.scoring == "truncated":  # a corpus-wide floor holds only for whole scores
+                plan = replace(plan, floors=np.zeros_like(plan.floors))
+            read = lexicon.frequencies[plan.terms] * may_be_read(plan, lexicon)
+            if rules.scoring == "whole":
+                plans, self._given = [plan] * rules.workers, self._given + read.sum() / rules.workers
+            else:
+                holders = lexicon.holders(plan.terms, rules.workers)
+                plans = list(map(plan.where, np.logical_or.reduceat(holders, plan.indptr[:-1]).T))
+                self._given += np.einsum("t,tw", read / holders.sum(axis=1), holders)
+            for message, its in zip(self._outbox, plans, strict=True):
+                if len(its.queries):
+                    message.plans.append((batch, its))
+
+    def post(self) -> list[Message]:
+        """A message for each worker."""
+        unfinished = {batch for message in self._outbox for batch, _ in (*message.plans, *message.packets)}
+        for worker, message in enumerate(self._outbox):
+            message.unfinished = unfinished
+            self.report.sent_bytes[worker] += message.__sizeof__()
+        self._outbox[BROKER].loads = self._given.tolist()
+        return self._outbox
+
+    def receive(self, inbox: list[Message]) -> Report:
+        """Ends the superstep. The messages come in the order of their senders."""
+        self.unfinished = set().union(*(message.unfinished for message in inbox))
+        self.loads = np.sum([message.loads for message in inbox], axis=0)
+        plans: defaultdict[int, list[Plan]] = defaultdict(list)
+        packets: defaultdict[int, list[Packets]] = defaultdict(list)
+        for message in inbox:
+            for parts, kept in ((message.plans, plans), (message.packets, packets), (message.hits, self._hits)):
+                for batch, part in parts:
+                    kept[batch].append(part)  # type: ignore[arg-type]
+        self._plans |= {batch: Plan.joined(parts) for batch, parts in plans.items()}
+        self._work = [Work(batch, self._plans[batch], packets[batch]) for batch in sorted({*plans, *packets})]
+        report = self.report
+        self._begin()
+        return report
+
+    def _begin(self) -> None:
+        workers = self.rules.workers
+        self.report, self._given = Report([0] * workers), np.zeros(workers)
+        self._outbox = [Message() for _ in range(workers)]
+
+    def _search(self, job: Job, work: Work) -> None:
+        rules, report = self.rules, self.report
+        ring = Ring(self._lexicon, rules.workers, job.home)
         with report.phase("read"):
-            slots = job.shard.slots(plan.terms)
-        found, onward = [], []
-        if batch == job.entering:
-            report.queries += len(plan.queries)
-            hits, thresholds = pre_rank(job.shard, plan, slots, rules, report)
-            found.append(hits)
-            if rules.scoring == "relay":
-                onward.append((_launched(job, plan, slots, thresholds), True))
-        onward += [(packets, False) for number, packets in job.packets if number == batch]
-        with report.phase("accumulate"):
-            for packets, launching in onward:
-                for worker, passed in _relay(job, plan, slots, packets, launching, report):
-                    if worker >= 0:
-                        outbox[worker].packets.append((batch, passed))
-                    else:
-                        queries = np.repeat(passed.table[:, QUERY], passed.table[:, STOP] - passed.table[:, START])
-                        found.append(
-                            best_per_query(Hits(queries, passed.documents, passed.scores), rules.top, add=False)
-                        )
-        with report.phase("sort"):
-            hits = Hits.joined(found)
-            rankers = plan.rankers[np.searchsorted(plan.queries, hits.queries)]
-            for ranker in np.unique(plan.rankers):
-                outbox[ranker].hits.append((batch, hits.take(np.flatnonzero(rankers == ranker))))
-
-
-def pre_rank(shard: Shard, plan: Plan, slots: Array, rules: Rules, report: Report) -> tuple[Hits, Array]:
-    """The best documents by this shard's lists alone, and the threshold that they set for each query."""
-    # A corpus-wide floor holds only for whole scores.
-    floors = np.zeros_like(plan.floors) if rules.scoring == "truncated" else plan.floors
-    heaps = _heaps(len(plan.queries), min(rules.top, shard.document_count))
-    with report.phase("accumulate"):
-        report.postings += kernels.search(shard.lists, plan.indptr, slots, plan.weights, floors, heaps)
-    thresholds = np.maximum(np.maximum(floors, 1), heaps[0][:, 0] * (heaps[0].shape[1] == rules.top))
-    with report.phase("sort"):
-        hits = _ranked(plan.queries, heaps)
-    return Hits(hits.queries, hits.documents * shard.stride + shard.offset, hits.scores), thresholds
-
-
-def _launched(job: Job, plan: Plan, slots: Array, thresholds: Array) -> Packets:
-    """A packet for each list here that, with the lists after it, could reach its query's threshold."""
-    rows = np.repeat(np.arange(len(plan.queries)), np.diff(plan.indptr))
-    sums = np.append(0, np.cumsum(plan.bounds))
-    terms = np.flatnonzero((slots >= 0) & (sums[plan.indptr[rows + 1]] - sums[:-1] >= thresholds[rows]))
-    rows, indptr = rows[terms], job.shard.indptr
-    columns = (plan.queries[rows], terms - plan.indptr[rows], np.full(len(rows), job.home), thresholds[rows])
-    table = np.column_stack([*columns, indptr[slots[terms]], indptr[slots[terms] + 1]])
-    return Packets(table, job.shard.documents, job.shard.impacts)
-
-
-def _relay(
-    job: Job, plan: Plan, slots: Array, packets: Packets, launching: bool, report: Report
-) -> Iterator[tuple[int, Packets]]:
-    """The surviving candidates for each next worker; for -1, those whose scores are now whole."""
-    table = packets.table.copy()
-    table[:, QUERY] = np.searchsorted(plan.queries, table[:, QUERY])
-    following, remote = np.empty(len(table), np.int64), np.empty(len(table), np.int64)
-    kernels.route(plan.indptr, plan.holders, plan.bounds, table, job.home, (following, remote))
-    for worker in np.unique(following):
-        if launching and worker < 0:
-            continue  # pre-ranking has seen all that these lists can add up to
-        chosen = table[following == worker]
-        most = int((chosen[:, STOP] - chosen[:, START]).sum())
-        report.postings += most
-        indptr, documents, scores = (
-            np.zeros(len(chosen) + 1, np.int64),
-            np.empty(most, np.int32),
-            np.empty(most, np.int64),
-        )
-        queries, bounds = (plan.indptr, slots, plan.weights), remote[following == worker]
-        kernels.relay(
-            job.shard.lists,
-            queries,
-            chosen,
-            bounds,
-            packets.documents,
-            packets.scores,
-            launching,
-            (indptr, documents, scores),
-        )
-        chosen[:, QUERY], chosen[:, START], chosen[:, STOP] = plan.queries[chosen[:, QUERY]], indptr[:-1], indptr[1:]
-        yield int(worker), Packets(chosen[np.diff(indptr) > 0], documents[: indptr[-1]], scores[: indptr[-1]])
-
-
-def best_per_query(hits: Hits, top: int, add: bool) -> Hits:
-    if not len(hits.queries):
-        return hits
-    if (np.diff(hits.queries) < 0).any():
-        hits = hits.take(np.argsort(hits.queries, kind="stable"))
-    indptr = np.append(np.flatnonzero(first_of_each(hits.queries)), len(hits.queries))
-    heaps = _heaps(len(indptr) - 1, min(top, int(np.diff(indptr).max())))
-    kernels.best(indptr, hits.documents, hits.scores, add, np.zeros(hits.documents.max() + 1, np.int64), heaps)
-    return _ranked(hits.queries[indptr[:-1]], heaps)
-
-
-def _heaps(count: int, size: int) -> tuple[Array, Array]:
-    return np.zeros((count, size), np.int64), np.zeros((count, size), np.int32)
-
-
-def _ranked(queries: Array, heaps: tuple[Array, Array]) -> Hits:
-    kernels.sort_heaps(*heaps)
-    scores, documents = heaps
-    filled = scores > 0
-    return Hits(np.repeat(queries.astype(np.int32), filled.sum(axis=1)), documents[filled], scores[filled])
+            search = Search(job.shard, work.plan)
+        if work.packets:
+            with report.phase("accumulate"):
+                onward = [passed for packets in work.packets for passed in search.relay(packets, ring)]
+            with report.phase("sort"):
+                whole = Hits.joined([packets.hits() for worker, packets in onward if worker == RANKER])
+                hits = best_per_query(whole, rules.top, rules.scoring)
+        else:
+            report.queries += len(work.plan.queries)
+            with report.phase("accumulate"):
+                heaps, onward = search.pre_rank(rules.top, ring if rules.scoring == "relay" else None)
+            with report.phase("sort"):
+                hits = search.ranked(heaps)
+        report.postings += search.postings
+        if job.home == self._own:  # for the candidates that are still to pass here
+            plan = self._plans[work.batch]
+            rows = slice(None) if plan is work.plan else np.searchsorted(plan.queries, work.plan.queries)
+            plan.floors[rows] = search.thresholds
+        for worker, packets in onward:
+            if worker != RANKER:
+                self._outbox[worker].packets.append((work.batch, packets))
+                self._given[worker] += len(packets.documents)
+        ends = np.searchsorted(hits.queries, self._cuts[work.batch].astype(np.int32)).tolist()
+        for message, start, stop in zip(self._outbox, ends, ends[1:], strict=False):
+            if start < stop:
+                message.hits.append((work.batch, hits.take(slice(start, stop))))

@@ -1,4 +1,4 @@
-"""Feeds queries to the pipeline as they arrive, and times their answers."""
+"""Runs the servers in rounds, lets queries in as they arrive, and times their answers."""
 
 from __future__ import annotations
 
@@ -8,78 +8,97 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from distributed import Client
+from distributed import Client, Worker
 
 from dask_ballast.workloads.supersteps.compiled import Array
-from dask_ballast.workloads.supersteps.submitting import Superstep, map_buckets
-from dask_ballast.workloads.text.broker import Broker
-from dask_ballast.workloads.text.pipeline import Pipeline
-from dask_ballast.workloads.text.server import Report
-from dask_ballast.workloads.text.steps import batch_end, step_demand
+from dask_ballast.workloads.supersteps.exchange import Crew
+from dask_ballast.workloads.supersteps.link import Link
+from dask_ballast.workloads.text.lexicon import Lexicon
+from dask_ballast.workloads.text.server import Report, Rules, Server
+from dask_ballast.workloads.text.shard import Shard
+from dask_ballast.workloads.text.steps import BROKER, ROUND, Order, batch_end, order_for, rounds, step_demand
 from dask_ballast.workloads.workload import StepTimer
 
 
 @dataclass(frozen=True)
 class Served:
-    names: list[str]
-    # Each worker's report, by the number of the superstep.
-    reports: dict[int, list[Report]]
-    # Seconds from the start, for each query.
-    answered: Array
-    # For each query, its known terms and the postings in their lists; and the broker's time for each batch.
-    terms: Array
-    postings: Array
-    planning_seconds: list[float]
+    # For each superstep: every worker's report, and the seconds from the start to its end, by the broker's clock.
+    reports: list[Sequence[Report]]
+    ends: list[float]
+    seconds: float
+
+
+class Stream:
+    """A round's queries. As one string they pass the scheduler quickly, and a ranker cuts out only its own."""
+
+    def __init__(self, queries: range, texts: Sequence[str], arrivals: Array, batch_size: int) -> None:
+        self.queries, self.batch_size = queries, batch_size
+        own = texts[queries.start : queries.stop]
+        self._text, self._starts = "".join(own), np.append(0, np.fromiter(map(len, own), np.int64, len(own)).cumsum())
+        self._arrivals = arrivals[queries.start : queries.stop]
+
+    def texts(self, first: int, last: int) -> list[str]:
+        starts = self._starts[first - self.queries.start : last - self.queries.start + 1].tolist()
+        return [self._text[start:stop] for start, stop in itertools.pairwise(starts)]
+
+    def arrival(self, query: int) -> float:
+        return float(self._arrivals[query - self.queries.start])
+
+    def batch(self, taken: int, now: float) -> range:
+        first = self.queries.start
+        return range(taken, first + batch_end(self._arrivals, taken - first, self.batch_size, now))
 
 
 def serve_all(
-    client: Client,
-    pipeline: Pipeline,
-    broker: Broker,
-    texts: Sequence[str],
-    arrivals: Array,
-    batch_size: int,
-    timer: StepTimer,
+    crew: Crew, rules: Rules, texts: Sequence[str], arrivals: Array, batch_size: int, lead: float, timer: StepTimer
 ) -> Served:
-    names, top = pipeline.names, pipeline.rules.top
-    began = time.perf_counter()
-    served = Served(names, {}, np.zeros(len(texts)), np.zeros(len(texts), int), np.zeros(len(texts), int), [])
-    spans: dict[int, slice] = {}
-    numbers, taken = itertools.count(), 0
-    demand = step_demand(names, min(batch_size, len(texts)), top)
+    """``lead`` is that of the broker's clock over ours."""
+    began, origin = time.perf_counter(), time.time() + lead
+    reports: list[Sequence[Report]] = []
+    ends: list[float] = []
+    for queries in rounds(arrivals, batch_size, rules.top):
+        parts = crew.run(ROUND, serve, rules, Stream(queries, texts, arrivals, batch_size), origin, timer=timer)
+        reports += zip(*(its for its, _ in parts), strict=True)
+        ends += parts[BROKER][1]
+    return Served(reports, ends, time.perf_counter() - began)
 
-    def admit_arrived() -> None:
-        nonlocal taken
-        arrived = batch_end(arrivals, taken, batch_size, time.perf_counter() - began)
-        if arrived > taken and not pipeline.has_newcomer:
-            number = next(numbers)
-            spans[number] = slice(taken, arrived)
-            before = time.thread_time()
-            plan = broker.plan(number, taken, texts[taken:arrived])
-            served.terms[plan.queries], served.postings[plan.queries] = np.diff(plan.indptr), broker.postings(plan)
-            pipeline.admit(number, plan)
-            served.planning_seconds.append(time.thread_time() - before)
-            taken = arrived
 
-    while taken < len(texts) or pipeline.batches:
-        if not pipeline.batches:
-            time.sleep(max(0.0, arrivals[taken] - (time.perf_counter() - began)))
-        admit_arrived()
-        with timer() as record:
-            step = Superstep(client, record.number)
-            # Kept until the step ends: a release could overtake the graph that needs them.
-            inputs = list(pipeline.mail)
-            wanted, due = pipeline.advance(step, map_buckets(client, names, demand))
-            futures = step.submit([*wanted, *itertools.chain(*pipeline.mail)])
-            pipeline.mail = [futures[at : at + len(names)] for at in range(len(wanted), len(futures), len(names))]
-            # A full batch can be planned while the workers work; one that is not may yet grow.
-            if batch_end(arrivals, taken, batch_size, time.perf_counter() - began) == taken + batch_size:
-                admit_arrived()
-            reports = served.reports[record.number] = client.gather(futures[: len(wanted)])
-            inputs.clear()
-            record.items.update({name: report.queries for name, report in zip(names, reports, strict=True)})
-            record.work.update({name: report.postings for name, report in zip(names, reports, strict=True)})
-        for number in due:
-            served.answered[spans.pop(number)] = time.perf_counter() - began
-            broker.answered(number)
-    return served
+def clock_lead(client: Client, name: str) -> float:
+    """Of that worker's clock over ours; 0 if they agree as far as one message can tell."""
+    before = time.time()
+    theirs = dict(client.run(_clock).values()).get(name, before)
+    return float(theirs - min(max(before, theirs), time.time()))
+
+
+def _clock(dask_worker: Worker) -> tuple[str, float]:
+    return str(dask_worker.name), time.time()
+
+
+def serve(
+    link: Link, shard: Shard, lexicon: Lexicon, rules: Rules, stream: Stream, origin: float
+) -> tuple[list[Report], list[float]]:
+    """One worker's part in a round. ``origin`` is the time from which arrivals count, on the broker's clock."""
+    server, reports, ends = Server(link.rank, shard, lexicon, rules), [], []
+    order = Order(np.array([stream.queries.start]), None)
+    while (taken := int(order.cuts[-1])) < stream.queries.stop or server.has_batches:
+        if taken < stream.queries.stop:
+            order = link.broadcast(_order(link, server, stream, taken, origin) if link.rank == BROKER else None, BROKER)
+            if not server.has_batches:
+                link.begin_step()
+        else:
+            order = Order(order.cuts[-1:], order.table)
+        server.merge()
+        server.search(() if order.table is None else link.swap(server.lend(order.table)))
+        server.plan(order.cuts, stream.texts)
+        reports.append(report := server.receive(link.swap(server.post())))
+        ends.append(time.time() - origin)
+        link.end_step(report.queries, report.postings)
+    return reports, ends
+
+
+def _order(link: Link, server: Server, stream: Stream, taken: int, origin: float) -> Order:
+    while not server.has_batches and (early := origin + stream.arrival(taken) - time.time()) > 0:
+        link.poll("nothing", early)  # a sleep that ends with the round
+    top = server.rules.top
+    mapping = link.map_buckets(step_demand(link.roster.homes, min(stream.batch_size, len(stream.queries)), top))
+    return order_for(stream.batch(taken, time.time() - origin), server.loads, mapping.table, top)

@@ -2,42 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from dask_ballast.workloads.supersteps.compiled import Array, first_of_each, ranges
+from dask_ballast.workloads.supersteps.compiled import Array, ranges
 from dask_ballast.workloads.text import kernels
+from dask_ballast.workloads.text.postings import Postings
 
 # An impact is one term's BM25 score in one document, times this. It is below 32, so it fits 31 bits.
 SCALE = 2**26
 # A list with one document in this many gets a bitmap, which then costs at most 1.5 times the list.
 _BITMAP_DENSITY = 64
-
-
-@dataclass(frozen=True)
-class Postings:
-    """Ordered by term, then by document."""
-
-    terms: Array
-    documents: Array
-    impacts: Array
-
-    def __sizeof__(self) -> int:
-        return self.terms.nbytes + self.documents.nbytes + self.impacts.nbytes
-
-    def take(self, chosen: Array) -> Postings:
-        return Postings(self.terms[chosen], self.documents[chosen], self.impacts[chosen])
-
-    @staticmethod
-    def joined(parts: list[Postings]) -> Postings:
-        whole = Postings(*map(np.concatenate, zip(*((p.terms, p.documents, p.impacts) for p in parts), strict=True)))
-        return whole.take(np.argsort(whole.terms.astype(np.int64) << 32 | whole.documents, kind="stable"))
-
-    def lists(self) -> tuple[Array, Array]:
-        """The distinct terms, and where each one's list starts and ends."""
-        starts = np.flatnonzero(first_of_each(self.terms))
-        return self.terms[starts], np.append(starts, len(self.terms))
+# A shard with one term in this many finds its lists in a table, which is ten times as fast as a search.
+_DIRECT_DENSITY = 16
 
 
 class Shard:
@@ -59,27 +35,46 @@ class Shard:
             np.zeros(shape, np.int32),
         )
         kernels.index_lists(*lists, bitmap_of, (self.maxima, bitmaps, ranks))
-        self.lists: kernels.Lists = (*lists, self.maxima, kth, bitmap_of, bitmaps, ranks)
+        self.lists: kernels.Lists = (self.documents, self.impacts, bitmaps, ranks)
+        self._heads: kernels.Heads = (self.indptr, self.maxima, kth, bitmap_of)
+        self.has_bitmap = long
+        # The last entry stands for all greater terms.
+        direct = len(terms) and len(terms) * _DIRECT_DENSITY > terms[-1]
+        self._slot_of = np.full(terms[-1] + 2 if direct else 0, -1, np.int32)
+        if direct:
+            self._slot_of[terms] = np.arange(len(terms))
 
     @staticmethod
-    def of(postings: Postings, top: int, document_count: int, stride: int = 1, offset: int = 0) -> Shard:
-        terms, indptr = postings.lists()
-        lists = (indptr, postings.documents, postings.impacts)
-        return Shard(terms, lists, kth_impacts(indptr, postings.impacts, top), (document_count, stride, offset))
+    def of(postings: Postings, top: int, documents: int, offset: int = 0, stride: int = 1) -> Shard:
+        """``documents`` counts those of the corpus."""
+        kth = np.zeros(len(postings.terms), np.int32)
+        long, impacts = postings.greatest(top, 1)
+        kth[np.searchsorted(postings.terms, long)] = impacts
+        lists = (postings.indptr, postings.documents, postings.values)
+        return Shard(postings.terms, lists, kth, (-(-documents // stride), stride, offset))
 
     def __sizeof__(self) -> int:
-        return self.terms.nbytes + sum(array.nbytes for array in self.lists)
+        return sum(array.nbytes for array in (self.terms, self._slot_of, *self.lists, *self._heads))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Without the bitmaps, which are quicker to rebuild than to send."""
-        return Shard, (self.terms, self.lists[:3], self.kth, (self.document_count, self.stride, self.offset))
+        lists = (self.indptr, self.documents, self.impacts)
+        return Shard, (self.terms, lists, self.kth, (self.document_count, self.stride, self.offset))
 
     def slots(self, terms: Array) -> Array:
         """Each term's place among the lists, or -1."""
+        if len(self._slot_of):
+            return self._slot_of.take(terms, mode="clip")
         if not len(self.terms):
-            return np.full(len(terms), -1)
+            return np.full(len(terms), -1, np.int32)
         found = np.minimum(np.searchsorted(self.terms, terms), len(self.terms) - 1)
-        return np.where(self.terms[found] == terms, found, -1)
+        return np.where(self.terms[found] == terms, found, -1).astype(np.int32)
+
+    def look_up(self, terms: Array, weights: Array) -> Array:
+        """A row for each term, with the columns that ``kernels`` names."""
+        table = np.zeros((len(terms), kernels.COLUMNS), np.int64)
+        kernels.look_up(self._heads, self.slots(terms), weights, table)
+        return table
 
     def subset(self, terms: Array) -> Shard:
         slots = np.unique(self.slots(terms))
@@ -87,11 +82,3 @@ class Shard:
         indptr, entries = ranges(self.indptr, slots)
         lists = (indptr, self.documents[entries], self.impacts[entries])
         return Shard(self.terms[slots], lists, self.kth[slots], (self.document_count, self.stride, self.offset))
-
-
-def kth_impacts(indptr: Array, impacts: Array, top: int) -> Array:
-    """The ``top``-th greatest impact of each list, or 0 if it is shorter: a threshold known before any search."""
-    kth = np.zeros(len(indptr) - 1, np.int32)
-    for slot in np.flatnonzero(np.diff(indptr) >= top):
-        kth[slot] = np.partition(impacts[indptr[slot] : indptr[slot + 1]], -top)[-top]
-    return kth

@@ -1,26 +1,47 @@
-"""The supersteps of a query run: when a batch enters, and who sends what to whom."""
+"""The supersteps of a query run, for the engine and the simulator alike.
+
+A batch is planned by its rankers in one superstep, searched in the next, relayed in as many more as it needs, and
+merged in the last. A new batch enters in each. Every worker sends each other one message in a superstep.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dask_ballast.mapping.strategies.strategy import Demand
-from dask_ballast.workloads.supersteps.parts import AddPart, Held, Part
+from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
+from dask_ballast.workloads.supersteps.parts import at_home, by_pair
 
+# The worker that lets queries in as they arrive, and deals them among the rankers.
+BROKER = 0
+# The name of the workers' long tasks.
+ROUND = "query-round"
 # A hit in a heap, and again in a message.
 _BYTES_PER_HIT = 40
-# Each worker's inbox. Empty where nothing was sent.
-Mail = list[list[Held]]
+# Planning a query takes about as long as reading this many postings, and so does merging this many hits.
+_POSTINGS_PER_QUERY, _HITS_PER_QUERY = 300, 50
+# A round is what a lost worker costs, and its answers wait on the workers until it ends.
+_ROUND_QUERIES, _ROUND_HITS, _ROUND_BATCHES, _ROUND_SECONDS = 100_000, 2_000_000, 1000, 10.0
 
 
 class QueryOutline(TypedDict):
     top: int
     batch: int
     planning_seconds: float
+    # On each worker.
+    lexicon_bytes: NotRequired[int]
+
+
+class Order(NamedTuple):
+    """What the broker tells all workers at the start of a superstep."""
+
+    # Worker ``w`` is the ranker of the entering queries from ``cuts[w]`` to ``cuts[w + 1]``.
+    cuts: NDArray[Any]
+    # The worker for each home's buckets of queries; None where all stay at home.
+    table: NDArray[Any] | None
 
 
 def step_demand(names: Sequence[str], queries: int, top: int) -> Demand:
@@ -28,24 +49,27 @@ def step_demand(names: Sequence[str], queries: int, top: int) -> Demand:
     return Demand(dict.fromkeys(names, size), size * len(names))
 
 
+def rounds(arrivals: NDArray[Any], batch_size: int, top: int) -> Iterator[range]:
+    """The queries of each."""
+    batches = min(_ROUND_BATCHES, max(1, min(_ROUND_QUERIES, _ROUND_HITS // top) // batch_size))
+    first = 0
+    while first < len(arrivals):
+        last = batch_end(arrivals, first, batches * batch_size, arrivals[first] + _ROUND_SECONDS)
+        yield range(first, last)
+        first = last
+
+
 def batch_end(arrivals: NDArray[Any], taken: int, batch_size: int, now: float) -> int:
     """Of the batch that could enter now."""
-    return min(taken + batch_size, int(np.searchsorted(arrivals, now, side="right")))
+    return max(taken, min(taken + batch_size, int(np.searchsorted(arrivals, now, side="right"))))
 
 
-def add_superstep(
-    add: AddPart, shards: list[Held], mail: Mail, homes: Mapping[int, list[int]], pinned: bool, going_on: bool
-) -> tuple[list[Held], Mail]:
-    """``homes`` has those whose lists each worker searches. Returns each worker's report, and the next mail."""
-    inboxes = mail or [[] for _ in shards]
-    outgoing: Mail = [[] for _ in shards if going_on]
-    reports = []
-    for worker, shard in enumerate(shards):
-        its = homes.get(worker, [])
-        fetched = [add(Part("query-lists", h, (shards[h], inboxes[h]), worker)) for h in its if h != worker]
-        inputs = (inboxes[worker], shard if worker in its else None, fetched)
-        served = add(Part("query-serve", worker, inputs, pinned=pinned))
-        for to, inbox in enumerate(outgoing):
-            inbox.append(add(Part("query-pick", worker, (served,), to, pinned)))
-        reports.append(add(Part("query-report", worker, (served,), pinned=pinned)))
-    return reports, outgoing
+def order_for(queries: range, loads: NDArray[Any], table: NDArray[Any], top: int) -> Order:
+    """``loads`` has the postings that wait for each home. The workers with the least to do get the most queries."""
+    workers = len(table)
+    pending = loads @ by_pair(table, np.full(table.shape, 1 / BUCKETS))
+    pending = pending / (_POSTINGS_PER_QUERY * (1 + top / _HITS_PER_QUERY))
+    level = ((len(queries) + np.cumsum(np.sort(pending))) / np.arange(1, workers + 1)).min()
+    ends = np.rint(np.cumsum(np.maximum(0, level - pending))).astype(np.int64)
+    cuts = np.concatenate([[queries.start], queries.start + ends[:-1], [queries.stop]])
+    return Order(cuts, table if (table != at_home(workers)).any() else None)

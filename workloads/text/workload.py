@@ -11,30 +11,30 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from dask.sizeof import sizeof
 from distributed import Client
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.locating import stamp
 from dask_ballast.workloads.inputs.reading import Reading
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
-from dask_ballast.workloads.supersteps.parts import Held
+from dask_ballast.workloads.supersteps.exchange import Crew
 from dask_ballast.workloads.supersteps.submitting import Superstep, finish, memory_limits
 from dask_ballast.workloads.text import costs, verify
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
-from dask_ballast.workloads.text.broker import Broker, Lexicon
 from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.corpus import Corpus, open_corpus
 from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
 from dask_ballast.workloads.text.messages import Hits
-from dask_ballast.workloads.text.pipeline import Pipeline
 from dask_ballast.workloads.text.precompiling import precompile
 from dask_ballast.workloads.text.queries import accounts, read_queries
 from dask_ballast.workloads.text.records import Record, distinct, everything
+from dask_ballast.workloads.text.searching import Scoring
 from dask_ballast.workloads.text.server import Rules
-from dask_ballast.workloads.text.serving import Served, serve_all
+from dask_ballast.workloads.text.serving import Served, clock_lead, serve_all
 from dask_ballast.workloads.text.settings import GeneratedCorpus, GeneratedQueries, QuerySettings
 from dask_ballast.workloads.text.shard import SCALE
-from dask_ballast.workloads.text.steps import QueryOutline
+from dask_ballast.workloads.text.steps import BROKER, QueryOutline
 from dask_ballast.workloads.upkeep import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
@@ -48,15 +48,18 @@ _BATCH_QUERIES, _BATCH_HITS = 5000, 500_000
 @dataclass(frozen=True)
 class Index:
     names: list[str]
-    shards: list[Held]
-    lexicon: Lexicon
+    crew: Crew
+    clock_lead: float
+    lexicon_bytes: int
     seconds: float
 
 
 @dataclass(frozen=True)
 class Answer:
+    names: list[str]
     served: Served
     index_seconds: float
+    lexicon_bytes: int
     hits: Hits | None = None
 
 
@@ -133,25 +136,25 @@ class Queries(Workload):
         precompile(self._settings.layout)  # first here, so that local workers find the kernels in numba's cache
         client.run(precompile, self._settings.layout)
         limits, step, began = memory_limits(client), Superstep(client), time.perf_counter()
-        shards, lexicon = add_index(step, self._spec, list(limits), max(limits, key=limits.__getitem__))
-        *shard_futures, lexicon_future = step.submit([*shards, lexicon])
-        finish(shard_futures)
-        index = Index(list(limits), shard_futures, lexicon_future.result(), time.perf_counter() - began)
+        names = list(limits)
+        shards, lexicons = add_index(step, self._spec, names, max(limits, key=limits.__getitem__))
+        *held, size = step.submit([*shards, *lexicons, step.add("index-size", names[0], sizeof, lexicons[0])])
+        finish(held)
+        seconds = time.perf_counter() - began
+        crew = Crew(client, names, [held[own :: len(names)] for own in range(len(names))])
         client.run(trim)
-        return index
+        return Index(names, crew, clock_lead(client, names[BROKER]), size.result(), seconds)
 
     def run(self, client: Client, loaded: Index, step: StepTimer) -> Answer:
-        local, workers, top = self._settings.layout == "local", len(loaded.names), self._top
-        rules = Rules(workers, top, "truncated" if self._truncated else "whole" if local else "relay")
-        pipeline = Pipeline(loaded.names, loaded.shards, rules)
-        broker = Broker(loaded.lexicon, self._spec.analyzer, workers, top)
-        served = serve_all(client, pipeline, broker, self._texts, self._arrivals, self._batch, step)
-        return Answer(served, loaded.seconds)
+        whole = self._settings.layout == "local" or len(loaded.names) == 1
+        scoring: Scoring = "whole" if whole else "truncated" if self._truncated else "relay"
+        rules = Rules(len(loaded.names), self._top, scoring, self._spec.analyzer)
+        served = serve_all(loaded.crew, rules, self._texts, self._arrivals, self._batch, loaded.clock_lead, step)
+        return Answer(loaded.names, served, loaded.seconds, loaded.lexicon_bytes)
 
     def collect(self, client: Client, answer: Answer) -> Answer:
-        hits = Hits.joined(
-            [part for reports in answer.served.reports.values() for report in reports for part in report.answers]
-        )
+        reports = itertools.chain.from_iterable(answer.served.reports)
+        hits = Hits.joined([part for report in reports for _, part in report.answers])
         return replace(answer, hits=hits.take(np.argsort(hits.queries, kind="stable")))
 
     def result(self, answer: Answer) -> pd.DataFrame:
@@ -175,9 +178,10 @@ class Queries(Workload):
         return None
 
     def measure(self, answer: Answer, steps: pd.DataFrame) -> Measured:
-        answered = answer.served.answered
-        latencies = answered - self._arrivals
-        figures = costs.figures(latencies, answered, steps) | {"index_seconds": answer.index_seconds}
+        queries = costs.queries(answer.served, self._arrivals)
+        queries.insert(0, "query", pd.Series(self._query_ids()))
+        figures = costs.figures(queries["latency_seconds"].to_numpy(), answer.served.seconds, steps)
+        figures["index_seconds"] = answer.index_seconds
         if self._truncated:
             found = [self._against_reference(answer, query) for query in self._reference.sampled]
             recalls = [
@@ -186,11 +190,12 @@ class Queries(Workload):
                 if (share := verify.recall(documents, expected, self._top)) is not None
             ]
             figures["recall"] = float(np.mean(recalls)) if recalls else None
-        phases = costs.phases(answer.served, steps)
-        queries = pd.DataFrame({"query": self._query_ids(), "arrival": self._arrivals, "latency_seconds": latencies})
-        queries = queries.assign(terms=answer.served.terms, postings=answer.served.postings)
+        phases = costs.phases(answer.served, answer.names, steps)
         tables = {"queries": queries, "phases": phases, "supersteps": costs.supersteps(phases, steps)}
-        outline = QueryOutline(top=self._top, batch=self._batch, planning_seconds=sum(answer.served.planning_seconds))
+        planning = float(phases["plan_seconds"].sum())
+        outline = QueryOutline(
+            top=self._top, batch=self._batch, planning_seconds=planning, lexicon_bytes=answer.lexicon_bytes
+        )
         return Measured(figures, tables, outline)
 
     def _query_ids(self) -> pd.api.extensions.ExtensionArray:
