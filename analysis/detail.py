@@ -42,16 +42,18 @@ class Detail:
         self._loading = whole.info.get("loading")
 
     def within(self, start: float, end: float) -> Overview:
-        """The overview, with finer rows in place of those between these times."""
+        """The overview, with finer rows for these times in place of its own."""
         whole, part = self._whole, copy.copy(self._whole)
         if self._loading != whole.info.get("loading"):  # the run's rows were dropped
             self._loading, self._blocks, self._last = whole.info.get("loading"), {}, {}
         # A line needs the samples just outside, to reach the edges.
         margin = 2 * (whole.info["settings"].get("interval") or 0.1)
+        reach = whole.seconds / 20
         fine = self._excerpt("samples", start - margin, end + margin)
-        outside = whole.samples[~whole.samples["time"].between(start - margin, end + margin)]
+        # What lies just before tells how much a worker held when it was idle.
+        outside = whole.samples[whole.samples["time"].between(start - reach, start - margin, inclusive="left")]
         part.samples = pd.concat([outside, fine]).sort_values("time", kind="stable", ignore_index=True)
-        outside = whole.bars[(whole.bars["stop"] < start) | (whole.bars["start"] > end)]
+        outside = whole.bars[whole.bars["stop"].between(start - reach, start, inclusive="left")]
         part.bars = pd.concat([outside, self._excerpt("tasks", start, end)], ignore_index=True)
         # Rows that were written since the overview's last look may be of a worker that it does not know.
         part.samples, part.bars = (rows[rows["worker"].isin(whole.limits)] for rows in (part.samples, part.bars))

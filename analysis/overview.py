@@ -78,7 +78,7 @@ class Overview:
 
     @property
     def most_bars(self) -> int:
-        return self.fineness * max(4000, min(30_000, 200 * len(self.limits)))
+        return self.fineness * max(4000, min(30_000, 80 * len(self.limits)))
 
     def refresh(self) -> bool:
         """Returns whether anything is new."""

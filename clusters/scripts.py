@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import linecache
 import logging
 import os
@@ -65,7 +66,8 @@ def run_script(
     """
     store = store.absolute()
     settings = {"script": str(script.resolve()), "arguments": masked_arguments(arguments)}
-    linecache.updatecache(str(script))  # before it can change the folder, or be edited
+    text = "".join(linecache.updatecache(str(script)))  # before it can change the folder, or be edited
+    settings["code"] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
     no_source = {SETTING: False} if not dask.config.get(SETTING, True) else {}
     with _started(script, arguments, output_to_stderr) as (child, connection):
         if (request := _request(child, connection)) is None:

@@ -26,7 +26,8 @@ class PredictionForm:
         self._run, self._message, self._shown = run, "", text()
         self._shape = TextInput(title="Shape", placeholder=shape, width=300, margin=(4, 12, 4, 0))
         chosen = strategy if strategy in BUILT_IN else "dask"
-        self._strategy = Select(title="Strategy", value=chosen, options=[*BUILT_IN], margin=(4, 12, 4, 0))
+        names: list[str | None] = [*BUILT_IN]
+        self._strategy = Select(title="Strategy", value=chosen, options=names, margin=(4, 12, 4, 0))
         button = Button(label="Predict", align="end", margin=(4, 0))
         button.on_click(self._ask)
         form = [self._shape, self._strategy, button]

@@ -44,12 +44,12 @@ _PARTS = {
 class WorkerMemory:
     """What one worker's memory holds, stacked, against its own limit."""
 
-    def __init__(self, name: str, limit_bytes: float, colour: str, time: Any) -> None:
+    def __init__(self, name: str, limit_bytes: float, colour: str, time: Any, drags: bool) -> None:
         self._name, self._limit, self._colour = name, limit_bytes / MEGABYTE, colour
         limit = "no limit" if math.isnan(limit_bytes) else f"limit {units.size(limit_bytes)}"
         self._height = Range1d(start=0, end=1)
         title = f"{shortened(name, 22)}, {limit}"
-        self.plot = plot = panel(title, "time (s)", "(MB)", time, self._height, height=200, drags=True)
+        self.plot = plot = panel(title, "time (s)", "(MB)", time, self._height, height=200, drags=drags)
         plot.xaxis.ticker = BasicTicker(desired_num_ticks=4)
         plot.ygrid.visible = False
         self._areas = columns(*_AREA_COLUMNS)

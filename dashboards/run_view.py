@@ -78,8 +78,9 @@ class RunView:
         """The workers that have a memory figure each."""
         limits = run.limits
         self.detailed = [name for name in limits if name in detailed]
+        drags = len(limits) <= DETAILED_WORKERS  # else the map above them does, and the page is quicker
         self._workers = {
-            name: WorkerMemory(name, limits[name], self._colours[name], self.time) for name in self.detailed
+            name: WorkerMemory(name, limits[name], self._colours[name], self.time, drags) for name in self.detailed
         }
         each = [memory.plot for memory in self._workers.values()]
         per_row = 3 if len(each) in (5, 6) else min(4, len(each)) or 1
@@ -106,7 +107,7 @@ class RunView:
         blocks += [
             _plots(
                 self._timed,
-                WorkerLines(panel("Sending", "time (s)", "(MB/s)", time, drags=True), rate, "MB/s", colours),
+                WorkerLines(panel("Sending", "time (s)", "(MB/s)", time), rate, "MB/s", colours),
                 WorkerLines(panel("Sent so far", "time (s)", "(MB)", time, zooms=True), sent, "MB", colours),
             ),
             _plots(self._summed, Pairs(names, height), Work("Work per worker", colours, height=height)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -140,12 +141,14 @@ async def _serve_beside(store: Path, reopen: str) -> None:
     threading.Thread(target=lambda: loop.call_soon_threadsafe(told.set_result, listen()), daemon=True).start()
     if await told:
         await site.last_look()
+    logging.disable()  # Tornado would log each message that was still on its way
 
 
 def _quietly(serving: Any) -> None:
     # Both complain whenever a page is closed while it is being updated.
     for name in ("tornado.access", "bokeh.server"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    gc.freeze()  # or every full collection, in the midst of making a page, goes through all the libraries
     asyncio.run(serving)
 
 

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import Any
 
+from bokeh.events import DoubleTap
 from bokeh.models import (
     Axis,
     BasicTickFormatter,
     BoxZoomTool,
     ColumnDataSource,
+    CustomJS,
     CustomJSHover,
     CustomJSTickFormatter,
     DataRange1d,
@@ -28,7 +30,7 @@ from bokeh.models import (
     SaveTool,
     Toolbar,
 )
-from bokeh.models.annotations import Title
+from bokeh.models.annotations import Label, Title
 
 # Okabe and Ito's colours, then Paul Tol's muted ones: both stay apart under colour blindness.
 PALETTE = (
@@ -67,12 +69,12 @@ def panel(
 ) -> Plot:
     """Made of bare models: ``bokeh.plotting`` adds three times as many, and a page takes that much longer.
 
-    One that ``zooms`` has a toolbar. One that only ``drags`` is reset from another on the same range.
+    One that ``zooms`` has a toolbar. One that only ``drags`` has none; a double click resets either.
     """
     below, left = _axis(x_axis, x_label), _axis(LinearAxis, y_label)
     zoom = BoxZoomTool(dimensions="width") if zooms or drags else None
     tools: list[Any] = [zoom, PanTool(dimensions="width"), ResetTool(), SaveTool()] if zooms else [zoom] * drags
-    return Plot(
+    plot = Plot(
         # A bare string between dollar signs would be typeset as mathematics.
         title=Title(text=PlainText(text=title), text_font_size="13px", text_color=INK) if title else None,
         x_range=x_range or from_zero(),
@@ -88,6 +90,10 @@ def panel(
         min_border_right=16,
         outline_line_color=None,
     )
+    if zoom:
+        # Bokeh would step back without telling the server, which has sent only what was in view.
+        plot.js_on_event(DoubleTap, CustomJS(code="cb_obj.origin.reset.emit()"))
+    return plot
 
 
 def _axis(kind: type[Axis], label: str) -> Axis:
@@ -101,6 +107,15 @@ def _axis(kind: type[Axis], label: str) -> Axis:
 def unit_ticks(unit: str, each_its_own: bool = False) -> CustomJSTickFormatter:
     top = "tick" if each_its_own else "Math.max(...ticks.map(Math.abs))"
     return CustomJSTickFormatter(code=f"{_WRITTEN}return written(tick, {top}, '{unit}', 9)")
+
+
+def caption(plot: Plot) -> Label:
+    """Words at the top of the frame that may change. A change of title has the whole page laid out again."""
+    below_top = 42 if plot.title else 21
+    place: Any = {"x": 90, "y": (plot.height or 0) - below_top, "x_units": "canvas", "y_units": "canvas"}
+    look: Any = {"text_font_size": "12px", "text_color": INK, "background_fill_color": "white"}
+    plot.add_layout(label := Label(text="", name="caption", **place, **look))
+    return label
 
 
 def retitle(plot: Plot, title: str) -> None:
@@ -142,7 +157,12 @@ def name_ticks(axis: Any, names: Sequence[str], most: int, letters: int = 10) ->
     while len({shortened(names[at], letters) for at in ticks}) < len({names[at] for at in ticks}):
         letters += 1 + letters // 8
     axis.ticker = FixedTicker(ticks=ticks)
-    axis.major_label_overrides = {at: PlainText(text=shortened(names[at], letters)) for at in ticks}
+    axis.major_label_overrides = {at: _plain(shortened(names[at], letters)) for at in ticks}
+
+
+def _plain(label: str) -> Any:
+    """A model only where the text could be taken for mathematics, since each one costs time."""
+    return PlainText(text=label) if re.search(r"[$\\]", label) else label
 
 
 def shortened(name: str, letters: int) -> str:

@@ -11,7 +11,7 @@ from bokeh.models import HBar
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import merge_bars
 from dask_ballast.dashboards.marks import KINDS, SCHEDULER, Marks
-from dask_ballast.dashboards.style import INK, MEGABYTE, columns, hover, name_ticks, panel, retitle, slots
+from dask_ballast.dashboards.style import INK, MEGABYTE, caption, columns, hover, name_ticks, panel, slots
 from dask_ballast.store.enums import EventKind, TaskStatus
 from dask_ballast.store.units import counted
 
@@ -32,15 +32,17 @@ class Timeline:
         self._colours = colours
         self._rows = {name: at for at, name in enumerate([SCHEDULER] * scheduler_row + list(colours))}
         height, rows = min(560, 110 + 26 * len(self._rows)), slots(len(self._rows), downward=True)
-        self.plot = plot = panel("Attempts", "time (s)", "worker", time, rows, height, zooms=True)
+        rows.end = -0.6 - len(self._rows) * 18 / (height - 75)  # room for the caption
+        self.plot = plot = panel("", "time (s)", "worker", time, rows, height, zooms=True)
         name_ticks(plot.yaxis, list(self._rows), 20)
         plot.ygrid.visible = False
-        self._source = columns("y", "start", "stop", "colour", "edge", "alpha", "key", "status", "count", "peak")
+        self._caption = caption(plot)
+        self._source = columns("y", "start", "stop", "colour", "edge", "alpha", "key", "count", "peak")
         look: Any = {"fill_color": "colour", "fill_alpha": "alpha", "line_color": "edge", "line_width": 0.6}
         self._bar = HBar(y="y", height=0.66, left="start", right="stop", **look)
         hover(
             plot, [plot.add_glyph(self._source, self._bar, name="tasks")],
-            ("task", "@key"), ("peak memory", "@peak{MB}"), ("status", "@status"),
+            ("task", "@key"), ("peak memory", "@peak{MB}"),
             ("from", "@start{0,0.000} s to @stop{0,0.000} s"), ("attempts in this bar", "@count"), limit=3,
         )  # fmt: skip
         self._waits = columns("y", "height", "start", "stop", "key", "reason", "count")
@@ -65,14 +67,16 @@ class Timeline:
             "colour": np.where(bars["status"] == TaskStatus.OK, colour, _rgba(INK)).astype("uint32"),
             "edge": colour,
             "alpha": 0.25 + 0.55 * known / known.max(initial=1),
-            "key": [key[:80] for key in bars["key"].tolist()],
-            "status": bars["status"].tolist(),
+            "key": [
+                key[:80] if status == TaskStatus.OK else f"{key[:80]} ({status})"
+                for key, status in zip(bars["key"].tolist(), bars["status"].tolist(), strict=True)
+            ],
             "count": bars["count"].to_numpy("int32"),
             "peak": peak,
         }
         attempts = int(bars["count"].sum())
         merged = f", merged into {counted(len(bars), 'bar')}" if len(bars) < attempts else ""
-        retitle(self.plot, f"{counted(attempts, 'attempt')}{' in view' if run.window else ''}{merged}")
+        self._caption.text = f"{counted(attempts, 'attempt')}{' in view' if run.window else ''}{merged}"
         self._show_waits(run)
         self._marks.show(run, self._rows)
 

@@ -8,18 +8,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from bokeh.models import CustomJSHover, Image, LinearColorMapper, MultiLine, Plot, Text
-from bokeh.models.annotations import ColorBar
+from bokeh.models.annotations import ColorBar, Label
 from bokeh.palettes import Blues256
 
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import stretch_seconds
-from dask_ballast.dashboards.style import INK, MEGABYTE, columns, hover, name_ticks, panel, retitle, slots, unit_ticks
+from dask_ballast.dashboards.style import (
+    INK,
+    MEGABYTE,
+    caption,
+    columns,
+    hover,
+    name_ticks,
+    panel,
+    retitle,
+    slots,
+    unit_ticks,
+)
 from dask_ballast.store import units
 
 Values = Callable[[pd.DataFrame], Any]
 _LABELLED_WORKERS = 8
 # In a figure of traffic, over all its workers.
-_MOST_POINTS = 6000
+_MOST_POINTS = 4000
 _PAIRS_TITLE = "Who sent how much to whom"
 
 
@@ -30,7 +41,7 @@ def sent(samples: pd.DataFrame) -> Any:
 def rate(samples: pd.DataFrame) -> Any:
     # The last sample of a run may follow the one before at once.
     steps = samples.groupby("worker")[["sent_bytes", "time"]].diff()
-    return (sent(steps) / steps["time"].clip(lower=0.05)).fillna(0)
+    return sent(steps) / steps["time"].clip(lower=0.05)
 
 
 def both_ways(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -46,6 +57,7 @@ class WorkerLines:
 
     def __init__(self, plot: Plot, values: Values, unit: str, colours: dict[str, str]) -> None:
         self.plot, self._values, self._colours = plot, values, colours
+        self._caption: Label | None = None
         self._source = columns("xs", "ys", "worker", "colour")
         width = 2 if len(colours) <= 12 else 1
         glyph = MultiLine(xs="xs", ys="ys", line_color="colour", line_width=width)
@@ -61,9 +73,10 @@ class WorkerLines:
             width = stretch_seconds(end - start, max(32, _MOST_POINTS // len(self._colours)))
             last = ~samples.assign(time=samples["time"] // width).duplicated(["worker", "time"], keep="last")
             samples = samples[last | ~samples.duplicated("worker")]
-            self.plot.xaxis.axis_label = f"time, in steps of {units.duration(width)}"
-        else:
-            self.plot.xaxis.axis_label = "time"
+            self._caption = self._caption or caption(self.plot)
+            self._caption.text = f"in steps of {units.duration(width)}"
+        elif self._caption:
+            self._caption.text = ""
         self.draw(samples)
 
     def draw(self, samples: pd.DataFrame) -> None:

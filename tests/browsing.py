@@ -53,6 +53,7 @@ def point(page, name, across, down=0.5):
     figure, frame = of_figure(page, name, "[view.el.getBoundingClientRect().toJSON(), view.frame.bbox.box]")
     x, y = figure["x"] + frame["x"] + across * frame["width"], figure["y"] + frame["y"] + down * frame["height"]
     page.mouse.move(x, y, steps=2)
+    return x, y
 
 
 def drag(page, name, start, end, meanwhile=lambda: None):

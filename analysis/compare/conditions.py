@@ -72,10 +72,16 @@ def work_of(described: list[Info]) -> list[dict[str, str]]:
             "script": Path(settings.get("script", "")).name,
             "arguments": settings.get("arguments"),
             "faults": settings.get("faults"),
-            _CONTENT: _digest(info.get("inputs")),
+            _CONTENT: _digest(_contents(info)),
         }
         found.append({key: _text(value) for key, value in work.items() if key not in METHOD_KEYS})
     return found
+
+
+def _contents(info: Info) -> list[str]:
+    """The digests of an experiment's input files, or that of a script."""
+    code = info.get("settings", {}).get("code")
+    return info.get("inputs") or ([code] if code else [])
 
 
 def _digest(value: Any) -> str:
@@ -119,8 +125,8 @@ def changes(before: Info, now: Info) -> list[str]:
     """What differs between two runs: versions, code, shape, input, settings and machine."""
     old, new = before.get("settings", {}), now.get("settings", {})
     found = _moved(before.get("versions", {}), now.get("versions", {}))
-    files = [info.get("inputs") or [] for info in (before, now)]
-    if files[0] != files[1]:
+    files = _contents(before), _contents(now)
+    if all(files) and files[0] != files[1]:
         # The only files that a job of the user's is known to read are its code.
         own = "script" in new or new.get("workload", {}).get("kind") == "python"
         changed = max(len(set(files[0]) - set(files[1])), len(set(files[1]) - set(files[0])), 1)

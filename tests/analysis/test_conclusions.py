@@ -117,7 +117,7 @@ def test_each_piece_of_work_is_ranked_by_itself(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other", [{"inputs": ["edited"]}, {"settings": {"script": "/b.py"}}, {"settings": {"workload": {"kind": "scan"}}}]
+    "other", [{"inputs": ["edited"]}, {"settings": {"code": "b"}}, {"settings": {"workload": {"kind": "scan"}}}]
 )
 def test_no_winner_is_named_across_work_that_was_not_swept(tmp_path, other):
     for noise in NOISE:

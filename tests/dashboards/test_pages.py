@@ -49,7 +49,7 @@ def test_the_report_draws_offline_keeps_peaks_and_keeps_text_as_text(tmp_path, p
     drawn = column(page, "memory", "peak")
     assert len(drawn) < 2500
     assert max(drawn) == 400
-    point(page, "tasks", 0.5, 0.25)
+    point(page, "tasks", 0.5, 0.38)
     page.locator(".bk-tooltip-row-value", has_text=NASTY).wait_for()
     assert page.locator("b").count() == 0
     assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
@@ -121,7 +121,7 @@ def test_the_page_and_the_report_give_the_last_series_and_mark_its_regression(st
 def test_no_variant_is_dropped_from_the_latencies_and_the_curve_agrees_with_the_table(tmp_path, page, monkeypatch):
     monkeypatch.setattr(comparison, "_DRAWN_VARIANTS", 1)
     for at, factor in [*enumerate(range(1, 27)), (0, 9)]:
-        writer = begun(tmp_path, "queries", variant={"layout": f"{'long-' * 15}{at}{'-long' * 15}"})
+        writer = begun(tmp_path, "queries", series="s", variant={"layout": f"{'long-' * 15}{at}{'-long' * 15}"})
         latencies = factor * np.linspace(0.001, 0.01, 40)
         writer.append([sample(0)])
         writer.put_frame("queries", pd.DataFrame({"arrival": 0.0, "latency_seconds": latencies}))

@@ -17,6 +17,7 @@ from dask_ballast.prediction import results
 from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.tables import EventRow, TransferRow, WorkerRow
 
+CAPTION = "view.model.center.find(it => it.name == 'caption').text"
 WINDOW = "[view.model.x_range.start, view.model.x_range.end]"
 
 
@@ -29,7 +30,7 @@ def test_zoom_reaches_single_attempts_and_samples_and_outlasts_a_choice_of_worke
     conclude(writer, "ok", 600)
     show(page, f"{address}run?id={writer.run_id}")
     assert sorted(peaks[0] // 10 for peaks in columns(page, "memory", "peak")) == [*range(3, 10), 40]
-    assert of_figure(page, "tasks", "view.model.title.text.text").startswith("6,000 attempts, merged into")
+    assert of_figure(page, "tasks", CAPTION).startswith("6,000 attempts, merged into")
 
     drag(page, "tasks", 0.5, 0.52)
     until(lambda: set(column(page, "tasks", "count")) == {1})
@@ -43,7 +44,7 @@ def test_zoom_reaches_single_attempts_and_samples_and_outlasts_a_choice_of_worke
     page.get_by_role("button", name="Remove item").first.click()
     until(lambda: len(columns(page, "memory", "time")) == 7)
     assert of_figure(page, "memory", WINDOW) == [start, end]
-    page.get_by_title("Reset").first.click()
+    page.mouse.dblclick(*point(page, "tasks", 0.6))
     until(lambda: sum(column(page, "tasks", "count")) == 6000)
 
 
