@@ -174,7 +174,9 @@ def _idle(run: Evidence) -> Iterator[str]:
 
 def _skew(run: Evidence) -> Iterator[str]:
     done = run.tasks[run.tasks["status"] == TaskStatus.OK]
-    kinds = (done["stop"] - done["start"]).groupby([done["prefix"], done["layer"]]).agg(["size", "median", "max"])
+    # Waiting for a core or for room says nothing of the task.
+    seconds = (done["cpu_seconds"] + done["blocked_seconds"]).where(lambda own: own > 0, done["stop"] - done["start"])
+    kinds = seconds.groupby([done["prefix"], done["layer"]]).agg(["size", "median", "max"])
     excess = kinds["max"] - kinds["median"]
     skewed = kinds[(kinds["size"] >= 4) & (kinds["max"] > _SKEW * kinds["median"]) & (excess > _least_loss(run))]
     for kind in skewed.nlargest(2, "max").reset_index().to_dict("records"):

@@ -12,7 +12,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Event, wait
+from distributed import Event, get_worker, wait
 from support import cluster_client, hold
 
 import dask_ballast as ballast
@@ -158,3 +158,28 @@ def test_a_failed_task_is_kept_with_its_line_whatever_its_text(client, tmp_path)
     assert error.places[0].line == line_of("raises")
     assert "caf?.csv" in ballast.open_store(tmp_path).runs["error"][0]
     assert b"hunter" + b"2" not in run.path.read_bytes()
+
+
+def test_a_worker_that_warms_up_has_no_leak(client, tmp_path):
+    def warm_up():
+        for _ in range(12):
+            get_worker().__dict__.setdefault("cache", []).append(np.ones(4 * MB, np.uint8))
+            time.sleep(0.06)
+
+    with ballast.record(client, store=tmp_path, interval=0.05) as run:
+        wait([client.submit(warm_up, workers=["w1"], pure=False) for _ in range(2)])
+    assert np.ptp(run.samples.query("worker == 'w1'")["rss_bytes"]) > 80 * MB
+    assert "growth" not in findings(run)
+
+
+def test_a_refusal_has_its_line_and_its_cost(client, tmp_path):
+    column = da.ones((40_000, 1), chunks=-1) * 2
+    with pytest.raises(MemoryError), ballast.record(client, "adaptive", store=tmp_path) as run:
+        table = column - np.arange(10_000.0)  # refused
+        table.max(axis=1).sum().compute()
+    found = findings(run)
+    assert "allocation" in found["prevented"].text
+    assert [(it.line, it.guessed) for it in found["refused"].places] == [(line_of("refused"), False)]
+    assert "times smaller" in found["error"].text
+    assert run.lines.loc[0, "line"] == line_of("refused")
+    assert run.lines.loc[0, "peak_bytes"] >= 3200 * MB

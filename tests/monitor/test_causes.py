@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -127,3 +129,18 @@ def test_a_signal_to_all_of_exec_is_an_interruption_and_the_run_can_be_recognise
 def test_a_misspelt_option_is_refused_before_any_worker_starts():
     with pytest.raises(ballast.BallastError, match="did you mean 'resources'"):
         ballast.local_cluster("400MB", resorces={})
+
+
+def test_ctrl_c_while_workers_start_prints_no_traceback(tmp_path):
+    def spawned():
+        with suppress(psutil.Error):
+            return any("spawn_main" in " ".join(each.cmdline()) for each in psutil.Process(process.pid).children())
+
+    (tmp_path / "script.py").write_text(SCRIPT)
+    command = (sys.executable, "-m", "dask_ballast.cli", "exec", "script.py")
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with started(*command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
+        until(spawned, 120)
+        os.killpg(process.pid, signal.SIGINT)
+        said = process.communicate(timeout=120)[1]
+    assert (process.returncode, said) == (130, "ballast: interrupted\n")
