@@ -109,7 +109,9 @@ def _threads(run: Evidence, trouble: Trouble) -> str | None:
 def _chunks(run: Evidence, trouble: Trouble) -> str | None:
     for task in trouble.culprits[:1]:
         each, measured = _need(run, task)
-        if not task["key"].startswith("(") or each < _room_bytes(run, trouble) / 2:
+        # A collection of one chunk is fused with the task that hands it over.
+        chunked = task["key"].startswith("(") or "-finalize" in task["key"]
+        if not chunked or each < _room_bytes(run, trouble) / 2:
             break
         times = math.ceil(each * trouble.threads * (1 if measured else _UNSEEN) / _room_bytes(run, trouble))
         times, verb = max(2, times), "use" if measured else "try"
