@@ -1,15 +1,28 @@
-"""The graph engine on two workers against SciPy, GraphBLAS and NetworKit: graph_speed.py [tfr] [large]"""
+"""The graph engine on two workers against SciPy, GraphBLAS and NetworKit: graph_speed.py [tfr] [5] [50]"""
 
+import logging
 import sys
+import tempfile
+import time
 
 import numpy as np
 import scipy.sparse as sp
+from distributed import Client
 from harness import DATA, interleave, need, ratios, row, spread, timed
-from loaded import engine
+from loaded import SHAPE, engine
 
+import dask_ballast as ballast
+from dask_ballast.clusters.steps import StepLog
+from dask_ballast.workloads.graph import engine as graphs
+from dask_ballast.workloads.graph.algorithms import ALGORITHMS
+from dask_ballast.workloads.graph.fragment import FragmentSpec
 from dask_ballast.workloads.graph.generator import PowerLaw
+from dask_ballast.workloads.graph.precompiling import precompile
+from dask_ballast.workloads.graph.traversal import Task
+from dask_ballast.workloads.supersteps.submitting import memory_limits
+from dask_ballast.workloads.upkeep import trim
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def matrix(tails, heads, count):
@@ -64,46 +77,66 @@ def tfr():
         )
 
 
-def large():
+def traversal(client, store, crew, name, source):
+    """A contender. NetworKit checks its answer, which spares the minutes that the serial verifier would take."""
+    task = Task(ALGORITHMS[name](), "dpm", 0, 1, np.array([source] if name == "bfs" else [], int), 1)
+    precompile(task.algorithm)
+    client.run(precompile, task.algorithm)
+    client.run(trim)
+
+    def once():
+        with ballast.record(client, "location", store=store) as run:
+            (once.blocks,) = graphs.run(crew, task, StepLog(time.time).step)
+        once.peak_bytes = run.info["figures"]["peak_memory_bytes"]
+        return run.info["figures"]["seconds"]
+
+    return once
+
+
+def large(millions):
     import networkit as nk
 
     nk.setNumberOfThreads(2)
-    for edges in (5_000_000, 50_000_000):
-        count = edges // 16
-        batches = list(PowerLaw(count, edges, 0).batches(False))
-        unique = matrix(*(np.concatenate([batch[end] for batch in batches]) for end in (0, 1)), count).tocoo()
-        source, distinct = int(np.bincount(unique.row).argmax()), unique.nnz
-        graph = nk.Graph(count, directed=True)
-        graph.addEdges((unique.row.astype(np.uint64), unique.col.astype(np.uint64)))
-        del batches, unique
+    edges = PowerLaw(count := millions * 10**6 // 16, millions * 10**6, 0)
+    keys = np.concatenate([batch.sources << 32 | batch.targets for batch in edges.batches(False)])
+    keys.sort()
+    keys = keys[np.diff(keys, prepend=-1) != 0]
+    source, distinct = int(np.bincount(keys >> 32).argmax()), len(keys)
+    graph = nk.Graph(count, directed=True)
+    graph.addEdges(((keys >> 32).view(np.uint64), (keys & 0xFFFFFFFF).view(np.uint64)))
+    del keys
 
-        def by_pagerank(graph=graph):
-            ranks = nk.centrality.PageRank(graph, 0.85, 0.0, distributeSinks=nk.centrality.SinkHandling.DistributeSinks)
-            ranks.maxIterations = 20
-            return ranks.run()
+    def by_pagerank():
+        ranks = nk.centrality.PageRank(graph, 0.85, 0.0, distributeSinks=nk.centrality.SinkHandling.DistributeSinks)
+        ranks.maxIterations = 20
+        return ranks.run()
 
-        peers = {
-            "pagerank": by_pagerank,
-            "bfs": lambda graph=graph, source=source: nk.distance.BFS(graph, source, storePaths=False).run(),
-        }
+    peers = {"pagerank": by_pagerank, "bfs": lambda: nk.distance.BFS(graph, source, storePaths=False).run()}
+    with (
+        ballast.local_cluster(SHAPE, silence_logs=logging.ERROR) as cluster,
+        Client(cluster) as client,
+        tempfile.TemporaryDirectory() as store,
+    ):
+        with ballast.record(client, "location", store=store):
+            spec = FragmentSpec.of(edges, ALGORITHMS["bfs"](), False, "hash", (1.0, 1.0))
+            crew = graphs.load(client, spec, memory_limits(client), "w0").crew
+        held_bytes = sum(worker.nbytes for worker in cluster.scheduler.workers.values())
         for name, peer in peers.items():
-            with engine(
-                kind="graph", model="dpm", graph={"vertices": count, "edges": edges}, algorithm=name, sources=[source]
-            ) as ours:
-                seconds = interleave({"Ballast": ours, "NetworKit": (theirs := timed(peer))}, ROUNDS)
-            values = ours.answer["value"].to_numpy()
-            if name == "bfs":
-                assert np.array_equal(np.minimum(values, count), np.minimum(theirs.answer.getDistances(), count))
-            else:
-                assert np.allclose(values, theirs.answer.scores(), rtol=1e-6, atol=0)
+            ours, theirs = traversal(client, store, crew, name, source), timed(peer)
+            seconds = interleave({"Ballast": ours, "NetworKit": theirs}, ROUNDS if millions > 10 else 3 * ROUNDS)
+            values = np.full(count, float(count))
+            for block in ours.blocks:
+                values[block.vertices] = block.values
+            expected = theirs.answer.getDistances() if name == "bfs" else theirs.answer.scores()
+            assert np.allclose(values, np.minimum(expected, count), rtol=1e-6, atol=0)
             row(
-                f"{name}, {edges // 10**6} M edges",
+                f"{name}, {millions} M edges",
                 spread(seconds["Ballast"]),
                 "NetworKit",
                 spread(seconds["NetworKit"]),
                 spread(ratios(seconds["Ballast"], seconds["NetworKit"])),
                 f"{np.median(seconds['Ballast']) / distinct * 1e9:.0f} ns",
-                f"{ours.held_bytes / distinct:.1f} B",
+                f"{held_bytes / distinct:.1f} B",
                 f"{ours.peak_bytes / distinct:.0f} B",
             )
 
@@ -119,5 +152,5 @@ if __name__ == "__main__":
         "resident per edge",
         "peak RSS per edge",
     )
-    for part in sys.argv[1:] or ["tfr", "large"]:
-        {"tfr": tfr, "large": large}[part]()
+    for part in sys.argv[1:] or ["tfr", "5", "50"]:
+        tfr() if part == "tfr" else large(int(part))

@@ -1,45 +1,77 @@
-"""The strategies that finish the thesis' first scenario, in turn on one cluster that is loaded once."""
+"""An experiment of the thesis on one cluster, loaded once: scenario.py comparison|1|2 [ROUNDS] [MODEL|STRATEGY ...]
+
+Words choose some of the file's models or strategies. A run ends at its first death.
+"""
 
 import logging
+import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
+import dask
 import numpy as np
 from distributed import Client
-from harness import interleave, ratios, row, spread
+from harness import interleave, row, spread
 
 import dask_ballast as ballast
-from dask_ballast.clusters.steps import StepLog
 from dask_ballast.experiments.definition.files import read_experiment
+from dask_ballast.workloads.supersteps.post import RoundBroken
 from dask_ballast.workloads.upkeep import trim
 
-FILE = Path(__file__).parents[1] / "examples" / "thesis-scenario-1.toml"
-STRATEGIES = ("max-memory", "available-memory", "adaptive")
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def chosen(variants, words):
+    for key in ("model", "strategy"):
+        variants = [variant for variant in variants if variant.swept[key] in words] or variants
+    return variants
+
+
+def once(client, store, loaded, variant):
+    """Seconds, and each worker's peak and gain in MB. None for a run that failed."""
+    workload = variant.workload
+    with ballast.record(client, "location", store=store):
+        loaded.crew.run("ready", lambda link, *inputs: None)  # waits for what an earlier death has lost
+    client.run(trim)
+    try:
+        with (
+            dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+            ballast.record(client, variant.strategy, store=store) as run,
+        ):
+            answer = workload.run(client, loaded, None)
+    except (RoundBroken, MemoryError) as error:
+        print(f"{variant.label}: {error}", file=sys.stderr)
+        return None
+    assert workload.verify(workload.collect(client, answer)) is None
+    figures, tasks = run.info["figures"], run.tasks.query("prefix == 'graph-traverse'")
+    assert not figures["worker_deaths"]
+    memory = tasks.groupby("worker")[["peak_rss_bytes", "peak_bytes"]].max() / 1e6
+    print(f"{variant.label}: {figures['seconds']:.1f} s", file=sys.stderr)
+    return figures["seconds"], figures["network_bytes"] / 1e6, memory
+
 
 if __name__ == "__main__":
-    variants = {variant.swept["model"]: variant for variant in read_experiment(FILE).variants}
-    shape = [worker.memory_bytes for worker in variants["pregel"].shape]
+    name, rounds, *words = sys.argv[1], int((sys.argv[2:] or [1])[0]), *sys.argv[3:]
+    file = EXAMPLES / ("thesis-comparison.toml" if name == "comparison" else f"thesis-scenario-{name}.toml")
+    variants = chosen(read_experiment(file).variants, words)
+    limits, parent = [worker.memory_bytes for worker in variants[0].shape], variants[0].settings["workload"]["parent"]
+    small = [f"w{at}" for at, limit in enumerate(limits) if limit == min(limits)]
     with (
-        ballast.local_cluster(shape, silence_logs=logging.ERROR) as cluster,
+        ballast.local_cluster(limits, silence_logs=logging.CRITICAL) as cluster,
         Client(cluster) as client,
         tempfile.TemporaryDirectory() as store,
     ):
-
-        def once(workload, strategy):
-            client.run(trim)
-            np.ones(3_000_000_000, np.uint8)  # as in adaptive.py
-            with ballast.record(client, strategy, store=store) as run:
-                answer = workload.run(client, loaded, StepLog(time.time).step)
-            assert workload.verify(workload.collect(client, answer)) is None
-            assert not run.info["figures"]["worker_deaths"]
-            return run.info["figures"]["seconds"]
-
         with ballast.record(client, "location", store=store):
-            loaded = variants["pregel"].workload.load(client)
-        row("model", "strategy", "seconds", "adaptive's time to it")
-        for model in ("fork-join", "pregel"):
-            seconds = interleave({name: partial(once, variants[model].workload, name) for name in STRATEGIES}, 4)
-            for name, values in seconds.items():
-                row(model, name, spread(values), spread(ratios(seconds["adaptive"], values)))
+            loaded = variants[0].workload.load(client)
+        results = interleave({each.label: partial(once, client, store, loaded, each) for each in variants}, rounds)
+    row("variant", "finished", "seconds", "MB sent", "parent gains (MB)", "small gain", "large gain", "small peak")
+    for label, runs in results.items():
+        if not (done := [run for run in runs if run]):
+            row(label, f"0 of {rounds}")
+            continue
+        seconds, sent, memories = zip(*done, strict=True)
+        gains = sum(memory["peak_bytes"] for memory in memories) / len(done)
+        peak = max(memory["peak_rss_bytes"][small].max() for memory in memories)
+        sizes = (np.median(sent), gains[parent], gains[small].max(), gains.drop([parent, *small]).max(), peak)
+        row(label, f"{len(done)} of {rounds}", spread(seconds), *(f"{size:.0f}" for size in sizes))

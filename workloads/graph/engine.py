@@ -40,7 +40,7 @@ def load(client: Client, spec: FragmentSpec, limits: dict[str, int], parent: str
     return Loaded(Crew(client, names, inputs), list(limits.values()), names.index(parent))
 
 
-def run(crew: Crew, task: Task, timer: StepTimer) -> list[list[Block]]:
+def run(crew: Crew, task: Task, timer: StepTimer | None) -> list[list[Block]]:
     """The parts of each batch's answer. A batch for which a worker is refused memory is halved."""
     answers: list[list[Block]] = []
     while len(task.sources) or not answers:
