@@ -23,9 +23,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def chosen(variants, words):
-    for key in ("model", "strategy"):
-        variants = [variant for variant in variants if variant.swept[key] in words] or variants
-    return variants
+    variants = [variant for variant in variants if variant.swept["model"] in words] or variants
+    return [variant for variant in variants if variant.strategy in words] or variants
 
 
 def once(client, store, loaded, variant):
@@ -47,7 +46,7 @@ def once(client, store, loaded, variant):
     figures, tasks = run.info["figures"], run.tasks.query("prefix == 'graph-traverse'")
     assert not figures["worker_deaths"]
     memory = tasks.groupby("worker")[["peak_rss_bytes", "peak_bytes"]].max() / 1e6
-    print(f"{variant.label}: {figures['seconds']:.1f} s", file=sys.stderr)
+    print(f"{variant.label}: {figures['seconds']:.1f} s, gains {memory['peak_bytes'].round().tolist()}", file=sys.stderr)
     return figures["seconds"], figures["network_bytes"] / 1e6, memory
 
 
