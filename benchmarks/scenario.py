@@ -15,7 +15,6 @@ from distributed import Client
 from harness import interleave, row, spread
 
 import dask_ballast as ballast
-from dask_ballast.experiments.definition.files import read_experiment
 from dask_ballast.workloads.supersteps.post import RoundBroken
 from dask_ballast.workloads.upkeep import trim
 
@@ -46,11 +45,14 @@ def once(client, store, loaded, variant):
     figures, tasks = run.info["figures"], run.tasks.query("prefix == 'graph-traverse'")
     assert not figures["worker_deaths"]
     memory = tasks.groupby("worker")[["peak_rss_bytes", "peak_bytes"]].max() / 1e6
-    print(f"{variant.label}: {figures['seconds']:.1f} s, gains {memory['peak_bytes'].round().tolist()}", file=sys.stderr)
+    print(f"{variant.label}: {figures['seconds']:.1f} s, {memory.round().to_dict('list')}", file=sys.stderr)
     return figures["seconds"], figures["network_bytes"] / 1e6, memory
 
 
 if __name__ == "__main__":
+    # Not at the top: workers import this file, and the small ones have no room for the runner's libraries.
+    from dask_ballast.experiments.definition.files import read_experiment
+
     name, rounds, *words = sys.argv[1], int((sys.argv[2:] or [1])[0]), *sys.argv[3:]
     file = EXAMPLES / ("thesis-comparison.toml" if name == "comparison" else f"thesis-scenario-{name}.toml")
     variants = chosen(read_experiment(file).variants, words)
@@ -63,7 +65,8 @@ if __name__ == "__main__":
     ):
         with ballast.record(client, "location", store=store):
             loaded = variants[0].workload.load(client)
-        results = interleave({each.label: partial(once, client, store, loaded, each) for each in variants}, rounds)
+        runs = {each.label: partial(once, client, store, loaded, each) for each in reversed(variants)}
+        results = interleave(runs, rounds) if rounds > 1 else {label: [run()] for label, run in runs.items()}
     row("variant", "finished", "seconds", "MB sent", "parent gains (MB)", "small gain", "large gain", "small peak")
     for label, runs in results.items():
         if not (done := [run for run in runs if run]):

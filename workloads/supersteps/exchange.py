@@ -134,9 +134,8 @@ class Crew:
                         raise RoundBroken(f"worker {name} died or left")
             return outcome.result()
         except BaseException as error:
-            outcome.cancel()
             with suppress(Exception):
-                client.cancel(futures)
+                client.cancel(futures)  # which also ends the gathering
             if isinstance(error, KilledWorker):
                 raise RoundBroken(f"worker {error.last_worker.name} died") from None
             raise
