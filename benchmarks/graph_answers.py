@@ -21,7 +21,7 @@ if __name__ == "__main__":
             edges = np.loadtxt(need(DATA / file), np.int64)
             ids, degrees = np.unique(edges[:, 0], return_counts=True)
             sources = ids[np.argsort(-degrees, kind="stable")[:4]].tolist()
-            for algorithm in ("tfr", "katz", "local-path", "personalized-pagerank"):
+            for algorithm in ("tfr", "katz", "local-path", "personalized-pagerank", "hits", "salsa", "who-to-follow"):
                 keys = {"kind": "graph", "graph": file, "sources": sources, "algorithm": algorithm, "iterations": 3}
                 runs = run_sweep(client, Path(store), DATA, SWEEP, **keys)
                 for run in runs.values():

@@ -150,7 +150,7 @@ class _Traversal:
         cluster, model, cells = self._cluster, self._model, hops[0].lanes * self._graph.vertices
 
         def ask(entries: float, visits: NDArray[Any]) -> NDArray[Any]:
-            wanted = demand(cluster.names, cells, entries, visits, model.maps_ahead)
+            wanted = demand(cluster.names, cluster.limits, model, cells, entries, visits)
             return cluster.map_buckets(cluster.names, wanted).table
 
         keepers, state_bytes = model.keepers(ask(0, np.zeros(len(cluster.names))), self._parent), 0.0

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dask_ballast.mapping.strategies.strategy import Demand
-from dask_ballast.workloads.graph.models import Flows
+from dask_ballast.workloads.graph.models import Flows, Model
 
 # An entry of a partial sum, with the copy that splitting or merging it makes.
 _BYTES_PER_ENTRY = 24
@@ -27,11 +27,16 @@ def default_batch(limits: Sequence[int], parent: int, vertex_count: int, model: 
     return max(1, int(min(entries, _MOST_BATCH_ENTRIES)) // vertex_count)
 
 
-def demand(names: Sequence[str], cells: int, entries: float, visits: NDArray[Any], ahead: bool) -> Demand:
+def demand(
+    names: Sequence[str], limits: Sequence[int], model: Model, cells: int, entries: float, visits: NDArray[Any]
+) -> Demand:
     """For a frontier of ``entries`` with ``visits`` at each home. ``cells`` is lanes times vertices."""
-    if ahead and entries:
+    if model.maps_ahead and entries:
         # The frontier that this table is for does not exist yet; its hop is taken to grow as this one does.
         visits = np.full(len(names), min(visits.sum(), cells) / len(names) * visits.sum() / entries)
+    if model.streams:
+        cells = min(cells, slice_entries(limits))
+        visits = np.minimum(visits, cells)
     return Demand(dict(zip(names, map(int, visits * _BYTES_PER_ENTRY), strict=True)), cells * _BYTES_PER_ENTRY)
 
 

@@ -106,8 +106,8 @@ class _Walker:
         return Order(*told) if (told := link.broadcast(order, parent)) else None
 
     def _ask(self, entries: int, visits: Array) -> Table:
-        cells = self._lanes * len(self._atlas.home)
-        wanted = demand(self._link.roster.homes, cells, entries, visits, self._model.maps_ahead)
+        roster, cells = self._link.roster, self._lanes * len(self._atlas.home)
+        wanted = demand(roster.homes, roster.limits, self._model, cells, entries, visits)
         return self._link.map_buckets(wanted).table
 
     def _hop(self, number: int, hop: Hop, order: Order) -> None:
