@@ -11,6 +11,7 @@ from support import cluster_client, until
 
 import dask_ballast as ballast
 from dask_ballast.clusters.steps import StepLog
+from dask_ballast.experiments.faults import on_worker
 from dask_ballast.workloads.supersteps.exchange import Crew
 from dask_ballast.workloads.supersteps.parts import window_bytes
 
@@ -96,3 +97,14 @@ def test_a_round_that_loses_a_worker_is_run_again(client):
 
     doomed = next(address for address, name in client.run(lambda dask_worker: dask_worker.name).items() if name == "w1")
     assert crew_of(client).run("test", part, doomed) == [[0, 10], [0, 10]]
+
+
+def test_a_planned_fault_acts_on_a_part_that_is_running(client):
+    def part(link, own):
+        on_worker.slow(1 + 3 * link.rank, get_worker())
+        time.sleep(0.03)
+        link.end_step()
+        on_worker.slow(1, get_worker())
+        return link.laps[0].compute_seconds
+
+    assert crew_of(client).run("test", part)[1] >= 4 * 0.03
