@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from bokeh.models import DataRange1d, LogAxis, LogScale, Plot, Quad
+from bokeh.models import DataRange1d, FixedTicker, LogAxis, LogScale, NoOverlap, Plot, Quad
 
 from dask_ballast.analysis.compare.intervals import typical
 from dask_ballast.analysis.runs import Run
@@ -17,6 +17,7 @@ from dask_ballast.dashboards.style import PALETTE, columns, hover, panel
 _PERCENTS = np.concatenate([np.arange(99), np.linspace(99, 100, 11)]).tolist()
 _LEAST_SECONDS = 1e-6  # a log axis has no zero
 _RATE_STRETCHES = 50
+_TICKS = [first * 10.0**power for power in range(-6, 6) for first in (1, 2, 3, 5)]
 
 
 def of_variants(runs: Mapping[str, Sequence[Run]]) -> list[Block]:
@@ -49,6 +50,8 @@ def of_run(run: Run) -> list[Block]:
 def _distribution(latencies: Mapping[str, Sequence[pd.Series[float]]], height: int) -> tuple[Plot, Block]:
     plot = panel("", "latency (s)", "answered within it (%)", DataRange1d(), height=height, zooms=True, x_axis=LogAxis)
     plot.x_scale = LogScale()
+    # Under two decades, Bokeh's own ticks are evenly spaced in value and leave the left half bare.
+    plot.xaxis.ticker, plot.xaxis.major_label_policy = FixedTicker(ticks=_TICKS), NoOverlap()
     lines = {}
     for label, runs in latencies.items():
         by_run = np.array([np.percentile(each, _PERCENTS) for each in runs])

@@ -111,8 +111,7 @@ def unit_ticks(unit: str, each_its_own: bool = False) -> CustomJSTickFormatter:
 
 def caption(plot: Plot) -> Label:
     """Words at the top of the frame that may change. A change of title has the whole page laid out again."""
-    below_top = 42 if plot.title else 21
-    place: Any = {"x": 90, "y": (plot.height or 0) - below_top, "x_units": "canvas", "y_units": "canvas"}
+    place: Any = {"x": 90, "y": 42 if plot.title else 21, "x_units": "canvas", "y_units": "canvas"}
     look: Any = {"text_font_size": "12px", "text_color": INK, "background_fill_color": "white"}
     plot.add_layout(label := Label(text="", name="caption", **place, **look))
     return label

@@ -13,7 +13,7 @@ from dask_ballast.analysis.compare.summary import variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.spread import AXES, FAILED, line_legend, line_style, run_marker, value_tip
-from dask_ballast.dashboards.style import columns, hover, panel
+from dask_ballast.dashboards.style import columns, from_zero, hover, panel
 from dask_ballast.store.enums import RunStatus
 
 _DRAWN_VARIANTS, _LISTED = 36, 20
@@ -38,7 +38,8 @@ def trend(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> lis
     variants = variants[:_DRAWN_VARIANTS]
     dates, plots = DataRange1d(default_span=120_000), []
     for figure, (title, unit, divisor) in AXES.items():
-        plot = panel(title, "date (UTC)", unit, dates, x_axis=DatetimeAxis, zooms=True, height=280)
+        top = from_zero(1.05 * runs[figure].max() / divisor)  # with room for a ring
+        plot = panel(title, "date (UTC)", unit, dates, top, x_axis=DatetimeAxis, zooms=True, height=280)
         marks = []
         for at, (label, group) in enumerate(variants):
             ok, style = group["status"] == RunStatus.OK, line_style(at)
