@@ -26,6 +26,7 @@ class RunPage(Page):
     title = "Run - Ballast"
     period_seconds = 0.1
     _run: Overview
+    _went_on = False
 
     def _needs_list(self) -> bool:
         return "id" not in self._arguments

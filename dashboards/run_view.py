@@ -100,7 +100,8 @@ class RunView:
     def _figures(self, run: Overview) -> list[Block]:
         colours, time, names = self._colours, self.time, list(self._colours)
         timeline = _plots(self._timed, Timeline(colours, time, needs_scheduler_row(run)))
-        blocks = [text("heading", "Tasks", _TASKS_NOTE), timeline, self._waits, text("heading", "Network and work")]
+        blocks: list[Block] = [text("heading", "Tasks", _TASKS_NOTE), timeline, self._waits]
+        blocks.append(text("heading", "Network and work"))
         if len(names) <= _LEGEND_WORKERS:
             blocks.append(text("legend", colours.items()))
         height = 250 if len(names) <= 4 else 340

@@ -111,7 +111,7 @@ def unit_ticks(unit: str, each_its_own: bool = False) -> CustomJSTickFormatter:
 
 def caption(plot: Plot) -> Label:
     """Words at the top of the frame that may change. A change of title has the whole page laid out again."""
-    place: Any = {"x": 90, "y": 42 if plot.title else 21, "x_units": "canvas", "y_units": "canvas"}
+    place: Any = {"x": 115, "y": 42 if plot.title else 21, "x_units": "canvas", "y_units": "canvas"}
     look: Any = {"text_font_size": "12px", "text_color": INK, "background_fill_color": "white"}
     plot.add_layout(label := Label(text="", name="caption", **place, **look))
     return label
