@@ -52,7 +52,8 @@ class Rescues:
 def _may_risk(task: Task, worker: Worker, waited: float) -> bool:
     """This task may be lighter than its kind. That is tried where it is refused if not, and elsewhere only at last."""
     limit, thresholds = worker.memory_limit_bytes, worker.thresholds
-    if limit <= task.killed_limit_bytes < task.largest_limit_bytes or task.certain_bytes > thresholds.terminate * limit:
+    certain = max(task.certain_bytes, task.input_bytes)
+    if limit <= task.killed_limit_bytes < task.largest_limit_bytes or certain > thresholds.terminate * limit:
         return False
     load = worker.load(task)
     if task.peak_bytes is None and limit < task.largest_limit_bytes:
