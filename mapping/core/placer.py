@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from dask_ballast.mapping.core.events import Cluster, Decision, Ready, Shortage, Verdict
-from dask_ballast.mapping.core.held_up import BUSY_SECONDS, Rescues
+from dask_ballast.mapping.core.held_up import Rescues
 from dask_ballast.mapping.core.learning import Observation, size_class
 from dask_ballast.mapping.core.needs import Needs
 from dask_ballast.mapping.core.promises import Promises
@@ -101,14 +102,16 @@ class Placer(Generic[T]):
         busy = bool(self.waiting) or sum(worker.assigned for worker in cluster.expected) > 1
         return self.needs.refused(item, task, cluster.accounts[name].worker, shortage, others, busy)
 
-    def stranded(self, item: T) -> str | None:
+    def stranded(self, item: T, seconds: float) -> str | None:
         """Another worker for a task that has not started, because all threads of its own are held up."""
         task, self._last = self._describe(item), None
         if task.pin is not None or item in self._left_to_dask:
             return None
         lesson = self.needs.lessons.get(item)
         workers = self._cluster.running if task.allowed is None else task.allowed
-        return self._rescue(item, task, self._untried(workers, lesson.refused_by if lesson else set()), BUSY_SECONDS)
+        # Dask would have stolen it, whatever it needs. Only a strategy that guards memory does better to hold on.
+        waited = seconds if self.strategy.guards else math.inf
+        return self._rescue(item, task, self._untried(workers, lesson.refused_by if lesson else set()), waited)
 
     def forgotten(self, item: T) -> None:
         self.needs.lessons.pop(item, None)

@@ -156,7 +156,7 @@ class SchedulerAdapter(Workers, Listener):
             if len(overdue(worker)) >= worker.nthreads:
                 behind = (state for state in worker.processing if state not in worker.executing)
                 for state in heapq.nsmallest(_STRANDED, behind, key=lambda state: state.priority or ()):
-                    if name := self.core.stranded(state):
+                    if name := self.core.stranded(state, min(worker.executing.values())):
                         self.hooks.move(state, self.states[name])
 
     def thieves(self, state: TaskState, allowed: set[WorkerState] | None) -> set[WorkerState] | None:
