@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
+import traceback
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +15,7 @@ from distributed import Reschedule
 
 from dask_ballast.mapping.guard import trial
 from dask_ballast.mapping.guard.admission import Admission, Turn
+from dask_ballast.mapping.guard.backstop import RESERVE_BYTES
 from dask_ballast.mapping.guard.refusals import Refusal, refusal_in
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.monitor.messages import REFUSED_KEY
@@ -26,7 +29,7 @@ class _Stopped(MemoryError):
 
 
 class Attempts:
-    """Its thread also stops tasks that pass the ceiling in pages that were mapped already, or without a backstop."""
+    """Its thread also stops tasks that creep up on the backstop, or pass the ceiling where that cannot act."""
 
     def __init__(self, room: Room, admission: Admission) -> None:
         self._room, self._admission = room, admission
@@ -44,20 +47,24 @@ class Attempts:
         room, spot = self._room, None
         turn.rss_before_bytes = room.rss_bytes()
         if turn.on_trial and room.backstop:
-            turn.unlimited = trial.fits(partial(task, data), room.ceiling_bytes, room.backstop.limit_bytes)
+            turn.unlimited = trial.fits(
+                partial(task, data), room.ceiling_bytes, room.backstop.limit_bytes - RESERVE_BYTES
+            )
             turn.refusal = None if turn.unlimited else Refusal()
         if turn.refusal is None:
             try:
                 with room.backstop.lifted() if turn.unlimited and room.backstop else nullcontext():
                     return self._stoppable(turn, task, data)
             except Exception as error:
-                # Looking at the error takes memory too.
+                if room.backstop:  # looking at the error takes memory too
+                    room.backstop.gasp()
                 with room.backstop.lifted() if room.backstop else nullcontext():
-                    turn.refusal = refusal_in(error, room.rss_bytes())
-                    spot = spot_of(error.__traceback__, turn.refusal.asked_bytes) if turn.refusal else None
-                ours = isinstance(error, _Stopped) or (room.backstop and not turn.unlimited)
-                if not (turn.refusal and ours):
-                    turn.refusal = None
+                    ours = isinstance(error, _Stopped) or (room.backstop and not turn.unlimited)
+                    turn.refusal = refusal_in(error, room.rss_bytes()) if ours else None
+                    if turn.refusal:
+                        spot = spot_of(error.__traceback__, turn.refusal.asked_bytes)
+                        traceback.clear_frames(error.__traceback__)
+                if not turn.refusal:
                     raise
         data.clear()  # the error's traceback would keep inputs alive that have been spilled
         turn.task.metadata[REFUSED_KEY] = spot or True
@@ -74,13 +81,24 @@ class Attempts:
                 pass
 
     def _watch(self) -> None:
-        room, seconds = self._room, _LOOK_SECONDS
+        room, seconds, left = self._room, _LOOK_SECONDS, sys.maxsize
+        near_bytes = room.ceiling_bytes // 5
         while not self._closed.wait(seconds):
-            with suppress(MemoryError):
-                rss = room.rss_bytes() if self._admission.running else 0
-                seconds = _CLOSE_LOOK_SECONDS if rss > room.pause_bytes else _LOOK_SECONDS
-                if rss > room.ceiling_bytes:
+            seconds = _LOOK_SECONDS
+            if not self._admission.running:
+                continue
+            try:
+                rss, before = room.rss_bytes(), left
+                left = room.backstop.left_bytes() if room.backstop else sys.maxsize
+                if min(left, room.ceiling_bytes - rss) < near_bytes:
+                    seconds = _CLOSE_LOOK_SECONDS
+                if rss > room.ceiling_bytes or left < min(before, RESERVE_BYTES):
                     self._stop_newest()
+            except MemoryError:
+                if room.backstop:
+                    room.backstop.gasp()
+                    with room.backstop.lifted():
+                        self._stop_newest()
 
     def _stop_newest(self) -> None:
         with self._lock:

@@ -25,6 +25,8 @@ with suppress(ImportError):  # Windows has none
 
 # The limit is not lowered to within this of what is mapped, since the event loop must go on.
 _BREATH_BYTES = 2**20
+# A task that creeps up on the limit is stopped this far below it, or the loop might be the one refused.
+RESERVE_BYTES = 6 * 2**20
 # Arrow's own allocator maps this much ahead, and what it hands out from there cannot be refused.
 _ARROW_RESERVE_BYTES = 2**30
 _ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
@@ -72,13 +74,21 @@ class Backstop:
     def adjust(self, at_rest: bool) -> None:
         rss, mapped = _sizes(_statm())
         self._untouched_bytes = mapped - rss if at_rest else min(self._untouched_bytes, mapped - rss)
-        limit = max(self._ceiling_bytes + self._untouched_bytes, mapped + _BREATH_BYTES)
+        limit = max(self._ceiling_bytes + self._untouched_bytes + RESERVE_BYTES // 2, mapped + _BREATH_BYTES)
         limit = limit if at_rest else min(limit, self.limit_bytes)
         if limit != self.limit_bytes:
             self.limit_bytes = limit
             self._apply()
         if self._ceiling_bytes - rss < 2 * _ARROW_RESERVE_BYTES:
             self._choose_arrow_pool(near=True)
+
+    def left_bytes(self) -> int:
+        """What may still be mapped."""
+        return sys.maxsize if self._lifts else self.limit_bytes - _sizes(_statm())[1]
+
+    def gasp(self) -> None:
+        """Lift the limit without allocating anything, until it is next applied."""
+        resource.setrlimit(resource.RLIMIT_DATA, self._before)
 
     @contextmanager
     def lifted(self) -> Iterator[None]:

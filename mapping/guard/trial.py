@@ -39,7 +39,7 @@ def fits(run: Callable[[], object], ceiling_bytes: int, refused_past_bytes: int)
     child, worked, worked_at, got_past = psutil.Process(pid), (0, 0.0, 0.0), time.monotonic(), False
     while not (ended := os.wait4(pid, os.WNOHANG))[0]:
         memory = child.memory_info()
-        got_past |= memory.data > refused_past_bytes
+        got_past |= memory.data > refused_past_bytes + ceiling_bytes // 10
         if (signs := (memory.rss, *child.cpu_times()[:2])) != worked:
             worked, worked_at = signs, time.monotonic()
         over = memory.rss + max(0, files_bytes - memory.shared) > ceiling_bytes
