@@ -39,6 +39,7 @@ class Turn:
     # It runs with no other task; and also with every other result on disk.
     alone: bool = False
     thorough: bool = False
+    left_behind_bytes: int = 0
     # Of the attempt that runs, or ran last.
     began: float = 0.0
     rss_before_bytes: int = 0

@@ -135,38 +135,55 @@ class Guard(WorkerPlugin):
         if task.state not in ("executing", "resumed") or await self._restart_shuffles():
             return False
         admission.suspect(turn, max(min(need, room.ceiling_bytes), room.pause_bytes // 2))
+        trifle = TRIFLE * room.limit_bytes
         again, turn.alone, turn.thorough = not turn.thorough, True, turn.thorough or not turn.shared
-        # What spilling everything and the collection just now would add, and a little for what it has loaded.
-        gain = before - room.rss_bytes() + room.results_bytes() - turn.input_bytes + TRIFLE * room.limit_bytes
-        if turn.shared or (again and (need <= had + max(1, gain) or not turn.rss_before_bytes)):
+        if not turn.shared and turn.rss_before_bytes:
+            turn.left_behind_bytes += max(0, room.rss_bytes() - before)
+        if turn.shared or (
+            again and (not turn.rss_before_bytes or self._gain(turn, before) >= max(need - had, trifle))
+        ):
             room.tell(EventKind.RETRIED, task.key, "runs again alone", how="alone")
             return True
         need = max(need, turn.told_bytes * turn.on_trial)
         room.shrink_to(0, admission.in_use(), task.key)
         final = turn.on_trial or turn.unlimited or not turn.rss_before_bytes or not room.backstop
-        verdict = await self._report(task, turn.input_bytes, need, _place(refusal), final, running=True)
+        verdict = await self._report(task, turn.input_bytes, need, _place(refusal), final, turn)
         turn.on_trial, turn.told_bytes = verdict == Verdict.TRY, need
         how, detail = ("unlimited", "is tried in a fork") if turn.on_trial else ("elsewhere", "goes to find more room")
         if verdict != Verdict.FAIL:
             room.tell(EventKind.RETRIED, task.key, detail, how=how)
         return turn.on_trial
 
+    def _gain(self, turn: Turn, rss_before_bytes: int) -> int:
+        """What another attempt would have more: garbage, other results, and what libraries have mapped meanwhile."""
+        room = self._room
+        gain = max(0, rss_before_bytes - room.rss_bytes()) + room.thresholds.spills * (
+            room.results_bytes() - turn.input_bytes
+        )
+        if room.backstop and len(self._admission.active()) == 1:
+            before = room.backstop.limit_bytes
+            room.backstop.adjust(at_rest=True)
+            gain += room.backstop.limit_bytes - before
+        return gain
+
     async def _turn_away(self, task: Any, fetch_bytes: int) -> None:
         inputs = max(fetch_bytes, sum(need.nbytes or 0 for need in task.dependencies))
-        await self._report(task, inputs, 0, None, final=True, running=False)
+        await self._report(task, inputs, 0, None, True, None)
 
     async def _report(
-        self, task: Any, inputs: int, need: int, place: str | None, final: bool, running: bool
+        self, task: Any, inputs: int, need: int, place: str | None, final: bool, turn: Turn | None
     ) -> Verdict:
         room = self._room
         own = sum(
             each.nbytes or 0 for each in task.dependencies if each.state == "memory" and not room.on_disk(each.key)
         )
         kept = max(0, room.results_bytes() - own)
-        free = max(0, room.ceiling_bytes - room.rss_bytes() + own)
-        shortage = Shortage(max(inputs + need, free + 1), inputs, free, kept, room.leaked_bytes(), place, final)
+        # What its own attempts left behind was room that it had, and a restart would not add to it.
+        left = turn.left_behind_bytes if turn else 0
+        free = max(0, room.ceiling_bytes - room.rss_bytes() + own + left)
+        shortage = Shortage(max(inputs + need, free + 1), inputs, free, kept, room.leaked_bytes() - left, place, final)
         try:
-            verdict = Verdict(await self._ask("refused", task.key, tuple(shortage), running))
+            verdict = Verdict(await self._ask("refused", task.key, tuple(shortage), turn is not None))
         except (OSError, KeyError):  # the placement has gone
             return Verdict.MOVE
         return verdict

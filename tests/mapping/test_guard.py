@@ -76,7 +76,7 @@ def in_pieces():
 
 
 def in_small_objects():
-    return len([(str(number) * 40, [number]) for number in range(10**8)])
+    return len([(str(number) * 60, number) for number in range(10**8)])
 
 
 def in_arrow():
