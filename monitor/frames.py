@@ -59,8 +59,8 @@ def own_file(frame: FrameType) -> str:
     """On a worker. A notebook's function is in no file that is known there, and gets a stand-in."""
     if (file := frame.f_code.co_filename) != BY_VALUE:
         return OWN[file]
-    file = frame.f_globals.get("__file__")
-    return OWN[file] if isinstance(file, str) else BY_VALUE + frame.f_code.co_name
+    module = frame.f_globals.get("__file__")
+    return OWN[module] if isinstance(module, str) else BY_VALUE + frame.f_code.co_name
 
 
 def candidates(innermost_first: Iterable[tuple[str, int | str, str]]) -> str | None:

@@ -50,13 +50,14 @@ class Evidence:
             tasks = tasks.assign(need_bytes=pd.concat([tasks["need_bytes"], wanted], axis=1).max(axis=1))
         keys, made_at = tasks["key"].astype("str"), tasks["made_at"].astype(object)
         indexed = keys.str.startswith("(")
-        others = tasks["prefix"].astype("str") + " " + made_at.fillna("").astype("str")
-        layer = keys.str.replace(r",.*", "", regex=True).where(indexed, others)
+        kin = keys.str.replace(r",.*", "", regex=True).where(indexed, keys)
         guessed = tasks["made_guessed"].astype("boolean").fillna(True)
-        # Where one fused task was seen to take its memory, those like it probably did too.
-        seen = tasks.assign(layer=layer)[~guessed].sort_values("need_bytes").groupby("layer")["made_at"].last()
-        borrowed = layer.map(seen).astype(object)
-        return tasks.assign(layer=layer, made_at=made_at.mask(guessed & borrowed.notna(), borrowed))
+        # Where a fused task was seen to take its memory, its other attempts and those like it probably did too.
+        seen = tasks.assign(kin=kin)[~guessed].sort_values("need_bytes").groupby("kin")["made_at"].last()
+        borrowed = kin.map(seen).astype(object)
+        made_at = made_at.mask(guessed & borrowed.notna(), borrowed)
+        others = tasks["prefix"].astype("str") + " " + made_at.fillna("").astype("str")
+        return tasks.assign(layer=kin.where(indexed, others), made_at=made_at)
 
     def facts(self, *kinds: str) -> list[dict[Any, Any]]:
         """The events of these kinds, each with its facts beside its columns."""

@@ -45,7 +45,7 @@ def test_smaller_chunks_and_the_line_of_a_death(client, tmp_path):
         return copies[:1].copy()
 
     def job(chunk_bytes):
-        source = da.ones(24_000_000, dtype="u1", chunks=chunk_bytes).persist()
+        source = (da.ones(24_000_000, dtype="u1", chunks=chunk_bytes) + 1).persist()
         source.map_blocks(inflate, chunks=(1,), meta=np.empty(0, "u1")).sum().compute()
 
     explanation = died(client, tmp_path, job, 24_000_000)

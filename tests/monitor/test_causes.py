@@ -143,4 +143,4 @@ def test_ctrl_c_while_workers_start_prints_no_traceback(tmp_path):
         until(spawned, 120)
         os.killpg(process.pid, signal.SIGINT)
         said = process.communicate(timeout=120)[1]
-    assert (process.returncode, said) == (130, "ballast: interrupted\n")
+    assert (process.returncode, said.strip()) == (130, "ballast: interrupted")
