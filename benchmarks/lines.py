@@ -7,7 +7,6 @@ a function, the line that made its tasks ends in ``# makes``, and may be named a
 import gc
 import logging
 import re
-import runpy
 import sys
 import tempfile
 import time
@@ -39,7 +38,8 @@ def judged(client, strategy, name, folder):
     client.wait_for_workers(2)
     client.run(import_all, LIBRARIES if name.startswith(("frame", "xarray")) else LIBRARIES[:1])
     with suppress(KilledWorker, MemoryError), ballast.record(client, strategy, store=folder) as run:
-        runpy.run_path(str(script), run_name="__main__")
+        # Not runpy: a worker that restarts meanwhile would take the script for its main module.
+        exec(compile(script.read_text(), script, "exec"), {"__name__": "__main__", "__file__": str(script)})
     explanation = run.explain()
     hungry = [finding.places for finding in explanation.findings if finding.kind == "hungry"]
     claims = [death.places for death in explanation.deaths]
