@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +35,7 @@ from dask_ballast.store.units import size
 _TICK_MILLISECONDS = 100
 # How long a worker is paused with nothing to run before that is a standstill, and how often it then says so.
 _STILL_SECONDS = 0.5
+_SECEDED_ATTEMPTS = 3
 
 
 class Guard(WorkerPlugin):
@@ -58,8 +60,9 @@ class Guard(WorkerPlugin):
         probe: Any = worker.plugins[TaskProbe.name]
         self._admission = admission = Admission(worker, room, probe.children)
         self._traffic, attempts = Traffic(worker, room, admission, self._turn_away), Attempts(room, admission)
-        # Kinds that map more than they touch; the peaks of actors' methods.
+        # Kinds that map more than they touch; the refusals of seceded tasks; the peaks of actors' methods.
         self._sparse: set[str] = set()
+        self._seceded: Counter[Any] = Counter()
         self._methods: dict[tuple[Any, str], int] = {}
         self._moving_at, self._carrying_on = time.monotonic(), False
         self._traffic.wrap(patches)
@@ -121,32 +124,32 @@ class Guard(WorkerPlugin):
         return event.start is None and bool(self._room.backstop) and speaks_of_memory(event.exception_text)
 
     async def _try_again(self, turn: Turn, refusal: Refusal) -> bool:
+        """False sends the task back to the scheduler."""
         room, task, admission = self._room, turn.task, self._admission
-        seconds, before = time.monotonic() - turn.began, turn.rss_before_bytes or room.rss_bytes()
+        before = turn.rss_before_bytes or room.rss_bytes()
         had = max(0, room.ceiling_bytes - before)
         # In company, the others may have taken what was missing.
         need = refusal.asked_bytes if turn.shared else max(had + 1, refusal.rss_bytes - before + refusal.asked_bytes)
         if not turn.on_trial:
-            facts = {"need_bytes": need, "input_bytes": turn.input_bytes, "room_bytes": had, "alone": not turn.shared}
-            detail = f"was refused memory {'beside other tasks' if turn.shared else f'past {size(had)}'}"
-            more = {"seconds": seconds, "limit_bytes": room.limit_bytes, "stack": refusal.stack}
-            room.tell(EventKind.REFUSED, task.key, detail, **facts, **more)
+            self._tell_refusal(turn, refusal, need, had)
         give_back(collect=not turn.shared)
-        if task.state not in ("executing", "resumed") or await self._restart_shuffles():
+        if task.state == "cancelled" or await self._restart_shuffles():
             return False
         admission.suspect(turn, max(min(need, room.ceiling_bytes), room.pause_bytes // 2))
-        trifle = TRIFLE * room.limit_bytes
-        again, turn.alone, turn.thorough = not turn.thorough, True, turn.thorough or not turn.shared
-        if not turn.shared and turn.rss_before_bytes:
+        started, seceded, thorough = bool(turn.rss_before_bytes), task.state == "long-running", turn.thorough
+        turn.alone, turn.thorough = True, thorough or not turn.shared
+        if started and not turn.shared:
             turn.left_behind_bytes += max(0, room.rss_bytes() - before)
-        if turn.shared or (
-            again and (not turn.rss_before_bytes or self._gain(turn, before) >= max(need - had, trifle))
-        ):
+        if seceded:  # it has given up its thread, so only the scheduler can start it again
+            self._seceded[task.key] += 1
+            if self._seceded[task.key] < _SECEDED_ATTEMPTS:
+                return False
+        elif turn.shared or not (thorough or (started and not self._would_gain(turn, before, need - had))):
             room.tell(EventKind.RETRIED, task.key, "runs again alone", how="alone")
             return True
         need = max(need, turn.told_bytes * turn.on_trial)
         room.shrink_to(0, admission.in_use(), task.key)
-        final = turn.on_trial or turn.unlimited or not turn.rss_before_bytes or not room.backstop
+        final = turn.on_trial or turn.unlimited or seceded or not started or not room.backstop
         verdict = await self._report(task, turn.input_bytes, need, _place(refusal), final, turn)
         turn.on_trial, turn.told_bytes = verdict == Verdict.TRY, need
         how, detail = ("unlimited", "is tried in a fork") if turn.on_trial else ("elsewhere", "goes to find more room")
@@ -154,17 +157,31 @@ class Guard(WorkerPlugin):
             room.tell(EventKind.RETRIED, task.key, detail, how=how)
         return turn.on_trial
 
-    def _gain(self, turn: Turn, rss_before_bytes: int) -> int:
-        """What another attempt would have more: garbage, other results, and what libraries have mapped meanwhile."""
-        room = self._room
-        gain = max(0, rss_before_bytes - room.rss_bytes()) + room.thresholds.spills * (
-            room.results_bytes() - turn.input_bytes
+    def _tell_refusal(self, turn: Turn, refusal: Refusal, need_bytes: int, room_bytes: int) -> None:
+        self._room.tell(
+            EventKind.REFUSED,
+            turn.task.key,
+            "was refused memory " + ("beside other tasks" if turn.shared else f"past {size(room_bytes)}"),
+            seconds=time.monotonic() - turn.began,
+            need_bytes=need_bytes,
+            input_bytes=turn.input_bytes,
+            room_bytes=room_bytes,
+            limit_bytes=self._room.limit_bytes,
+            alone=not turn.shared,
+            stack=refusal.stack,
         )
+
+    def _would_gain(self, turn: Turn, rss_before_bytes: int, lacking_bytes: int) -> bool:
+        """Another attempt has the room of garbage, of other results, and of what libraries have mapped meanwhile."""
+        room = self._room
+        gain = max(0, rss_before_bytes - room.rss_bytes())
+        if room.thresholds.spills:
+            gain += room.results_bytes() - turn.input_bytes
         if room.backstop and len(self._admission.active()) == 1:
-            before = room.backstop.limit_bytes
+            gain -= room.backstop.limit_bytes
             room.backstop.adjust(at_rest=True)
-            gain += room.backstop.limit_bytes - before
-        return gain
+            gain += room.backstop.limit_bytes
+        return gain >= max(lacking_bytes, TRIFLE * room.limit_bytes)
 
     async def _turn_away(self, task: Any, fetch_bytes: int) -> None:
         inputs = max(fetch_bytes, sum(need.nbytes or 0 for need in task.dependencies))

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from distributed import wait
+from distributed import secede, wait
 from support import cluster_client, hold
 
 import dask_ballast as ballast
@@ -90,13 +90,20 @@ def wrapped():
         raise LookupError("no luck") from None
 
 
+def seceded():
+    secede()
+    return at_once()
+
+
 def in_pages_mapped_before():
     block = np.empty(900 * MB, np.uint8)
     for at in range(0, len(block), MB):
         block[at : at + MB] = 1
 
 
-@pytest.mark.parametrize("grow", [at_once, in_pieces, in_small_objects, in_arrow, wrapped, in_pages_mapped_before])
+@pytest.mark.parametrize(
+    "grow", [at_once, in_pieces, in_small_objects, in_arrow, wrapped, seceded, in_pages_mapped_before]
+)
 def test_a_task_that_fits_nowhere_fails_with_its_name_and_both_sizes(equal, grow, tmp_path):
     with guarded(equal, tmp_path) as run:
         bystanders = equal.map(hold, [2] * 20, seconds=0.02, pure=False)
