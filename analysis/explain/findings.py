@@ -151,7 +151,12 @@ def _growth(run: Evidence) -> Iterator[str]:
             if len(life) >= 2 * _GROWTH_PERIODS and steady and not shuffled and (len(own) or not len(tasks)):
                 unmanaged = (life["rss_bytes"] - life["managed_bytes"]).to_numpy()
                 floors = np.array([part.min() for part in np.array_split(unmanaged, _GROWTH_PERIODS)])
-                if floors[-1] - floors[0] > _GROWTH_BYTES and (np.diff(floors) > (floors[-1] - floors[0]) / 20).all():
+                # What the tasks that died with it had taken is theirs.
+                lost = tasks[(tasks["status"] == TaskStatus.LOST) & tasks["start"].between(began, ended)]
+                if (
+                    floors[-1] - floors[0] - lost["need_bytes"].sum() > _GROWTH_BYTES
+                    and (np.diff(floors) > (floors[-1] - floors[0]) / 20).all()
+                ):
                     growing[str(worker)] = floors[-1] - floors[0]
     if growing:
         yield (
