@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from distributed import Reschedule
@@ -82,7 +83,8 @@ class Attempts:
 
     def _watch(self) -> None:
         room, seconds, left = self._room, _LOOK_SECONDS, sys.maxsize
-        near_bytes = room.ceiling_bytes // 5
+        near_bytes = room.ceiling_bytes // 3
+        crowded_bytes = max(RESERVE_BYTES, min(room.ceiling_bytes - room.pause_bytes, room.limit_bytes // 7) // 2)
         while not self._closed.wait(seconds):
             seconds = _LOOK_SECONDS
             if not self._admission.running:
@@ -92,7 +94,9 @@ class Attempts:
                 left = room.backstop.left_bytes() if room.backstop else sys.maxsize
                 if min(left, room.ceiling_bytes - rss) < near_bytes:
                     seconds = _CLOSE_LOOK_SECONDS
-                if rss > room.ceiling_bytes or left < min(before, RESERVE_BYTES):
+                # In company the newest goes earlier, since native code does not always survive a refusal.
+                reserve = crowded_bytes if len(self._stoppable_turns()) > 1 else RESERVE_BYTES
+                if rss > room.ceiling_bytes or left < min(before, reserve):
                     self._stop_newest()
             except MemoryError:
                 if room.backstop:
@@ -100,9 +104,20 @@ class Attempts:
                     with room.backstop.lifted():
                         self._stop_newest()
 
+    def _stoppable_turns(self) -> list[Turn]:
+        return [turn for turn in list(self._admission.running.values()) if turn.thread]
+
     def _stop_newest(self) -> None:
         with self._lock:
-            turns = [turn for turn in list(self._admission.running.values()) if turn.thread]
+            frames = sys._current_frames()
+            turns = [turn for turn in self._stoppable_turns() if not _imports(frames.get(turn.thread or 0))]
             if turns and (thread := (newest := max(turns, key=lambda turn: turn.began)).thread):
                 newest.thread = None
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
+
+
+def _imports(frame: FrameType | None) -> bool:
+    """A module that is cut short may never load again."""
+    return frame is not None and any(
+        "importlib._bootstrap" in f.f_code.co_filename for f, _ in traceback.walk_stack(frame)
+    )

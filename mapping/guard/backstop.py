@@ -54,14 +54,18 @@ class Backstop:
     def __init__(self, ceiling_bytes: int) -> None:
         self._ceiling_bytes = ceiling_bytes
         self._before = resource.getrlimit(resource.RLIMIT_DATA)
-        self._untouched_bytes = self.limit_bytes = self._lifts = 0
+        self._untouched_bytes = self.limit_bytes = self._lifts = self._threads = 0
+        stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
+        self._stack_bytes = stack if stack > 0 else 2**21
         self._arrow_pool: Any = None
         self._patches = Patches()
         # A child would inherit the limit, though its memory is not the worker's.
         for owner, name in ((subprocess, "_fork_exec"), (_posixsubprocess, "fork_exec"), (os, "posix_spawn")):
             self._patches.wrap(owner, name, self._unlimited)
         self._patches.wrap(os, "fork", self._fork)
-        self._patches.wrap(os, "system", lambda system, command: system(b"ulimit -Sd hard; " + os.fsencode(command)))
+        self._patches.wrap(
+            os, "system", lambda system, command: system(b"ulimit -Sd $(ulimit -Hd); " + os.fsencode(command))
+        )
         _leave_holes()
         self.adjust(at_rest=True)
 
@@ -69,18 +73,22 @@ class Backstop:
         self._lifts += 1
         self._apply()
         self._patches.undo()
-        self._choose_arrow_pool(near=False)
+        if self._arrow_pool is not None:
+            sys.modules["pyarrow"].set_memory_pool(self._arrow_pool)
 
     def adjust(self, at_rest: bool) -> None:
         rss, mapped = _sizes(_statm())
-        self._untouched_bytes = mapped - rss if at_rest else min(self._untouched_bytes, mapped - rss)
+        # While tasks run, only two sorts of mapping are known to stay untouched: Arrow's reserve, and threads' stacks.
+        known = self._use_system_pool() if self._ceiling_bytes - rss < 2 * _ARROW_RESERVE_BYTES else 0
+        mapped += known
+        threads, self._threads = self._threads, os.stat("/proc/self/task").st_nlink  # noqa: PTH116 (for every task)
+        known += max(0, self._threads - threads) * self._stack_bytes
+        self._untouched_bytes = mapped - rss if at_rest else min(self._untouched_bytes + known, mapped - rss)
         limit = max(self._ceiling_bytes + self._untouched_bytes + RESERVE_BYTES // 2, mapped + _BREATH_BYTES)
-        limit = limit if at_rest else min(limit, self.limit_bytes)
+        limit = limit if at_rest else min(limit, self.limit_bytes + known)
         if limit != self.limit_bytes:
             self.limit_bytes = limit
             self._apply()
-        if self._ceiling_bytes - rss < 2 * _ARROW_RESERVE_BYTES:
-            self._choose_arrow_pool(near=True)
 
     def left_bytes(self) -> int:
         """What may still be mapped."""
@@ -117,15 +125,20 @@ class Backstop:
             self._apply()
         return pid
 
-    def _choose_arrow_pool(self, near: bool) -> None:
-        arrow = sys.modules.get("pyarrow")
-        if near and self._arrow_pool is None and hasattr(arrow, "set_memory_pool"):
-            self._arrow_pool = arrow.default_memory_pool()  # type: ignore[union-attr]
-            arrow.set_memory_pool(arrow.system_memory_pool())  # type: ignore[union-attr]
-        elif near and not arrow and _ARROW_POOL not in os.environ:
+    def _use_system_pool(self) -> int:
+        """Returns what Arrow's own allocator has mapped now, and would otherwise map in the middle of a task."""
+        arrow: Any = sys.modules.get("pyarrow")
+        if not arrow and _ARROW_POOL not in os.environ:
             self._patches.item(os.environ, _ARROW_POOL, "system")
-        elif not near and arrow and self._arrow_pool is not None:
-            arrow.set_memory_pool(self._arrow_pool)
+        if self._arrow_pool is not None or not hasattr(arrow, "set_memory_pool"):
+            return 0
+        self._arrow_pool, before = arrow.default_memory_pool(), _sizes(_statm())[1]
+        with self.lifted():
+            # Parts of Arrow keep to the allocator that it started with.
+            arrow.allocate_buffer(2**20)
+            arrow.set_memory_pool(arrow.system_memory_pool())
+            reserved = _sizes(_statm())[1] - before
+        return max(0, reserved)
 
 
 @cache

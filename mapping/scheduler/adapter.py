@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import logging
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from time import monotonic
 from typing import Any
 
@@ -40,6 +40,7 @@ class SchedulerAdapter(Workers, Listener):
         self._only_for = only_for
         self._own: set[Hashable] = set()
         self._stimulus = "ballast"
+        self.notices: list[Callable[[], None]] = []
         self._unread: set[str] = set()
         self._placed: tuple[TaskState, Ready] | None = None
         self.core: Placer[TaskState] = Placer(strategy, self, profile)
@@ -93,6 +94,8 @@ class SchedulerAdapter(Workers, Listener):
             logger.warning(detail)
 
     def submitted(self, client: str, keys: Iterable[Hashable]) -> None:
+        while self.notices:
+            self.notices.pop()()
         if client == self._only_for:
             self._own.update(keys)
 

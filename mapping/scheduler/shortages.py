@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from distributed import Scheduler
@@ -48,7 +49,8 @@ class Shortages:
         if why_not and why_not not in self._said:
             self._said.add(why_not)
             detail = f"cannot refuse allocations, since {why_not}"
-            self._tell(state, EventKind.UNGUARDED, detail)
+            # With the next graph, since a recording begins only after its placement has.
+            self._adapter.notices.append(partial(self._tell, state, EventKind.UNGUARDED, detail))
             if thresholds.fragile:
                 logger.warning("Worker %s %s; a task's need may be learned from a death", state.name, detail)
 
