@@ -45,6 +45,7 @@ class Turn:
     rss_before_bytes: int = 0
     shared: bool = False
     thread: int | None = None
+    raised: BaseException | None = None
     refusal: Refusal | None = None
     # It is first tried in a fork; it runs without the backstop.
     on_trial: bool = False

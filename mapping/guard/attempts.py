@@ -17,12 +17,14 @@ from distributed import Reschedule
 from dask_ballast.mapping.guard import trial
 from dask_ballast.mapping.guard.admission import Admission, Turn
 from dask_ballast.mapping.guard.backstop import RESERVE_BYTES
-from dask_ballast.mapping.guard.refusals import Refusal, refusal_in
+from dask_ballast.mapping.guard.refusals import Refusal, error_within, refusal_in
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.monitor.messages import REFUSED_KEY
+from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.rises import spot_of
 
 _LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.05, 0.004
+_ERROR_CLASSES = {"numpy._core._exceptions": "_ArrayMemoryError", "pyarrow.lib": "ArrowMemoryError"}
 
 
 class _Stopped(MemoryError):
@@ -35,10 +37,24 @@ class Attempts:
     def __init__(self, room: Room, admission: Admission) -> None:
         self._room, self._admission = room, admission
         self._lock, self._closed = threading.Lock(), threading.Event()
+        self._local, self._patches, self._unseen = threading.local(), Patches(), dict(_ERROR_CLASSES)
         threading.Thread(target=self._watch, name="ballast-guard", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
+        self._patches.undo()
+
+    def notice_errors(self) -> None:
+        """Libraries' own classes of the error tell that it was raised, even if it is caught."""
+        for module in self._unseen.keys() & sys.modules.keys() if self._unseen else ():
+            if kind := getattr(sys.modules[module], self._unseen[module], None):
+                del self._unseen[module]
+                self._patches.wrap(kind, "__init__", self._raised)
+
+    def _raised(self, init: Any, error: BaseException, *args: Any) -> None:
+        init(error, *args)
+        if turn := getattr(self._local, "turn", None):
+            turn.raised = error
 
     def in_thread(self, run_task: Any, task: Any, data: Any, state: Any, key: Any, *rest: Any) -> Any:
         turn = self._admission.running.get(key)
@@ -72,12 +88,17 @@ class Attempts:
         raise Reschedule
 
     def _stoppable(self, turn: Turn, task: Callable[[Any], object], data: Any) -> object:
-        turn.thread = threading.get_ident()
+        turn.thread, turn.raised = threading.get_ident(), None
+        self._local.turn = turn
         try:
-            return task(data)
+            result = task(data)
+            # A task may catch the error and go on, as a grid search does, or return it, as joblib does.
+            if not turn.unlimited and self._room.backstop and (error := turn.raised or error_within(result)):
+                raise error
+            return result
         finally:
             # After this line no error comes from outside, and one that is on its way arrives before the return.
-            turn.thread = None
+            turn.thread = turn.raised = self._local.turn = None
             with self._lock:
                 pass
 
@@ -112,7 +133,7 @@ class Attempts:
             frames = sys._current_frames()
             turns = [turn for turn in self._stoppable_turns() if not _imports(frames.get(turn.thread or 0))]
             if turns and (thread := (newest := max(turns, key=lambda turn: turn.began)).thread):
-                newest.thread = None
+                newest.thread, newest.raised = None, _Stopped()
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
 
 

@@ -59,7 +59,8 @@ class Guard(WorkerPlugin):
         worker, room, patches = self._worker, self._room, self._patches
         probe: Any = worker.plugins[TaskProbe.name]
         self._admission = admission = Admission(worker, room, probe.children)
-        self._traffic, attempts = Traffic(worker, room, admission, self._turn_away), Attempts(room, admission)
+        self._traffic = Traffic(worker, room, admission, self._turn_away)
+        self._attempts = attempts = Attempts(room, admission)
         # Kinds that map more than they touch; the refusals of seceded tasks; the peaks of actors' methods.
         self._sparse: set[str] = set()
         self._seceded: Counter[Any] = Counter()
@@ -96,6 +97,7 @@ class Guard(WorkerPlugin):
         turn.unlimited = task.prefix in self._sparse
         turn.alone = turn.thorough = turn.on_trial = crashed
         first: Refusal | None = None
+        self._attempts.notice_errors()
         while await admission.enter(turn):
             try:
                 event = await execute(key, stimulus_id=stimulus_id)

@@ -6,6 +6,7 @@ import errno
 import math
 import re
 import traceback
+from itertools import islice
 from typing import NamedTuple
 
 _WORDS = re.compile(
@@ -39,6 +40,13 @@ def refusal_in(error: BaseException, rss_bytes: int = 0) -> Refusal | None:
         return None
     frames = [frame for each in {id(e): e for e in (error, found[-1])}.values() for frame in _frames(each)]
     return Refusal(max(map(_asked_bytes, found)), rss_bytes, tuple(frames[-60:]))
+
+
+def error_within(result: object) -> MemoryError | None:
+    """One that the task has returned in a wrapper."""
+    fields = object.__getattribute__(result, "__dict__") if type(result).__dictoffset__ else {}
+    found = (each for each in islice(fields.values(), 4) if type(each) is MemoryError)
+    return next(found, None)
 
 
 def _is_refusal(error: BaseException) -> bool:

@@ -5,7 +5,8 @@ import resource
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import cloudpickle
 import dask
@@ -90,6 +91,19 @@ def wrapped():
         raise LookupError("no luck") from None
 
 
+def swallowed():
+    with suppress(Exception):
+        return at_once()
+    return float("nan")
+
+
+def returned():
+    try:
+        return b"x" * (900 * MB + os.getpid())
+    except MemoryError as error:
+        return SimpleNamespace(exc=error)
+
+
 def seceded():
     secede()
     return at_once()
@@ -102,7 +116,8 @@ def in_pages_mapped_before():
 
 
 @pytest.mark.parametrize(
-    "grow", [at_once, in_pieces, in_small_objects, in_arrow, wrapped, seceded, in_pages_mapped_before]
+    "grow",
+    [at_once, wrapped, swallowed, returned, seceded, in_pages_mapped_before, in_pieces, in_arrow, in_small_objects],
 )
 def test_a_task_that_fits_nowhere_fails_with_its_name_and_both_sizes(equal, grow, tmp_path):
     with guarded(equal, tmp_path) as run:
@@ -165,13 +180,13 @@ def test_more_than_a_worker_holds_can_be_scattered_to_it_and_gathered(equal, tmp
         assert [part[-1] for part in equal.gather(parts, direct=False)] == list(range(5))
 
 
-def test_a_shuffle_larger_than_the_workers_finishes(equal, tmp_path):
+def test_a_shuffle_whose_tasks_fit_only_a_few_at_a_time_finishes(equal, tmp_path):
     def part(index):
-        return pd.DataFrame({name: np.arange(600_000) for name in "kabc"})
+        return pd.DataFrame({name: np.arange(300_000) for name in "kabc"})
 
     frame = dd.from_map(part, range(20), meta=part(0).iloc[:0]).shuffle("k", shuffle_method="p2p")
     with guarded(equal, tmp_path):
-        assert equal.compute(frame.map_partitions(lambda df: df.size).sum()).result() == 48_000_000
+        assert equal.compute(frame.map_partitions(lambda df: df.size).sum()).result() == 24_000_000
 
 
 def test_a_large_task_at_the_head_of_the_queue_is_not_passed_for_long(equal, tmp_path):

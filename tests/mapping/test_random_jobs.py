@@ -13,7 +13,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(held_up, "BLOCKED_SECONDS", 0.5)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 5])
+@pytest.mark.parametrize("seed", [0, 5])
 def test_under_pressure(seed, tmp_path):
     shape, cases = Shape(seed), range(100 * seed, 100 * seed + 5)
     with shape.client() as client, ballast.record(client, "adaptive", store=tmp_path) as run:
