@@ -6,7 +6,7 @@ SOURCES := pyproject.toml $(shell find api analysis cli clusters dashboards expe
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) \
 	--config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-quick lint
+.PHONY: demo test test-quick test-long lint
 
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -20,6 +20,9 @@ test: .venv/for-checks
 
 test-quick: .venv/for-checks
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quick -rfE
+
+test-long: .venv/for-checks
+	$(BIN)/pytest --numprocesses 2 -m long
 
 lint: .venv/for-checks
 	$(BIN)/ruff check .

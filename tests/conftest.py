@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -38,6 +39,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    gc.freeze()  # all that the tests have imported
     for item in items:
         if config.getoption("quick") and "browser" in item.fixturenames:
             item.add_marker(pytest.mark.skip("--quick starts no browser"))

@@ -1,5 +1,6 @@
 """What several tests share. Workers import this module, so it stays light."""
 
+import gc
 import logging
 import os
 import signal
@@ -27,6 +28,17 @@ def cluster_client(workers, **config):
     ):
         logging.getLogger("distributed.scheduler").setLevel(logging.INFO)
         yield client
+
+
+def quick_to_collect(client):
+    """Workloads collect garbage around each run, which takes longer than a small run once numba is loaded."""
+
+    def freeze(phase, info):
+        if phase == "stop" and info["generation"] == 2:
+            gc.freeze()
+
+    client.run(lambda: gc.callbacks.append(freeze))
+    return client
 
 
 def until(condition, seconds=30):

@@ -39,6 +39,7 @@ def said(store, *arguments):
     return CliRunner().invoke(commands, [*map(str, arguments), "--store", store], catch_exceptions=False).stdout
 
 
+@pytest.mark.long
 def test_equal_variants_rarely_have_a_winner_and_one_a_fifth_faster_is_found():
     random = np.random.default_rng(0)
 

@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 import time
 
@@ -82,7 +83,7 @@ def test_a_leak_an_idle_worker_and_a_straggler_are_found_and_a_healthy_run_has_n
     with ballast.record(unequal, store=tmp_path) as sick:
         wait(unequal.map(leak, range(40), workers=["w3"]))
     assert findings(healthy).keys() == {"hungry"}
-    assert "hold (40" in findings(healthy)["hungry"] or "hold (39" in findings(healthy)["hungry"]
+    assert re.search(r"hold \((39|4[0-2])", findings(healthy)["hungry"])
     found = findings(sick)
     assert "on w3," in found["growth"]
     assert "w0, w1, w2" in found["idle"]

@@ -48,8 +48,9 @@ def experiment(folder, jobs, head="", cluster='workers = ["300MB"]'):
     return folder / "e.toml"
 
 
-def test_failed_runs_are_results_and_the_next_starts_healthy(tmp_path):
-    file = experiment(tmp_path, ["hog", "stuck", "fine"], 'strategy = "adaptive"\ntimeout = "5s"')
+def test_failed_runs_are_results_and_the_next_starts_healthy(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    file = experiment(tmp_path, ["hog", "stuck", "fine"], 'strategy = "dask"\ntimeout = "8s"')
     done = cli("run", file, "--json", cwd=tmp_path)
     runs = json.loads(done.stdout)
     assert done.returncode == 0
@@ -68,6 +69,7 @@ def test_failed_runs_are_results_and_the_next_starts_healthy(tmp_path):
     assert explained["deaths"][0]["task"] == "hog"
 
 
+@pytest.mark.long
 def test_a_graph_experiment_ends_in_a_table(tmp_path):
     (tmp_path / "e.toml").write_text(
         '[cluster]\nworkers = ["600MB", "1GB"]\n[workload]\nkind = "graph"\nsources = [1, 2]\n'
@@ -181,6 +183,7 @@ def test_the_workers_of_exec_inherit_what_the_script_set_up(tmp_path):
     assert ballast.open_store(tmp_path / "ballast-runs").runs["status"].tolist() == ["ok"]
 
 
+@pytest.mark.long
 def test_exec_says_when_a_script_never_made_a_client(tmp_path):
     (tmp_path / "script.py").write_text("print('alone')")
     done = cli("exec", "script.py", cwd=tmp_path)

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 import dask_ballast as ballast
 
 
+@pytest.mark.long
 def test_the_notebook_goes_from_deaths_to_none(request, tmp_path, monkeypatch):
     examples = request.config.rootpath / "examples"
     monkeypatch.syspath_prepend(examples)

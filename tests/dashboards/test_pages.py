@@ -9,6 +9,7 @@ from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
+import pytest
 from browsing import NASTY, begun, column, columns, crash, of_figure, point, sample, show, small_run, ticks
 from click.testing import CliRunner
 from support import task_row, until
@@ -89,6 +90,7 @@ def test_empty_values_sort_last_and_a_resumed_run_is_no_failure(store, address, 
         until(lambda order=order: page.locator(".slick-cell.l4").all_inner_texts() == [*order, "-", "-"])
 
 
+@pytest.mark.long
 def test_the_page_and_the_report_give_the_last_series_and_mark_its_regression(store, address, page):
     for series, slow, shape in (("old", "adaptive", "2x1GB"), ("new", "dask", "1x1GB")):
         for noise in (0.99, 1.01):

@@ -30,6 +30,7 @@ def test_the_origins_are_the_machines_own_names_and_those_that_are_given():
         addresses.prefix("https://hub.example/user/a/")
 
 
+@pytest.mark.long
 def test_closed_pages_leave_no_sessions_and_no_models(tmp_path, monkeypatch):
     def visit(address):
         for _ in range(5):

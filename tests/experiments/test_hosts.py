@@ -15,6 +15,7 @@ def job(client):
 """
 
 
+@pytest.mark.long
 def test_every_kind_of_work_is_right_on_separate_hosts_and_their_bytes_agree_with_the_interfaces(tmp_path):
     if reason := why_not():
         pytest.skip(reason)

@@ -99,6 +99,7 @@ def test_a_broken_file_affects_only_itself_and_is_told_once(tmp_path):
     assert "a.toml" in world.complaints[0]
 
 
+@pytest.mark.long
 def test_real_firings_flag_a_planted_slowdown_and_not_an_unchanged_job(tmp_path):
     job = "import time\ndef job(client):\n    client.submit(time.sleep, {}).result()\n"
     head = 'schedule = "* * * * * *"\nexports = ["json"]'

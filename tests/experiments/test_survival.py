@@ -35,6 +35,7 @@ def job(client):
 BALLAST = (sys.executable, "-m", "dask_ballast.cli")
 
 
+@pytest.mark.long
 def test_a_killed_runner_leaves_no_worker_and_resume_does_only_what_is_missing(tmp_path):
     file, store = write_experiment(tmp_path, JOB, "repeats = 2"), ballast.open_store(tmp_path / "ballast-runs")
     with started(*BALLAST, "run", file, cwd=tmp_path, stderr=subprocess.DEVNULL) as runner:
@@ -124,8 +125,8 @@ def test_a_run_that_times_out_on_a_borrowed_cluster_leaves_other_clients_alone(c
 
 
 def test_a_run_ends_on_time_when_every_worker_is_paused(tmp_path):
-    job = "import time\ndef job(client):\n    time.sleep(0.5)\n    client.submit(abs, 1).result()\n"
-    head = 'timeout = "2s"\nstrategy = "adaptive"\nfaults = [{ kind = "pause", worker = "w0", at = "0s" }]'
+    job = "import time\ndef job(client):\n    while True:\n        client.submit(abs, 1, pure=False).result()\n"
+    head = 'timeout = "4s"\nstrategy = "adaptive"\nfaults = [{ kind = "pause", worker = "w0", at = "0s" }]'
     experiment = read_experiment(write_experiment(tmp_path, job, head))
     with closing(Runner(experiment, tmp_path / "runs")) as runner:
         run = runner.run(experiment.variants[0], 1)

@@ -90,6 +90,7 @@ def test_without_the_backstop_a_killer_is_retried_on_a_larger_worker_and_a_hopel
         assert attempts == [["work-1", "w0", "lost"], ["work-1", "w1", "ok"], ["hopeless", "w1", "lost"]]
 
 
+@pytest.mark.long
 def test_data_larger_than_the_cluster_spills_and_finishes(tmp_path):
     with (
         cluster_client(["300MB", "600MB"]) as client,

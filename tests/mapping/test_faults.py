@@ -38,7 +38,14 @@ def add_worker(client):
     cluster.sync(cluster._correct_state)
 
 
-@pytest.mark.parametrize(("seed", "strategy"), list(enumerate([*BUILT_IN, "adaptive", "adaptive"])))
+# Every other one is left to make test-long.
+CASES = [
+    pytest.param(seed, strategy, marks=[pytest.mark.long] * (seed % 2))
+    for seed, strategy in enumerate([*BUILT_IN, "adaptive", "adaptive"])
+]
+
+
+@pytest.mark.parametrize(("seed", "strategy"), CASES)
 def test_faults_never_change_the_value(seed, strategy, tmp_path):
     rng = random.Random(seed)
     shape = [{"memory": rng.choice(["400MB", "1GB", "2GB"]), "threads": rng.randint(1, 3)} for _ in range(3)]

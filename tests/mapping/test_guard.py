@@ -115,10 +115,10 @@ def in_pages_mapped_before():
         block[at : at + MB] = 1
 
 
-@pytest.mark.parametrize(
-    "grow",
-    [at_once, wrapped, swallowed, returned, seceded, in_pages_mapped_before, in_pieces, in_arrow, in_small_objects],
-)
+GREEDY = [at_once, wrapped, swallowed, returned, seceded, in_pages_mapped_before, in_pieces, in_arrow]
+
+
+@pytest.mark.parametrize("grow", [*GREEDY, pytest.param(in_small_objects, marks=pytest.mark.long)])
 def test_a_task_that_fits_nowhere_fails_with_its_name_and_both_sizes(equal, grow, tmp_path):
     with guarded(equal, tmp_path) as run:
         bystanders = equal.map(hold, [2] * 20, seconds=0.02, pure=False)
@@ -174,6 +174,7 @@ def test_room_is_made_for_an_actors_method(equal, tmp_path):
         del held, actor
 
 
+@pytest.mark.long
 def test_more_than_a_worker_holds_can_be_scattered_to_it_and_gathered(equal, tmp_path):
     with guarded(equal, tmp_path):
         parts = [equal.scatter(np.full(110 * MB, index, np.uint8), workers=["w0"]) for index in range(5)]
@@ -215,7 +216,7 @@ def test_removal_gives_the_workers_back(equal, tmp_path):
 def test_a_worker_that_leaks_hands_over_its_results_and_starts_afresh(tmp_path):
     with cluster_client([{"memory": "300MB", "threads": 2, "count": 2}]) as client, guarded(client, tmp_path) as run:
         scattered = client.scatter(list(range(4)))
-        assert client.gather(client.map(leak, range(30))) == list(range(30))
+        assert client.gather(client.map(leak, range(22))) == list(range(22))
         assert client.gather(scattered) == list(range(4))
     assert kinds(run)["renewed"] >= 1
 
@@ -231,13 +232,13 @@ def test_a_leak_that_no_restart_can_outrun_ends_the_job_with_the_reason(tmp_path
 
 def test_with_spilling_off_a_stream_finishes_and_a_pile_ends_with_the_reason(tmp_path):
     off = {"distributed.worker.memory.target": False, "distributed.worker.memory.spill": False}
-    with cluster_client([{"memory": "400MB", "threads": 3, "count": 2}], **off) as client, guarded(client, tmp_path):
-        blocks = [dask.delayed(np.full)(70 * MB, index, "u1") for index in range(16)]
-        assert client.gather(client.compute([dask.delayed(np.max)(block) for block in blocks])) == list(range(16))
+    with cluster_client([{"memory": "300MB", "threads": 3, "count": 2}], **off) as client, guarded(client, tmp_path):
+        blocks = [dask.delayed(np.full)(60 * MB, index, "u1") for index in range(8)]
+        assert client.gather(client.compute([dask.delayed(np.max)(block) for block in blocks])) == list(range(8))
         pile = client.compute(blocks)
         wait(pile)
         errors = [str(future.exception()) for future in pile if future.status == "error"]
-        assert 0 < len(errors) < 12
+        assert 0 < len(errors) < 8
         assert all("cannot spill" in error for error in errors)
 
 

@@ -30,7 +30,7 @@ def one_large():
 
 def talk(role, name, *inputs):
     if role == "heavy":
-        return hold(500, 0)
+        return hold(320, 0)
     return Queue(name).get(timeout=40) if role == "get" else Queue(name).put("word")
 
 

@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from support import cli, cluster_client, hold, run_sweep
+from support import cli, cluster_client, hold, quick_to_collect, run_sweep
 
 import dask_ballast as ballast
 from dask_ballast.clusters.shapes import parse_shape
@@ -18,7 +18,7 @@ from dask_ballast.workloads.registry import WORKLOADS, Registered
 @pytest.fixture(scope="module")
 def client():
     with cluster_client("2x2GB") as client:
-        yield client
+        yield quick_to_collect(client)
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +111,7 @@ def test_a_scans_copies_and_balancing_are_simulated(client, tmp_path):
     assert copies.network_bytes == alone.network_bytes == 0
 
 
+@pytest.mark.long
 def test_the_commands_mark_predictions_and_say_when_they_are_outside_what_was_validated(client, peaks):
     store = ("--store", peaks.path.parent)
     assert cli("calibrate", "--address", client.scheduler.address, "--rounds", 1, *store).returncode == 0

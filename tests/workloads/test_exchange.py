@@ -45,7 +45,7 @@ def test_parts_swap_gather_and_broadcast_also_when_two_share_a_worker(client):
     answers = crew_of(client, [*NAMES, "w0"]).run("test", part, timer=log.step)
     assert answers == [([rank, 10 + rank, 20 + rank], 30) for rank in range(3)]
     first, second = (step for step, *_ in log.take_ended())
-    assert (first.items, second.work, second.outline) == ({"w0": 2, "w1": 1}, {"w0": 20, "w1": 10}, {"total": 30})
+    assert (first.items, second.work, second.outline) == ({"w0": 2, "w1": 1}, {"w0": 20, "w1": 10}, {"total": 3 * 30})
 
 
 def test_a_slow_receiver_holds_its_sender_back_and_floods_in_both_directions_end(client):

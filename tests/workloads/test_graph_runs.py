@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import assert_same, recommendations
-from support import addresses, cluster_client, run_sweep, until
+from support import addresses, cluster_client, quick_to_collect, run_sweep, until
 
 import dask_ballast as ballast
 from dask_ballast.clusters.recording import Recording, conclude
@@ -22,7 +22,7 @@ WIKI, WIKI_SOURCES = "wiki-vote/wiki-Vote.txt", [2565, 766, 11]
 @pytest.fixture(scope="module")
 def client():
     with cluster_client(["1GB", "2GB", "2GB"], **{"distributed.scheduler.validate": False}) as client:
-        yield client
+        yield quick_to_collect(client)
 
 
 @pytest.fixture
@@ -44,6 +44,7 @@ def recorded(client, strategy, store):
     conclude(writer, "ok", recording.seconds)
 
 
+@pytest.mark.long
 def test_tfr_on_twitter_is_exact_and_strategies_differ_as_they_should(data, run_all):
     file = "ego-twitter/twitter_combined.rebuilt.txt.gz"
     edges = np.loadtxt(data / file, np.int64)

@@ -13,7 +13,7 @@ import ir_measures
 import numpy as np
 import pandas as pd
 import pytest
-from support import cli, cluster_client, run_sweep, until
+from support import cli, cluster_client, quick_to_collect, run_sweep, until
 
 import dask_ballast as ballast
 from dask_ballast.clusters.steps import StepLog
@@ -28,7 +28,7 @@ CRANFIELD = {"corpus": "cranfield/cran.all.1400.xml", "queries": "cranfield/cran
 @pytest.fixture(scope="module")
 def client():
     with cluster_client(["1GB", "2GB", "2GB"], **{"distributed.scheduler.validate": False}) as client:
-        yield client
+        yield quick_to_collect(client)
 
 
 @pytest.fixture
@@ -83,6 +83,7 @@ def test_cranfield_ranks_alike_under_every_layout_strategy_and_batch(data, run_a
         assert ndcg(judgments, run) == pytest.approx(published, abs=0.001)
 
 
+@pytest.mark.long
 def test_scifact_has_its_published_effectiveness_through_the_trec_export(data, run_all, tmp_path):
     keys = {"corpus": "corpus.jsonl", "queries": "queries.jsonl", "batch": 400}
     runs = run_all(data / "scifact", {"layout": LAYOUTS, "strategy": ["available-memory"]}, **keys)

@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 import pytest
-from support import addresses, cluster_client, kill, run_sweep, until
+from support import addresses, cluster_client, kill, quick_to_collect, run_sweep, until
 
 import dask_ballast as ballast
 from dask_ballast.experiments import runner
@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
 def client():
     # A forked worker can be back before the scan is over, and the tests of a kill need it to stay away.
     with cluster_client("4x1GB", **{"distributed.worker.multiprocessing-method": "spawn"}) as client:
-        yield client
+        yield quick_to_collect(client)
 
 
 def rows(frame):
@@ -110,7 +110,9 @@ def test_a_killed_worker_loses_no_row_and_repeats_none(
     assert run.info["figures"]["worker_deaths"] == 1
     assert rows(run.result) == by_duckdb(SELECTED, folder / "flights.parquet")
     if architecture in ("clustered-disk", "shared-nothing"):
-        assert ("scan-load" in set(run.tasks["prefix"])) == (architecture == "shared-nothing")
+        # A lost copy may be read again once the scan is over.
+        during = run.tasks[run.tasks["start"] < run.tasks.query("prefix == 'scan'")["stop"].max()]
+        assert ("scan-load" in set(during["prefix"])) == (architecture == "shared-nothing")
 
 
 @pytest.mark.parametrize(
