@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import dask_ballast as ballast
@@ -17,11 +18,10 @@ from random_jobs import Shape, ends_rightly
 CASES_PER_CLUSTER = 25
 
 
-def on_one_cluster(seed):
+def on_one_cluster(store, seed):
     shape, counts = Shape(seed), Counter()
     logging.disable(logging.WARNING)
     with (
-        tempfile.TemporaryDirectory() as store,
         shape.client() as client,
         ballast.record(client, "adaptive", store=store) as run,
     ):
@@ -43,7 +43,10 @@ if __name__ == "__main__":
     parser.add_argument("--processes", type=int, default=3)
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.cases // CASES_PER_CLUSTER)
-    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
-        total = sum(pool.map(on_one_cluster, seeds), Counter())
+    with (
+        tempfile.TemporaryDirectory() as store,
+        ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool,
+    ):
+        total = sum(pool.map(partial(on_one_cluster, store), seeds), Counter())
     print({"wrong or hung": 0, "deaths": 0, **total})
     sys.exit(bool(total["wrong or hung"] or total["deaths"]))

@@ -38,7 +38,7 @@ RELIED_ON = {
     "distributed": "LocalCluster deploy.LocalCluster",
 }
 # Those of instances, and of the standard library on some systems, are checked as they are replaced.
-_NAMES = {"__init__", "limit", "fork", "system", "posix_spawn", "fork_exec", "_fork_exec"}
+_NAMES = {"__init__", "start", "limit", "fork", "system", "posix_spawn", "fork_exec", "_fork_exec"}
 _NAMES |= {entry.partition("(")[0].rpartition(".")[2] for entries in RELIED_ON.values() for entry in entries.split()}
 
 

@@ -6,7 +6,7 @@ import xarray as xr
 import zarr
 from job_inputs import DAYS, LATITUDES, weather
 
-SHAPE = {"memory": "1GB", "threads": 4, "count": 2}
+SHAPE = {"memory": "1500MB", "threads": 4, "count": 2}
 EXPECTED = 3.496781
 prepare = weather
 

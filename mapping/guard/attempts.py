@@ -16,7 +16,7 @@ from distributed import Reschedule
 
 from dask_ballast.mapping.guard import trial
 from dask_ballast.mapping.guard.admission import Admission, Turn
-from dask_ballast.mapping.guard.backstop import RESERVE_BYTES
+from dask_ballast.mapping.guard.backstop import RESERVE_BYTES, release_files
 from dask_ballast.mapping.guard.refusals import Refusal, error_within, refusal_in
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.monitor.messages import REFUSED_KEY
@@ -24,6 +24,8 @@ from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.rises import spot_of
 
 _LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.05, 0.004
+# Bytes that a process can take in a second.
+_FASTEST = 8e9
 _ERROR_CLASSES = {"numpy._core._exceptions": "_ArrayMemoryError", "pyarrow.lib": "ArrowMemoryError"}
 
 
@@ -104,7 +106,7 @@ class Attempts:
 
     def _watch(self) -> None:
         room, seconds, left = self._room, _LOOK_SECONDS, sys.maxsize
-        near_bytes = room.ceiling_bytes // 3
+        files = room.backstop.file_bytes() if room.backstop else 0
         crowded_bytes = max(RESERVE_BYTES, min(room.ceiling_bytes - room.pause_bytes, room.limit_bytes // 7) // 2)
         while not self._closed.wait(seconds):
             seconds = _LOOK_SECONDS
@@ -113,8 +115,12 @@ class Attempts:
             try:
                 rss, before = room.rss_bytes(), left
                 left = room.backstop.left_bytes() if room.backstop else sys.maxsize
-                if min(left, room.ceiling_bytes - rss) < near_bytes:
-                    seconds = _CLOSE_LOOK_SECONDS
+                if room.backstop and rss > room.pause_bytes:
+                    files = min(files, now := room.backstop.file_bytes())
+                    if now > files + crowded_bytes // 2:
+                        release_files()
+                        rss, files = room.rss_bytes(), room.backstop.file_bytes()
+                seconds = min(_LOOK_SECONDS, max(_CLOSE_LOOK_SECONDS, min(left, room.pause_bytes - rss) / _FASTEST))
                 # In company the newest goes earlier, since native code does not always survive a refusal.
                 reserve = crowded_bytes if len(self._stoppable_turns()) > 1 else RESERVE_BYTES
                 if rss > room.ceiling_bytes or left < min(before, reserve):

@@ -12,9 +12,11 @@ import mmap
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from dask_ballast.monitor.patches import Patches
@@ -29,6 +31,7 @@ _BREATH_BYTES = 2**20
 RESERVE_BYTES = 6 * 2**20
 # Arrow's own allocator maps this much ahead, and what it hands out from there cannot be refused.
 _ARROW_RESERVE_BYTES = 2**30
+_MADV_PAGEOUT = 21
 _ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
@@ -66,6 +69,7 @@ class Backstop:
         self._patches.wrap(
             os, "system", lambda system, command: system(b"ulimit -Sd $(ulimit -Hd); " + os.fsencode(command))
         )
+        self._patches.wrap(threading.Thread, "start", self._start_thread)
         _leave_holes()
         self.adjust(at_rest=True)
 
@@ -89,6 +93,9 @@ class Backstop:
         if limit != self.limit_bytes:
             self.limit_bytes = limit
             self._apply()
+
+    def file_bytes(self) -> int:
+        return int(os.pread(_statm(), 256, 0).split()[2]) * mmap.PAGESIZE
 
     def left_bytes(self) -> int:
         """What may still be mapped."""
@@ -119,6 +126,13 @@ class Backstop:
         with self.lifted():
             return start(*args, **options)
 
+    def _start_thread(self, start: Any, thread: threading.Thread) -> None:
+        self._threads += 1
+        self._untouched_bytes += self._stack_bytes
+        self.limit_bytes += self._stack_bytes
+        self._apply()
+        start(thread)
+
     def _fork(self, fork: Any) -> Any:
         if (pid := fork()) == 0:
             self._lifts += 1
@@ -139,6 +153,16 @@ class Backstop:
             arrow.set_memory_pool(arrow.system_memory_pool())
             reserved = _sizes(_statm())[1] - before
         return max(0, reserved)
+
+
+def release_files() -> None:
+    """Pages of mapped files, such as a shuffle's, pass the limit and count for the nanny. They can be read again."""
+    libc = ctypes.CDLL(None)
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, rights, *_ = line.split()
+        start, stop = (int(address, 16) for address in span.split(b"-"))
+        if rights.endswith(b"s") and stop - start > _BREATH_BYTES:
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), _MADV_PAGEOUT)
 
 
 @cache

@@ -138,6 +138,18 @@ def test_a_task_that_maps_more_than_it_touches_finishes_as_under_dask(equal, tmp
         assert equal.gather(equal.map(sparse, range(6))) == [7] * 6
 
 
+def test_a_task_may_read_a_mapped_file_that_is_larger_than_its_worker(equal, tmp_path):
+    def scan(path):
+        mapped = np.memmap(path, np.uint8, "r")
+        return sum(int(mapped[at : at + MB].sum()) for at in range(0, len(mapped), MB))
+
+    with (tmp_path / "sparse").open("wb") as file:
+        file.seek(520 * MB)
+        file.write(b"\x07")
+    with guarded(equal, tmp_path):
+        assert equal.submit(scan, tmp_path / "sparse").result() == 7
+
+
 @pytest.mark.parametrize("error", [MemoryError("mine"), ValueError("the GPU is out of memory"), KeyError("mine")])
 def test_a_tasks_own_error_reaches_the_user_as_it_is(equal, error, tmp_path):
     def fail():
