@@ -84,20 +84,26 @@ class Bench:
         return figures
 
 
-def compare(name, suite, rounds, store):
+def compare(name, suite, rounds, store, with_dask):
     bench = Bench(name, suite == "equal", store)
     contenders = {"Dask": bench.run, "adaptive": partial(bench.run, "adaptive")}
     if suite in ("tight", "varied"):
         contenders["hand-tuned"] = partial(bench.run, tuned=True)
     if name == "cold_stages" and suite == "easy":
         contenders["with a profile"] = partial(bench.run, "adaptive", profile=bench.run()["run"])
+    if not with_dask:
+        del contenders["Dask"]
     results = interleave(contenders, rounds)
     bench.close()
     seconds = {who: [run["seconds"] for run in runs] for who, runs in results.items()}
-    finished = [run["finished"] for run in results["Dask"]]
+    finished = [run["finished"] for run in results.get("Dask", ())]
     for who, runs in results.items():
         ours = who in ("adaptive", "with a profile")
-        to_dask = [ratio for ratio, ok in zip(ratios(seconds[who], seconds["Dask"]), finished, strict=True) if ok]
+        to_dask = [
+            ratio
+            for ratio, ok in zip(ratios(seconds[who], seconds.get("Dask", seconds[who])), finished, strict=False)
+            if ok
+        ]
         row(
             name,
             who,
@@ -115,6 +121,7 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="+", choices=list(SUITES))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="*")
+    parser.add_argument("--without-dask", action="store_true", help="which takes longest on the tight jobs")
     parser.add_argument("--store", help="keep the runs in this folder")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -131,4 +138,4 @@ if __name__ == "__main__":
             )
             for name in SUITES[suite]:
                 if not options.only or name in options.only:
-                    compare(name, suite, options.rounds, options.store or scratch)
+                    compare(name, suite, options.rounds, options.store or scratch, not options.without_dask)

@@ -29,7 +29,7 @@ import dask_ballast as ballast
 from dask_ballast.workloads.upkeep import import_all, trim
 
 UNEQUAL = [{"memory": "500MB", "count": 2}, {"memory": "3GB", "count": 2}]
-HANG_SECONDS, PAUSED_SECONDS = 150, 4
+HANG_SECONDS, PAUSED_SECONDS = 120, 4
 # Limits are tried upwards from this, four to a doubling.
 LEAST_MB, MOST_MB, STEP = 250, 5000, 2**0.25
 

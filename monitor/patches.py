@@ -34,7 +34,8 @@ RELIED_ON = {
     "distributed:Client": "shutdown() _graph_to_futures(expr,keys,span_metadata)",
     "dask.highlevelgraph:HighLevelGraph": "from_collections(name,layer,dependencies)",
     "dask._expr:Expr": "__new__ simplify_once lower_once rewrite _substitute",
-    "distributed.comm": "tcp.TCP.write(msg) tcp.TCP.read() tcp.read_bytes_rw(stream,n) core.Comm.handshake_info()",
+    "distributed.comm": """tcp.TCP.write(msg) tcp.TCP.read() tcp.read_bytes_rw(stream,n)
+        tcp.from_frames(frames) core.Comm.handshake_info()""",
     "distributed": "LocalCluster deploy.LocalCluster",
 }
 # Those of instances, and of the standard library on some systems, are checked as they are replaced.

@@ -39,6 +39,7 @@ class Turn:
     # It runs with no other task; and also with every other result on disk.
     alone: bool = False
     thorough: bool = False
+    refused_alone: int = 0
     left_behind_bytes: int = 0
     # Of the attempt that runs, or ran last.
     began: float = 0.0
@@ -85,6 +86,10 @@ class Admission:
         """The running tasks but those that have seceded, which wait for others."""
         return [turn for turn in self.running.values() if turn.task.state != "long-running"]
 
+    def working(self) -> list[Turn]:
+        """Those of them that do not await a verdict, and so will give room back."""
+        return [turn for turn in self.active() if turn.refusal is None]
+
     def in_use(self, *more: Turn) -> dict[Any, int]:
         turns = (*self.running.values(), *more)
         return {need.key: need.nbytes or 0 for turn in turns for need in turn.task.dependencies}
@@ -99,7 +104,7 @@ class Admission:
 
     def expected_bytes(self) -> int:
         """The size that the process will reach with what has started."""
-        promised = self._resting_bytes + self._room.results_bytes() + sum(turn.need_bytes for turn in self.active())
+        promised = self._resting_bytes + self._room.results_bytes() + sum(turn.need_bytes for turn in self.working())
         now = self._room.rss_bytes() + self._children.now_bytes
         return (max(now, promised) if self.running else now) + self.reserved_bytes
 

@@ -35,7 +35,7 @@ from dask_ballast.store.units import size
 _TICK_MILLISECONDS = 100
 # How long a worker is paused with nothing to run before that is a standstill, and how often it then says so.
 _STILL_SECONDS = 0.5
-_SECEDED_ATTEMPTS = 3
+_ATTEMPTS = 3
 
 
 class Guard(WorkerPlugin):
@@ -134,19 +134,26 @@ class Guard(WorkerPlugin):
         need = refusal.asked_bytes if turn.shared else max(had + 1, refusal.rss_bytes - before + refusal.asked_bytes)
         if not turn.on_trial:
             self._tell_refusal(turn, refusal, need, had)
+        if not turn.shared:
+            await self._traffic.drained()
         give_back(collect=not turn.shared)
         if task.state == "cancelled" or await self._restart_shuffles():
             return False
         admission.suspect(turn, max(min(need, room.ceiling_bytes), room.pause_bytes // 2))
-        started, seceded, thorough = bool(turn.rss_before_bytes), task.state == "long-running", turn.thorough
-        turn.alone, turn.thorough = True, thorough or not turn.shared
+        started, seceded = bool(turn.rss_before_bytes), task.state == "long-running"
+        turn.alone, turn.thorough = True, turn.thorough or not turn.shared
+        turn.refused_alone += not turn.shared
         if started and not turn.shared:
             turn.left_behind_bytes += max(0, room.rss_bytes() - before)
         if seceded:  # it has given up its thread, so only the scheduler can start it again
             self._seceded[task.key] += 1
-            if self._seceded[task.key] < _SECEDED_ATTEMPTS:
+            if self._seceded[task.key] < _ATTEMPTS:
                 return False
-        elif turn.shared or not (thorough or (started and not self._would_gain(turn, before, need - had))):
+        elif turn.shared or (
+            turn.refused_alone < _ATTEMPTS
+            and not turn.on_trial
+            and (not started or self._would_gain(turn, before, need - had))
+        ):
             room.tell(EventKind.RETRIED, task.key, "runs again alone", how="alone")
             return True
         need = max(need, turn.told_bytes * turn.on_trial)

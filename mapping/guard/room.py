@@ -28,6 +28,7 @@ from dask_ballast.store.units import size
 _MODULE_BYTES = 64 * 2**10
 # Results that fail to spill, before the disk is taken to be full.
 _FAILURES = 3
+_TRIM_SECONDS = 0.1
 
 
 def give_back(collect: bool = True) -> None:
@@ -65,6 +66,7 @@ class Room:
         )
         self.pause_bytes = int(pause * self.limit_bytes)
         self.backstop = None if self.unguarded else Backstop(self.ceiling_bytes)
+        self._trimmed_at = 0.0
         self.rss_bytes = process_meter().rss_bytes
 
     def tell(self, kind: EventKind, key: object, detail: str, **facts: Any) -> None:
@@ -86,8 +88,9 @@ class Room:
 
     def shrink_to(self, most_bytes: float, in_use: Collection[Any], key: object = None) -> bool:
         """Trim, then spill, until the process is that small. Says whether it is."""
-        if self.rss_bytes() > most_bytes:
+        if self.rss_bytes() > most_bytes and time.monotonic() > self._trimmed_at + _TRIM_SECONDS:
             give_back(collect=False)
+            self._trimmed_at = time.monotonic()
         began, spilled = time.monotonic(), 0
         while self.rss_bytes() > most_bytes and (weight := self.spill_one(in_use)) >= 0:
             spilled += weight

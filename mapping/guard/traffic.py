@@ -8,9 +8,11 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from dask.sizeof import sizeof
 from distributed import Worker
 from distributed.comm import tcp
 from distributed.shuffle._core import ShuffleRun
+from distributed.utils import nbytes
 from distributed.worker_state_machine import GatherDepBusyEvent, GatherDepFailureEvent
 
 from dask_ballast.mapping.guard.admission import Admission
@@ -19,7 +21,9 @@ from dask_ballast.mapping.guard.room import Room, give_back
 from dask_ballast.monitor.patches import Patches
 
 _SMALL_BYTES = 2**20
-_RETRY_SECONDS = 0.02
+_RETRY_SECONDS, _DRAIN_SECONDS = 0.02, 5.0
+# A batch of shards is joined, sorted, and serialised again.
+_SORTING_COPIES = 2
 # The share of a worker's limit for each of a shuffle's two buffers. Dask's default is 1.1 GiB on any worker.
 _SHUFFLE_SHARE = 0.04
 
@@ -31,14 +35,19 @@ class Traffic:
         self._worker, self._room, self._admission, self._turn_away = worker, room, admission, turn_away
         self._sorting = asyncio.Lock()
         self._shuffles: Any = worker.plugins.get("shuffle")
+        self._limiters = (
+            [self._shuffles.memory_limiter_comms, self._shuffles.memory_limiter_disk] if self._shuffles else []
+        )
+        self._sorting_bytes = 0
 
     def wrap(self, patches: Patches) -> None:
         patches.wrap(self._worker, "gather_dep", self._fetch)
         patches.wrap(tcp, "read_bytes_rw", self._receive)
         patches.handler(self._worker.handlers, "get_data", self._serve)
         patches.wrap(ShuffleRun, "offload", self._sort_shards)
-        for name in ("memory_limiter_comms", "memory_limiter_disk") if self._shuffles else ():
-            limiter, most = getattr(self._shuffles, name), int(_SHUFFLE_SHARE * self._room.limit_bytes)
+        patches.wrap(tcp, "from_frames", self._unpack)
+        most = int(_SHUFFLE_SHARE * self._room.limit_bytes)
+        for limiter in self._limiters:
             patches.attribute(limiter, "limit", min(limiter.limit or most, most))
 
     def spoilt_shuffles(self) -> list[tuple[str, int]]:
@@ -60,7 +69,7 @@ class Traffic:
 
     def _worth_waiting(self) -> bool:
         admission = self._admission
-        return bool(admission.reserved_bytes or (admission.active() and not admission.is_held_up()))
+        return bool(admission.reserved_bytes or (admission.working() and not admission.is_held_up()))
 
     async def _fetch(
         self, gather: Any, peer: str, keys: Collection[Any], total_nbytes: int, *, stimulus_id: str
@@ -87,12 +96,7 @@ class Traffic:
         if count < _SMALL_BYTES:
             with suppress(MemoryError):
                 return await read(stream, count)
-        room, admission = self._room, self._admission
-        # Not for what running tasks are expected to take, since they may be waiting for this very message.
-        while not self._make_room(count) and self._worth_waiting():
-            if room.rss_bytes() + admission.reserved_bytes + count < room.ceiling_bytes:
-                break
-            await asyncio.sleep(_RETRY_SECONDS)
+        await self._await_room(count)
         self._admission.reserved_bytes += count
         try:
             with suppress(MemoryError):
@@ -127,18 +131,43 @@ class Traffic:
                 return {"status": "busy"}
         return await worker.get_data(comm, keys, who, serializers)
 
-    async def _sort_shards(self, offload: Any, *call: Any) -> Any:
-        """A shuffle's own threads sort what arrives. One batch at a time is tried again, as running tasks end."""
+    async def _unpack(self, unpack: Any, frames: Any, **options: Any) -> Any:
+        """A refusal here would cut the connection too."""
         with suppress(MemoryError):
-            return await offload(*call)
-        async with self._sorting:
-            while self._admission.active() and not self._admission.is_held_up():
-                self._room.shrink_to(self._room.pause_bytes, self._admission.in_use())
+            return await unpack(frames, **options)
+        await self._await_room(sum(map(nbytes, frames)))
+        with self._unlimited():
+            return await unpack(frames, **options)
+
+    async def _sort_shards(self, offload: Any, *call: Any) -> Any:
+        """A shuffle's own threads sort what arrives. Near the ceiling they take one batch at a time."""
+        count = _SORTING_COPIES * sizeof(call[2:])
+        self._sorting_bytes += count
+        try:
+            if self._admission.expected_bytes() + self._sorting_bytes <= self._room.pause_bytes:
                 with suppress(MemoryError):
                     return await offload(*call)
-                await asyncio.sleep(5 * _RETRY_SECONDS)
-            self._room.shrink_to(0, self._admission.in_use())
-            return await offload(*call)
+            async with self._sorting:
+                await self._await_room(count)
+                with suppress(MemoryError):
+                    return await offload(*call)
+                await self._await_room(self._room.limit_bytes)
+                return await offload(*call)
+        finally:
+            self._sorting_bytes -= count
+
+    async def drained(self) -> None:
+        """What a shuffle has in transit is no leak, and is gone soon."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while time.monotonic() < deadline and (self._sorting_bytes or any(each._acquired for each in self._limiters)):
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _await_room(self, count: int) -> None:
+        """Not for what running tasks are expected to take, since they may be waiting for this very message."""
+        room, admission = self._room, self._admission
+        self._make_room(count)
+        while room.rss_bytes() + admission.reserved_bytes + count > room.ceiling_bytes and self._worth_waiting():
+            await asyncio.sleep(_RETRY_SECONDS)
 
     def _unlimited(self) -> Any:
         return self._room.backstop.lifted() if self._room.backstop else nullcontext()
