@@ -22,6 +22,7 @@ RELIED_ON = {
         _task_to_msg(ts) _reschedule(key,worker,stimulus_id) scatter(data,workers,client,broadcast)
         handle_task_finished(key,worker) _create_taskstate_from_graph(span_metadata)""",
     "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec) _restart_shuffle(id)",
+    "distributed.shuffle._buffer:ShardsBuffer": "process(id,shards,size)",
     "distributed.shuffle._core:ShuffleRun": "offload(func)",
     "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts) move_task_request(ts,victim,thief)",
     "distributed:Worker": """execute(key,stimulus_id) batched_send(msg) gather_dep(worker,to_gather,total_nbytes)

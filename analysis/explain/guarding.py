@@ -13,6 +13,7 @@ from dask_ballast.store.units import counted, duration, size
 
 _MOST_KINDS = 3
 _RETRIES = {
+    "with-room": "with more room",
     "shuffle": "with its shuffle",
     "alone": "alone",
     "elsewhere": "on a larger worker",

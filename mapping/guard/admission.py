@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import bisect
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Worker
 from distributed.worker import WORKER_ANY_RUNNING
 
-from dask_ballast.mapping.core.held_up import is_overdue
+from dask_ballast.mapping.core.held_up import BLOCKED_SECONDS, is_overdue
 from dask_ballast.mapping.core.learning import Knowledge, Observation
 from dask_ballast.mapping.guard.effort import Effort
 from dask_ballast.mapping.guard.refusals import Refusal
@@ -63,9 +64,13 @@ class Admission:
         self._seconds: dict[str, float] = {}
         # On their way in or promised to an actor's method, and not yet part of the process.
         self.reserved_bytes = 0
+        # What shuffles are sending, sorting or writing. Tasks wait for it as for one another, while it moves.
+        self.in_transit: Callable[[], int] = int
+        self._transit = (0, 0.0)
         self._resting_bytes = 0
         self._ended_at = 0.0
         self.effort = Effort()
+        self._timer: asyncio.TimerHandle | None = None
         self._open = True
 
     def close(self) -> None:
@@ -81,6 +86,8 @@ class Admission:
     def suspect(self, turn: Turn, need_bytes: int) -> None:
         """Until one of its kind has been measured alone, all of them are taken to need this."""
         self._knowledge.learn(Observation(turn.task.prefix, turn.input_bytes, need_bytes, 0, True))
+        for other in self.running.values():
+            other.need_bytes = max(other.need_bytes, self._need(other))
 
     def active(self) -> list[Turn]:
         """The running tasks but those that have seceded, which wait for others."""
@@ -104,7 +111,12 @@ class Admission:
 
     def expected_bytes(self) -> int:
         """The size that the process will reach with what has started."""
-        promised = self._resting_bytes + self._room.results_bytes() + sum(turn.need_bytes for turn in self.working())
+        promised = (
+            self._resting_bytes
+            + self._transit[0]
+            + self._room.results_bytes()
+            + sum(turn.need_bytes for turn in self.working())
+        )
         now = self._room.rss_bytes() + self._children.now_bytes
         return (max(now, promised) if self.running else now) + self.reserved_bytes
 
@@ -159,21 +171,34 @@ class Admission:
         turn.need_bytes = self._need(turn)
         if active and (turn.alone or any(other.alone for other in active)):
             return False
+        moving = self._moving_bytes()
         if not self.running:
-            self._resting_bytes = room.rss_bytes() - room.results_bytes()
+            self._resting_bytes = room.rss_bytes() - room.results_bytes() - moving
         expected = self.expected_bytes()
         if turn.thorough or expected + turn.input_bytes + turn.need_bytes > room.pause_bytes:
             load = self._load(turn, expected)
-            if active and load.must_wait(room.limit_bytes, room.thresholds):
+            if (active or moving) and load.must_wait(room.limit_bytes, room.thresholds):
+                if not active:
+                    self._soon()
                 return False
             excess = room.limit_bytes if turn.thorough else load.spill_bytes(room.pause_bytes)
             if excess > TRIFLE * room.limit_bytes:
                 if time.monotonic() - self._ended_at < _SETTLE_SECONDS * 0.9 and not turn.thorough:
-                    asyncio.get_running_loop().call_later(_SETTLE_SECONDS, self.advance)
+                    self._soon()
                     return False
                 room.shrink_to(room.rss_bytes() - excess, self.in_use(turn), turn.task.key)
         self._start(turn)
         return True
+
+    def _moving_bytes(self) -> int:
+        if (count := self.in_transit()) != self._transit[0]:
+            self._transit = (count, time.monotonic())
+        return count if count and time.monotonic() - self._transit[1] < BLOCKED_SECONDS else 0
+
+    def _soon(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_SETTLE_SECONDS, self.advance)
 
     def _try_anyway(self, turn: Turn) -> bool:
         """An estimate must not hang a job. What is refused or certain not to fit goes back, to find another worker."""

@@ -26,6 +26,8 @@ from dask_ballast.monitor.rises import spot_of
 _LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.05, 0.004
 # Bytes that a process can take in a second.
 _FASTEST = 8e9
+# More than the event loop takes between two looks.
+_STEP_BYTES = 2**19
 _ERROR_CLASSES = {"numpy._core._exceptions": "_ArrayMemoryError", "pyarrow.lib": "ArrowMemoryError"}
 
 
@@ -105,7 +107,7 @@ class Attempts:
                 pass
 
     def _watch(self) -> None:
-        room, seconds, left = self._room, _LOOK_SECONDS, sys.maxsize
+        room, seconds, left, fell = self._room, _LOOK_SECONDS, sys.maxsize, False
         files = room.backstop.file_bytes() if room.backstop else 0
         crowded_bytes = max(RESERVE_BYTES, min(room.ceiling_bytes - room.pause_bytes, room.limit_bytes // 7) // 2)
         while not self._closed.wait(seconds):
@@ -122,7 +124,8 @@ class Attempts:
                         rss, files = room.rss_bytes(), room.backstop.file_bytes()
                 seconds = min(_LOOK_SECONDS, max(_CLOSE_LOOK_SECONDS, min(left, room.pause_bytes - rss) / _FASTEST))
                 # In company the newest goes earlier, since native code does not always survive a refusal.
-                reserve = crowded_bytes if len(self._stoppable_turns()) > 1 else RESERVE_BYTES
+                creeping, fell = fell and left < before - _STEP_BYTES, left < before - _STEP_BYTES
+                reserve = crowded_bytes if creeping and len(self._stoppable_turns()) > 1 else RESERVE_BYTES
                 if rss > room.ceiling_bytes or left < min(before, reserve):
                     self._stop_newest()
             except MemoryError:

@@ -19,6 +19,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from dask_ballast.mapping.guard.reserves import Reserves
 from dask_ballast.monitor.patches import Patches
 
 with suppress(ImportError):  # Windows has none
@@ -29,10 +30,7 @@ with suppress(ImportError):  # Windows has none
 _BREATH_BYTES = 2**20
 # A task that creeps up on the limit is stopped this far below it, or the loop might be the one refused.
 RESERVE_BYTES = 6 * 2**20
-# Arrow's own allocator maps this much ahead, and what it hands out from there cannot be refused.
-_ARROW_RESERVE_BYTES = 2**30
 _MADV_PAGEOUT = 21
-_ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
 def why_not() -> str | None:
@@ -54,14 +52,14 @@ def why_not() -> str | None:
 
 
 class Backstop:
-    def __init__(self, ceiling_bytes: int) -> None:
+    def __init__(self, ceiling_bytes: int, threads: int) -> None:
         self._ceiling_bytes = ceiling_bytes
         self._before = resource.getrlimit(resource.RLIMIT_DATA)
         self._untouched_bytes = self.limit_bytes = self._lifts = self._threads = 0
         stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
         self._stack_bytes = stack if stack > 0 else 2**21
-        self._arrow_pool: Any = None
         self._patches = Patches()
+        self._reserves = Reserves(threads, self._patches)
         # A child would inherit the limit, though its memory is not the worker's.
         for owner, name in ((subprocess, "_fork_exec"), (_posixsubprocess, "fork_exec"), (os, "posix_spawn")):
             self._patches.wrap(owner, name, self._unlimited)
@@ -77,19 +75,22 @@ class Backstop:
         self._lifts += 1
         self._apply()
         self._patches.undo()
-        if self._arrow_pool is not None:
-            sys.modules["pyarrow"].set_memory_pool(self._arrow_pool)
+        self._reserves.close()
 
     def adjust(self, at_rest: bool) -> None:
-        rss, mapped = _sizes(_statm())
-        # While tasks run, only two sorts of mapping are known to stay untouched: Arrow's reserve, and threads' stacks.
-        known = self._use_system_pool() if self._ceiling_bytes - rss < 2 * _ARROW_RESERVE_BYTES else 0
-        mapped += known
+        (rss, mapped), before = _sizes(_statm()), self.limit_bytes
+        # While tasks run, only libraries' reserves and threads' stacks are known to stay untouched.
+        known = 0
+        if self._reserves.are_due(self._ceiling_bytes - rss):
+            with self.lifted():
+                self._reserves.make()
+            known = max(0, _sizes(_statm())[1] - mapped)
+            mapped += known
         threads, self._threads = self._threads, os.stat("/proc/self/task").st_nlink  # noqa: PTH116 (for every task)
         known += max(0, self._threads - threads) * self._stack_bytes
         self._untouched_bytes = mapped - rss if at_rest else min(self._untouched_bytes + known, mapped - rss)
         limit = max(self._ceiling_bytes + self._untouched_bytes + RESERVE_BYTES // 2, mapped + _BREATH_BYTES)
-        limit = limit if at_rest else min(limit, self.limit_bytes + known)
+        limit = limit if at_rest else min(limit, before + known)
         if limit != self.limit_bytes:
             self.limit_bytes = limit
             self._apply()
@@ -138,21 +139,6 @@ class Backstop:
             self._lifts += 1
             self._apply()
         return pid
-
-    def _use_system_pool(self) -> int:
-        """Returns what Arrow's own allocator has mapped now, and would otherwise map in the middle of a task."""
-        arrow: Any = sys.modules.get("pyarrow")
-        if not arrow and _ARROW_POOL not in os.environ:
-            self._patches.item(os.environ, _ARROW_POOL, "system")
-        if self._arrow_pool is not None or not hasattr(arrow, "set_memory_pool"):
-            return 0
-        self._arrow_pool, before = arrow.default_memory_pool(), _sizes(_statm())[1]
-        with self.lifted():
-            # Parts of Arrow keep to the allocator that it started with.
-            arrow.allocate_buffer(2**20)
-            arrow.set_memory_pool(arrow.system_memory_pool())
-            reserved = _sizes(_statm())[1] - before
-        return max(0, reserved)
 
 
 def release_files() -> None:

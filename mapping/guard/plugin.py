@@ -136,9 +136,15 @@ class Guard(WorkerPlugin):
             self._tell_refusal(turn, refusal, need, had)
         if not turn.shared:
             await self._traffic.drained()
-        give_back(collect=not turn.shared)
+        give_back(collect=not turn.shared and need < room.ceiling_bytes)
         if task.state == "cancelled" or await self._restart_shuffles():
             return False
+        if turn.shared and refusal.asked_bytes > turn.need_bytes and task.state != "long-running":
+            # The estimate was plainly too low. With a better one, it may not have to be alone.
+            turn.told_bytes = need
+            admission.suspect(turn, min(need, room.ceiling_bytes))
+            room.tell(EventKind.RETRIED, task.key, f"runs again with room for {size(need)}", how="with-room")
+            return True
         admission.suspect(turn, max(min(need, room.ceiling_bytes), room.pause_bytes // 2))
         started, seceded = bool(turn.rss_before_bytes), task.state == "long-running"
         turn.alone, turn.thorough = True, turn.thorough or not turn.shared

@@ -11,6 +11,7 @@ from typing import Any
 from dask.sizeof import sizeof
 from distributed import Worker
 from distributed.comm import tcp
+from distributed.shuffle._buffer import ShardsBuffer
 from distributed.shuffle._core import ShuffleRun
 from distributed.utils import nbytes
 from distributed.worker_state_machine import GatherDepBusyEvent, GatherDepFailureEvent
@@ -19,13 +20,15 @@ from dask_ballast.mapping.guard.admission import Admission
 from dask_ballast.mapping.guard.refusals import refusal_in, speaks_of_memory
 from dask_ballast.mapping.guard.room import Room, give_back
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.store.units import size
 
 _SMALL_BYTES = 2**20
 _RETRY_SECONDS, _DRAIN_SECONDS = 0.02, 5.0
 # A batch of shards is joined, sorted, and serialised again.
 _SORTING_COPIES = 2
-# The share of a worker's limit for each of a shuffle's two buffers. Dask's default is 1.1 GiB on any worker.
-_SHUFFLE_SHARE = 0.04
+# The shares of a worker's limit for a shuffle's buffers, to send and to write. Dask's default is 1.1 GiB on any worker.
+# The first takes a large task's whole output, or the task would keep its inputs while its shards look for room.
+_SHUFFLE_SHARES = (0.25, 0.04)
 
 
 class Traffic:
@@ -45,10 +48,15 @@ class Traffic:
         patches.wrap(tcp, "read_bytes_rw", self._receive)
         patches.handler(self._worker.handlers, "get_data", self._serve)
         patches.wrap(ShuffleRun, "offload", self._sort_shards)
+        patches.wrap(ShardsBuffer, "process", _process_and_let_go)
         patches.wrap(tcp, "from_frames", self._unpack)
-        most = int(_SHUFFLE_SHARE * self._room.limit_bytes)
-        for limiter in self._limiters:
+        for limiter, share in zip(self._limiters, _SHUFFLE_SHARES, strict=False):
+            most = int(share * self._room.limit_bytes)
             patches.attribute(limiter, "limit", min(limiter.limit or most, most))
+        self._admission.in_transit = self.in_transit_bytes
+
+    def in_transit_bytes(self) -> int:
+        return self._sorting_bytes + sum([limiter._acquired for limiter in self._limiters])
 
     def spoilt_shuffles(self) -> list[tuple[str, int]]:
         """A shuffle keeps an error from its own threads for good, so it must start again."""
@@ -92,7 +100,7 @@ class Traffic:
         return busy if isinstance(event, GatherDepFailureEvent) and speaks_of_memory(event.exception_text) else event
 
     async def _receive(self, read: Any, stream: Any, count: int) -> Any:
-        """Every message's buffer is made here. Refusing one would cut the connection, so at worst it is let in."""
+        """Every message's buffer is made here. Refusing one cuts the connection, so that is the last resort."""
         if count < _SMALL_BYTES:
             with suppress(MemoryError):
                 return await read(stream, count)
@@ -101,6 +109,10 @@ class Traffic:
         try:
             with suppress(MemoryError):
                 return await read(stream, count)
+            give_back()
+            room, own = self._room, getattr(self._worker.batched_stream.comm, "stream", None)
+            if stream is not own and not room.shrink_to(room.ceiling_bytes - count, self._admission.in_use()):
+                raise MemoryError(f"worker {self._worker.name} has no room for a message of {size(count)}")
             with self._unlimited():
                 return await read(stream, count)
         finally:
@@ -113,7 +125,7 @@ class Traffic:
             # The scheduler asks for all that a client wants at once, and asks again for what it does not get.
             left = room.pause_bytes - room.rss_bytes() + room.results_bytes()
             left -= sum(worker.state.tasks[key].nbytes or 0 for key in keys if key not in sizes and key in worker.data)
-            later = {key for key, size in sizes.items() if (left := left - size) < 0}
+            later = {key for key, count in sizes.items() if (left := left - count) < 0}
             if len(later) == len(keys):
                 later.pop()
             keys, sizes = [key for key in keys if key not in later], {k: sizes[k] for k in sizes.keys() - later}
@@ -159,7 +171,7 @@ class Traffic:
     async def drained(self) -> None:
         """What a shuffle has in transit is no leak, and is gone soon."""
         deadline = time.monotonic() + _DRAIN_SECONDS
-        while time.monotonic() < deadline and (self._sorting_bytes or any(each._acquired for each in self._limiters)):
+        while time.monotonic() < deadline and self.in_transit_bytes():
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _await_room(self, count: int) -> None:
@@ -171,3 +183,11 @@ class Traffic:
 
     def _unlimited(self) -> Any:
         return self._room.backstop.lifted() if self._room.backstop else nullcontext()
+
+
+async def _process_and_let_go(process: Any, buffer: ShardsBuffer[Any], to: str, shards: list[Any], count: int) -> None:
+    """Each of a shuffle's senders and writers would keep its last batch until it gets the next."""
+    try:
+        await process(buffer, to, shards, count)
+    finally:
+        shards.clear()

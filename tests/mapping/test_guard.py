@@ -13,6 +13,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pytest
 from distributed import secede, wait
@@ -158,6 +159,17 @@ def test_a_tasks_own_error_reaches_the_user_as_it_is(equal, error, tmp_path):
     with guarded(equal, tmp_path), pytest.raises(type(error)) as caught:
         equal.submit(fail, pure=False).result()
     assert caught.value.args == error.args
+
+
+def test_a_first_call_of_blas_at_the_ceiling_does_not_end_the_worker(equal, tmp_path):
+    def multiply():
+        matrix = np.ones((300, 300))
+        left = resource.getrlimit(resource.RLIMIT_DATA)[0] - psutil.Process().memory_info().data
+        _taken = np.empty(left - 20 * MB, np.uint8)
+        return float((matrix @ matrix)[0, 0])
+
+    with guarded(equal, tmp_path):
+        assert equal.submit(multiply).result() == 300
 
 
 def test_children_are_not_limited_but_are_counted(equal, tmp_path):

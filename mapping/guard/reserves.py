@@ -1,0 +1,62 @@
+"""Has native libraries map now what they would otherwise map in the middle of a task, where it might be refused."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dask_ballast.monitor.patches import Patches
+
+# Arrow's own allocator maps this much ahead, and what it hands out from there cannot be refused.
+_ARROW_RESERVE_BYTES = 2**30
+_ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
+
+
+class Reserves:
+    def __init__(self, threads: int, patches: Patches) -> None:
+        self._threads, self._patches = threads, patches
+        self._seen = (0, False)
+        self._arrow_pool: Any = None
+        self._blas: set[str] = set()
+
+    def are_due(self, room_bytes: int) -> bool:
+        """Whether something has been imported, or the ceiling has come near."""
+        before, self._seen = self._seen, (len(sys.modules), self._seen[1] or room_bytes < 2 * _ARROW_RESERVE_BYTES)
+        return self._seen != before
+
+    def make(self) -> None:
+        if self._seen[1]:
+            self._use_system_pool()
+        paths = {
+            line.split(maxsplit=5)[-1]
+            for line in Path("/proc/self/maps").read_bytes().splitlines()
+            if b"openblas" in line
+        }
+        for path in set(map(os.fsdecode, paths)) - self._blas:
+            self._blas.add(path)
+            with suppress(OSError, AttributeError):
+                self._map_buffers(ctypes.CDLL(path))
+
+    def close(self) -> None:
+        if self._arrow_pool is not None:
+            sys.modules["pyarrow"].set_memory_pool(self._arrow_pool)
+
+    def _map_buffers(self, blas: Any) -> None:
+        """OpenBLAS ends the process if it is refused a buffer. It keeps those that it has, one for each caller."""
+        blas.blas_memory_alloc.restype, blas.blas_memory_free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+        for buffer in [blas.blas_memory_alloc(0) for _ in range(min(self._threads + 1, 32))]:
+            blas.blas_memory_free(buffer)
+
+    def _use_system_pool(self) -> None:
+        arrow: Any = sys.modules.get("pyarrow")
+        if not arrow and _ARROW_POOL not in os.environ:
+            self._patches.item(os.environ, _ARROW_POOL, "system")
+        if self._arrow_pool is None and hasattr(arrow, "set_memory_pool"):
+            self._arrow_pool = arrow.default_memory_pool()
+            # Parts of Arrow keep to the allocator that it started with.
+            arrow.allocate_buffer(2**20)
+            arrow.set_memory_pool(arrow.system_memory_pool())
