@@ -38,9 +38,8 @@ class Traffic:
         self._worker, self._room, self._admission, self._turn_away = worker, room, admission, turn_away
         self._sorting = asyncio.Lock()
         self._shuffles: Any = worker.plugins.get("shuffle")
-        self._limiters = (
-            [self._shuffles.memory_limiter_comms, self._shuffles.memory_limiter_disk] if self._shuffles else []
-        )
+        names = ("memory_limiter_comms", "memory_limiter_disk") if self._shuffles else ()
+        self._limiters = [getattr(self._shuffles, name) for name in names]
         self._sorting_bytes = 0
 
     def wrap(self, patches: Patches) -> None:
