@@ -44,7 +44,7 @@ def _apply(client: Client, fault: Fault, begins: bool) -> None:
         return
     detail = f"slow, by a factor of {fault.factor:g}" if fault.kind == "slow" else fault.kind
     kind = EventKind.FAULT if begins else EventKind.RECOVERED
-    client.log_event(EVENT_TOPIC, {"worker": fault.worker, "kind": kind, "detail": detail})
+    client.log_event(EVENT_TOPIC, {"worker": fault.worker, "kind": kind.value, "detail": detail})
     if fault.kind == "kill":
         client.run(on_worker.kill, workers=addresses)
     elif fault.kind == "pause":

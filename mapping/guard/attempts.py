@@ -41,7 +41,9 @@ class Attempts:
     def __init__(self, room: Room, admission: Admission) -> None:
         self._room, self._admission = room, admission
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._local, self._patches, self._unseen = threading.local(), Patches(), dict(_ERROR_CLASSES)
+        self._patches, self._unseen = Patches(), dict(_ERROR_CLASSES)
+        # By thread. Collecting a threading.local inside a profiler's look at the frames deadlocks Python 3.11.
+        self._turns: dict[int, Turn] = {}
         threading.Thread(target=self._watch, name="ballast-guard", daemon=True).start()
 
     def close(self) -> None:
@@ -57,7 +59,7 @@ class Attempts:
 
     def _raised(self, init: Any, error: BaseException, *args: Any) -> None:
         init(error, *args)
-        if turn := getattr(self._local, "turn", None):
+        if turn := self._turns.get(threading.get_ident()):
             turn.raised = error
 
     def in_thread(self, run_task: Any, task: Any, data: Any, state: Any, key: Any, *rest: Any) -> Any:
@@ -93,7 +95,7 @@ class Attempts:
 
     def _stoppable(self, turn: Turn, task: Callable[[Any], object], data: Any) -> object:
         turn.thread, turn.raised = threading.get_ident(), None
-        self._local.turn = turn
+        self._turns[threading.get_ident()] = turn
         try:
             result = task(data)
             # A task may catch the error and go on, as a grid search does, or return it, as joblib does.
@@ -102,7 +104,8 @@ class Attempts:
             return result
         finally:
             # After this line no error comes from outside, and one that is on its way arrives before the return.
-            turn.thread = turn.raised = self._local.turn = None
+            turn.thread = turn.raised = None
+            self._turns.pop(threading.get_ident(), None)
             with self._lock:
                 pass
 

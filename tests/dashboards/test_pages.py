@@ -120,6 +120,7 @@ def test_the_page_and_the_report_give_the_last_series_and_mark_its_regression(st
     check_trend()
 
 
+@pytest.mark.long
 def test_no_variant_is_dropped_from_the_latencies_and_the_curve_agrees_with_the_table(tmp_path, page, monkeypatch):
     monkeypatch.setattr(comparison, "_DRAWN_VARIANTS", 1)
     for at, factor in [*enumerate(range(1, 27)), (0, 9)]:

@@ -103,6 +103,7 @@ def test_data_larger_than_the_cluster_spills_and_finishes(tmp_path):
     assert run.info["figures"]["worker_deaths"] == 0
 
 
+@pytest.mark.long
 def test_the_preload_places_for_a_stock_scheduler(tmp_path):
     file = tmp_path / "scheduler.json"
     dask_cli = [sys.executable, "-m", "dask"]

@@ -100,6 +100,7 @@ def test_scifact_has_its_published_effectiveness_through_the_trec_export(data, r
     assert ndcg(judgments, ir_measures.read_trec_run(str(tmp_path / "run.txt"))) == pytest.approx(0.6596, abs=0.001)
 
 
+@pytest.mark.long
 def test_gcide_with_real_queries_matches_bm25s(data, run_all):
     keys = {"corpus": "gcide/corpus.jsonl.gz", "queries": "query-logs/topics.mq.1-10000.txt", "undecodable": "replace"}
     runs = run_all(data, {}, layout="global", **keys)

@@ -138,7 +138,7 @@ class Queries(Workload):
         limits, step, began = memory_limits(client), Superstep(client), time.perf_counter()
         names = list(limits)
         shards, lexicons = add_index(step, self._spec, names, max(limits, key=limits.__getitem__))
-        *held, size = step.submit([*shards, *lexicons, step.add("index-size", names[0], sizeof, lexicons[0])])
+        *held, size = step.submit([*shards, *lexicons, step.add("index-size", names[0], _size_of, lexicons[0])])
         finish(held)
         seconds = time.perf_counter() - began
         crew = Crew(client, names, [held[own :: len(names)] for own in range(len(names))])
@@ -210,3 +210,8 @@ class Queries(Workload):
             hits.scores[rows] / SCALE,
             self._reference.scores(query, self._settings.k1, self._settings.b),
         )
+
+
+def _size_of(value: object) -> int:
+    """Dask cannot always hash ``sizeof`` itself, which holds every function that was registered with it."""
+    return int(sizeof(value))
