@@ -15,7 +15,7 @@ from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.workloads.supersteps.exchange import Crew
 from dask_ballast.workloads.supersteps.submitting import Superstep, memory_limits
 
-STEPS, ROUNDS = 200, 5
+STEPS, ROUNDS = 50, 3
 
 
 def barriers(link):
