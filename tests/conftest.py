@@ -20,8 +20,9 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip each test that starts a cluster, Python or a browser")
 
 
-def pytest_configure(config):
-    if not config.getoption("quick"):
+def pytest_collection_finish(session):
+    """Not sooner, since xdist starts Pythons of its own."""
+    if not session.config.getoption("quick"):
         return
 
     def skip(*args, **kwargs):
