@@ -45,7 +45,10 @@ def test_the_other_private_methods_take_what_ballast_gives_them():
     assert list(inspect.signature(SpecCluster._close).parameters) == ["self"]
 
 
-def test_the_scheduler_has_the_state_that_ballast_reads():
+def test_the_scheduler_has_the_state_that_ballast_reads(pytestconfig):
+    if pytestconfig.getoption("quick"):
+        pytest.skip("--quick starts no scheduler")
+
     async def look():
         async with Scheduler(host="127.0.0.1", port=0, dashboard=False, dashboard_address="127.0.0.1:0") as scheduler:
             require_known_dask()
