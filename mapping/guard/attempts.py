@@ -76,12 +76,12 @@ class Attempts:
             turn.refusal = None if turn.unlimited else Refusal()
         if turn.refusal is None:
             try:
-                with room.backstop.lifted() if turn.unlimited and room.backstop else nullcontext():
+                with room.unlimited() if turn.unlimited else nullcontext():
                     return self._stoppable(turn, task, data)
             except Exception as error:
                 if room.backstop:  # looking at the error takes memory too
                     room.backstop.gasp()
-                with room.backstop.lifted() if room.backstop else nullcontext():
+                with room.unlimited():
                     ours = isinstance(error, _Stopped) or (room.backstop and not turn.unlimited)
                     turn.refusal = refusal_in(error, room.rss_bytes()) if ours else None
                     if turn.refusal:

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -72,6 +73,9 @@ class Room:
     def tell(self, kind: EventKind, key: object, detail: str, **facts: Any) -> None:
         task = None if key is None else str(key)
         send(self._worker, WORKER_EVENT_TOPIC, {"kind": kind.value, "task": task, "detail": detail, "facts": facts})
+
+    def unlimited(self) -> AbstractContextManager[None]:
+        return self.backstop.lifted() if self.backstop else nullcontext()
 
     def results_bytes(self) -> int:
         return managed_bytes(self._worker)

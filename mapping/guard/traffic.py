@@ -112,7 +112,7 @@ class Traffic:
             room, own = self._room, getattr(self._worker.batched_stream.comm, "stream", None)
             if stream is not own and not room.shrink_to(room.ceiling_bytes - count, self._admission.in_use()):
                 raise MemoryError(f"worker {self._worker.name} has no room for a message of {size(count)}")
-            with self._unlimited():
+            with self._room.unlimited():
                 return await read(stream, count)
         finally:
             self._admission.reserved_bytes -= count
@@ -135,7 +135,7 @@ class Traffic:
                     return {"status": "busy"}
                 await asyncio.sleep(_RETRY_SECONDS)
             try:
-                with nullcontext() if self._worth_waiting() else self._unlimited():
+                with nullcontext() if self._worth_waiting() else self._room.unlimited():
                     # Kept here until they are sent, so that Dask finds them in memory.
                     _loaded = [worker.data.get(key) for key in sizes]
             except MemoryError:
@@ -147,7 +147,7 @@ class Traffic:
         with suppress(MemoryError):
             return await unpack(frames, **options)
         await self._await_room(sum(map(nbytes, frames)))
-        with self._unlimited():
+        with self._room.unlimited():
             return await unpack(frames, **options)
 
     async def _sort_shards(self, offload: Any, *call: Any) -> Any:
@@ -179,9 +179,6 @@ class Traffic:
         self._make_room(count)
         while room.rss_bytes() + admission.reserved_bytes + count > room.ceiling_bytes and self._worth_waiting():
             await asyncio.sleep(_RETRY_SECONDS)
-
-    def _unlimited(self) -> Any:
-        return self._room.backstop.lifted() if self._room.backstop else nullcontext()
 
 
 async def _process_and_let_go(process: Any, buffer: ShardsBuffer[Any], to: str, shards: list[Any], count: int) -> None:
