@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.resources
 from typing import TYPE_CHECKING, Any
+
+import dask.config
+import yaml
 
 if TYPE_CHECKING:
     from dask_ballast.analysis.runs import Run as Run
@@ -11,6 +14,7 @@ if TYPE_CHECKING:
     from dask_ballast.analysis.stores import open_store as open_store
     from dask_ballast.clusters.local import local_cluster as local_cluster
     from dask_ballast.clusters.recording import record as record
+    from dask_ballast.clusters.scaling import ByMemory as ByMemory
     from dask_ballast.mapping.scheduler.plugin import Placement as Placement
     from dask_ballast.mapping.strategies.criteria import Criteria as Criteria
     from dask_ballast.mapping.strategies.strategy import Strategy as Strategy
@@ -26,6 +30,7 @@ _MODULES = {
     "Algorithm": "workloads.graph.algorithm",
     "BallastError": "store.errors",
     "Block": "workloads.graph.block",
+    "ByMemory": "clusters.scaling",
     "Criteria": "mapping.strategies.criteria",
     "Hop": "workloads.graph.algorithm",
     "Placement": "mapping.scheduler.plugin",
@@ -39,6 +44,13 @@ _MODULES = {
     "record": "clusters.recording",
 }
 __all__ = list(_MODULES)
+
+dask.config.update_defaults(yaml.safe_load((importlib.resources.files(__name__) / "ballast.yaml").read_bytes()))
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """``%load_ext dask_ballast`` gives ``%%ballast``."""
+    importlib.import_module(f"{__name__}.clusters.magic").register(shell)
 
 
 def __getattr__(name: str) -> Any:

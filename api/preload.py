@@ -1,3 +1,4 @@
 """The module to name in ``dask scheduler --preload``."""
 
-from dask_ballast.mapping.scheduler.preload import dask_setup as dask_setup
+from dask_ballast.cli.preload import dask_setup as dask_setup
+from dask_ballast.cli.preload import dask_teardown as dask_teardown

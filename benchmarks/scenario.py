@@ -26,20 +26,23 @@ def chosen(variants, words):
     return [variant for variant in variants if variant.strategy in words] or variants
 
 
-def once(client, store, loaded, variant):
+def once(client, store, held, variant):
     """Seconds, and each worker's peak and gain in MB. None for a run that failed."""
     workload = variant.workload
-    with ballast.record(client, "location", store=store):
-        loaded.crew.run("ready", lambda link, *inputs: None)  # waits for what an earlier death has lost
+    if not held:  # after a death, the fragments would stay on the workers that were left
+        client.wait_for_workers(len(variant.shape))
+        with ballast.record(client, "location", store=store):
+            held.append(workload.load(client))
     client.run(trim)
     try:
         with (
             dask.config.set({"distributed.scheduler.allowed-failures": 0}),
             ballast.record(client, variant.strategy, store=store) as run,
         ):
-            answer = workload.run(client, loaded, None)
+            answer = workload.run(client, held[0], None)
     except (RoundBroken, MemoryError) as error:
         print(f"{variant.label}: {error}", file=sys.stderr)
+        held.clear()
         return None
     assert workload.verify(workload.collect(client, answer)) is None
     figures, tasks = run.info["figures"], run.tasks.query("prefix == 'graph-traverse'")
@@ -63,9 +66,8 @@ if __name__ == "__main__":
         Client(cluster) as client,
         tempfile.TemporaryDirectory() as store,
     ):
-        with ballast.record(client, "location", store=store):
-            loaded = variants[0].workload.load(client)
-        runs = {each.label: partial(once, client, store, loaded, each) for each in reversed(variants)}
+        held = []
+        runs = {each.label: partial(once, client, store, held, each) for each in reversed(variants)}
         results = interleave(runs, rounds) if rounds > 1 else {label: [run()] for label, run in runs.items()}
     row("variant", "finished", "seconds", "MB sent", "parent gains (MB)", "small gain", "large gain", "small peak")
     for label, runs in results.items():

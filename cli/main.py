@@ -19,14 +19,14 @@ def ballast() -> None:
     """Place Dask's tasks by memory, record every worker, and compare runs."""
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None, name: str = "ballast") -> None:
     take_over_process()
     try:
-        leave(ballast(prog_name="ballast", standalone_mode=False))
+        leave(ballast(arguments, prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.ClickException as error:
-        _fail(f"{error.format_message()} See 'ballast --help'.", 2)
+        _fail(f"{error.format_message()} See '{name} --help'.", 2)
     except BallastError as error:
         _fail(str(error), 2)
     except (click.Abort, KeyboardInterrupt):

@@ -20,6 +20,7 @@ from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.clusters.deadlines import interrupts_deferred
 from dask_ballast.clusters.processes import descendants, stop
+from dask_ballast.clusters.scaling import ByMemory, limit_bytes
 from dask_ballast.clusters.shapes import WorkerLike, parse_shape
 from dask_ballast.monitor.origins import noting
 from dask_ballast.store.errors import BallastError, unknown
@@ -62,10 +63,21 @@ class LocalCluster(SpecCluster):
             }
             for index, worker in enumerate(shape)
         }
+        self._kinds = [kind["options"] for kind in workers.values()]
+        least = min(workers.values(), key=lambda kind: limit_bytes(kind) or MEMORY_LIMIT)
         options = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
         # Dask cannot close a cluster that is half started.
         with interrupts_deferred(then=self.close), _children_deaf():
-            super().__init__(workers, {"cls": Scheduler, "options": options}, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
+            super().__init__(workers, {"cls": Scheduler, "options": options}, least, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
+
+    def adapt(self, Adaptive: Any = ByMemory, *args: Any, **options: Any) -> Any:
+        """It grows by its smallest kind of worker, and by a larger one when only that will do."""
+        if Adaptive is ByMemory:
+            options.setdefault("kinds", self._kinds)
+        return super().adapt(Adaptive, *args, **options)
+
+    def _new_worker_name(self, number: int) -> str:
+        return f"w{number}"
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
         # SpecCluster closes a nanny whose worker is slow to restart, which is likely just when memory is short.

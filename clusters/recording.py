@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, Scheduler
 
 from dask_ballast.analysis.figures import figures
 from dask_ballast.analysis.overview import store_overview
@@ -51,7 +53,7 @@ class Recording:
 
     def __init__(self, client: Client, placement: Placement | None, interval: float = SAMPLE_SECONDS) -> None:
         if client.asynchronous:
-            raise BallastError("record() needs a blocking client; create it without asynchronous=True")
+            raise BallastError("this client is asynchronous; write 'async with ballast.record(client)'")
         if not 0.01 <= interval <= 60:
             raise BallastError(f"the interval is in seconds, from 0.01 to 60, and not {interval!r}")
         self._client = client
@@ -62,7 +64,10 @@ class Recording:
             theirs = None
         require_same(own, {"the scheduler": theirs})
         client.register_plugin(Recorder(client.id, own, interval, placement))
-        self._first = self._call("ballast_fetch")
+        self._begin(noting(getattr(client.scheduler, "address", "")))
+
+    def _begin(self, notes: AbstractContextManager[None]) -> None:
+        self._notes, self._first = notes, self._call("ballast_fetch")
         self._began = time.perf_counter()
         self._sources = Sources()
         self.steps = StepLog(self.clock)
@@ -89,7 +94,7 @@ class Recording:
             thread.start()
             began = time.perf_counter()
             try:
-                with noting(getattr(self._client.scheduler, "address", "")):
+                with self._notes:
                     yield
             finally:
                 self.seconds = time.perf_counter() - began
@@ -147,6 +152,27 @@ class Recording:
         return answer
 
 
+class OnScheduler(Recording):
+    """For a thread of the scheduler's own process, with the placement that it has."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        recorder = Recorder(None, version(DISTRIBUTION), SAMPLE_SECONDS)
+        self._on_loop(lambda: scheduler.register_scheduler_plugin(recorder, recorder.name, idempotent=False))
+        self._begin(nullcontext())
+
+    def _call(self, operation: str) -> dict[str, Any]:
+        answer: dict[str, Any] = self._on_loop(self._scheduler.handlers[operation])
+        return answer
+
+    def _on_loop(self, function: Callable[[], Any]) -> Any:
+        async def call() -> Any:
+            return await answer if inspect.isawaitable(answer := function()) else answer
+
+        loop: Any = self._scheduler.loop
+        return asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop).result(_CALL_SECONDS)
+
+
 def conclude(
     writer: RunWriter,
     status: RunStatus,
@@ -173,14 +199,38 @@ def conclude(
 def status_of(error: BaseException) -> RunStatus:
     if isinstance(error, SystemExit) and not error.code:
         return RunStatus.OK
-    return RunStatus.INTERRUPTED if isinstance(error, KeyboardInterrupt) else RunStatus.FAILED
+    return RunStatus.INTERRUPTED if isinstance(error, KeyboardInterrupt | asyncio.CancelledError) else RunStatus.FAILED
 
 
 def one_line(error: BaseException) -> str:
     return masked(f"{type(error).__name__}: {' '.join(str(error).split())}"[:5000])[:1000]
 
 
-@contextmanager
+class Block(ContextDecorator):
+    """For ``with`` and ``async with``. To another thread than its loop's, an asynchronous client is a blocking one."""
+
+    def __init__(self, make: Callable[[], AbstractContextManager[Run]]) -> None:
+        self._make, self._stack = make, ExitStack()
+
+    def __enter__(self) -> Run:
+        return self._stack.enter_context(self._make())
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    async def __aenter__(self) -> Run:
+        entering = asyncio.ensure_future(asyncio.to_thread(self.__enter__))
+        try:
+            return await asyncio.shield(entering)
+        except asyncio.CancelledError as error:
+            await entering
+            await self.__aexit__(type(error), error, None)
+            raise
+
+    async def __aexit__(self, *error: Any) -> None:
+        await asyncio.to_thread(self.__exit__, *error)
+
+
 def record(
     client: Client,
     strategy: str | Strategy = "dask",
@@ -190,17 +240,26 @@ def record(
     profile: str | None = None,
     interval: float = SAMPLE_SECONDS,
     dashboard: bool = False,
-) -> Iterator[Run]:
+) -> Block:
     """Record all that the cluster does inside the block, and place its tasks by ``strategy``.
 
     The default strategy only watches. ``name`` is the experiment under which the run is listed.
     ``profile`` is an earlier run in the store, by id or as ``"latest"``, that placement starts from.
     ``interval`` is the time between samples, in seconds.
     With ``dashboard``, the dashboard runs until the block ends, and its address is printed.
+    For an asynchronous client, write ``async with``.
     """
     folder = Path(store).expanduser()
-    with dashboard_beside(folder, dashboard), recorded(client, strategy, folder, name, profile, {}, interval) as run:
-        yield run
+
+    @contextmanager
+    def block() -> Iterator[Run]:
+        with (
+            dashboard_beside(folder, dashboard),
+            recorded(client, strategy, folder, name, profile, {}, interval) as run,
+        ):
+            yield run
+
+    return Block(block)
 
 
 @contextmanager
@@ -214,9 +273,14 @@ def recorded(
     interval: float = SAMPLE_SECONDS,
 ) -> Iterator[Run]:
     placement = None if strategy == "dask" else Placement(resolve(strategy), profile=profile, store=store)
-    recording = Recording(client, placement, interval)
+    settings = settings | {"profile": profile, "interval": interval}
+    with stored(Recording(client, placement, interval), store, name, settings) as run:
+        yield run
+
+
+@contextmanager
+def stored(recording: Recording, store: Path, name: str | None, settings: dict[str, Any]) -> Iterator[Run]:
     try:
-        settings = settings | {"profile": profile, "interval": interval}
         writer = RunWriter(store, RunInfo(experiment=name, strategy=recording.strategy, settings=settings))
     except BaseException:
         recording.abandon()

@@ -68,7 +68,7 @@ def run_script(
     settings = {"script": str(script.resolve()), "arguments": masked_arguments(arguments)}
     text = "".join(linecache.updatecache(str(script)))  # before it can change the folder, or be edited
     settings["code"] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
-    no_source = {SETTING: False} if not dask.config.get(SETTING, True) else {}
+    no_source = {SETTING: False} if not dask.config.get(SETTING) else {}
     with _started(script, arguments, output_to_stderr) as (child, connection):
         if (request := _request(child, connection)) is None:
             return child.wait()

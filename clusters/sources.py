@@ -17,7 +17,7 @@ MAX_LINES, MAX_LINE_LENGTH = 20_000, 400
 
 class Sources:
     def __init__(self) -> None:
-        self._wanted = bool(dask.config.get(SETTING, True))
+        self._wanted = bool(dask.config.get(SETTING))
         self._seen: set[str] = set()
 
     def rows(self, rows: Iterable[Row]) -> Iterator[SourceRow]:

@@ -13,10 +13,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Security
+from distributed import Client, Security, SpecCluster
 
 from dask_ballast.clusters.deadlines import OutOfTime, within
 from dask_ballast.clusters.local import LocalCluster, require_options
+from dask_ballast.clusters.scaling import ByMemory, add_worker, kind_of
 from dask_ballast.experiments.definition.keys import ClusterKeys, Tls
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape
@@ -51,7 +52,7 @@ class Site:
             self._cluster = LocalCluster(shape, silence_logs=logging.CRITICAL) if shape else _start(self.keys)
         client = self._connect()
         try:
-            self._await_workers(client, len(shape) if shape else self.keys.scale or 1)
+            self._await_workers(client, len(shape) if shape else self._expected_workers())
             yield client
         finally:
             with suppress(OSError):
@@ -82,6 +83,13 @@ class Site:
         cluster, self._cluster, self._clean_rss = self._cluster, None, None
         if cluster:
             cluster.close()
+
+    def _expected_workers(self) -> int:
+        keys = self.keys
+        if keys.adapt:  # a workload needs one to load on, and the rest come as it asks
+            return max(1, keys.adapt.minimum)
+        planned = len(getattr(self._cluster, "plan", ()))
+        return planned if keys.kinds else keys.scale or planned or 1
 
     def _connect(self) -> Client:
         if self._cluster:
@@ -149,10 +157,26 @@ def _start(keys: ClusterKeys) -> Any:
         cluster = make(**keys.options)
         if not hasattr(cluster, "scheduler_address"):
             raise TypeError("it makes no Dask cluster")
-        if keys.scale:
-            cluster.scale(keys.scale)
+        _scale(cluster, keys)
     except Exception as error:
         if hasattr(cluster, "close"):
             cluster.close()
         raise BallastError(f"{keys.class_name} did not start ({error!r}); check cluster.class and options") from None
     return cluster
+
+
+def _scale(cluster: Any, keys: ClusterKeys) -> None:
+    planned = len(getattr(cluster, "plan", ()))
+    wanted = keys.scale or planned or int(not any(kind.scale for kind in keys.kinds))
+    if wanted > planned and isinstance(cluster, SpecCluster) and not cluster.new_spec:
+        raise ValueError(f"it has {counted(planned, 'worker')}, and cannot start more")
+    if wanted != planned and (keys.scale or hasattr(cluster, "scale")):
+        cluster.scale(wanted)
+    for kind in keys.kinds:
+        for _ in range(kind.scale):
+            add_worker(cluster, kind_of(cluster, kind.options))
+    if keys.kinds:
+        cluster.sync(cluster._correct_state)
+    if keys.adapt:
+        how = {"Adaptive": ByMemory, "kinds": [kind.options for kind in keys.kinds]} if keys.kinds else {}
+        cluster.adapt(minimum=max(1, keys.adapt.minimum), maximum=keys.adapt.maximum, **how)

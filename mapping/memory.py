@@ -28,6 +28,11 @@ class Thresholds(NamedTuple):
         return int(self.terminate * limit_bytes - margin)
 
 
+def limit_for(process_bytes: float) -> int:
+    """About the least limit under whose ceiling a process of that size stays, by Dask's defaults."""
+    return int(process_bytes / (Thresholds().terminate - _MARGIN))
+
+
 class Load(NamedTuple):
     """A worker's memory at the height of one more task, by what could be done about each part."""
 

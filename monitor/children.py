@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 from distributed import Worker
 from tornado.ioloop import PeriodicCallback
+
+from dask_ballast.monitor.system import read_proc
 
 _LOOK_MILLISECONDS = 100
 
@@ -38,7 +39,7 @@ class Children:
 
 def _started_by(thread: int | None) -> list[int]:
     with suppress(OSError):  # only Linux tells
-        return [int(pid) for pid in Path(f"/proc/self/task/{thread}/children").read_bytes().split()]
+        return [int(pid) for pid in read_proc(f"task/{thread}/children").split()]
     return []
 
 

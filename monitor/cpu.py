@@ -6,6 +6,8 @@ import os
 import threading
 from contextlib import suppress
 
+from dask_ballast.monitor.system import open_proc
+
 
 class CpuMeter:
     """A pool's thread does nothing between tasks, so one reading after each task is enough."""
@@ -23,7 +25,7 @@ class CpuMeter:
         try:
             descriptor, ran_before, queued_before = self._threads.get(thread) or self._open(thread)
             ran, queued, _ = map(int, os.pread(descriptor, 128, 0).split())
-        except (OSError, AttributeError):  # not Linux, or the thread has ended
+        except OSError:  # not Linux, or the thread has ended
             self._forget(thread)
             return None, None
         self._threads[thread] = (descriptor, ran, queued)
@@ -39,7 +41,7 @@ class CpuMeter:
         native = {each.ident: each.native_id for each in threading.enumerate()}
         for ended in self._threads.keys() - native.keys():
             self._forget(ended)
-        self._threads[thread] = (os.open(f"/proc/self/task/{native.get(thread)}/schedstat", os.O_RDONLY), 0, 0)
+        self._threads[thread] = (open_proc(f"task/{native.get(thread)}/schedstat"), 0, 0)
         return self._threads[thread]
 
     def _forget(self, thread: int | None) -> None:

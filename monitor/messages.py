@@ -16,7 +16,12 @@ EVENT_TOPIC = "ballast"
 WORKER_EVENT_TOPIC = "ballast-worker"
 
 PLACEMENT_PLUGIN = "ballast-placement"
+STANDING_PLUGIN = "ballast-standing"
 METADATA_KEY = "ballast"
+# In the scheduler's metadata: the largest limit that the cluster can start, and the least that a task waits for.
+OFFER_KEY, DEMAND_KEY = "ballast-offer", "ballast-demand"
+# In a heartbeat: the tasks that wait there for room, and the bytes sent and received.
+HELD_METRIC, WIRE_METRIC = "ballast_held_tasks", "ballast_wire_bytes"
 # In a guarded worker's heartbeat: the share of a core that its tasks use or wait for.
 EFFORT_METRIC = "ballast_effort_percent"
 # In a task's metadata while it ends: the guard has refused it memory.
@@ -70,6 +75,8 @@ class Attempt(NamedTuple):
     fetched_bytes: int = 0
     # The fields of each ``Spot``, hungriest first.
     spots: tuple[tuple[Any, ...], ...] = ()
+    # The peak is the greatest of some samples, so the true one may be far above it.
+    sampled: bool = False
 
 
 class Mark(NamedTuple):

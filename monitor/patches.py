@@ -59,7 +59,7 @@ def require_known_dask() -> None:
     if changed:
         raise BallastError(
             f"distributed {distributed.__version__} has changed {', '.join(changed)}, which Ballast needs; "
-            "install distributed==2026.11.0 or a newer dask-ballast"
+            "install one from 2025.5.1 to 2026.11.0, or a newer dask-ballast"
         )
 
 

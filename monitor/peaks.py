@@ -1,7 +1,7 @@
 """The process's peak memory over spans of time, from the kernel's high-water mark.
 
 Sampling misses short peaks; the mark does not. There is one mark per process, so before each reset it is
-folded into every span that is still open.
+folded into every span that is still open. Where the system has no mark, a thread samples in its place.
 """
 
 from __future__ import annotations
@@ -9,20 +9,25 @@ from __future__ import annotations
 import mmap
 import os
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 import psutil
 
+from dask_ballast.monitor.system import open_proc
+
 with suppress(ImportError):  # Windows has none, and no mark to read either
     import resource
+
+_SAMPLE_SECONDS = 0.005
 
 
 @dataclass(eq=False, slots=True)
 class Span:
     rss_before_bytes: int
-    peak_rss_bytes: int | None
+    peak_rss_bytes: int
     faults: int | None
 
 
@@ -34,11 +39,15 @@ class PeakMeter:
         # The mark as last read or set; None where there is none to read.
         self._peak: int | None = None
         with suppress(OSError):
-            self._reset = os.open("/proc/self/clear_refs", os.O_WRONLY)
+            self._reset = open_proc("clear_refs", os.O_WRONLY)
             os.write(self._reset, b"5")
-            self._status = os.open("/proc/self/status", os.O_RDONLY)
-            self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+            self._status = open_proc("status")
+            self._statm = open_proc("statm")
             self._peak = 0
+        self.sampled = self._peak is None
+        self._wanted = threading.Event()
+        if self.sampled:
+            threading.Thread(target=self._keep_sampling, name="ballast-peaks", daemon=True).start()
 
     def open(self, instead_of: Span | None = None) -> Span:
         with self._lock:
@@ -48,15 +57,18 @@ class PeakMeter:
             if self._peak is not None and self._peak > rss:
                 os.write(self._reset, b"5")
                 self._peak = rss
-            span = Span(rss, None if self._peak is None else rss, self._faults)
+            span = Span(rss, rss, self._faults)
             self._open.add(span)
+            if self.sampled:
+                self._wanted.set()
         return span
 
     def close(self, span: Span) -> int:
         """End the span, and return the RSS now."""
         with self._lock:
             # A span without a page fault took no memory, and so has freed none of its own.
-            rss = span.rss_before_bytes if self._count_faults() == span.faults else self._fold()
+            still = not self.sampled and self._count_faults() == span.faults
+            rss = span.rss_before_bytes if still else self._fold()
             self._open.discard(span)
         return rss
 
@@ -71,17 +83,31 @@ class PeakMeter:
         usage = resource.getrusage(resource.RUSAGE_SELF)
         return usage.ru_minflt + usage.ru_majflt
 
+    def _keep_sampling(self) -> None:
+        while self._wanted.wait():
+            time.sleep(_SAMPLE_SECONDS)
+            with self._lock:
+                self._fold()
+                if not self._open:
+                    self._wanted.clear()
+
     def _fold(self) -> int:
-        if self._peak is None or (faults := self._count_faults()) == self._faults:
+        if self.sampled:
+            self._raise_to(rss := self.rss_bytes())
+            return rss
+        if (faults := self._count_faults()) == self._faults:
             # Without a page fault the mark cannot have risen, and the size alone is ten times quicker to read.
             return self.rss_bytes()
         self._faults = faults
         status = os.pread(self._status, 65536, 0)
         _, peak_kib, _, _, rss_kib, _ = status[status.index(b"VmHWM") :].split(None, 5)
         self._peak = int(peak_kib) * 1024
-        for span in self._open:
-            span.peak_rss_bytes = max(span.peak_rss_bytes or 0, self._peak)
+        self._raise_to(self._peak)
         return int(rss_kib) * 1024
+
+    def _raise_to(self, peak_bytes: int) -> None:
+        for span in self._open:
+            span.peak_rss_bytes = max(span.peak_rss_bytes, peak_bytes)
 
 
 @cache

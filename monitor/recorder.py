@@ -33,7 +33,7 @@ _STATUS_EVENTS = {("running", "paused"): EventKind.PAUSED, ("paused", "running")
 
 
 class Recorder(SchedulerPlugin, Listener):
-    """Records until ``ballast_finish`` is called or the client that owns it goes away.
+    """Records until ``ballast_finish`` is called or the client that owns it, if any, goes away.
 
     ``placement`` is installed for as long as the recording lasts, in place of any plugin of its name.
     """
@@ -41,7 +41,7 @@ class Recorder(SchedulerPlugin, Listener):
     name = "ballast-recorder"
     idempotent = False
 
-    def __init__(self, owner: str, version: str, interval_seconds: float, placement: Any = None) -> None:
+    def __init__(self, owner: str | None, version: str, interval_seconds: float, placement: Any = None) -> None:
         self._owner = owner
         self._version = version
         self._interval_seconds = interval_seconds
@@ -49,6 +49,10 @@ class Recorder(SchedulerPlugin, Listener):
         self._id = secrets.token_hex(4)
 
     async def start(self, scheduler: Scheduler) -> None:
+        plugins: dict[str, Any] = scheduler.plugins
+        self._standing = plugins.get(messages.STANDING_PLUGIN) if self._owner else None
+        taken = getattr(scheduler.plugins.get(self.name), "_owner", None)
+        self._turn = await self._standing.give_way() if self._standing and not taken else 0
         if "ballast_fetch" in scheduler.handlers:
             raise BallastError("this cluster is being recorded already; let that record() end first")
         self._scheduler = scheduler
@@ -152,6 +156,8 @@ class Recorder(SchedulerPlugin, Listener):
             scheduler._broker.truncate(messages.REPORT_TOPIC)
         finally:
             self._patches.undo()
+            if self._standing:
+                scheduler.loop.add_callback(self._standing.resume, self._turn)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         state = scheduler.workers[worker]

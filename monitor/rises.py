@@ -16,7 +16,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
@@ -26,6 +25,7 @@ from distributed import Worker
 
 from dask_ballast.monitor.frames import layer_of, own_file
 from dask_ballast.monitor.messages import Spot
+from dask_ballast.monitor.system import open_proc, read_proc
 
 _TICK_SECONDS, _TICKS_PER_LOOK = 0.01, 4
 _RISE_BYTES = _HUGE_PAGE_BYTES = 2 * 2**20
@@ -104,7 +104,7 @@ class Rises:
         self._library_clocks: tuple[float, dict[int, float]] | None = None
         self._stopped = False
         with suppress(OSError):
-            statm = os.open("/proc/self/statm", os.O_RDONLY)
+            statm = open_proc("statm")
             threading.Thread(target=self._watch, args=(statm,), name="ballast-rises", daemon=True).start()
 
     def close(self) -> None:
@@ -177,7 +177,7 @@ class Rises:
                 native = self._native_id(thread)
                 if (clock := _cpu_seconds(native)) == self._clocks.get(native):
                     continue
-                state, *numbers = Path(f"/proc/self/task/{native}/stat").read_bytes().rpartition(b")")[2].split()
+                state, *numbers = read_proc(f"task/{native}/stat").rpartition(b")")[2].split()
                 if state == b"R":
                     busy.add(thread)
                 if count := int(numbers[6]) - self._faults.get(native, 0):

@@ -15,7 +15,7 @@ from dask_ballast.monitor.messages import REPORT_TOPIC
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import process_meter
 from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
-from dask_ballast.monitor.wire import WireCounter, own_sockets
+from dask_ballast.monitor.wire import WireCounter, is_countable, own_sockets
 from dask_ballast.store.tables import SampleRow
 
 FINISH_HANDLER = "ballast_last_report"
@@ -44,9 +44,7 @@ class Sampler(WorkerPlugin):
         self._on_spill: list[Any] = getattr(worker.data, "fast_to_slow_callbacks", [])
         self._on_spill.append(self._note_spill)
         self._danger_bytes = (worker.memory_manager.memory_limit or math.inf) / 2
-        # Workers that are threads of one process share their sockets' counters, or have no sockets.
-        alone = len(Worker._instances) == 1 and threading.current_thread() is threading.main_thread()
-        counted = alone and worker.address.startswith(("tcp://", "tls://"))
+        counted = is_countable(worker)
         self._wire = WireCounter(worker) if counted else None
         self._sample(first=True)
         send(worker, REPORT_TOPIC, self._report() | {"sockets": own_sockets() if counted else None})

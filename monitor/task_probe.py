@@ -29,6 +29,7 @@ from dask_ballast.monitor.messages import (
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import Span, process_meter
 from dask_ballast.monitor.rises import Rises, with_refusal
+from dask_ballast.monitor.system import is_linux
 from dask_ballast.monitor.threads import ThreadTimes
 from dask_ballast.store.enums import EventKind, TaskStatus
 
@@ -83,7 +84,7 @@ class TaskProbe(WorkerPlugin):
         self._slots: dict[Any, int | None] = {}
         self._actor_bytes: dict[str, int] = {}
         self._rises = Rises(worker, self._rose)
-        self._times = ThreadTimes(worker) if worker.state.nthreads > 1 else None
+        self._times = ThreadTimes(worker) if worker.state.nthreads > 1 and is_linux() else None
         self._patches = Patches()
         self._patches.wrap(worker, "execute", self._measured)
 
@@ -136,21 +137,19 @@ class TaskProbe(WorkerPlugin):
 
         succeeded = isinstance(event, ExecuteSuccessEvent)
         output_bytes = event.nbytes if isinstance(event, ExecuteSuccessEvent) else None
-        peak = need = None
-        if span.peak_rss_bytes is not None:
-            peak = span.peak_rss_bytes - before
-            # Arrow's allocator keeps freed pages, so a task can reuse them without raising the RSS.
-            hidden = min(unmanaged - self._idle_bytes, _arrow_allocated_bytes() - arrow_before)
-            foreign = trace.foreign_bytes if trace else 0
-            need = max(0, peak - unspilled_bytes - foreign) + hidden
-            if self._times:
-                self._times.finished(task)
-                if company.any and peak > _WORTH_DIVIDING_BYTES:
-                    share, count = self._times.share(task, time.time() + self._offset - began, times_before, after)
-                    # Where alike tasks follow one another, each reuses what the last freed, and the rise is its own.
-                    rise = need - hidden
-                    each = (rise + unmanaged - resting) / company.most_alike
-                    need = int(share * max(rise / count, min(rise, each))) + hidden
+        peak = span.peak_rss_bytes - before
+        # Arrow's allocator keeps freed pages, so a task can reuse them without raising the RSS.
+        hidden = min(unmanaged - self._idle_bytes, _arrow_allocated_bytes() - arrow_before)
+        foreign = trace.foreign_bytes if trace else 0
+        need = max(0, peak - unspilled_bytes - foreign) + hidden
+        if self._times:
+            self._times.finished(task)
+            if company.any and peak > _WORTH_DIVIDING_BYTES:
+                share, count = self._times.share(task, time.time() + self._offset - began, times_before, after)
+                # Where alike tasks follow one another, each reuses what the last freed, and the rise is its own.
+                rise = need - hidden
+                each = (rise + unmanaged - resting) / company.most_alike
+                need = int(share * max(rise / count, min(rise, each))) + hidden
         child_bytes = self.children.peak_bytes.pop(key, 0)
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
         cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
@@ -172,7 +171,7 @@ class TaskProbe(WorkerPlugin):
             peak_bytes=peak,
             peak_shared=company.any or bool(trace and trace.foreign_bytes),
             peak_rss_bytes=span.peak_rss_bytes,
-            need_bytes=None if need is None else need + child_bytes,
+            need_bytes=need + child_bytes,
             transfer_seconds=transfer_seconds,
             unmanaged_bytes=max(self._idle_bytes, after - managed_bytes(worker) - (output_bytes or 0)),
             cpu_seconds=cpu_seconds,
@@ -180,6 +179,7 @@ class TaskProbe(WorkerPlugin):
             child_bytes=child_bytes,
             fetched_bytes=fetched_bytes,
             spots=tuple(map(tuple, spots)),
+            sampled=self._meter.sampled,
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.

@@ -9,12 +9,13 @@ from collections import defaultdict
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from distributed import Worker
+from distributed import Worker, WorkerPlugin
 from distributed.comm import tcp
 from distributed.comm.core import Comm
 
-from dask_ballast.monitor.messages import SCHEDULER_PEER
+from dask_ballast.monitor.messages import SCHEDULER_PEER, WIRE_METRIC
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.system import has_own_process
 
 HANDSHAKE_KEY = "ballast-worker"
 _LENGTH_PREFIX_BYTES = 8
@@ -82,6 +83,31 @@ class WireCounter:
 
     def close(self) -> None:
         self._patches.undo()
+
+
+class WireTotals(WorkerPlugin):
+    """Puts the worker's totals in its heartbeat."""
+
+    name = "ballast-wire"
+
+    def setup(self, worker: Worker) -> None:
+        self._counter = WireCounter(worker) if is_countable(worker) else None
+        worker.metrics[WIRE_METRIC] = self._totals
+
+    def teardown(self, worker: Worker) -> None:
+        del worker.metrics[WIRE_METRIC]
+        if self._counter:
+            self._counter.close()
+
+    def _totals(self, worker: Worker) -> tuple[int, int]:
+        if not self._counter:
+            return 0, 0
+        self._counter.take()  # or it would keep every peer that ever was
+        return self._counter.sent_bytes, self._counter.received_bytes
+
+
+def is_countable(worker: Worker) -> bool:
+    return has_own_process() and worker.address.startswith(("tcp://", "tls://"))
 
 
 def own_sockets() -> list[str]:

@@ -6,21 +6,26 @@ import os
 import platform
 import socket
 import time
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 _PACKAGES = ("dask-ballast", "dask", "distributed", "numpy", "pandas", "numba", "pyarrow")
-# A writer on another host cannot be looked up, so silence this long counts as its death.
-_SILENCE_SECONDS = 60
+# A writer on another host cannot be looked up. Clocks differ, caches lag and batch jobs are suspended, but not so long.
+_SILENCE_SECONDS = 7 * 24 * 3600
 
 
 @cache
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        with suppress(PackageNotFoundError):  # a scheduler that records may have a light install
+            found[name] = version(name)
+    return found
 
 
 def machine() -> dict[str, Any]:
@@ -36,9 +41,9 @@ def this_writer() -> dict[str, Any]:
     return {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
 
 
-def writer_is_alive(writer: dict[str, Any], written_at: float) -> bool:
+def writer_is_alive(writer: dict[str, Any], written_at: float, silence_seconds: float = _SILENCE_SECONDS) -> bool:
     if writer["host"] != socket.gethostname():
-        return time.time() - written_at < _SILENCE_SECONDS
+        return time.time() - written_at < silence_seconds
     try:
         process = psutil.Process(writer["pid"])
         # The birth time tells the writer from a later process that was given its pid.

@@ -9,6 +9,7 @@ from typing import Any
 
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.opening import journal_of
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.schema import FIRINGS, PREDICTIONS
 
@@ -32,6 +33,7 @@ def remove(store: Path, runs: Listed) -> None:
     try:
         for path, _ in runs:
             path.unlink(missing_ok=True)
+            journal_of(path).unlink(missing_ok=True)
             shutil.rmtree(store / PREDICTIONS / path.stem, ignore_errors=True)
         emptied = {meta.get("series") for _, meta in runs} - {meta.get("series") for _, meta in list_runs(store)}
         for folder in (store / FIRINGS).glob("*"):

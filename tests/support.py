@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import dask
 import numpy as np
@@ -114,6 +114,25 @@ def write_experiment(folder, job, head="", cluster='workers = ["400MB"]', name="
     workload = f'[workload]\nkind = "python"\njob = "{name}_job.py:job"\n'
     (folder / f"{name}.toml").write_text(f"{head}\n[cluster]\n{cluster}\n{workload}")
     return folder / f"{name}.toml"
+
+
+@contextmanager
+def stock_cluster(folder, *limits, threads=1, worker_options=(), **settings):
+    """``dask scheduler`` with the preload and these of Ballast's settings, and a ``dask worker`` for each limit."""
+    file, dask_cli = folder / "scheduler.json", (sys.executable, "-m", "dask")
+    local = ("--scheduler-file", file, "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
+    environment = os.environ | {f"DASK_BALLAST__{name.upper()}": str(value) for name, value in settings.items()}
+    with ExitStack() as stack:
+        command = (*dask_cli, "scheduler", *local, "--port", 0, "--preload", "dask_ballast.preload")
+        scheduler = stack.enter_context(started(*command, env=environment, cwd=folder))
+        for at, limit in enumerate(limits):
+            own = ("--name", f"w{at}", "--memory-limit", limit, "--nthreads", threads, "--local-directory", folder)
+            stack.enter_context(started(*dask_cli, "worker", *local, *own, *worker_options, "--no-dashboard"))
+        with Client(scheduler_file=str(file), timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(len(limits), timeout=60)
+            scheduler.address, port = client.scheduler.address, client.scheduler_info()["services"]["dashboard"]
+        scheduler.pages = f"http://127.0.0.1:{port}/"
+        yield scheduler
 
 
 @contextmanager

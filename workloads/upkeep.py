@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import os
 import threading
@@ -13,6 +12,7 @@ import psutil
 from distributed import Worker
 
 from dask_ballast.mapping.guard.room import give_back
+from dask_ballast.monitor.system import libc
 
 # The parameters of glibc's mallopt, and the second's default and greatest values.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MMAP_BYTES, _MOST_MMAP_BYTES = -1, -3, 2**17, 2**25
@@ -38,7 +38,7 @@ def trim() -> int:
 @contextmanager
 def freed_memory_reused(limit_bytes: int) -> Iterator[None]:
     """Dask has glibc return freed memory at once. Faulting it in again would be half of a superstep's time."""
-    threshold, mallopt = os.environ.get("MALLOC_TRIM_THRESHOLD_", ""), getattr(ctypes.CDLL(None), "mallopt", None)
+    threshold, mallopt = os.environ.get("MALLOC_TRIM_THRESHOLD_", ""), libc("mallopt")
     if not (mallopt and threshold.isdigit()):
         yield
         return
@@ -49,7 +49,7 @@ def freed_memory_reused(limit_bytes: int) -> Iterator[None]:
     finally:
         mallopt(_M_MMAP_THRESHOLD, _MMAP_BYTES)
         mallopt(_M_TRIM_THRESHOLD, int(threshold))
-        ctypes.CDLL(None).malloc_trim(0)
+        libc("malloc_trim")(0)
 
 
 def cancelled_tasks(dask_worker: Worker) -> int:

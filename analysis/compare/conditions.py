@@ -16,6 +16,8 @@ from dask_ballast.store.provenance import without_folders, writer_is_alive
 from dask_ballast.store.units import counted
 
 Info = dict[str, Any]
+# On another host, a series that has been silent for this long is not said to go on.
+_BETWEEN_RUNS_SECONDS = 60
 Infos = Mapping[str, Info]
 ALL_SERIES = "all"
 # The keys that say how work is done. Any other says what is done, so a new key splits a ranking until it is listed.
@@ -53,7 +55,7 @@ def series_of(runs: pd.DataFrame, known: Infos) -> pd.Series[str]:
 def series_goes_on(known: Infos, run_id: str) -> bool:
     """Whether the command that made this run is alive, and has more of its series to make."""
     info = known.get(run_id, {})
-    if "series" not in info or not writer_is_alive(info["writer"], info["written"]):
+    if "series" not in info or not writer_is_alive(info["writer"], info["written"], _BETWEEN_RUNS_SECONDS):
         return False
     ended = [each for each in known.values() if each.get("series") == info["series"] and not each.get("cut_short")]
     done = {each.get("number") for each in ended if each["status"] not in (RunStatus.RUNNING, RunStatus.INTERRUPTED)}

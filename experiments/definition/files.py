@@ -127,7 +127,7 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
             kept["given_workers"] = [asdict(worker) for worker in given]
         inputs = digests(workload.inputs())
         portable = kept | {"workload": without_folders(settings.model_dump(mode="json"))}
-        decisive = json.dumps([swept, strategy, portable, inputs, repr(shape), file.cluster.scale], sort_keys=True)
+        decisive = json.dumps([swept, strategy, portable, inputs, repr(shape), file.cluster.size], sort_keys=True)
         kept |= {"repeats": file.repeats, "schedule": file.schedule, "tolerance": file.tolerance}
         fingerprint = hashlib.sha256(decisive.encode()).hexdigest()[:32]
         variants.append(Variant(swept, strategy, shape, workload, kept, inputs, fingerprint))

@@ -44,6 +44,16 @@ class Tls(Settings):
     key: InputPath | None = None
 
 
+class Kind(Settings):
+    options: dict[str, Any]
+    scale: int = Field(default=0, ge=0)
+
+
+class Adapt(Settings):
+    minimum: int = Field(default=0, ge=0)
+    maximum: int = Field(ge=1)
+
+
 class ClusterKeys(Settings):
     workers: Any = None
     address: str | None = None
@@ -53,11 +63,20 @@ class ClusterKeys(Settings):
     options: dict[str, Any] = Field(default_factory=dict)
     scale: int | None = Field(default=None, ge=1)
     wait: Seconds | None = None
+    kinds: list[Kind] = Field(default_factory=list, max_length=100)
+    adapt: Adapt | None = None
 
     @property
     def borrowed(self) -> bool:
         """Whether someone else started it."""
         return bool(self.address or self.scheduler_file)
+
+    @property
+    def size(self) -> object:
+        """What tells runs on one class apart. Its options are left out, since they may hold secrets."""
+        if self.kinds or self.adapt:
+            return [self.scale, [kind.scale for kind in self.kinds], self.adapt and self.adapt.model_dump()]
+        return self.scale
 
     @model_validator(mode="after")
     def _go_together(self) -> ClusterKeys:
@@ -65,6 +84,10 @@ class ClusterKeys(Settings):
             raise ValueError("tls is for an address or a scheduler_file; add one, or remove it")
         if self.options and not self.class_name:
             raise ValueError("options are for a class; add one, or remove them")
+        if (self.kinds or self.adapt) and not self.class_name:
+            raise ValueError("kinds and adapt are for a class; add one, or remove them")
+        if self.adapt and self.adapt.minimum > self.adapt.maximum:
+            raise ValueError("adapt's minimum is above its maximum; correct one of them")
         if self.scale and not (self.class_name or self.borrowed):
             raise ValueError("scale is for a class or a running cluster; list local workers under workers")
         return self

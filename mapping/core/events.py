@@ -58,6 +58,7 @@ class Shortage(NamedTuple):
     place: str | None = None
     # The worker has nothing more to try.
     final: bool = True
+    renewable: bool = True
 
 
 class Verdict(StrEnum):
@@ -76,8 +77,8 @@ class Cluster(Protocol[T]):
     # Those that run, or will again: paused and restarting ones too.
     expected: Sequence[Worker]
     largest_limit_bytes: int
-    # The largest limit among workers that left a moment ago, and how long a large enough one is waited for.
-    departed_limit_bytes: int
+    # The largest limit among workers that left a moment ago or can be started, and how long any other is waited for.
+    coming_limit_bytes: int
     worker_wait_seconds: float
     any_held_up: bool
 

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from dask_ballast.monitor.messages import Attempt
+
 # Below this, input says nothing about a task's memory: the noise of measuring is as large.
 _SMALL_INPUT_BYTES = 2**20
 # A measurement is scaled up by at most this many doublings of the input: its error grows as much.
@@ -19,11 +21,16 @@ _NAMES_TO_TRUST = 2
 class Observation(NamedTuple):
     prefix: str
     input_bytes: int
-    # None where peaks cannot be measured. That says nothing, so it must not wear down what a death has taught.
-    need_bytes: int | None
+    need_bytes: int
     output_bytes: int
     # Another task ran beside it, so the need is only an estimate of its share.
     shared: bool
+    # Samples may have missed its peak, so it must not wear down what a death has taught.
+    sampled: bool = False
+
+    @classmethod
+    def of(cls, prefix: str, it: Attempt) -> Observation:
+        return cls(prefix, it.input_bytes, it.need_bytes or 0, it.output_bytes or 0, it.peak_shared, it.sampled)
 
 
 class Estimate(NamedTuple):
@@ -71,9 +78,9 @@ class _SizeClass:
     def add(self, seen: Observation) -> None:
         self.input_bytes = max(self.input_bytes, seen.input_bytes)
         self.output.add(seen.output_bytes)
-        if seen.need_bytes is None:
-            return
         peak = max(0, seen.need_bytes - seen.output_bytes)
+        if seen.sampled:
+            peak = max(peak, (self.alone or self.shared).value)
         if not seen.shared:
             self.alone = self.alone or Ceiling(patience=12)
             self.alone.add(peak)

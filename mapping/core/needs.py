@@ -70,14 +70,14 @@ class Needs(Knowledge):
         # What it asked for may be far more than it would touch, so its kind is only known to need more than there was.
         self.learn(Observation(task.prefix, task.input_bytes, max(0, short.free_bytes - short.input_bytes), 0, False))
         self.fill_in(item, task)
-        lacking = short.need_bytes - short.free_bytes
-        if short.kept_bytes >= max(lacking, NEARLY_EMPTY * limit) and busy and lesson.delays < _CHANCES:
+        worth_it = max(short.need_bytes - short.free_bytes, NEARLY_EMPTY * limit)
+        if short.kept_bytes >= worth_it and busy and lesson.delays < _CHANCES:
             lesson.delays += 1
             return Verdict.MOVE
         others = [other for other in others if other is not worker and other.name not in lesson.refused_by]
         if any(other.memory_limit_bytes > limit for other in others):
             lesson.too_small_bytes = max(lesson.too_small_bytes, limit)
-        elif short.leaked_bytes >= max(lacking, NEARLY_EMPTY * limit) and lesson.renewals < _CHANCES:
+        elif short.renewable and short.leaked_bytes >= worth_it and lesson.renewals < _CHANCES:
             lesson.renewals += 1
             return Verdict.RENEW
         elif len(lesson.refused_by) >= _CHANCES or not any(_has_more_room(task, other, short) for other in others):

@@ -13,6 +13,7 @@ from dask_ballast.mapping.core.learning import Observation, size_class
 from dask_ballast.mapping.core.needs import Needs
 from dask_ballast.mapping.core.promises import Promises
 from dask_ballast.mapping.core.waiting import WaitingTasks
+from dask_ballast.mapping.memory import limit_for
 from dask_ballast.mapping.strategies.buckets import apportion
 from dask_ballast.mapping.strategies.lookup import named
 from dask_ballast.mapping.strategies.strategy import Reason, Strategy, TaskTooLarge, Wait, Worker
@@ -49,16 +50,20 @@ class Placer(Generic[T]):
         self._progress_at = cluster.now()
         # The last description, which serves again for the event that follows its decision.
         self._last: tuple[T, Ready] | None = None
+        self._why = Reason.BUSY
 
     def ready(self, item: T) -> Decision:
         if not self.waiting and self._cluster.is_idle():
             self._progress_at = self._cluster.now()
-        return self._decide(item, self._describe(item), arriving=True)
+        decision = self._decide(item, self._describe(item), arriving=True)
+        self._why = decision.reason if isinstance(decision, Wait) else Reason.BUSY
+        return decision
 
     def held(self, item: T) -> None:
         task = self._described(item)
         self._rescues.waiting_since[item] = self._cluster.now()
         self.waiting.add(item, self._group(item, task), task.priority)
+        self.waiting.note(item, self._why)
         if task.home is not None and not task.root:
             home = self._cluster.accounts[task.home].worker
             if task.input_bytes >= _BACKLOG_SHARE * home.memory_limit_bytes:
@@ -97,8 +102,8 @@ class Placer(Generic[T]):
     def refused(self, item: T, name: str, shortage: Shortage) -> Verdict:
         cluster, task, self._last = self._cluster, self._describe(item), None
         others = list(cluster.expected if task.allowed is None else task.allowed)
-        if task.allowed is None and cluster.departed_limit_bytes > cluster.largest_limit_bytes:
-            others.append(Worker("", cluster.departed_limit_bytes))
+        if task.allowed is None and cluster.coming_limit_bytes > cluster.largest_limit_bytes:
+            others.append(Worker("", cluster.coming_limit_bytes))
         busy = bool(self.waiting) or sum(worker.assigned for worker in cluster.expected) > 1
         return self.needs.refused(item, task, cluster.accounts[name].worker, shortage, others, busy)
 
@@ -112,6 +117,13 @@ class Placer(Generic[T]):
         # Dask would have stolen it, whatever it needs. Only a strategy that guards memory does better to hold on.
         waited = seconds if self.strategy.guards else math.inf
         return self._rescue(item, task, self._untried(workers, lesson.refused_by if lesson else set()), waited)
+
+    def wanted_limit_bytes(self, item: T) -> int:
+        """The least limit that may do for a task that waits for a larger worker."""
+        task, self._last = self._describe(item), None
+        need = max(task.certain_bytes, task.input_bytes + (task.peak_bytes or 0) + task.output_bytes)
+        idle = min((worker.unmanaged_bytes - worker.passing_bytes for worker in self._cluster.running), default=0)
+        return max(task.killed_limit_bytes + 1, limit_for(need + idle))
 
     def forgotten(self, item: T) -> None:
         self.needs.lessons.pop(item, None)
@@ -136,6 +148,7 @@ class Placer(Generic[T]):
             decision = self._decide(item, task := self._describe(item), insist=insist)
             if isinstance(decision, Wait):
                 waits.append((task.prefix, decision.reason))
+                self.waiting.note(item, decision.reason)
             taken = not isinstance(decision, Wait) and cluster.carry_out(item, decision)
             # The strategy may want more of these on a worker that Dask counts as full.
             instant, self._last = taken and task.is_instant, None
@@ -195,8 +208,10 @@ class Placer(Generic[T]):
                 return self._pinned(task.pin, insist)
             if task.allowed is not None:
                 return self._restricted(task, task.allowed)
-            if item in self.suspects or not workers or self._awaits_larger(task, workers):
+            if item in self.suspects or not workers:
                 return _ABSENT
+            if self._awaits_larger(task, workers):
+                return _ABSENT if task.killed_limit_bytes < task.largest_limit_bytes else Wait(Reason.LARGER)
             if arriving and self.waiting and self.waiting.has_before(self._group(item, task), task.priority):
                 return Wait(Reason.QUEUE)
             return self._choose(item, task, workers, insist)
@@ -245,8 +260,8 @@ class Placer(Generic[T]):
         return [worker for worker in workers if worker.name not in names]
 
     def _awaits_larger(self, task: Ready, workers: Sequence[Worker]) -> bool:
-        """Whether a worker larger than one that was too small for it is paused or restarting, and no such runs."""
-        coming = max(task.largest_limit_bytes, self._cluster.departed_limit_bytes)
+        """Whether a worker larger than one that was too small for it is to come, and no such runs."""
+        coming = max(task.largest_limit_bytes, self._cluster.coming_limit_bytes)
         too_small = task.killed_limit_bytes
         return 0 < too_small < coming and all(worker.memory_limit_bytes <= too_small for worker in workers)
 
@@ -258,8 +273,10 @@ class Placer(Generic[T]):
         since, asked = self._large_since.get(task.prefix, (now, now))
         since = now if now - asked > _FORGET_SECONDS else since
         self._large_since[task.prefix] = (since, now)
-        if task.declared_bytes and task.allowed is None and now - since < patience:
-            detail = f"task {task.key} {facts}; it waits up to {patience:g} s for a larger one (ballast.worker-wait)"
+        coming = self._cluster.coming_limit_bytes >= limit_for(task.certain_bytes)
+        if task.allowed is None and (coming or (task.declared_bytes and now - since < patience)):
+            how = "for a larger one" if coming else f"up to {patience:g} s for a larger one (ballast.worker-wait)"
+            detail = f"task {task.key} {facts}; it waits {how}"
             self._report_once(EventKind.HELD, (task.prefix, since), item, detail)
             return Wait(Reason.LARGER)
         detail = f"task {task.key} {facts}; split the task or add a larger worker"

@@ -35,6 +35,11 @@ class Account:
         self._idle_bytes: int | None = None
         self._trial_bytes = self._resting_bytes = 0
 
+    @property
+    def promised_bytes(self) -> int:
+        """What the assigned tasks will fetch and return, and the needs of those that can run at once."""
+        return self.worker.promised_bytes + self.worker.beside_peak_bytes + self.worker.next_peak_bytes
+
     def observe_unmanaged(self, measured_bytes: int, tasks_running: bool) -> None:
         """Take a reading, less the peaks that are reserved already and may be part of it."""
         worker = self.worker

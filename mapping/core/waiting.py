@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
+
+from dask_ballast.mapping.strategies.strategy import Reason
 
 T = TypeVar("T", bound=Hashable)
 _Entry = tuple[Any, int, T]
@@ -21,6 +24,9 @@ class WaitingTasks(Generic[T]):
         self._listed: dict[Hashable, int] = {}
         self._serials: dict[T, int] = {}
         self._counter = itertools.count()
+        self._group_of: dict[T, Hashable] = {}
+        self._sizes: Counter[Hashable] = Counter()
+        self._reasons: dict[Hashable, Reason] = {}
 
     def __len__(self) -> int:
         return len(self._serials)
@@ -28,7 +34,19 @@ class WaitingTasks(Generic[T]):
     def items(self) -> list[T]:
         return list(self._serials)
 
+    def summary(self) -> list[tuple[T, int, Reason]]:
+        """Each group's first task, its size, and why that task last had to wait."""
+        heads = [(self._head(group), group) for group in list(self._groups)]
+        return [(head[2], self._sizes[group], self._reasons.get(group, Reason.BUSY)) for head, group in heads if head]
+
+    def note(self, item: T, reason: Reason) -> None:
+        if reason != Reason.QUEUE and item in self._group_of:
+            self._reasons[self._group_of[item]] = reason
+
     def add(self, item: T, group: Hashable, priority: Any) -> None:
+        self.discard(item)
+        self._group_of[item] = group
+        self._sizes[group] += 1
         serial = self._serials[item] = next(self._counter)
         entries = self._groups.setdefault(group, [])
         heapq.heappush(entries, (priority, serial, item))
@@ -36,7 +54,12 @@ class WaitingTasks(Generic[T]):
             self._list(group, priority)
 
     def discard(self, item: T) -> None:
-        self._serials.pop(item, None)
+        if self._serials.pop(item, None) is None:
+            return
+        self._sizes[group := self._group_of.pop(item)] -= 1
+        if not self._sizes[group]:
+            del self._sizes[group]
+            self._reasons.pop(group, None)
         if not self._serials:
             self._groups.clear()
             self._heads.clear()

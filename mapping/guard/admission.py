@@ -77,10 +77,13 @@ class Admission:
         self._open = False
         self.advance()
 
+    @property
+    def held(self) -> int:
+        return len(self._waiting)
+
     def learn(self, turn: Turn, attempt: Attempt) -> None:
         prefix = turn.task.prefix
-        sizes = (attempt.input_bytes, attempt.need_bytes, attempt.output_bytes or 0)
-        self._knowledge.learn(Observation(prefix, *sizes, attempt.peak_shared))
+        self._knowledge.learn(Observation.of(prefix, attempt))
         self._seconds[prefix] = max(attempt.stop - attempt.start, self._seconds.get(prefix, 0.0) / 2)
 
     def suspect(self, turn: Turn, need_bytes: int) -> None:

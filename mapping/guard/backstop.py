@@ -16,11 +16,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from dask_ballast.mapping.guard.reserves import Reserves
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.system import is_linux, libc, open_proc, read_proc
 
 with suppress(ImportError):  # Windows has none
     import _posixsubprocess
@@ -35,7 +35,7 @@ _MADV_PAGEOUT = 21
 
 def why_not() -> str | None:
     """Why allocations cannot be refused in this process, if they cannot."""
-    if sys.platform != "linux":
+    if not is_linux():
         return "only Linux can refuse them"
     before = resource.getrlimit(resource.RLIMIT_DATA)
     try:
@@ -143,17 +143,16 @@ class Backstop:
 
 def release_files() -> None:
     """Pages of mapped files, such as a shuffle's, pass the limit and count for the nanny. They can be read again."""
-    libc = ctypes.CDLL(None)
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
+    for line in read_proc("maps").splitlines():
         span, rights, *_ = line.split()
         start, stop = (int(address, 16) for address in span.split(b"-"))
         if rights.endswith(b"s") and stop - start > _BREATH_BYTES:
-            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), _MADV_PAGEOUT)
+            libc("madvise")(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), _MADV_PAGEOUT)
 
 
 @cache
 def _statm() -> int:
-    return os.open("/proc/self/statm", os.O_RDONLY)
+    return open_proc("statm")
 
 
 def _sizes(statm: int) -> tuple[int, int]:
@@ -165,7 +164,7 @@ def _sizes(statm: int) -> tuple[int, int]:
 @cache
 def _leave_holes() -> None:
     """A reserve for the event loop: free pieces of its thread's heap, each too small for a task's arrays."""
-    libc = ctypes.CDLL(None)
-    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
-    for hole, _wall in [(libc.malloc(120_000), libc.malloc(2_000)) for _ in range(32)]:
-        libc.free(hole)
+    malloc, free = libc("malloc"), libc("free")
+    malloc.restype, free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    for hole, _wall in [(malloc(120_000), malloc(2_000)) for _ in range(32)]:
+        free(hole)

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
+
+from dask_ballast.monitor.system import read_proc
 
 _SECONDS = 1.0
 # A process whose size changes by this much is working, though it may be waiting for pages.
@@ -27,9 +28,7 @@ class Effort:
         for thread in threading.enumerate():
             if thread.ident in threads and thread.native_id:
                 with suppress(OSError):
-                    queued[thread.native_id] = int(
-                        Path(f"/proc/self/task/{thread.native_id}/schedstat").read_bytes().split()[1]
-                    )
+                    queued[thread.native_id] = int(read_proc(f"task/{thread.native_id}/schedstat").split()[1])
         wanted = sum(now - self._queued.get(thread, now) for thread, now in queued.items()) / 1e9
         cpu = time.process_time()
         growing = abs(rss_bytes - self._rss_bytes) > _CHANGE_BYTES

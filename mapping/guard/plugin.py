@@ -6,7 +6,6 @@ and where there is none, a trial in a fork decides whether it fails.
 
 from __future__ import annotations
 
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -25,7 +24,8 @@ from dask_ballast.mapping.guard.refusals import Refusal, speaks_of_memory
 from dask_ballast.mapping.guard.room import Room, give_back
 from dask_ballast.mapping.guard.traffic import Traffic
 from dask_ballast.mapping.memory import TRIFLE
-from dask_ballast.monitor.messages import EFFORT_METRIC, METADATA_KEY, NEED_ANNOTATION, Attempt
+from dask_ballast.monitor.frames import OWN
+from dask_ballast.monitor.messages import EFFORT_METRIC, HELD_METRIC, METADATA_KEY, NEED_ANNOTATION, Attempt
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import process_meter
 from dask_ballast.monitor.task_probe import TaskProbe
@@ -45,7 +45,6 @@ class Guard(WorkerPlugin):
         self._worker, self._patches = worker, Patches()
         self._room = room = Room(worker)
         self._closers: list[Any] = [self._patches.undo]
-        # Memory is measured for a whole process, so workers that share one cannot tell theirs.
         if room.own_process:
             self._start()
         with suppress(OSError):
@@ -72,6 +71,7 @@ class Guard(WorkerPlugin):
         patches.wrap(worker.memory_manager, "_maybe_pause_or_unpause", self._pause)
         patches.handler(worker.handlers, "actor_execute", self._call_actor)
         patches.item(worker.metrics, EFFORT_METRIC, lambda _: admission.effort.percent)
+        patches.item(worker.metrics, HELD_METRIC, lambda _: admission.held)
         if room.thresholds.spills:
             patches.wrap(worker.data, "evict", lambda evict: room.spill_one(admission.in_use(), evict))
         timer = PeriodicCallback(self._tick, _TICK_MILLISECONDS)
@@ -236,7 +236,7 @@ class Guard(WorkerPlugin):
         finally:
             admission.reserved_bytes -= need
             process_meter().close(span)
-            if alone and not admission.running and span.peak_rss_bytes:
+            if alone and not admission.running:
                 self._methods[method] = max(need // 2, span.peak_rss_bytes - span.rss_before_bytes)
 
     def _pause(self, pause: Any, worker: Worker, memory: int) -> None:
@@ -276,8 +276,4 @@ class Guard(WorkerPlugin):
 
 def _place(refusal: Refusal) -> str | None:
     """The innermost line that is not a library's."""
-    libraries = (sys.base_prefix, sys.prefix, __file__.rpartition("mapping")[0])
-    own = [
-        (file, line) for file, line, _ in refusal.stack if not file.startswith(libraries) and "-packages" not in file
-    ]
-    return "{}:{}".format(*own[-1]) if own and own[-1][0].endswith(".py") else None
+    return next((f"{OWN[file]}:{line}" for file, line, _ in reversed(refusal.stack) if OWN[file]), None)

@@ -9,6 +9,8 @@ import traceback
 from itertools import islice
 from typing import NamedTuple
 
+from dask_ballast.monitor.frames import own_file
+
 _WORDS = re.compile(
     r"MemoryError|bad_alloc|out of memory|(cannot|unable to|failed to|could not|can't) allocate memory"
     r"|(m|re)alloc\b.*\bfailed|failed to map segment|can't start new thread|failed to launch worker thread",
@@ -64,4 +66,4 @@ def _asked_bytes(error: BaseException) -> int:
 
 def _frames(error: BaseException) -> list[tuple[str, int, str]]:
     walked = traceback.walk_tb(error.__traceback__)
-    return [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
+    return [(own_file(frame) or frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]

@@ -6,10 +6,10 @@ import ctypes
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.system import read_proc
 
 # Arrow's own allocator maps this much ahead, and what it hands out from there cannot be refused.
 _ARROW_RESERVE_BYTES = 2**30
@@ -31,11 +31,7 @@ class Reserves:
     def make(self) -> None:
         if self._seen[1]:
             self._use_system_pool()
-        paths = {
-            line.split(maxsplit=5)[-1]
-            for line in Path("/proc/self/maps").read_bytes().splitlines()
-            if b"openblas" in line
-        }
+        paths = {line.split(maxsplit=5)[-1] for line in read_proc("maps").splitlines() if b"openblas" in line}
         for path in set(map(os.fsdecode, paths)) - self._blas:
             self._blas.add(path)
             with suppress(OSError, AttributeError):

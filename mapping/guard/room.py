@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import sys
-import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
 import dask.config
@@ -21,6 +18,7 @@ from dask_ballast.mapping.guard.backstop import Backstop, why_not
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.monitor.messages import WORKER_EVENT_TOPIC
 from dask_ballast.monitor.peaks import process_meter
+from dask_ballast.monitor.system import has_own_process, libc
 from dask_ballast.monitor.task_probe import managed_bytes, send
 from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import size
@@ -38,20 +36,15 @@ def give_back(collect: bool = True) -> None:
         gc.collect()
     if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
         pool().release_unused()
-    if trim := _malloc_trim():
+    if trim := libc("malloc_trim"):
         trim(0)
-
-
-@cache
-def _malloc_trim() -> Callable[[int], int] | None:
-    return getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 class Room:
     def __init__(self, worker: Worker) -> None:
         self._worker, manager = worker, worker.memory_manager
         self.limit_bytes = manager.memory_limit or MEMORY_LIMIT
-        self.own_process = len(Worker._instances) == 1 and threading.current_thread() is threading.main_thread()
+        self.own_process = has_own_process()
         terminate = dask.config.get("distributed.worker.memory.terminate")
         enforced = bool(worker.nanny and manager.memory_limit and terminate)
         self.unguarded = why_not() if self.own_process else "it shares its process"

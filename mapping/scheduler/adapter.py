@@ -94,6 +94,7 @@ class SchedulerAdapter(Workers, Listener):
             logger.warning(detail)
 
     def submitted(self, client: str, keys: Iterable[Hashable]) -> None:
+        self.read_offer()
         while self.notices:
             self.notices.pop()()
         if client == self._only_for:
@@ -189,8 +190,7 @@ class SchedulerAdapter(Workers, Listener):
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         if attempt.status == TaskStatus.OK and (state := self._scheduler.tasks.get(key)):
-            sizes = (attempt.input_bytes, attempt.need_bytes, attempt.output_bytes or 0)
-            self.core.measured(Observation(state.prefix.name, *sizes, attempt.peak_shared), own_function(state))
+            self.core.measured(Observation.of(state.prefix.name, attempt), own_function(state))
         self.measured(worker, attempt.unmanaged_bytes, attempt.peak_shared)
 
     def leaving(self, departure: Departure) -> None:

@@ -14,6 +14,7 @@ from tornado.ioloop import PeriodicCallback
 from dask_ballast.mapping.guard.plugin import Guard
 from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
 from dask_ballast.mapping.scheduler.profiles import load_profile
+from dask_ballast.mapping.scheduler.scaling import Scaling
 from dask_ballast.mapping.scheduler.shortages import Shortages
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
@@ -51,6 +52,10 @@ class Placement(SchedulerPlugin):
         self._session: _Session | None = None
         # Set by the runner on a cluster that others use too: the one client whose tasks are placed.
         self._only_for: str | None = None
+
+    @property
+    def _adapter(self) -> SchedulerAdapter | None:
+        return self._session.adapter if self._session else None
 
     async def start(self, scheduler: Scheduler) -> None:
         await require_on_cluster(scheduler, self._version)
@@ -134,13 +139,20 @@ class _Session:
         if adapter.core.strategy.guards:
             adapter.worker_plugin = Guard()
             self._patches.handler(scheduler.handlers, "ballast_guard", Shortages(scheduler, adapter).answer)
-        self.timer = PeriodicCallback(lambda: adapter.tick(_TICK_SECONDS), _TICK_SECONDS * 1000)
+        self._scaling = Scaling(scheduler, adapter)
+        self._patches.handler(scheduler.handlers, "adaptive_target", self._scaling.target)
+        self.timer = PeriodicCallback(self._tick, _TICK_SECONDS * 1000)
         self.timer.start()
+
+    def _tick(self) -> None:
+        self.adapter.tick(_TICK_SECONDS)
+        self._scaling.tell_demand()
 
     def close(self) -> None:
         self._plugin._session = None
         self.timer.stop()
         self._patches.undo()
+        self._scaling.close()
         self.adapter.balancer.close()
         self.adapter.hooks.close("ballast-removed")
         drop_forgotten_groups(self.scheduler)

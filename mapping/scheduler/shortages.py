@@ -60,8 +60,7 @@ class Shortages:
             return Verdict.MOVE
         verdict = adapter.core.refused(task, str(state.name), shortage)
         if verdict == Verdict.RENEW and not await self._renew(state, shortage.leaked_bytes):
-            adapter.core.needs.lessons[task].renewals += 1_000
-            return await self._refused(state, key, facts, running)
+            return await self._refused(state, key, shortage._replace(renewable=False), running)
         if not running:
             adapter.hooks.take_back(task, state)
         return verdict
@@ -119,8 +118,7 @@ class Shortages:
         for name, state in self._adapter.states.items():
             worker = self._adapter.accounts[name].worker
             if state is not giver and state.status in (Status.running, Status.paused):
-                kept = worker.unmanaged_bytes + (0 if worker.thresholds.spills else state.nbytes)
-                rooms[state] = worker.thresholds.ceiling_bytes(worker.memory_limit_bytes) - kept
+                rooms[state] = worker.room_alone_bytes - worker.passing_bytes
         return rooms
 
     def _awaits_taker(self, giver: WorkerState) -> bool:

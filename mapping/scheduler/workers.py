@@ -17,7 +17,7 @@ from dask_ballast.mapping.core.held_up import is_overdue
 from dask_ballast.mapping.core.promises import TRIAL_SECONDS, Account
 from dask_ballast.mapping.strategies.lookup import by_name
 from dask_ballast.mapping.strategies.strategy import Worker
-from dask_ballast.monitor.messages import EFFORT_METRIC
+from dask_ballast.monitor.messages import EFFORT_METRIC, HELD_METRIC, OFFER_KEY
 from dask_ballast.monitor.versions import call_on_workers
 
 # How long a worker that died is expected back under its name.
@@ -31,8 +31,8 @@ class Workers:
         self.states: dict[str, WorkerState] = {}
         self.running: Sequence[Worker] = []
         self.expected: Sequence[Worker] = []
-        self.largest_limit_bytes = self.departed_limit_bytes = 0
-        self.worker_wait_seconds = float(parse_timedelta(dask.config.get("ballast.worker-wait", "15s")))
+        self.largest_limit_bytes = self.coming_limit_bytes = self.offered_limit_bytes = 0
+        self.worker_wait_seconds = float(parse_timedelta(dask.config.get("ballast.worker-wait")))
         self.any_held_up = False
         # When a worker of each limit was last there.
         self._seen_at: dict[int, float] = {}
@@ -40,6 +40,8 @@ class Workers:
         self._restarting: dict[str, tuple[Worker, float]] = {}
         self._read_at: dict[WorkerState, float] = {}
         self._known = (-1, -1)
+        # The serial of an adaptive cluster's last offer, and when that ends.
+        self._offer = (-1, 0.0)
 
     def current(self) -> Sequence[Worker]:
         """The running workers, sorted by name. Called for every decision, so it reads little."""
@@ -108,6 +110,12 @@ class Workers:
             account.observe_unmanaged(unmanaged_bytes, tasks_running)
             self._read_at[state] = monotonic()
 
+    def read_offer(self) -> None:
+        offered, serial, seconds = self._scheduler.task_metadata.get(OFFER_KEY, (0, -1, 0.0))
+        self._offer = self._offer if serial == self._offer[0] else (serial, monotonic() + seconds)
+        self.offered_limit_bytes = offered if monotonic() < self._offer[1] else 0
+        self.coming_limit_bytes = max([self.offered_limit_bytes, *self._seen_at])
+
     def read_heartbeats(self) -> None:
         if self._restarting:
             self.changed()
@@ -115,7 +123,7 @@ class Workers:
         now, self.any_held_up = monotonic(), False
         self._seen_at |= {worker.memory_limit_bytes: now for worker in self.running}
         self._seen_at = {limit: at for limit, at in self._seen_at.items() if now - at <= self.worker_wait_seconds}
-        self.departed_limit_bytes = max(self._seen_at, default=0)
+        self.read_offer()
         for name, state in self.states.items():
             worker = (account := self.accounts[name]).worker
             worker.metrics = state.metrics
@@ -126,7 +134,7 @@ class Workers:
             self.any_held_up |= worker.held_up
             # A heartbeat may still show the peak of a task that has ended since.
             if now - self._read_at[state] > TRIAL_SECONDS:
-                account.observe_unmanaged(_unmanaged_bytes(state), bool(state.processing))
+                account.observe_unmanaged(unmanaged_bytes(state), bool(state.processing))
 
 
 def overdue(state: WorkerState) -> list[TaskState]:
@@ -141,15 +149,23 @@ def overdue(state: WorkerState) -> list[TaskState]:
     ]
 
 
-def _unmanaged_bytes(state: WorkerState) -> int:
+def held_tasks(state: WorkerState) -> int:
+    """Those that its guard keeps from starting."""
+    return min(int(state.metrics.get(HELD_METRIC, 0)), len(state.processing))
+
+
+def in_memory_bytes(state: WorkerState) -> int:
     metrics = state.metrics
-    in_memory = metrics.get("managed_bytes", 0) - metrics.get("spilled_bytes", {}).get("memory", 0)
-    return int(max(0, metrics.get("memory", 0) - in_memory))
+    return int(max(0, metrics.get("managed_bytes", 0) - metrics.get("spilled_bytes", {}).get("memory", 0)))
+
+
+def unmanaged_bytes(state: WorkerState) -> int:
+    return int(max(0, state.metrics.get("memory", 0) - in_memory_bytes(state)))
 
 
 def _open(state: WorkerState) -> Account:
     # Dask does not tell the scheduler a host's memory, so the scheduler's own stands in until the worker does.
     worker = Worker(str(state.name), state.memory_limit or MEMORY_LIMIT, state.nthreads, metrics=state.metrics)
     account = Account(worker)
-    account.observe_unmanaged(_unmanaged_bytes(state), bool(state.processing))
+    account.observe_unmanaged(unmanaged_bytes(state), bool(state.processing))
     return account

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from dask_ballast.mapping.memory import TRIFLE
@@ -54,7 +55,7 @@ class Adaptive(Strategy):
     def insist(self, task: Task, workers: Sequence[Worker]) -> str:
         workers = _larger(task, workers) or workers
         fits = [fit for worker in workers if (fit := _fit(task, worker))]
-        return _soonest(task, fits).worker.name if fits else max(workers, key=_room_alone).name
+        return _soonest(task, fits).worker.name if fits else max(workers, key=attrgetter("room_alone_bytes")).name
 
     def may_steal(self, task: Task, thief: Worker) -> bool:
         return thief.memory_limit_bytes > task.killed_limit_bytes and _fit(task, thief) == (thief, False, None)
@@ -143,7 +144,7 @@ def _last_resort(task: Task, workers: Sequence[Worker]) -> str | Wait:
         return Wait(Reason.ABSENT)
     if any(not worker.thresholds.spills and worker.held_bytes for worker in large):
         return Wait(Reason.ROOM)  # other tasks may release results
-    worker = max(large, key=lambda worker: (not worker.assigned, not worker.held_up, _room_alone(worker)))
+    worker = max(large, key=lambda worker: (not worker.assigned, not worker.held_up, worker.room_alone_bytes))
     return Wait(Reason.ROOM, worker.name) if worker.assigned else worker.name
 
 
@@ -160,11 +161,6 @@ def _has_slot(task: Task, worker: Worker) -> bool:
 def _room(worker: Worker, share: float | None = None) -> float:
     line = (share or worker.thresholds.target) * worker.memory_limit_bytes
     return line - worker.unmanaged_bytes + worker.passing_bytes - worker.held_bytes - worker.promised_bytes
-
-
-def _room_alone(worker: Worker) -> int:
-    kept = worker.unmanaged_bytes - worker.passing_bytes + (0 if worker.thresholds.spills else worker.held_bytes)
-    return worker.thresholds.ceiling_bytes(worker.memory_limit_bytes) - kept
 
 
 def _load(worker: Worker) -> float:

@@ -55,6 +55,12 @@ class Worker:
         used = self.unmanaged_bytes + self.held_bytes - self.spilled_bytes + self.promised_bytes
         return self.memory_limit_bytes - used
 
+    @property
+    def room_alone_bytes(self) -> int:
+        """For one task and its inputs, when nothing else runs and all that can be is spilled."""
+        kept = self.unmanaged_bytes - self.passing_bytes + (0 if self.thresholds.spills else self.held_bytes)
+        return self.thresholds.ceiling_bytes(self.memory_limit_bytes) - kept
+
     def load(self, task: Task) -> Load:
         """Its memory if the task ran now."""
         beside = self.beside_peak_bytes + self.passing_bytes if self.threads > 1 and self.assigned else 0

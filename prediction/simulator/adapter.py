@@ -28,7 +28,7 @@ class SimulatorAdapter:
     ) -> None:
         self.strategy, self._nodes, self._dask, self._clock, self._assign = strategy, nodes, dask, clock, assign
         self._passive = type(strategy) is Dask
-        self.busy = self.departed_limit_bytes = 0
+        self.busy = self.coming_limit_bytes = 0
         self.worker_wait_seconds, self.any_held_up = 0.0, False
         self.roll_call()
         self.core: Placer[Work] = Placer(strategy, self)

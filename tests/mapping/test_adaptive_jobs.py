@@ -1,16 +1,12 @@
 """The adaptive strategy on real workers whose limits are enforced."""
 
-import os
-import subprocess
-import sys
-
 import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, wait
+from distributed import wait
 from support import cluster_client, hold, until, where
 
 import dask_ballast as ballast
@@ -101,40 +97,3 @@ def test_data_larger_than_the_cluster_spills_and_finishes(tmp_path):
         assert client.compute(x.mean()).result() == pytest.approx(0.5, abs=1e-3)
     assert run.info["figures"]["spilled_bytes"] > 400e6
     assert run.info["figures"]["worker_deaths"] == 0
-
-
-@pytest.mark.long
-def test_the_preload_places_for_a_stock_scheduler(tmp_path):
-    file = tmp_path / "scheduler.json"
-    dask_cli = [sys.executable, "-m", "dask"]
-    local = [
-        "--scheduler-file",
-        file,
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    ]
-    environment = os.environ | {"DASK_BALLAST__STRATEGY": "round-robin"}
-    processes = [
-        subprocess.Popen(
-            [*dask_cli, "scheduler", *local, "--port", "0", "--preload", "dask_ballast.preload"],
-            env=environment,
-        ),
-        subprocess.Popen([*dask_cli, "worker", *local, "--nworkers", "2", "--nthreads", "1"]),
-    ]
-    try:
-        with Client(scheduler_file=str(file)) as client:
-            client.wait_for_workers(2)
-            with ballast.record(client, store=tmp_path) as run:
-                for index in range(4):
-                    client.submit(abs, index).result()
-    finally:
-        for process in reversed(processes):
-            process.terminate()
-            process.wait()
-    first, second, *rest = run.tasks["worker"]
-    assert run.info["strategy"] == "round-robin"
-    assert first != second
-    assert rest == [first, second]

@@ -131,3 +131,8 @@ def test_a_trial_lasts_for_as_long_as_the_workers_memory_grows():
         account.end_trials(second)
         untried.append(worker.untried)
     assert untried == [1, 1, 1, 1, 0]
+
+
+def test_a_killer_that_cannot_wait_still_goes_to_a_larger_worker():
+    task = Task("t", "t", root=True, peak_bytes=0, killed_limit_bytes=500 * MB, largest_limit_bytes=3000 * MB)
+    assert Adaptive().insist(task, [small(), large(assigned=5, free_slots=0, busy_seconds=99.0)]) == "tall"

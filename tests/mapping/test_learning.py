@@ -48,3 +48,10 @@ def test_a_function_is_trusted_only_when_it_was_light_under_several_names():
     assert knowledge.estimate_by_function("step", 0).peak_bytes == 2 * MB
     knowledge.learn(seen(500, prefix="c"), "step")
     assert knowledge.estimate_by_function("step", 0) is None
+
+
+def test_peaks_that_sampling_may_have_missed_do_not_wear_down_a_deaths_lesson():
+    knowledge = Knowledge([Observation("kind", 0, 500 * 10**6, 0, False)])
+    for _ in range(50):
+        knowledge.learn(Observation("kind", 0, 10**6, 0, False, sampled=True))
+    assert knowledge.estimate("kind", 0).peak_bytes == 500 * 10**6

@@ -9,7 +9,7 @@ import cloudpickle
 import dask
 import pytest
 from distributed import Queue, wait
-from support import cluster_client, hold, started, until, where
+from support import addresses, cluster_client, hold, started, until, where
 
 import dask_ballast as ballast
 from dask_ballast.mapping.core import held_up
@@ -68,6 +68,21 @@ def test_a_declared_need_waits_for_a_large_worker_that_comes_late(one_large, tmp
         assert set(one_large.gather(futures)) == {"late"}
     (said,) = run.events.query("kind == 'held'")["detail"]
     assert "1.5 GB" in said and "waits up to 15 s" in said
+
+
+@pytest.mark.long
+def test_declared_needs_wait_while_the_only_large_worker_restarts_at_the_end_of_its_lifetime(tmp_path):
+    with cluster_client(["300MB", "1200MB"]) as client, ballast.record(client, "adaptive", store=tmp_path) as run:
+        with dask.annotate(memory="600MB"):
+            futures = client.map(where, range(20), seconds=0.2, key="brief")
+        wait(futures[0])
+
+        def expire(dask_worker):
+            dask_worker.loop.add_callback(dask_worker.close_gracefully, restart=True, reason="worker-lifetime-reached")
+
+        client.run(expire, workers=[addresses(client)["w1"]])
+        assert set(client.gather(futures)) == {"w1"}
+    assert run.workers["worker"].tolist().count("w1") == 2
 
 
 def test_a_worker_without_a_limit_is_judged_by_its_own_host(tmp_path):

@@ -1,0 +1,11 @@
+ballast:
+  # Read by `dask scheduler --preload dask_ballast.preload`.
+  strategy: adaptive
+  profile: null
+  record: false
+  name: null
+  store: ballast-runs
+  # How long a task that is declared to need more than any worker has waits for a larger one.
+  worker-wait: 15s
+  # Whether a run keeps the text of the files that it names.
+  store-source: true

@@ -1,0 +1,47 @@
+"""``dask scheduler --preload dask_ballast.preload``: placement, metrics, a page and recording."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from distributed import Scheduler
+
+from dask_ballast.clusters.standing import StandingRecording
+from dask_ballast.mapping.scheduler.observer import Observer
+from dask_ballast.mapping.scheduler.plugin import Placement
+
+
+async def dask_setup(scheduler: Scheduler) -> None:
+    setting = {name: dask.config.get(f"ballast.{name}") for name in ("strategy", "profile", "store", "record", "name")}
+    store = Path(setting["store"]).expanduser()
+    placement = Placement(setting["strategy"], profile=setting["profile"], store=store)
+    await scheduler.register_scheduler_plugin(placement, name=placement.name, idempotent=False)
+    await Observer(scheduler).open()
+    if setting["record"]:
+        StandingRecording(scheduler, store, setting["name"]).open()
+
+
+async def dask_teardown(scheduler: Scheduler) -> None:
+    for name in (StandingRecording.name, Observer.name):
+        plugin: Any = scheduler.plugins.get(name)
+        if plugin:
+            await plugin.remove()
+    if Placement.name in scheduler.plugins:
+        scheduler.remove_plugin(Placement.name)
+
+
+def _page(scheduler: Scheduler, extra: object, document: Any) -> None:
+    from dask_ballast.dashboards.in_dask import ClusterPage
+
+    observer: Any = scheduler.plugins.get(Observer.name)
+    ClusterPage(document, (observer or Observer(scheduler)).status)
+
+
+# Dask has no hook for a page, and lists its pages before any preload is set up.
+with suppress(ImportError):  # a scheduler needs no Bokeh
+    from distributed.dashboard.scheduler import applications
+
+    applications["/individual-ballast"] = _page

@@ -1,0 +1,100 @@
+"""Clusters of several kinds of worker, and their scaling by memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from dask.utils import parse_bytes
+from distributed import Adaptive
+from distributed.deploy.utils import nprocesses_nthreads
+
+from dask_ballast.monitor.messages import DEMAND_KEY, OFFER_KEY
+from dask_ballast.store.errors import BallastError
+
+Spec = dict[str, Any]
+# An offer outlasts this many intervals and seconds, so that tasks do not wait for a process that has gone.
+_OFFER_INTERVALS, _OFFER_SECONDS = 5, 30
+
+
+def kind_of(cluster: Any, options: Mapping[str, Any]) -> Spec:
+    """The cluster's own kind of worker or job, with some options changed."""
+    if not (usual := getattr(cluster, "new_spec", None)):
+        raise BallastError(f"{type(cluster).__name__} cannot start other kinds of worker; use a job queue's class")
+    kind = {**usual, "options": {**usual.get("options", {}), **options}}
+    if "processes" in options and "cores" in kind["options"]:  # the names of a batch job's workers
+        kind.pop("group", None)
+        kind |= {"group": [f"-{at}" for at in range(options["processes"])]} if options["processes"] > 1 else {}
+    return kind
+
+
+def add_worker(cluster: Any, kind: Spec) -> None:
+    """Plans it. The cluster starts it when it is next scaled or awaited."""
+    (name,) = cluster.new_worker_spec()
+    cluster.worker_spec[name] = kind
+
+
+def limit_bytes(kind: Spec) -> int:
+    """Of each worker: a batch job's memory is divided among its processes."""
+    options = kind.get("options", {})
+    try:
+        if "memory_limit" in options:
+            return parse_bytes(options["memory_limit"])
+        processes: int = options.get("processes") or nprocesses_nthreads(options.get("cores", 1))[0]
+        return parse_bytes(options["memory"]) // processes
+    except (KeyError, ValueError, AttributeError):
+        raise BallastError('each kind of worker needs a size as its memory or memory_limit, such as "32GB"') from None
+
+
+class ByMemory(Adaptive):
+    """For ``cluster.adapt(Adaptive=ByMemory, kinds=[{"memory": "64GB"}], maximum=20)``.
+
+    It scales as Dask does, and starts the smallest of ``kinds`` that will do when a task fits no worker. A kind is the
+    options in which it differs from the cluster's usual worker or job.
+    """
+
+    def __init__(self, cluster: Any, *, kinds: Sequence[Mapping[str, Any]] = (), **options: Any) -> None:
+        every = [kind_of(cluster, each) for each in ({}, *kinds)] + list(cluster.worker_spec.values())
+        self._kinds = dict(sorted({limit_bytes(kind): kind for kind in reversed(every)}.items()))
+        self._serials = itertools.count()
+        super().__init__(cluster, **options)
+        self.loop.add_callback(self._offer)
+
+    async def target(self) -> int:
+        await self._offer()
+        demand = await self.scheduler.get_metadata(keys=[DEMAND_KEY], default=0)
+        cluster: Any = self.cluster
+        if demand:
+            limit = next((each for each in self._kinds if each >= demand), max(self._kinds))
+            if not any(limit_bytes(kind) >= limit for kind in cluster.worker_spec.values()):
+                await self._start_one(self._kinds[limit])
+        target: int = await super().target()  # type: ignore[no-untyped-call]
+        # Else Dask would cancel it while it stands in the queue.
+        return max(target, len(self.plan)) if demand else target
+
+    async def _start_one(self, kind: Spec) -> None:
+        cluster: Any = self.cluster
+        if cluster.worker_spec and len(self.plan) + len(kind.get("group", [""])) > self.maximum:
+            name, least = min(cluster.worker_spec.items(), key=lambda item: limit_bytes(item[1]))
+            leaving = [f"{name}{suffix}" for suffix in least["group"]] if "group" in least else [name]
+        else:
+            leaving = []
+        # In this order, since the one that leaves may hold results that nothing else could take.
+        add_worker(cluster, kind)
+        await cluster
+        await self.scale_down(leaving)
+
+    async def _offer(self) -> None:
+        limit = max(self._kinds) if self.state in ("starting", "running") else 0
+        offer = (limit, next(self._serials), _OFFER_INTERVALS * (self.interval or 0) + _OFFER_SECONDS)
+        with suppress(OSError, RuntimeError):  # the cluster has closed
+            await self.scheduler.set_metadata(keys=[OFFER_KEY], value=offer)
+
+    def stop(self, reason: str = "unknown") -> None:
+        running = getattr(self, "state", None) == "running"
+        if hasattr(self, "state"):  # else its kinds were refused
+            super().stop(reason)
+        if running and self.cluster.status.name == "running" and reason != "adaptive-deleted":
+            self.loop.add_callback(self._offer)

@@ -1,0 +1,30 @@
+"""A cluster's memory at one moment, as its metrics and its page in Dask's dashboard show it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dask_ballast.mapping.strategies.strategy import Reason
+from dask_ballast.store.enums import Cause
+
+
+class WorkerStatus(NamedTuple):
+    name: str
+    limit_bytes: int
+    results_bytes: int
+    unmanaged_bytes: int
+    # What its assigned tasks will fetch, take and return.
+    promised_bytes: int
+    # Since its process joined.
+    sent_bytes: int
+    received_bytes: int
+
+
+class Status(NamedTuple):
+    strategy: str
+    workers: Sequence[WorkerStatus]
+    waiting: Mapping[Reason, int]
+    # Since the scheduler started.
+    deaths: Mapping[Cause, int]
+    refusals: int
