@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
@@ -76,7 +77,7 @@ class Cluster(ExitStack):
         if not answer.done():
             end = "hung"
         elif isinstance(value, Exception):
-            end = "right" if type(value) is expected else type(value).__name__
+            end = "the error" if type(value) is expected else type(value).__name__
         else:
             # With enough memory, a job that is meant to fit nowhere ends too.
             end = "right" if expected is MemoryError or value == expected else f"wrong: {value}"
@@ -102,34 +103,46 @@ def own(name, job):
         pair(options.megabytes, options.threads) if options.megabytes else [job["SHAPE"]] if "SHAPE" in job else UNEQUAL
     )
     runs = [once(job, shape, options.strategy) for _ in range(options.rounds)]
-    ends = ", ".join(sorted({run.end for run in runs} - {"right"}))
-    right = f"{sum(run.end == 'right' for run in runs)}/{len(runs)} {ends}".strip()
+    right = ", ".join(f"{count} {end}" for end, count in Counter(run.end for run in runs).items())
     counts = [sum(run.deaths for run in runs), sum(run.refusals for run in runs)]
     row(name, right, spread([run.seconds for run in runs], 1), *counts)
 
 
-def least(name, job):
-    def search(strategy, threads, step):
-        while (megabytes := round(LEAST_MB * STEP**step)) <= MOST_MB:
-            runs = []
-            while len(runs) < options.rounds:
-                if (run := once(job, pair(megabytes, threads), strategy, patient=False)).end != "right" or run.deaths:
-                    deaths[strategy] += run.deaths
-                    break
-                runs.append(run.seconds)
-            else:
-                return step, megabytes, runs
-            step += 1
-        return step, math.inf, []
+class Search:
+    """Upwards, until enough runs in a row end with an answer and without a death."""
 
-    deaths = {"adaptive": 0, "dask": 0}
-    step, ours, seconds = search("adaptive", 4, 0)
+    def __init__(self, job, strategy, threads, step):
+        self.job, self.strategy, self.threads, self.step = job, strategy, threads, step
+        self.seconds, self.deaths = [], 0
+
+    @property
+    def megabytes(self):
+        return round(LEAST_MB * STEP**self.step)
+
+    def until(self, count):
+        while len(self.seconds) < count and self.megabytes <= MOST_MB:
+            run = once(self.job, pair(self.megabytes, self.threads), self.strategy, patient=False)
+            print(self.strategy, self.threads, self.megabytes, run, file=sys.stderr)
+            self.deaths += run.deaths
+            self.seconds.append(run.seconds)
+            if run.end != "right" or run.deaths:
+                self.step, self.seconds = self.step + 1, []
+        return self
+
+
+def least(name, job):
+    ours = Search(job, "adaptive", 4, options.first_step).until(1)
     # Dask's searches start just below, so that it is seen if it needs less.
-    step, single, single_seconds = search("dask", 1, max(0, step - 1))
-    _, four, _ = search("dask", 4, step)
-    to_single = spread(ratios(seconds, single_seconds)) if seconds and single_seconds else ""
-    row(name, ours, single, four, f"{ours / four:.2f}", spread(seconds or [math.nan], 1), to_single, deaths["adaptive"])
-    return ours / min(four, MOST_MB)
+    single = Search(job, "dask", 1, max(0, ours.step - 1)).until(1)
+    four = Search(job, "dask", 4, single.step).until(1)
+    for count in range(2, options.rounds + 1):
+        for search in (single, ours, four):
+            search.until(count)
+    sizes = [search.megabytes if search.seconds else f"over {MOST_MB}" for search in (ours, single, four)]
+    to_single = spread(ratios(ours.seconds, single.seconds)) if ours.seconds and single.seconds else ""
+    share = ours.megabytes / min(four.megabytes, MOST_MB)
+    row(name, *sizes, f"{share:.2f}", spread(ours.seconds or [math.nan], 1), to_single, ours.deaths)
+    return share
 
 
 def ample(name, job):
@@ -150,7 +163,7 @@ def ample(name, job):
 
 
 HEADS = {
-    own: ("job", "right", "seconds", "deaths", "refusals"),
+    own: ("job", "ends", "seconds", "deaths", "refusals"),
     least: ("job", "adaptive MB", "Dask, 1 thread", "Dask", "to Dask", "seconds", "to 1 thread's", "deaths on the way"),
     ample: ("job", "Dask seconds", "adaptive to Dask"),
 }
@@ -163,6 +176,7 @@ if __name__ == "__main__":
     parser.add_argument("--busy", action="store_true")
     parser.add_argument("--strategy", default="adaptive")
     parser.add_argument("--megabytes", type=int, help="in place of the job's own shape")
+    parser.add_argument("--first-step", type=int, default=0, help=f"of the search; step 0 is {LEAST_MB} MB")
     parser.add_argument("--threads", type=int, default=4)
     parser.add_argument("--store", help="keep the runs in this folder")
     parser.add_argument("--verbose", dest="log", action="store_const", const=logging.ERROR, default=logging.CRITICAL)

@@ -68,7 +68,8 @@ class Needs(Knowledge):
         lesson, limit = self.lessons[item], worker.memory_limit_bytes
         lesson.need_bytes = max(lesson.need_bytes, short.need_bytes)
         # What it asked for may be far more than it would touch, so its kind is only known to need more than there was.
-        self.learn(Observation(task.prefix, task.input_bytes, max(0, short.free_bytes - short.input_bytes), 0, False))
+        need = max(0, min(short.need_bytes, short.free_bytes + int(NEARLY_EMPTY * limit)) - short.input_bytes)
+        self.learn(Observation(task.prefix, task.input_bytes, need, 0, False))
         self.fill_in(item, task)
         worth_it = max(short.need_bytes - short.free_bytes, NEARLY_EMPTY * limit)
         if short.kept_bytes >= worth_it and busy and lesson.delays < _CHANCES:
