@@ -17,8 +17,9 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ import dask_ballast as ballast
 from dask_ballast.workloads.upkeep import import_all, trim
 
 UNEQUAL = [{"memory": "500MB", "count": 2}, {"memory": "3GB", "count": 2}]
+options = argparse.Namespace(store=None, log=logging.CRITICAL)
 HANG_SECONDS, PAUSED_SECONDS = 120, 4
 # Limits are tried upwards from this, four to a doubling.
 LEAST_MB, MOST_MB, STEP = 250, 5000, 2**0.25
@@ -40,6 +42,10 @@ class Outcome(NamedTuple):
     seconds: float
     deaths: int
     refusals: int
+
+
+class Unanswered(Exception):
+    """So that the run is stored as failed."""
 
 
 class Cluster(ExitStack):
@@ -62,7 +68,8 @@ class Cluster(ExitStack):
             except Exception as error:
                 answer.set_result((error, time.monotonic()))
 
-        with ballast.record(self.client, strategy, store=self.store) as run:
+        name = Path(self.job["__file__"]).stem
+        with suppress(Unanswered), ballast.record(self.client, strategy, store=self.store, name=name) as run:
             began = moving = time.monotonic()
             (thread := threading.Thread(target=work, daemon=True)).start()
             while thread.is_alive() and (now := time.monotonic()) < began + HANG_SECONDS:
@@ -72,6 +79,8 @@ class Cluster(ExitStack):
                 lost = first != {worker.address for worker in workers}
                 if not patient and strategy == "dask" and (lost or now > moving + PAUSED_SECONDS):
                     break
+            if not answer.done() or isinstance(answer.result()[0], Exception):
+                raise Unanswered
         value, ended = answer.result() if answer.done() else (None, time.monotonic())
         expected = self.job["EXPECTED"]
         if not answer.done():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import click
 
 from dask_ballast.store.errors import BallastError
@@ -15,6 +17,12 @@ def _speed(context: click.Context, option: click.Parameter, given: str | None) -
         raise BallastError(f"--network: cannot read {given!r}; write it like 1Gbit or 100MB/s") from None
 
 
+def _finite(context: click.Context, option: click.Parameter, given: float | None) -> float | None:
+    if given is not None and math.isnan(given):
+        raise BallastError("--scale: is not a number; write it like 10")
+    return given
+
+
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if stray := [text for text in given if "=" not in text]:
         raise BallastError(f"--set: cannot read {stray[0]!r}; write it like model=pregel")
@@ -23,6 +31,13 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
 
 network_option = click.option(
     "--network", "link", metavar="SPEED", callback=_speed, help="Separate hosts, each with this link, such as 1Gbit."
+)
+scale_option = click.option(
+    "--scale",
+    type=click.FloatRange(1, 1e9),
+    metavar="N",
+    callback=_finite,
+    help="The job at N times the largest size that its experiment swept.",
 )
 cores_option = click.option("--cores", type=click.IntRange(1), help="The cores of a host, which its workers share.")
 set_option = click.option(

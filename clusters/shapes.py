@@ -19,10 +19,11 @@ from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, Work
 logger = logging.getLogger(__name__)
 
 WorkerLike = str | int | Mapping[str, Any]
+_WRITTEN = re.compile(r"(?:(\d{1,9})\s*[xX]\s*)?([^(]+)(?:\(\s*(\d{1,9})\s*threads?\s*\))?")
 
 
 def parse_shape(workers: str | Sequence[WorkerLike], threads: int = 1) -> Shape:
-    """From ``"2x500MB,3GB"``, or a list of sizes and of tables with memory, threads, count and group."""
+    """From ``"2x500MB,3GB(4 threads)"``, or a list of sizes and of tables with memory, threads, count and group."""
     entries = workers.split(",") if isinstance(workers, str) else workers
     if not isinstance(entries, Sequence) or not entries:
         raise BallastError('no workers are given; list their memory, such as ["1GB", "2GB"]')
@@ -56,8 +57,8 @@ def _parse_entry(entry: WorkerLike, threads: int) -> tuple[WorkerShape, int]:
         if stray := entry.keys() - fields.keys():
             raise BallastError(unknown("key of a worker", min(stray), fields))
         fields |= {"memory": None, **entry}
-    elif isinstance(entry, str) and (counted := re.fullmatch(r"\s*(\d+)\s*[xX]\s*(.+)", entry)):
-        fields |= {"count": int(counted[1]), "memory": counted[2]}
+    elif isinstance(entry, str) and (parts := _WRITTEN.fullmatch(entry.strip())):
+        fields |= {"count": int(parts[1] or 1), "memory": parts[2], "threads": int(parts[3] or threads)}
     for name in ("threads", "count"):
         if type(fields[name]) is not int or fields[name] < 1:
             raise BallastError(f"a worker's {name} must be a whole number from 1, not {fields[name]!r}")

@@ -77,6 +77,8 @@ class Attempt(NamedTuple):
     spots: tuple[tuple[Any, ...], ...] = ()
     # The peak is the greatest of some samples, so the true one may be far above it.
     sampled: bool = False
+    # Modules were imported while it ran.
+    imported: bool = False
 
 
 class Mark(NamedTuple):

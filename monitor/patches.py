@@ -22,13 +22,14 @@ RELIED_ON = {
         _task_to_msg(ts) _reschedule(key,worker,stimulus_id) scatter(data,workers,client,broadcast)
         handle_task_finished(key,worker) _create_taskstate_from_graph(span_metadata)""",
     "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec) _restart_shuffle(id)",
-    "distributed.shuffle._buffer:ShardsBuffer": "process(id,shards,size)",
+    "distributed.shuffle._buffer:ShardsBuffer": "process(id,shards,size) write(data)",
     "distributed.shuffle._core:ShuffleRun": "offload(func)",
     "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts) move_task_request(ts,victim,thief)",
     "distributed:Worker": """execute(key,stimulus_id) batched_send(msg) gather_dep(worker,to_gather,total_nbytes)
         get_data(comm,keys,who,serializers) actor_execute(actor,function,args,kwargs)""",
     "distributed.worker": "_run_task(task,data,execution_state,key)",
-    "distributed.spill:SpillBuffer": "evict()",
+    "distributed.spill": "SpillBuffer.evict() Slow.__setitem__(key,value) Slow.__getitem__(key)",
+    "distributed.protocol.serialize:": "maybe_compress(payload)",
     "distributed.worker_memory:WorkerMemoryManager": "_maybe_pause_or_unpause(worker,memory)",
     "distributed.threadpoolexecutor:ThreadPoolExecutor": "submit(fn)",
     "distributed:Nanny": "_on_worker_exit(exitcode) close(reason)",
@@ -37,7 +38,7 @@ RELIED_ON = {
     "dask._expr:Expr": "__new__ simplify_once lower_once rewrite _substitute",
     "distributed.comm": """tcp.TCP.write(msg) tcp.TCP.read() tcp.read_bytes_rw(stream,n)
         tcp.from_frames(frames) core.Comm.handshake_info()""",
-    "distributed": "LocalCluster deploy.LocalCluster",
+    "distributed": "LocalCluster deploy.LocalCluster utils.PickleBuffer",
 }
 # Those of instances, and of the standard library on some systems, are checked as they are replaced.
 _NAMES = {"__init__", "start", "limit", "fork", "system", "posix_spawn", "fork_exec", "_fork_exec"}

@@ -9,7 +9,6 @@ from __future__ import annotations
 import dis
 import mmap
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from typing import Any, NamedTuple
 from dask.task_spec import Task
 from distributed import Worker
 
-from dask_ballast.monitor.frames import layer_of, own_file
+from dask_ballast.monitor.frames import frames_of, layer_of, own_file
 from dask_ballast.monitor.messages import Spot
 from dask_ballast.monitor.system import open_proc, read_proc
 
@@ -245,20 +244,12 @@ def _cpu_seconds(native_id: int) -> float:
 
 
 def _places(running: dict[int, Any]) -> dict[int, _Look]:
-    # Without this thread's own frame: the cycle would keep every thread's variables until the collector runs.
-    frames = _frames_of(running)
+    frames = frames_of(running)
     return {
         thread: _Look((_part(frame), _running_line(frame)), _line_before(frame), _looping(frame))
         for thread in running
         if (frame := frames.get(thread))
     }
-
-
-def _frames_of(threads: dict[int, Any]) -> dict[int, FrameType]:
-    frames = sys._current_frames()
-    for other in frames.keys() - threads.keys():
-        del frames[other]
-    return frames
 
 
 def _running_line(frame: FrameType | None) -> str | None:

@@ -116,7 +116,7 @@ class TaskProbe(WorkerPlugin):
         unmanaged = max(0, before - managed_bytes(worker))
         self._idle_bytes = min(self._idle_bytes, unmanaged)
         self._resting_bytes = resting = min(self._resting_bytes, unmanaged) if company.any else unmanaged
-        arrow_before = _arrow_allocated_bytes()
+        arrow_before, modules = _arrow_allocated_bytes(), len(sys.modules)
         times_before = self._times.before(before) if self._times else {}
         began = time.time() + self._offset
         other = max(0, before - self._idle_bytes - input_bytes + unspilled_bytes)
@@ -180,6 +180,7 @@ class TaskProbe(WorkerPlugin):
             fetched_bytes=fetched_bytes,
             spots=tuple(map(tuple, spots)),
             sampled=self._meter.sampled,
+            imported=len(sys.modules) > modules,
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.

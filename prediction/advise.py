@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
+from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.registry import BUILT_IN
 from dask_ballast.prediction.machines import Machine
 from dask_ballast.prediction.predict import DEFAULT_LINK_BYTES_PER_SECOND, Predictor
@@ -13,15 +15,18 @@ from dask_ballast.prediction.results import Prediction
 from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.scheduler import TooLarge
 from dask_ballast.store.errors import BallastError
-from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, WorkerShape
+from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, WorkerShape
 
-# Room for what the simulation misses. The advised limit is this much above the least that was clean.
+# Room for what the simulation misses. The advised limit is this much above the least that was safe.
 _MARGIN = 1.12
 _MOST_BYTES = 2**44
 # Twice the workers must save this share of the time to pay, and a strategy this share to beat a safer one.
 _PAYS, _BEATS = 0.2, 0.03
+# A shape that takes this share longer is as good.
+_NEARLY = 0.1
 # The safer first.
 _STRATEGIES = ("adaptive", *(name for name in BUILT_IN if name not in ("adaptive", "random")))
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -35,26 +40,64 @@ class Rental:
 class Adviser:
     def __init__(self, predictor: Predictor, link: float | None, cores: int | None, changed: Mapping[str, str]) -> None:
         self._predictor, self._link, self._cores, self._changed = predictor, link, cores, changed
-        self._count, self._threads = len(predictor.shape), predictor.shape[0].threads
+        self._count, self.threads = len(predictor.shape), predictor.shape[0].threads
+        # The hosts are those of the recorded shape, whatever limit is being tried.
+        self._hosts = predictor.hardware(predictor.shape, link, cores)
+        self._most_threads = max(self.threads, self._hosts.cores or 1)
+        self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill)
 
     def smallest(self) -> tuple[int, list[Prediction]]:
-        """The least limit for as many equal workers as the run had, and each strategy there, the best first."""
-        least = {strategy: self._least_bytes(strategy) for strategy in ("adaptive", self._predictor.plain_strategy)}
-        limit = _rounded_up(min(least.values()) * _MARGIN)
-        tried = [self._predict(self._count, limit, strategy) for strategy in _STRATEGIES]
-        # One that is clean only by luck would not be with a little less.
-        safe = [p for p in tried if p.is_clean and self._predict(self._count, limit / _MARGIN, p.strategy).is_clean]
-        safe = safe or sorted(tried, key=lambda each: (not each.is_clean, bool(each.failure)))[:1]
-        best = next(each for each in safe if each.seconds <= (1 + _BEATS) * min(other.seconds for other in safe))
-        others = sorted((each for each in tried if each is not best), key=lambda p: (not p.is_clean, p.seconds))
-        return limit, [best, *others]
+        """The least limit for as many equal workers as the run had, and each strategy there, the best first.
+
+        It also settles ``threads``.
+        """
+        plain = self._predictor.plain_strategy
+        limit = _rounded_up(_MARGIN * min(self._least_bytes(strategy) for strategy in ("adaptive", plain)))
+        counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
+        tried = {count: self._predict((WorkerShape(limit, count),) * self._count, "adaptive") for count in counts}
+        self.threads = _first_of_the_fastest(tried)
+        by_name = {strategy: self._predict(self._equal(limit), strategy) for strategy in _STRATEGIES}
+        # One that is safe only by luck would not be with a little less, and only a guard is sure with threads.
+        lucky = {name for name in by_name if not self._predict(self._equal(limit / _MARGIN), name).is_safe}
+        lucky |= by_name.keys() - {"adaptive"} if self.threads > 1 or not by_name["adaptive"].is_clean else set()
+        best = by_name.pop(_first_of_the_fastest({n: p for n, p in by_name.items() if n not in lucky} or by_name))
+        return limit, [best, *sorted(by_name.values(), key=lambda each: (not each.is_safe, each.seconds))]
+
+    def roomy(self, limit: int, best: Prediction) -> Prediction | None:
+        """The least equal shape that is about as fast as any, if the smallest is not."""
+        ample = self._predict(self._equal(_MOST_BYTES), best.strategy).seconds
+
+        def will_do(limit: float) -> bool:
+            found = self._predict(self._equal(limit), best.strategy)
+            return found.is_safe and found.seconds <= (1 + _NEARLY) * ample
+
+        return (
+            None if will_do(limit) else self._predict(self._equal(_rounded_up(_least(will_do, limit))), best.strategy)
+        )
+
+    def unequal(self, limit: int, best: Prediction) -> tuple[Shape, Prediction] | None:
+        """As many workers, of which only some have that limit, if this saves much memory and little time."""
+        found = []
+        for large in {1, self._count // 4, self._count // 2} - {0, self._count}:
+
+            def shape(small: float, large: int = large) -> Shape:
+                return self._equal(limit)[:large] + self._equal(small)[large:]
+
+            def will_do(small: float, shape: Callable[[float], Shape] = shape) -> bool:
+                mixed = self._predict(shape(small), "adaptive")
+                return small >= limit or (mixed.is_safe and mixed.seconds <= (1 + _NEARLY) * best.seconds)
+
+            found.append(shape(_rounded_up(_MARGIN * _least(will_do, self._floor_bytes))))
+        least = min(found, key=_total_bytes, default=self._equal(limit))
+        saves = _total_bytes(least) <= (1 - _PAYS) * limit * self._count
+        return (least, self._predict(least, "adaptive")) if saves else None
 
     def scaling(self, limit: int, strategy: str) -> tuple[int, list[Prediction]]:
         """The count past which more such workers stop paying, on hosts of their own, and the counts tried."""
         curve: list[Prediction] = []
         count, knee, before = 1, self._count, math.inf
         while count <= MAX_WORKERS and (before == math.inf or count <= 4 * knee):
-            shape = (WorkerShape(limit, self._threads),) * count
+            shape = (WorkerShape(limit, self.threads),) * count
             try:
                 curve.append(
                     self._on(Hardware(shape, self._link or DEFAULT_LINK_BYTES_PER_SECOND, self._cores), strategy)
@@ -64,7 +107,7 @@ class Adviser:
             except BallastError:  # too few workers for its settings, as for a parent or copies
                 pass
             else:
-                if not (curve[-1].failure or curve[-1].worker_deaths):
+                if curve[-1].is_safe:
                     knee = count if curve[-1].seconds < (1 - _PAYS) * before else knee
                     before = curve[-1].seconds
             count *= 2
@@ -115,29 +158,39 @@ class Adviser:
         return rental
 
     def _least_bytes(self, strategy: str) -> float:
-        def is_clean(limit: float) -> bool:
-            return self._predict(self._count, limit, strategy).is_clean
+        limit = _least(lambda limit: self._predict(self._equal(limit), strategy).is_safe, self._floor_bytes)
+        if limit > _MOST_BYTES and strategy == "adaptive":
+            raise BallastError(f"run {self._predictor.run.run_id} finishes on no shape in simulation; record another")
+        return limit
 
-        low = high = max(MIN_MEMORY_BYTES, self._predictor.idle_bytes / 0.7)
-        while not is_clean(high):
-            if high > _MOST_BYTES:
-                raise BallastError(
-                    f"run {self._predictor.run.run_id} finishes on no shape in simulation; record another"
-                )
-            low, high = high, 2 * high
-        while high > 1.03 * low:
-            middle = math.sqrt(low * high)
-            low, high = (low, middle) if is_clean(middle) else (middle, high)
-        return high
+    def _equal(self, limit: float) -> Shape:
+        return (WorkerShape(int(limit), self.threads),) * self._count
 
-    def _predict(self, count: int, limit: float, strategy: str) -> Prediction:
-        # The hosts are those of the recorded shape, whatever limit is being tried.
-        hosts = self._predictor.hardware(self._predictor.shape, self._link, self._cores)
-        shape = (WorkerShape(int(limit), self._threads),) * count
-        return self._on(Hardware(shape, hosts.link_bytes_per_second, hosts.cores), strategy)
+    def _predict(self, shape: Shape, strategy: str) -> Prediction:
+        return self._on(replace(self._hosts, shape=shape), strategy)
 
     def _on(self, hardware: Hardware, strategy: str) -> Prediction:
         return self._predictor.predict(hardware, strategy, self._changed, seeds=3)
+
+
+def _least(will_do: Callable[[float], bool], low: float) -> float:
+    """Within 3%, or past ``_MOST_BYTES`` if nothing will do."""
+    high = low
+    while high <= _MOST_BYTES and not will_do(high):
+        low, high = high, 2 * high
+    while 1.03 * low < high <= _MOST_BYTES:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if will_do(middle) else (middle, high)
+    return high
+
+
+def _first_of_the_fastest(choices: Mapping[_T, Prediction]) -> _T:
+    safe = {choice: found.seconds for choice, found in choices.items() if found.is_safe}
+    return next(iter([choice for choice in safe if safe[choice] <= (1 + _BEATS) * min(safe.values())] or choices))
+
+
+def _total_bytes(shape: Shape) -> int:
+    return sum(worker.memory_bytes for worker in shape)
 
 
 def _rounded_up(size: float) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dask_ballast.analysis.runs import Run
 from dask_ballast.mapping.strategies.registry import resolve
+from dask_ballast.prediction.models.plan import plan_of
 from dask_ballast.prediction.models.recorded import Scales, recorded, scales_of
 from dask_ballast.prediction.models.rehearsal import Rehearsal
 from dask_ballast.prediction.models.replay import Replay
@@ -21,7 +22,7 @@ from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.scheduler import Outcome, Simulation
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape, WorkerShape
-from dask_ballast.store.units import counted, describe_shape, size
+from dask_ballast.store.units import counted, describe_shape, duration, size
 from dask_ballast.workloads.forecast import Forecast, Keys
 from dask_ballast.workloads.registry import WORKLOADS
 
@@ -33,6 +34,7 @@ _VALIDATED_WORKERS, _ERROR = 8, 0.25
 # A shape of more threads than this to a core, or more memory than this many times the host's, means other hosts.
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
 _MOSTLY_OVERHEAD = 0.35
+_LIGHTER = ((0.75, 1.0), (0.5, 1.0), (0.5, 0.9), (0.25, 0.8), (0.25, 0.65), (0.0, 0.5))
 _CORRECTED = ("seconds", "peak_memory_bytes", "network_bytes")
 
 
@@ -42,6 +44,11 @@ class _Fit:
 
     costs: Costs
     scales: Scales = field(default_factory=dict)
+    # For a job of the user's: what all needs are multiplied by, and how much of them tasks hold at once.
+    need_factor: float = 1.0
+    overlap: float = 1.0
+    # How the simulation of the recorded run contradicts that run.
+    contradiction: str | None = None
     # Measured over simulated.
     corrections: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(_CORRECTED, 1.0))
 
@@ -61,7 +68,12 @@ class Predictor:
         self._keys: Keys = self.info["settings"].get("workload", {})
         name = (registered := WORKLOADS.get(self._keys.get("kind", ""))) and registered.forecast
         self._recorded = recorded(run, calibration) if name else None
-        self._forecast: Forecast = pkgutil.resolve_name(name)(self._recorded) if name else Replay(run, self.idle_bytes)
+        self._recorded_job: Forecast = (
+            pkgutil.resolve_name(name)(self._recorded) if name else Replay(plan_of(run, self.idle_bytes, self._costs))
+        )
+        self._measures = self._recorded_job.plan.measures if isinstance(self._recorded_job, Replay) else None
+        # The job that is asked about, its size if that is another, and what is doubtful about it.
+        self._forecast, self.size, self._doubts = self._recorded_job, 0.0, dict[str, bool]()
         self.plain_strategy = "location" if name else "dask"
         self.strategy: str = self.info["strategy"]
         try:
@@ -115,7 +127,7 @@ class Predictor:
         resolve(strategy)
         fit, corrections, given = self._fit, self._fit.corrections, hardware.shape
         hardware = replace(hardware, shape=self._forecast.reshape(given, keys))
-        outcomes, last = self._simulate(fit, hardware, strategy, keys, seeds)
+        outcomes, last = self._simulate(self._forecast, fit, hardware, strategy, keys, seeds)
         figures = {name: _median(outcomes, name) * corrections[name] for name in _CORRECTED}
         # What most seeds say.
         typical = sorted(outcomes, key=lambda o: (bool(o.failure), o.deaths.total(), o.spilled_bytes))[
@@ -124,14 +136,15 @@ class Predictor:
         caveats = self._caveats(hardware, typical) + self._forecast.caveats(hardware.shape, keys)
         error = _ERROR * (2 if caveats else 1)
         percents = (50, 95) if last.latencies and not typical.failure else ()
-        figures["seconds"] += (1 - corrections["seconds"]) * self._link_seconds(hardware, strategy, keys, outcomes)
+        given_seconds = self._link_seconds(hardware, strategy, keys, outcomes) + self._client_seconds(outcomes)
+        figures["seconds"] += (1 - corrections["seconds"]) * min(given_seconds, _median(outcomes, "seconds"))
         times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
         return Prediction(
             run_id=self.run.run_id,
             workers=describe_shape(given),
             strategy=strategy,
             hardware=_described(hardware),
-            changed=changed,
+            changed=changed | ({"size": f"{self.size:.10g}"} if self.size else {}),
             seconds=figures["seconds"],
             seconds_low=min(*times, figures["seconds"] / (1 + error)),
             seconds_high=max(*times, figures["seconds"] * (1 + error)),
@@ -145,25 +158,42 @@ class Predictor:
             dying_workers=sorted(typical.deaths, key=lambda name: (len(name), name)),
             caveats=caveats,
             latency_seconds={f"p{percent}": float(np.percentile(last.latencies, percent)) for percent in percents},
+            one_time_seconds=self._once_seconds,
+            reproduced=not fit.contradiction,
+            outgrowing=self.outgrowing(given),
         )
+
+    def outgrowing(self, shape: Shape) -> str | None:
+        """Which kind of task will be the first not to fit, where it is known how they grow."""
+        return None
+
+    @property
+    def _once_seconds(self) -> float:
+        return self._measures.once_seconds if self._measures else 0.0
+
+    def _client_seconds(self, outcomes: list[Outcome]) -> float:
+        """They were measured, and take no correction. A built-in workload's script waits for its own stages."""
+        return _median(outcomes, "client_seconds") if self._measures else 0.0
 
     def _link_seconds(self, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[Outcome]) -> float:
         """The time that a slow link adds. It takes no correction, since a link's speed is given."""
         link, seconds = hardware.link_bytes_per_second, _median(outcomes, "seconds")
         if not link or _median(outcomes, "network_bytes") / link < 0.1 * seconds:
             return 0.0
-        unhindered, _ = self._simulate(self._fit, replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1)
+        unhindered, _ = self._simulate(
+            self._forecast, self._fit, replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1
+        )
         return max(0.0, seconds - unhindered[0].seconds)
 
     def _simulate(
-        self, fit: _Fit, hardware: Hardware, strategy: str, keys: Keys, seeds: int
+        self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, keys: Keys, seeds: int
     ) -> tuple[list[Outcome], Rehearsal]:
         """Each seed's outcome, and the last one's cluster."""
         outcomes: list[Outcome] = []
         for seed in range(seeds):
-            simulation = Simulation(hardware, resolve(strategy, seed), fit.costs, self.idle_bytes, seed)
-            cluster = Rehearsal(simulation, fit.scales)
-            outcomes.append(simulation.run(self._forecast.script(cluster, keys)))
+            simulation = Simulation(hardware, resolve(strategy, seed), fit.costs, self.idle_bytes, seed, fit.overlap)
+            cluster = Rehearsal(simulation, fit.scales, fit.need_factor)
+            outcomes.append(simulation.run(job.script(cluster, keys)))
             if sum(outcome.tasks for outcome in outcomes) >= _SEEDED_TASKS:
                 break
         return outcomes, cluster
@@ -171,30 +201,48 @@ class Predictor:
     def _again(self, fit: _Fit, seeds: int) -> tuple[list[Outcome], Rehearsal]:
         """Simulate the recorded run."""
         hardware = replace(self.hardware(self.shape), shape=self._forecast.reshape(self.shape, self._keys))
-        return self._simulate(fit, hardware, self.strategy, self._keys, seeds)
+        return self._simulate(self._recorded_job, fit, hardware, self.strategy, self._keys, seeds)
 
     @cached_property
     def _fit(self) -> _Fit:
-        fit, measured = _Fit(self._costs), self.info.get("figures", {})
-        if self._recorded and self._forecast.nominal:
+        measured = dict(self.info.get("figures", {}))
+        fit = _Fit(self._costs, overlap=self._measures.overlap if self._measures else 1.0)
+        if self._recorded and self._recorded_job.nominal:
             _, cluster = self._again(fit, 1)
-            fit = replace(fit, scales=scales_of(cluster.nominal, self._recorded.tasks, self._forecast.by_step))
-        # Deaths make a run and its simulation too erratic to compare.
-        calm = self.info["status"] == "ok" and not measured.get("worker_deaths") and not self._faulted
-        if not calm or self.strategy != self.info["strategy"]:
+            fit = replace(fit, scales=scales_of(cluster.nominal, self._recorded.tasks, self._recorded_job.by_step))
+        if self._faulted or self.strategy != self.info["strategy"] or self.info["status"] not in ("ok", "failed"):
             return fit
         outcomes, _ = self._again(fit, _SEEDS)
-        if any(outcome.failure or outcome.deaths for outcome in outcomes):
+        # Deaths make a run and its simulation too erratic to compare further.
+        if measured.get("worker_deaths"):
+            return fit if _harm(outcomes) else replace(fit, contradiction="workers died in it, and none does here")
+        if self.info["status"] != "ok":
             return fit
+        if harm := _harm(outcomes):
+            if not (lighter := self._without_harm(fit)):
+                return replace(fit, contradiction=f"it finished with no death, and here {harm}")
+            fit, outcomes = lighter
+        measured["seconds"] -= self._once_seconds
         if outcomes[0].tasks < _SEEDED_TASKS:
             fit = self._with_own_overhead(fit, _median(outcomes, "seconds"), measured["seconds"])
             outcomes, _ = self._again(fit, _SEEDS)
-        corrections = dict(fit.corrections)
+        corrections, contradiction = dict(fit.corrections), None
         for name in _CORRECTED:
+            given = self._client_seconds(outcomes) * (name == "seconds")
             # A few bytes of traffic say nothing about many.
-            if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)):
-                corrections[name] = min(2.0, max(0.5, measured[name] / found))
-        return replace(fit, corrections=corrections)
+            if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)) > given:
+                corrections[name] = min(2.0, max(0.5, ratio := (measured[name] - given) / (found - given)))
+                if name == "seconds" and ratio != corrections[name]:
+                    contradiction = f"it took {duration(measured[name])}, and here {duration(found)}"
+        return replace(fit, corrections=corrections, contradiction=contradiction)
+
+    def _without_harm(self, fit: _Fit) -> tuple[_Fit, list[Outcome]] | None:
+        """The run has shown that its tasks fit, so their shared peaks overlap less, or were divided too generously."""
+        for overlap, need_factor in _LIGHTER if self._measures else ():
+            lighter = replace(fit, overlap=overlap * fit.overlap, need_factor=need_factor)
+            if not _harm(outcomes := self._again(lighter, _SEEDS)[0]):
+                return lighter, outcomes
+        return None
 
     def _with_own_overhead(self, fit: _Fit, simulated: float, measured: float) -> _Fit:
         """A run that was mostly overhead knows the overhead better than a calibration of another day."""
@@ -215,8 +263,15 @@ class Predictor:
             "default costs, since 'ballast calibrate' has not been run on this store": not self._calibrated,
             "a run with planned faults, which are not simulated": self._faulted,
             "deaths, whose number and cost vary greatly from run to run": bool(outcome.deaths),
-        }
+            f"the simulator cannot reproduce the recorded run: {self._fit.contradiction}": self._fit.contradiction,
+        } | self._doubts
         return [reason for reason, holds in reasons.items() if holds]
+
+
+def _harm(outcomes: list[Outcome]) -> str | None:
+    """What goes wrong under any seed."""
+    worst = max(outcomes, key=lambda outcome: (bool(outcome.failure), outcome.deaths.total()))
+    return worst.failure or (f"{counted(worst.deaths.total(), 'worker')} would die" if worst.deaths else None)
 
 
 def _median(outcomes: list[Outcome], name: str) -> float:

@@ -11,6 +11,9 @@ from pathlib import Path
 from dask_ballast.store.schema import PREDICTIONS
 from dask_ballast.store.units import counted, duration, size
 
+# Of the cluster's memory. Less than this costs no time that is worth a larger worker.
+_SOME_SPILL = 0.02
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -36,6 +39,11 @@ class Prediction:
     caveats: list[str]
     latency_seconds: dict[str, float] = field(default_factory=dict)
     predicted: bool = True
+    # What the recorded run spent on first imports and compiling. It is not part of ``seconds``.
+    one_time_seconds: float = 0.0
+    # Whether the simulation of the recorded run agrees with it. If not, a caveat says how.
+    reproduced: bool = True
+    outgrowing: str | None = None
 
     @property
     def label(self) -> str:
@@ -44,7 +52,11 @@ class Prediction:
 
     @property
     def is_clean(self) -> bool:
-        return not (self.failure or self.worker_deaths or self.spilled_bytes)
+        return self.is_safe and self.spilled_bytes <= _SOME_SPILL * sum(self.worker_limit_bytes.values())
+
+    @property
+    def is_safe(self) -> bool:
+        return not (self.failure or self.worker_deaths)
 
     def lines(self) -> dict[str, str]:
         time = f"{duration(self.seconds)} (likely {duration(self.seconds_low)} to {duration(self.seconds_high)})"
@@ -54,6 +66,7 @@ class Prediction:
             by_limit.setdefault(limit, []).append(self.worker_peak_bytes[name])
         return {
             "time": f"fails after {duration(self.seconds)}: {self.failure}" if self.failure else time,
+            **({"first imports, not counted": duration(self.one_time_seconds)} if self.one_time_seconds else {}),
             **{f"latency, {name}": duration(seconds) for name, seconds in self.latency_seconds.items()},
             "peak memory, all workers": size(self.peak_memory_bytes),
             **{

@@ -65,6 +65,7 @@ class TaskRow(NamedTuple):
     made_guessed: bool | None = None
     rose_at: str | None = None
     rose_guessed: bool | None = None
+    imported: bool | None = None
 
 
 class SpotRow(NamedTuple):

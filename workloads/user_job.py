@@ -9,11 +9,11 @@ import threading
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 from distributed import Client
-from pydantic import ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_serializer
 
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.workloads.upkeep import import_all
@@ -53,8 +53,14 @@ def load_reference(reference: str) -> tuple[Any, dict[str, Any]]:
 class JobSettings(Settings):
     kind: Literal["python"]
     job: str
+    size: Annotated[int | float, Field(gt=0, lt=1e18)] | None = None
 
     _resolved = field_validator("job")(resolve_reference)
+
+    @model_serializer(mode="wrap")
+    def _without_no_size(self, dump: Any) -> Any:
+        """So that a job without one is the same job as in the runs of a release that had no such key."""
+        return {key: value for key, value in dump(self).items() if value is not None}
 
 
 class Job(Workload):
@@ -65,10 +71,13 @@ class Job(Workload):
         self._function, names = load_reference(settings.job)
         self._file = Path(settings.job.rpartition(":")[0])
         self._modules = [value.__name__ for value in names.values() if isinstance(value, ModuleType)]
+        self._size = [] if settings.size is None else [settings.size]
         try:
-            inspect.signature(self._function).bind(None)
+            inspect.signature(self._function).bind(None, *self._size)
         except TypeError:
-            raise BallastError(f"{settings.job} must be a function that takes one argument, the client") from None
+            takes = "two arguments, the client and the size" if self._size else "one argument, the client"
+            remedy = "" if self._size else "; to pass a second, give size"
+            raise BallastError(f"{settings.job} must be a function that takes {takes}{remedy}") from None
 
     def inputs(self) -> list[Path]:
         """Its file, and the modules beside it that have been imported."""
@@ -89,7 +98,7 @@ class Job(Workload):
         client.close = client.shutdown = unless_the_job_asks  # type: ignore[method-assign]
         try:
             with client.as_current():
-                return self._function(client)
+                return self._function(client, *self._size)
         finally:
             del client.close, client.shutdown
 

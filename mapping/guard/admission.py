@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Worker
-from distributed.worker import WORKER_ANY_RUNNING
+from distributed.core import Status
 
 from dask_ballast.mapping.core.held_up import BLOCKED_SECONDS, is_overdue
 from dask_ballast.mapping.core.learning import Knowledge, Observation
@@ -46,12 +46,15 @@ class Turn:
     began: float = 0.0
     rss_before_bytes: int = 0
     shared: bool = False
+    # A large message arrived while it ran.
+    disturbed: bool = False
     thread: int | None = None
     raised: BaseException | None = None
     refusal: Refusal | None = None
-    # It is first tried in a fork; it runs without the backstop.
+    # It is first tried in a fork; it runs without the backstop; and so may its kind.
     on_trial: bool = False
     unlimited: bool = False
+    sparse: bool = False
     start: asyncio.Future[bool] | None = field(default=None, repr=False)
 
 
@@ -112,11 +115,11 @@ class Admission:
         now, active = time.monotonic(), self.active()
         return all(is_overdue(now - t.began, self._seconds.get(t.task.prefix), self.effort.percent) for t in active)
 
-    def expected_bytes(self) -> int:
+    def expected_bytes(self, with_transit: bool = True) -> int:
         """The size that the process will reach with what has started."""
         promised = (
             self._resting_bytes
-            + self._transit[0]
+            + self._transit[0] * with_transit
             + self._room.results_bytes()
             + sum(turn.need_bytes for turn in self.working())
         )
@@ -139,7 +142,9 @@ class Admission:
 
     def leave(self, turn: Turn) -> None:
         del self.running[turn.task.key]
+        # What is in transit may have stood still for this very task.
         self._ended_at = time.monotonic()
+        self._transit = (self._transit[0], self._ended_at)
         if self._waiting:
             # Two rounds of the loop later, its result is among the worker's.
             loop = asyncio.get_running_loop()
@@ -151,7 +156,7 @@ class Admission:
         self.advance()
 
     def advance(self) -> None:
-        closing, first = self._worker.status not in WORKER_ANY_RUNNING, True
+        closing, first = self._worker.status not in (Status.running, Status.paused), True
         for turn in list(self._waiting):
             assert turn.start
             if closing or turn.task.state == "cancelled" or turn.start.done():
@@ -219,7 +224,7 @@ class Admission:
             other.shared = True
         if self._room.backstop:
             self._room.backstop.adjust(at_rest=not active)
-        turn.began, turn.shared, turn.refusal = time.monotonic(), bool(active), None
+        turn.began, turn.shared, turn.disturbed, turn.refusal = time.monotonic(), bool(active), False, None
         self.running[turn.task.key] = turn
 
     def _need(self, turn: Turn) -> int:

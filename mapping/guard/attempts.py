@@ -17,8 +17,10 @@ from distributed import Reschedule
 from dask_ballast.mapping.guard import trial
 from dask_ballast.mapping.guard.admission import Admission, Turn
 from dask_ballast.mapping.guard.backstop import RESERVE_BYTES, release_files
-from dask_ballast.mapping.guard.refusals import Refusal, error_within, refusal_in
+from dask_ballast.mapping.guard.refusals import Refusal, error_within, let_go, refusal_in
 from dask_ballast.mapping.guard.room import Room
+from dask_ballast.mapping.guard.trial import Finding
+from dask_ballast.monitor.frames import frames_of
 from dask_ballast.monitor.messages import REFUSED_KEY
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.rises import spot_of
@@ -70,10 +72,11 @@ class Attempts:
         room, spot = self._room, None
         turn.rss_before_bytes = room.rss_bytes()
         if turn.on_trial and room.backstop:
-            turn.unlimited = trial.fits(
-                partial(task, data), room.ceiling_bytes, room.backstop.limit_bytes - RESERVE_BYTES
-            )
-            turn.refusal = None if turn.unlimited else Refusal()
+            found = trial.judge(partial(task, data), room.ceiling_bytes, room.backstop.limit_bytes - RESERVE_BYTES)
+            turn.unlimited, turn.sparse = found in (Finding.FITS, Finding.SPARSE), found == Finding.SPARSE
+            # One that is tried for a crash has not been refused, and a fork that stood still shows nothing against it.
+            if found == Finding.TOO_LARGE or (found == Finding.STOOD_STILL and turn.refused_alone):
+                turn.refusal = Refusal()
         if turn.refusal is None:
             try:
                 with room.unlimited() if turn.unlimited else nullcontext():
@@ -86,7 +89,7 @@ class Attempts:
                     turn.refusal = refusal_in(error, room.rss_bytes()) if ours else None
                     if turn.refusal:
                         spot = spot_of(error.__traceback__, turn.refusal.asked_bytes)
-                        traceback.clear_frames(error.__traceback__)
+                        let_go(error)
                 if not turn.refusal:
                     raise
         data.clear()  # the error's traceback would keep inputs alive that have been spilled
@@ -142,7 +145,7 @@ class Attempts:
 
     def _stop_newest(self) -> None:
         with self._lock:
-            frames = sys._current_frames()
+            frames = frames_of(turn.thread for turn in self._stoppable_turns())
             turns = [turn for turn in self._stoppable_turns() if not _imports(frames.get(turn.thread or 0))]
             if turns and (thread := (newest := max(turns, key=lambda turn: turn.began)).thread):
                 newest.thread, newest.raised = None, _Stopped()

@@ -22,6 +22,7 @@ from dask_ballast.mapping.guard.admission import Admission, Turn
 from dask_ballast.mapping.guard.attempts import Attempts
 from dask_ballast.mapping.guard.refusals import Refusal, speaks_of_memory
 from dask_ballast.mapping.guard.room import Room, give_back
+from dask_ballast.mapping.guard.spilling import wrap_spilling
 from dask_ballast.mapping.guard.traffic import Traffic
 from dask_ballast.mapping.memory import TRIFLE
 from dask_ballast.monitor.frames import OWN
@@ -74,14 +75,15 @@ class Guard(WorkerPlugin):
         patches.item(worker.metrics, HELD_METRIC, lambda _: admission.held)
         if room.thresholds.spills:
             patches.wrap(worker.data, "evict", lambda evict: room.spill_one(admission.in_use(), evict))
+            wrap_spilling(patches, room)
         timer = PeriodicCallback(self._tick, _TICK_MILLISECONDS)
         timer.start()
-        self._closers += [
-            timer.stop,
-            admission.close,
-            attempts.close,
-            *([room.backstop.close] if room.backstop else []),
-        ]
+        self._closers += [timer.stop, admission.close, attempts.close, self._lift]
+
+    def _lift(self) -> None:
+        """Not on a worker that is closing, whose tasks run on until its process ends."""
+        if self._room.backstop and self._worker.status != Status.closing:
+            self._room.backstop.close()
 
     async def _ask(self, question: str, *facts: object) -> Any:
         worker = self._worker
@@ -116,7 +118,7 @@ class Guard(WorkerPlugin):
     def _ended(self, turn: Turn) -> None:
         if fields := turn.task.metadata.get(METADATA_KEY):
             self._admission.learn(turn, Attempt(*fields))
-            if turn.on_trial:
+            if turn.sparse:
                 self._sparse.add(turn.task.prefix)
         if self._worker.status == Status.paused:
             self._worker.loop.call_later(0.005, self._resume)
@@ -158,7 +160,7 @@ class Guard(WorkerPlugin):
         elif turn.shared or (
             turn.refused_alone < _ATTEMPTS
             and not turn.on_trial
-            and (not started or self._would_gain(turn, before, need - had))
+            and (not started or self._would_gain(turn, before, need - had) or turn.disturbed)
         ):
             room.tell(EventKind.RETRIED, task.key, "runs again alone", how="alone")
             return True

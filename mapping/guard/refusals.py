@@ -6,6 +6,8 @@ import errno
 import math
 import re
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -32,12 +34,30 @@ def speaks_of_memory(text: str) -> bool:
     return bool(_WORDS.search(text[:2000]))
 
 
-def refusal_in(error: BaseException, rss_bytes: int = 0) -> Refusal | None:
+def let_go(error: BaseException) -> None:
+    """Of what its frames hold. Left in a cycle, that stays in memory, and a buffer there crashes Python's collector."""
+    for each in _chain(error):
+        traceback.clear_frames(each.__traceback__)
+
+
+@contextmanager
+def refusable() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        let_go(error)
+
+
+def _chain(error: BaseException) -> list[BaseException]:
     chain = [error]
     for each in chain:
         linked = (each.__cause__, each.__context__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()))
         chain += [other for other in linked if other is not None and not any(other is seen for seen in chain)]
-    found = [each for each in chain if _is_refusal(each)]
+    return chain
+
+
+def refusal_in(error: BaseException, rss_bytes: int = 0) -> Refusal | None:
+    found = [each for each in _chain(error) if _is_refusal(each)]
     if not found:
         return None
     frames = [frame for each in {id(e): e for e in (error, found[-1])}.values() for frame in _frames(each)]

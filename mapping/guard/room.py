@@ -6,7 +6,7 @@ import gc
 import sys
 import time
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import dask.config
@@ -34,8 +34,11 @@ def give_back(collect: bool = True) -> None:
     """Return freed memory to the system."""
     if collect:
         gc.collect()
-    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
-        pool().release_unused()
+    # Parts of Arrow keep to the allocator that it started with, whichever is its default now.
+    for name in ("default", "mimalloc", "jemalloc"):
+        if pool := getattr(sys.modules.get("pyarrow"), f"{name}_memory_pool", None):
+            with suppress(NotImplementedError):
+                pool().release_unused()
     if trim := libc("malloc_trim"):
         trim(0)
 

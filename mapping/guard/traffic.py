@@ -5,27 +5,28 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 from dask.sizeof import sizeof
 from distributed import Worker
 from distributed.comm import tcp
 from distributed.shuffle._buffer import ShardsBuffer
+from distributed.shuffle._comms import CommShardsBuffer
 from distributed.shuffle._core import ShuffleRun
 from distributed.utils import nbytes
 from distributed.worker_state_machine import GatherDepBusyEvent, GatherDepFailureEvent
 
 from dask_ballast.mapping.guard.admission import Admission
-from dask_ballast.mapping.guard.refusals import refusal_in, speaks_of_memory
+from dask_ballast.mapping.guard.refusals import refusable, refusal_in, speaks_of_memory
 from dask_ballast.mapping.guard.room import Room, give_back
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.store.units import size
 
 _SMALL_BYTES = 2**20
 _RETRY_SECONDS, _DRAIN_SECONDS = 0.02, 5.0
-# A batch of shards is joined, sorted, and serialised again.
-_SORTING_COPIES = 2
+# A batch of shards is sorted, serialised again, and copied once more. It may just get by with one copy fewer.
+_SORTING_COPIES = 3
 # The shares of a worker's limit for a shuffle's buffers, to send and to write. Dask's default is 1.1 GiB on any worker.
 # The first takes a large task's whole output, or the task would keep its inputs while its shards look for room.
 _SHUFFLE_SHARES = (0.25, 0.04)
@@ -40,7 +41,7 @@ class Traffic:
         self._shuffles: Any = worker.plugins.get("shuffle")
         names = ("memory_limiter_comms", "memory_limiter_disk") if self._shuffles else ()
         self._limiters = [getattr(self._shuffles, name) for name in names]
-        self._sorting_bytes = 0
+        self._sorting_bytes = self._serving = 0
 
     def wrap(self, patches: Patches) -> None:
         patches.wrap(self._worker, "gather_dep", self._fetch)
@@ -48,6 +49,7 @@ class Traffic:
         patches.handler(self._worker.handlers, "get_data", self._serve)
         patches.wrap(ShuffleRun, "offload", self._sort_shards)
         patches.wrap(ShardsBuffer, "process", _process_and_let_go)
+        patches.wrap(CommShardsBuffer, "write", _write_in_lists)
         patches.wrap(tcp, "from_frames", self._unpack)
         for limiter, share in zip(self._limiters, _SHUFFLE_SHARES, strict=False):
             most = int(share * self._room.limit_bytes)
@@ -78,6 +80,21 @@ class Traffic:
         admission = self._admission
         return bool(admission.reserved_bytes or (admission.working() and not admission.is_held_up()))
 
+    def _is_shuffling(self) -> bool:
+        runs = self._shuffles.shuffle_runs._active_runs.values() if self._shuffles else ()
+        return any(run._disk_buffer._accepts_input for run in runs)
+
+    def _taken_bytes(self) -> int:
+        """Running tasks count in full in a shuffle, unless they wait to send. Elsewhere they may await this message."""
+        if self._is_shuffling() and not self._limiters[0].full:
+            return self._admission.expected_bytes(with_transit=False)
+        return self._room.rss_bytes() + self._admission.reserved_bytes
+
+    def _clear_out(self, keep: Collection[Any] = ()) -> None:
+        """Before the last resort."""
+        give_back()
+        self._room.shrink_to(0, {*self._admission.in_use(), *keep})
+
     async def _fetch(
         self, gather: Any, peer: str, keys: Collection[Any], total_nbytes: int, *, stimulus_id: str
     ) -> Any:
@@ -101,12 +118,14 @@ class Traffic:
     async def _receive(self, read: Any, stream: Any, count: int) -> Any:
         """Every message's buffer is made here. Refusing one cuts the connection, so that is the last resort."""
         if count < _SMALL_BYTES:
-            with suppress(MemoryError):
+            with refusable():
                 return await read(stream, count)
-        await self._await_room(count)
+        await self._await_message(count)
         self._admission.reserved_bytes += count
+        for turn in self._admission.running.values():
+            turn.disturbed = True
         try:
-            with suppress(MemoryError):
+            with refusable():
                 return await read(stream, count)
             give_back()
             room, own = self._room, getattr(self._worker.batched_stream.comm, "stream", None)
@@ -130,23 +149,32 @@ class Traffic:
             keys, sizes = [key for key in keys if key not in later], {k: sizes[k] for k in sizes.keys() - later}
         if sizes:
             began = time.monotonic()
-            while not self._make_room(sum(sizes.values()), keys) and self._worth_waiting():
+            # What is read is there twice, until it has been unpacked.
+            count = sum(sizes.values()) + max(sizes.values())
+            while not (fits := self._make_room(count, keys)) and (self._serving or self._worth_waiting()):
                 if time.monotonic() - began > 1:
                     return {"status": "busy"}
                 await asyncio.sleep(_RETRY_SECONDS)
-            try:
-                with nullcontext() if self._worth_waiting() else self._room.unlimited():
-                    # Kept here until they are sent, so that Dask finds them in memory.
-                    _loaded = [worker.data.get(key) for key in sizes]
-            except MemoryError:
+            if not fits:
+                self._clear_out(keys)
+            # Kept here until they are sent, so that Dask finds them in memory.
+            loaded = None
+            with refusable(), nullcontext() if self._worth_waiting() else self._room.unlimited():
+                loaded = [worker.data.get(key) for key in sizes]
+            if loaded is None:
                 return {"status": "busy"}
-        return await worker.get_data(comm, keys, who, serializers)
+        self._serving += 1
+        try:
+            return await worker.get_data(comm, keys, who, serializers)
+        finally:
+            self._serving -= 1
 
     async def _unpack(self, unpack: Any, frames: Any, **options: Any) -> Any:
         """A refusal here would cut the connection too."""
-        with suppress(MemoryError):
+        with refusable():
             return await unpack(frames, **options)
-        await self._await_room(sum(map(nbytes, frames)))
+        if not await self._await_room(sum(map(nbytes, frames))):
+            self._clear_out()
         with self._room.unlimited():
             return await unpack(frames, **options)
 
@@ -156,16 +184,27 @@ class Traffic:
         self._sorting_bytes += count
         try:
             if self._admission.expected_bytes() + self._sorting_bytes <= self._room.pause_bytes:
-                with suppress(MemoryError):
+                with refusable():
                     return await offload(*call)
             async with self._sorting:
-                await self._await_room(count)
-                with suppress(MemoryError):
-                    return await offload(*call)
-                await self._await_room(self._room.limit_bytes)
-                return await offload(*call)
+                if await self._await_room(count):
+                    with refusable():
+                        return await offload(*call)
+                return await self._sort_alone(offload, call, count)
         finally:
             self._sorting_bytes -= count
+
+    async def _sort_alone(self, offload: Any, call: Any, count: int) -> Any:
+        """Not all of Arrow's memory can be refused, so a batch that clearly does not fit is not begun."""
+        room, least = self._room, count - count // _SORTING_COPIES
+        await self._await_room(room.limit_bytes)
+        self._clear_out()
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while room.rss_bytes() + least > room.ceiling_bytes:
+            if time.monotonic() > deadline or not (self._serving or self._limiters[0]._acquired):
+                raise MemoryError(f"worker {self._worker.name} has no room to sort shards in {size(count)}")
+            await asyncio.sleep(_RETRY_SECONDS)
+        return await offload(*call)
 
     async def drained(self) -> None:
         """What a shuffle has in transit is no leak, and is gone soon."""
@@ -173,17 +212,34 @@ class Traffic:
         while time.monotonic() < deadline and self.in_transit_bytes():
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _await_room(self, count: int) -> None:
-        """Not for what running tasks are expected to take, since they may be waiting for this very message."""
-        room, admission = self._room, self._admission
-        self._make_room(count)
-        while room.rss_bytes() + admission.reserved_bytes + count > room.ceiling_bytes and self._worth_waiting():
+    async def _await_message(self, count: int) -> None:
+        """In a shuffle it is left with its sender until there is room to sort it too, after those that came before."""
+        room, shuffling = self._room, self._is_shuffling()
+        self._make_room(count := count * (1 + _SORTING_COPIES * shuffling))
+        while self._taken_bytes() + self._sorting_bytes + count > room.ceiling_bytes:
+            if not (self._sorting_bytes or self._worth_waiting()):
+                break
             await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _await_room(self, count: int) -> bool:
+        self._make_room(count)
+        while not (fits := self._taken_bytes() + count <= self._room.ceiling_bytes) and self._worth_waiting():
+            await asyncio.sleep(_RETRY_SECONDS)
+        return fits
+
+
+async def _write_in_lists(write: Any, buffer: CommShardsBuffer, data: dict[str, Any]) -> None:
+    """A list serves for a tuple there, and can be emptied."""
+    for to in data:
+        data[to] = list(data[to]) if type(data[to]) is tuple else data[to]
+    await write(buffer, data)
 
 
 async def _process_and_let_go(process: Any, buffer: ShardsBuffer[Any], to: str, shards: list[Any], count: int) -> None:
-    """Each of a shuffle's senders and writers would keep its last batch until it gets the next."""
+    """Each of a shuffle's ten senders, and its writer, would keep its last batch and shard until it gets the next."""
+    lists = [shard for shard in shards if type(shard) is list] if isinstance(buffer, CommShardsBuffer) else []
     try:
-        await process(buffer, to, shards, count)
+        await process(buffer, to, list(map(tuple, shards)) if lists else shards, count)
     finally:
-        shards.clear()
+        for each in (*lists, shards):
+            each.clear()

@@ -10,27 +10,39 @@ import signal
 import time
 import warnings
 from collections.abc import Callable
+from enum import Enum, auto
 
 import psutil
 
 from dask_ballast.mapping.guard.refusals import refusal_in
+from dask_ballast.monitor.system import read_proc
 
 _LOOK_SECONDS = 0.002
 # A fork has none of the worker's other threads, so a task that needs them stands still there.
 _STILL_SECONDS = 3.0
-_BEYOND_THE_HOST = 3
+_BEYOND_THE_HOST, _MAPPED_FAR_MORE = 3, 4
 
 
-def fits(run: Callable[[], object], ceiling_bytes: int, refused_past_bytes: int) -> bool:
+class Finding(Enum):
+    TOO_LARGE = auto()
+    FITS = auto()
+    # It fits, though it maps far more.
+    SPARSE = auto()
+    STOOD_STILL = auto()
+
+
+def judge(run: Callable[[], object], ceiling_bytes: int, refused_past_bytes: int) -> Finding:
     """``refused_past_bytes`` is how much the process could map when the task was refused."""
     # A fork's size leaves out the files that the worker has mapped, until it reads them again.
     files_bytes = psutil.Process().memory_info().shared
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pid = os.fork()
     if pid == 0:
-        code = 0
+        code, left = 0, refused_past_bytes - psutil.Process().memory_info().data
         try:
+            before = _most_mapped_bytes()
             run()
+            code = _MAPPED_FAR_MORE * (_most_mapped_bytes() - before > left + ceiling_bytes // 10)
         except BaseException as error:
             # Any other error is the task's own, and the user is to see it.
             code = _BEYOND_THE_HOST * ((refusal := refusal_in(error)) is not None and refusal.asked_bytes > 0)
@@ -46,7 +58,13 @@ def fits(run: Callable[[], object], ceiling_bytes: int, refused_past_bytes: int)
         if over or time.monotonic() - worked_at > _STILL_SECONDS:
             child.kill()
             os.waitpid(pid, 0)
-            return got_past and not over
+            return Finding.TOO_LARGE if over else Finding.SPARSE if got_past else Finding.STOOD_STILL
         time.sleep(_LOOK_SECONDS)
-    too_large = os.waitstatus_to_exitcode(ended[1]) in (_BEYOND_THE_HOST, -signal.SIGKILL)
-    return not too_large and ended[2].ru_maxrss * 1024 + files_bytes <= ceiling_bytes
+    code = os.waitstatus_to_exitcode(ended[1])
+    if code in (_BEYOND_THE_HOST, -signal.SIGKILL) or ended[2].ru_maxrss * 1024 + files_bytes > ceiling_bytes:
+        return Finding.TOO_LARGE
+    return Finding.SPARSE if code == _MAPPED_FAR_MORE else Finding.FITS
+
+
+def _most_mapped_bytes() -> int:
+    return 1024 * int(read_proc("status").partition(b"VmPeak:")[2].split()[0])

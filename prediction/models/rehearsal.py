@@ -28,8 +28,8 @@ _ENVELOPE_BYTES = 250
 class Rehearsal:
     """The ``SimulatedCluster`` of one simulation."""
 
-    def __init__(self, simulation: Simulation, scales: Scales) -> None:
-        self.simulation, self._scales = simulation, scales
+    def __init__(self, simulation: Simulation, scales: Scales, need_factor: float = 1.0) -> None:
+        self.simulation, self._scales, self.need_factor = simulation, scales, need_factor
         self.names, self.shape = list(simulation.hardware.names), simulation.hardware.shape
         self.limits = [simulation.nodes[name].worker.memory_limit_bytes for name in self.names]
         self.latencies: list[float] = []

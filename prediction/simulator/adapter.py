@@ -116,7 +116,7 @@ class SimulatorAdapter:
         fetch = sum([need.output_bytes for need in lacking])
         self.core.placed(work, node.name, fetch, self._dask.expected_seconds(work.prefix), by_dask)
         if work.shuffle and work.shuffle.barrier in work.dependents:
-            size, shares = work.input_bytes, work.shuffle.shares
+            size, shares = work.shuffled_bytes or work.input_bytes, work.shuffle.shares
             work.exchanges = [(node.name, to, int(size * share)) for to, share in shares.items() if to != node.name]
         self._assign(work, node)
 

@@ -12,6 +12,7 @@ from dask_ballast.prediction.simulator.node import Node
 _UNKNOWN_SECONDS, _BYTES_PER_SECOND = 0.5, 100e6
 # It counts this much for any steal's transfer, and never steals a task that computes under a hundredth of that.
 _STEAL_SECONDS = 0.1
+_STUCK_SECONDS = 1e6
 
 
 class DaskRules:
@@ -28,8 +29,8 @@ class DaskRules:
         worker = node.worker
         for members, belongs in (
             (self.nodes, True),
-            (self.idle, worker.assigned < worker.threads),
-            (self.open, worker.free_slots > 0),
+            (self.idle, worker.assigned < worker.threads and not node.is_stuck),
+            (self.open, worker.free_slots > 0 and not node.is_stuck),
         ):
             if belongs and node.alive:
                 members[node] = None
@@ -48,7 +49,7 @@ class DaskRules:
     def choose(self, work: Work, allowed: Sequence[Node] = ()) -> Node | None:
         if self.is_root(work):
             return next(iter(self.idle or self.open), None)
-        holders = dict.fromkeys(node for need in work.needs for node in need.holders)
+        holders = dict.fromkeys(node for need in work.needs for node in need.holders if not node.is_stuck)
         candidates = ([node for node in allowed if node in holders] or allowed) if allowed else list(holders)
         if len(candidates) == 1:
             return candidates[0]
@@ -69,14 +70,14 @@ class DaskRules:
 
     def steals(self, may_steal: Callable[[Work, Node], bool]) -> Iterator[tuple[Work, Node]]:
         """The caller moves each task before it asks for the next."""
-        victims = [node for node in self.nodes if node.worker.assigned > node.worker.threads]
+        victims = [node for node in self.nodes if node.worker.assigned > node.worker.threads * (not node.is_stuck)]
         if not victims:
             return
         waits = {node: self._wait(node) for node in self.nodes}
         half = sum(waits.values()) / len(waits) / 2
 
         def is_idle(node: Node) -> bool:
-            return node in self.idle or waits[node] < half
+            return not node.is_stuck and (node in self.idle or waits[node] < half)
 
         thieves = [node for node in self.nodes if is_idle(node)]
         for victim in sorted(victims, key=waits.__getitem__, reverse=True)[:10]:
@@ -98,6 +99,8 @@ class DaskRules:
                         thieves.remove(thief)
 
     def _wait(self, node: Node) -> float:
+        if node.is_stuck:
+            return _STUCK_SECONDS
         seconds = sum([count * self.seconds.get(kind, _UNKNOWN_SECONDS) for kind, count in node.kinds.items()])
         if node.coming:
             seconds += sum([need.output_bytes for need in node.coming]) / self.bytes_per_second

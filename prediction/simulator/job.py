@@ -35,6 +35,11 @@ class Work:
     packed: float = 1.0
     # What allocators had kept from earlier tasks, in the process of a worker that began one of its kind.
     leftover_bytes: int = 0
+    # What its process keeps of its need for good.
+    leak_bytes: int = 0
+    # CPU that other threads of its process spend for it meanwhile, such as a library's.
+    helper_seconds: float = 0.0
+    shuffled_bytes: int = 0
 
     state: int = RELEASED
     wanted: bool = False
@@ -47,6 +52,7 @@ class Work:
     missing: int = 0
     waiters: int = 0
     deaths: int = 0
+    refused: bool = False
 
     @property
     def input_bytes(self) -> int:

@@ -9,6 +9,7 @@ from collections import Counter, deque
 from random import Random
 from typing import Any, Protocol
 
+from dask_ballast.mapping.core.needs import NEARLY_EMPTY
 from dask_ballast.mapping.core.promises import Account
 from dask_ballast.mapping.memory import Load, Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
@@ -20,6 +21,8 @@ from dask_ballast.prediction.simulator.memory import KILL, LOOK_SECONDS, PAUSE, 
 
 # Dask asks a peer for this much at a time.
 _TRANSFER_BYTES = 50_000_000
+# About how long a worker takes to come back.
+RESTART_SECONDS = 1.5
 
 
 class Surroundings(Protocol):
@@ -29,6 +32,9 @@ class Surroundings(Protocol):
     meter: Meter
     network: Network
     idle_bytes: int
+    overlap: float
+    # The kinds of which a task has ended.
+    timed: set[str]
     thresholds: Thresholds
     nodes: dict[str, Node]
     replicated: dict[Work, None]
@@ -59,6 +65,12 @@ class Node:
         self._asked: dict[Node, deque[Work]] = {}
         self._ready: list[tuple[Any, int, Work]] = []
         self._serials = itertools.count()
+        self._leaked_bytes, self._renewing = 0, False
+
+    @property
+    def is_stuck(self) -> bool:
+        """Paused, with nothing to spill and no guard to restart it."""
+        return not self._guarded and self.worker.unmanaged_bytes > PAUSE * self.worker.memory_limit_bytes
 
     def receive(self, work: Work) -> None:
         """The scheduler's order arrives."""
@@ -126,27 +138,32 @@ class Node:
 
     def _start(self) -> None:
         memory, limit = self.memory, self.worker.memory_limit_bytes
-        while self._ready and len(self.running) < self.worker.threads:
+        while self._ready and len(self.running) < self.worker.threads and not self._renewing:
             if not self._guarded and memory.rss_bytes > PAUSE * limit:
                 break
             work = (entry := heapq.heappop(self._ready))[2]
             if work.node is not self or work.started:
                 continue
-            need = work.input_bytes + max(work.need_bytes, work.output_bytes)
-            if self._guarded and memory.rss_bytes + need > PAUSE * limit and not self._admits(work):
+            need = work.input_bytes + _need(work)
+            if (
+                self._guarded
+                and memory.rss_bytes + self._unreached_bytes() + need > PAUSE * limit
+                and not self._admits(work)
+            ):
                 if work.started:  # refused
                     continue
                 heapq.heappush(self._ready, entry)
                 break
             work.started = True
-            if change := self._simulation.idle_bytes + work.leftover_bytes - self.worker.unmanaged_bytes:
-                self.worker.unmanaged_bytes += change
-                memory.grow(change)
+            # A guard has the allocators give back what they keep, as far as the task needs it.
+            spare = max(0, int(PAUSE * limit) - self._simulation.idle_bytes - need) if self._guarded else limit
+            self._rest_at(min(work.leftover_bytes, spare))
             for each in work.needs:
                 memory.touch(each)
             # A task keeps its inputs alive, though they were spilled to make room for one another.
             kept = max(0, work.input_bytes - memory.managed_bytes) if self.worker.spilled_bytes else 0
-            taken = max(work.need_bytes, work.output_bytes) + kept
+            highest = max([_need(other) for other in self.running], default=0)
+            taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work))) + kept
             self.running[work] = taken = min(taken, max(0, limit - memory.rss_bytes + memory.managed_bytes))
             memory.grow(taken)
             fatal = not self._guarded and memory.rss_bytes > SPILL * limit and self._is_fatal(work)
@@ -159,27 +176,57 @@ class Node:
             else:
                 self._run(work, seconds)
 
+    def _rest_at(self, leftover_bytes: int) -> None:
+        if change := self._simulation.idle_bytes + self._leaked_bytes + leftover_bytes - self.worker.unmanaged_bytes:
+            self.worker.unmanaged_bytes += change
+            self.memory.grow(change)
+
+    def _unreached_bytes(self) -> int:
+        """Room is kept for every running task's whole need."""
+        return sum([max(0, _need(work) - taken) for work, taken in self.running.items()])
+
     def _admits(self, work: Work) -> bool:
-        """As the guard, but knowing each need: the task waits, or results are spilled for it, or it is refused."""
+        """As the guard: the task waits, or results are spilled for it, or the worker is renewed, or it is refused."""
         worker, in_use = self.worker, self._in_use().union(work.needs)
         limit, inputs = worker.memory_limit_bytes, sum([need.output_bytes for need in in_use])
-        need, idle = max(work.need_bytes, work.output_bytes), self._simulation.idle_bytes
-        load = Load(idle + inputs, need, sum(self.running.values()), max(0, self.memory.managed_bytes - inputs))
+        need, idle, beside = _need(work), self._simulation.idle_bytes, sum(map(_need, self.running))
+        load = Load(idle + self._leaked_bytes + inputs, need, beside, max(0, self.memory.managed_bytes - inputs))
         if self.running and load.must_wait(limit, worker.thresholds):
+            if work.prefix not in self._simulation.timed and not work.refused:
+                # Nobody knew its need, so it started, and was refused half way.
+                work.refused = True
+                self.host.compute(work.cpu_seconds / 2, self._start)
+            return False
+        if self._leaked_bytes > NEARLY_EMPTY * limit and load.fixed_bytes + need > PAUSE * limit:
+            self._renewing = True
+            self._clock.after(RESTART_SECONDS, self._renewed)
             return False
         if not load.fits_alone(limit, worker.thresholds):
             work.started = True
             refusal = (self, work, worker.thresholds.ceiling_bytes(limit) - idle)
             self._clock.after(self._costs.message_seconds, self._simulation.refuse, *refusal)
             return False
-        self.memory.shrink_to(PAUSE * limit - need, in_use)
+        self._rest_at(0)
+        self.memory.shrink_to(PAUSE * limit - need - self._unreached_bytes(), in_use)
         return True
 
+    def _renewed(self) -> None:
+        self._leaked_bytes, self._renewing = 0, False
+        self._rest_at(0)
+        self._start()
+
     def _run(self, work: Work, seconds: float) -> None:
-        if work.exchanges:
-            self._exchange(work, seconds)
-        else:
+        """Its transfers come before its own work, and a library's threads work beside both."""
+        nodes, network = self._simulation.nodes, self._simulation.network
+        if not (work.helper_seconds or work.exchanges):
             self.host.compute(seconds, self._computed, work, self._clock.now)
+            return
+        done = after_all(2, self._computed, work, self._clock.now)
+        self.host.compute(work.helper_seconds, done)
+        one = after_all(1 + len(work.exchanges), self.host.compute, seconds, done)
+        for source, target, size in work.exchanges:
+            network.carry(nodes[source].host, nodes[target].host, size, 0.0, one)
+        one()
 
     def _is_fatal(self, work: Work) -> bool:
         """Spill for a task that has just taken its memory, and say whether the nanny kills the worker anyway."""
@@ -195,12 +242,6 @@ class Node:
     def _in_use(self) -> set[Work]:
         return {need for work in self.running for need in work.needs}
 
-    def _exchange(self, work: Work, seconds: float) -> None:
-        nodes, network = self._simulation.nodes, self._simulation.network
-        one = after_all(len(work.exchanges), self.host.compute, seconds, self._computed, work, self._clock.now)
-        for source, target, size in work.exchanges:
-            network.carry(nodes[source].host, nodes[target].host, size, 0.0, one)
-
     def _computed(self, work: Work, began: float) -> None:
         if work.blocked_seconds:
             self._clock.after(work.blocked_seconds, self._finish, work, began)
@@ -211,8 +252,15 @@ class Node:
         if self.alive:
             shared = len(self.running) > 1
             self.memory.grow(-self.running.pop(work))
+            if work.leak_bytes:
+                self._leaked_bytes += work.leak_bytes
+                self._rest_at(0)
             self.keep(work)
             if self.memory.rss_bytes > SPILL * self.worker.memory_limit_bytes:
                 self.memory.relieve(self._in_use())
             self._simulation.report(self, work, self._clock.now - began, shared)
             self._start()
+
+
+def _need(work: Work) -> int:
+    return max(work.need_bytes, work.output_bytes)

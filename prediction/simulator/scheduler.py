@@ -28,13 +28,12 @@ from dask_ballast.prediction.simulator.job import (
     Work,
 )
 from dask_ballast.prediction.simulator.memory import Meter
-from dask_ballast.prediction.simulator.node import Node
+from dask_ballast.prediction.simulator.node import RESTART_SECONDS, Node
 from dask_ballast.store.errors import BallastError
 
 MAX_TASKS = 5_000_000
 _NO_LIMIT_BYTES = 2**50
-# Dask's defaults, and about how long a worker takes to come back.
-_ALLOWED_FAILURES, _RESTART_SECONDS = 3, 1.5
+_ALLOWED_FAILURES = 3  # Dask's default
 _TICK_SECONDS, _TICKS_TO_STEAL, _TICKS_TO_DROP_REPLICAS = 0.25, 4, 8
 # Ticks in which nothing else is due to happen, before the job counts as stuck.
 _STILL_TICKS = 40
@@ -51,6 +50,8 @@ class Outcome:
     # Why the job did not finish.
     failure: str | None
     tasks: int
+    # For which the cluster had nothing to do, and waited for the client.
+    client_seconds: float = 0.0
 
 
 class TooLarge(BallastError):
@@ -62,8 +63,13 @@ class _Over(Exception):
 
 
 class Simulation:
-    def __init__(self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int) -> None:
-        self.hardware, self.costs, self.idle_bytes = hardware, costs, idle_bytes
+    def __init__(
+        self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int, overlap: float = 1.0
+    ) -> None:
+        """``overlap`` is the share of its need that a task holds while another is at its peak."""
+        self.hardware, self.costs, self.idle_bytes, self.overlap = hardware, costs, idle_bytes, overlap
+        self.timed: set[str] = set()
+        self._client_seconds = 0.0
         self.thresholds = Thresholds(fragile=not strategy.guards)
         self.clock, self.chance = Clock(), random.Random(seed)
         self.meter = Meter(self.clock, self.chance)
@@ -100,7 +106,9 @@ class Simulation:
                 gc.enable()
         meter = self.meter
         figures = max(meter.peak_bytes, meter.total_bytes), self.network.sent_bytes, meter.spilled_bytes
-        return Outcome(self.clock.now, *figures, meter.worker_peaks, self._deaths, failure, self._count)
+        return Outcome(
+            self.clock.now, *figures, meter.worker_peaks, self._deaths, failure, self._count, self._client_seconds
+        )
 
     def hold(self, work: Work, name: str) -> Work:
         """A result that is there before the job."""
@@ -166,7 +174,7 @@ class Simulation:
             if node.name in shuffle.shares and any(WAITING <= each.state < DONE for each in [*shuffle.outputs, *again]):
                 again += self._start_over(shuffle)
         self._require([work for work in again if work.wanted or work.waiters])
-        self.clock.after(_RESTART_SECONDS, self._restart, node)
+        self.clock.after(RESTART_SECONDS, self._restart, node)
 
     def _start_over(self, shuffle: Shuffle) -> list[Work]:
         shuffle.shares.clear()
@@ -190,6 +198,7 @@ class Simulation:
             if isinstance(order, Compute):
                 return self._process.spend(order.seconds, self._resume)
             if isinstance(order, int | float):
+                self._client_seconds += order * (not self.placing.busy)
                 return self.clock.after(order, self._resume)
             self._awaited = {work for work in order if work.state != DONE and (work.wanted or work.state != RELEASED)}
             if self._awaited:
@@ -238,7 +247,7 @@ class Simulation:
         self.placing.core.retry()
 
     def _assign(self, work: Work, node: Node) -> None:
-        if work.input_bytes > node.worker.memory_limit_bytes:
+        if work.input_bytes > node.worker.memory_limit_bytes and self.thresholds.fragile:
             raise Unfinished(f"the inputs of a task of the kind {work.prefix} exceed the limit of {node.name}")
         work.state, work.node, work.started = ASSIGNED, node, False
         node.assigned[work] = None
@@ -267,6 +276,7 @@ class Simulation:
         self._unassign(work)
         work.state = DONE
         self._dask.timed(work.prefix, seconds)
+        self.timed.add(work.prefix)
         self.placing.finished(work, shared)
         ready = []
         for dependent in work.dependents:

@@ -1,5 +1,6 @@
 """A task's allocations do not kill its worker: real workers of several threads, whose nannies enforce the limit."""
 
+import gc
 import os
 import resource
 import subprocess
@@ -16,8 +17,9 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 import pytest
-from distributed import secede, wait
-from support import cluster_client, hold
+from distributed import Event, secede, wait
+from distributed.utils import ensure_memoryview
+from support import cluster_client, hold, until
 
 import dask_ballast as ballast
 
@@ -212,6 +214,39 @@ def test_a_shuffle_whose_tasks_fit_only_a_few_at_a_time_finishes(equal, tmp_path
     frame = dd.from_map(part, range(20), meta=part(0).iloc[:0]).shuffle("k", shuffle_method="p2p")
     with guarded(equal, tmp_path):
         assert equal.compute(frame.map_partitions(lambda df: df.size).sum()).result() == 24_000_000
+
+
+def test_a_shuffles_senders_keep_no_shard_that_they_have_sent(equal, tmp_path):
+    def part(index):
+        Event("last part").wait(30 * (index == 5))
+        return pd.DataFrame({"key": np.arange(500_000), "value": index})
+
+    def senders(dask_worker):
+        """The bytes that they have sent, and those that they still refer to."""
+        buffers = [run._comm_buffer for run in dask_worker.plugins["shuffle"].shuffle_runs._active_runs.values()]
+        shards = [task.get_coro().cr_frame.f_locals.get("shard") for buffer in buffers for task in buffer._tasks]
+        return sum(buffer.bytes_written for buffer in buffers), sum(len(shard[1]) for shard in shards if shard)
+
+    with guarded(equal, tmp_path):
+        table = dd.from_map(part, range(6), meta=pd.DataFrame({"key": [0], "value": 0}).iloc[:0])
+        shuffled = equal.persist(table.shuffle("key", shuffle_method="p2p"))
+        until(lambda: (both := np.sum(list(equal.run(senders).values()), axis=0))[0] > 40 * MB and not both[1], 20)
+        Event("last part").set()
+        assert len(shuffled) == 3_000_000
+
+
+def test_a_view_that_dask_has_flattened_may_be_collected_in_a_cycle(equal, tmp_path):
+    def collect(order):
+        view = memoryview(np.arange(6.0).reshape((2, 3), order=order))
+        cycle = [view, ensure_memoryview(view)]
+        flat = bytes(cycle[1])
+        cycle.append(cycle)
+        del view, cycle
+        gc.collect()
+        return flat
+
+    with guarded(equal, tmp_path):
+        assert equal.gather(equal.map(collect, "CF")) == [np.arange(6.0).tobytes()] * 2
 
 
 def test_a_large_task_at_the_head_of_the_queue_is_not_passed_for_long(equal, tmp_path):

@@ -1,4 +1,4 @@
-"""Fails when distributed changes a private name that Ballast relies on. CI runs it on the oldest and newest release."""
+"""Fails when distributed changes a private name that Ballast relies on. CI runs it on the lowest and newest release."""
 
 import asyncio
 import inspect

@@ -1,17 +1,28 @@
 """Predictions from real runs. How near their times come is in the benchmarks."""
 
+import hashlib
 import json
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import dask.array as da
 import pytest
 from support import cli, cluster_client, hold, quick_to_collect, run_sweep
 
 import dask_ballast as ballast
 from dask_ballast.clusters.shapes import parse_shape
+from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.machines import Machine, read_machines
+from dask_ballast.prediction.models.plan import plan_of
+from dask_ballast.prediction.models.rehearsal import Rehearsal
+from dask_ballast.prediction.models.replay import Replay
 from dask_ballast.prediction.predict import Predictor
-from dask_ballast.prediction.simulator.costs import costs_of, read_calibration
+from dask_ballast.prediction.simulator.costs import Costs, costs_of, read_calibration
+from dask_ballast.prediction.simulator.hardware import Hardware
+from dask_ballast.prediction.simulator.scheduler import Simulation
+from dask_ballast.store.units import describe_shape
 from dask_ballast.workloads.registry import WORKLOADS, Registered
 
 
@@ -134,3 +145,70 @@ def test_machine_types_are_read_as_a_spreadsheet_saves_them(tmp_path):
     file.write_text("name,memory,cores,price\nsmall,16,2,1\n")
     with pytest.raises(ballast.BallastError, match="type small: cannot read the memory '16'; write it like 16GB"):
         read_machines(file)
+
+
+def test_a_shape_is_read_as_it_is_printed():
+    shape = parse_shape([{"memory": "2.5GB", "threads": 4, "count": 2}, "500MB"])
+    assert parse_shape(describe_shape(shape)) == shape
+
+
+def test_one_large_worker_is_advised_where_few_tasks_need_it(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        client.gather([client.submit(hold, 900, key="large"), *client.map(time.sleep, [0.1] * 30, pure=False)])
+    adviser = Adviser(Predictor(run), None, None, {})
+    limit, (best, *_) = adviser.smallest()
+    (large, small), found = adviser.unequal(limit, best)
+    assert large.memory_bytes == limit > 3 * small.memory_bytes
+    assert found.is_safe
+
+
+def test_a_first_import_is_stated_and_is_not_part_of_the_time(client, tmp_path):
+    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)")
+
+    def nap(index, folder=str(tmp_path)):
+        sys.path.append(folder)
+        __import__("slow_to_import")
+        time.sleep(0.05)
+
+    with ballast.record(client, store=tmp_path) as run:
+        client.gather(client.map(nap, range(20)))
+    found = predict(run, "2x2GB", "dask")
+    assert found.one_time_seconds > 1.4
+    assert found.seconds + found.one_time_seconds == pytest.approx(run.info["figures"]["seconds"], rel=0.15)
+
+
+def test_a_librarys_threads_take_cores_however_many_tasks_wait_for_them(client, tmp_path):
+    def spin():
+        until = time.thread_time() + 0.15
+        while time.thread_time() < until:
+            hashlib.sha256(bytes(2**20))
+
+    def delegate(index):
+        with ThreadPoolExecutor(2) as pool:
+            return [pool.submit(spin) for _ in range(2)] and index
+
+    with ballast.record(client, store=tmp_path) as run:
+        client.gather(client.map(delegate, range(8)))
+    simulated = Simulation(Hardware(parse_shape("2GB", threads=8), None, 1), resolve("dask"), Costs(), 0, 0)
+    outcome = simulated.run(Replay(plan_of(run, 0, Costs())).script(Rehearsal(simulated, {}), {}))
+    assert outcome.seconds > 0.8 * 8 * 2 * 0.15
+
+
+@pytest.mark.parametrize("strategy", ["dask", "adaptive"])
+def test_a_rechunk_that_is_fused_with_its_source_still_sends_its_data(client, strategy, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        da.random.random((2000, 5000), chunks=(200, -1)).rechunk((-1, 500), method="p2p").std(axis=0).max().compute()
+    # Of 80 MB, three quarters are for another of four workers.
+    assert predict(run, "4x1GB", strategy).network_bytes == pytest.approx(60e6, rel=0.15)
+
+
+def test_a_run_whose_threads_shared_their_peaks_is_not_contradicted(tmp_path):
+    def brief_peak(index):
+        time.sleep(0.1 * (index % 4))
+        return hold(150, 0.02) and time.sleep(0.3)
+
+    with cluster_client("600MB(4 threads)") as client, ballast.record(client, "adaptive", store=tmp_path) as run:
+        client.gather(client.map(brief_peak, range(12)))
+    found = predict(run, "600MB(4 threads)", "adaptive")
+    assert found.is_safe
+    assert found.reproduced

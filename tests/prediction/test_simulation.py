@@ -110,3 +110,12 @@ def test_any_graph_ends_no_sooner_than_its_work_allows_and_a_seed_repeats(specif
 def test_what_allocators_keep_counts_against_the_limit(leftover, dies):
     outcome = simulate([Work("sort", cpu_seconds=1, need_bytes=500 * MB, leftover_bytes=leftover)], [1000])
     assert bool(outcome.deaths) == dies
+
+
+def test_a_leak_leaves_dasks_workers_paused_and_is_outrun_by_the_guard():
+    def outcome(strategy):
+        works = alike(100, need_bytes=20 * MB, leak_bytes=20 * MB, blocked_seconds=0.1, kin=100)
+        return simulate(works, [800] * 2, strategy=strategy)
+
+    assert "stay paused" in outcome("dask").failure
+    assert (outcome("adaptive").failure, outcome("adaptive").deaths) == (None, {})

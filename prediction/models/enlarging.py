@@ -1,0 +1,107 @@
+"""The plan of a job at a larger size: its largest recorded one, with each task copied and grown as its kind is."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from dask_ballast.prediction.models.growth import Growth, Law, input_bytes
+from dask_ballast.prediction.models.plan import BARRIER, Plan, Planned, Wave
+from dask_ballast.prediction.simulator.scheduler import MAX_TASKS, TooLarge
+
+# About how many results Dask joins in one task of a tree.
+_TREE_INPUTS = 8
+_FURTHEST_SCALE = 1e6
+
+
+class Outgrowing(NamedTuple):
+    kind: str
+    scale: float
+
+
+def enlarged(growth: Growth, scale: float) -> Plan:
+    plan, numbers = growth.largest, itertools.count()
+    tasks = {task.number: task for task in plan.tasks}
+    counts = _counts(growth, scale)
+    if sum(counts.values()) > MAX_TASKS:
+        raise TooLarge(f"--scale: this would simulate over {MAX_TASKS:,} tasks; give a smaller scale")
+    copies = {number: list(itertools.islice(numbers, count)) for number, count in counts.items()}
+
+    def needs(task: Planned, at: int) -> list[int]:
+        """Each copy of an input goes to some copy of the task, and to more where the edges grow faster."""
+        found, count = [], counts[task.number]
+        for need in filter(tasks.__contains__, task.needs):
+            its = copies[need]
+            first, last = at * len(its) // count, (at + 1) * len(its) // count
+            edges = growth.edges[tasks[need].prefix, task.prefix]
+            faster = edges.power > max(growth.kinds[each.prefix].number.power for each in (task, tasks[need])) + 0.4
+            width = min(len(its), max(1, last - first, round(edges.factor(scale) / count) * faster))
+            found += [its[(first + step) % len(its)] for step in range(width)]
+        return found
+
+    waves = []
+    for wave in plan.waves:
+        made: list[Planned] = []
+        for task in wave.tasks:
+            kind, count = growth.kinds[task.prefix], counts[task.number]
+            notes = task.notes | {"kin": int(task.notes.get("kin", 0) * kind.number.factor(scale))}
+            for at, number in enumerate(copies[task.number]):
+                # A copy of the whole graph is finished before the next begins, as Dask's order would have it.
+                priority = (*task.priority[:-1], at / count, *task.priority[-1:])
+                copy = Planned(number, f"{at}{task.key}", task.prefix, needs(task, at), priority, notes, *task[-2:])
+                if _is_tree(growth, task, len(copy.needs)):
+                    made += _tree(copy, max(_TREE_INPUTS, len(task.needs)), numbers)
+                else:
+                    made.append(copy._replace(takes=kind.grown(task.takes, scale)))
+        wants, lets_go = ([copy for number in each for copy in copies[number]] for each in (wave.wants, wave.lets_go))
+        waves.append(Wave(wave.time, made, wants, lets_go))
+    return replace(plan, waves=waves, client_factor=growth.client.factor(scale))
+
+
+def first_to_outgrow(growth: Growth, room_bytes: float) -> Outgrowing | None:
+    """The kind whose largest task is the first not to fit that room, with its inputs."""
+    tasks = {task.number: task for task in growth.largest.tasks}
+    largest: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
+    for task in tasks.values():
+        sizes = (input_bytes(task, tasks), max(task.takes.need_bytes, task.takes.output_bytes))
+        largest[task.prefix] = max(largest[task.prefix], sizes, key=sum)
+    found = []
+    for prefix, (inputs, need) in largest.items():
+        kind = growth.kinds[prefix]
+        gathers = kind.reduces and not any(growth.kinds[a].output.power for a, b in growth.edges if b == prefix)
+        laws = (Law(), Law()) if gathers else (kind.inputs, max(kind.need, kind.output))
+        low, high = 1e-3, _FURTHEST_SCALE
+        while high > 1.01 * low:
+            scale = math.sqrt(low * high)
+            fits = inputs * laws[0].factor(scale) + need * laws[1].factor(scale) <= room_bytes
+            low, high = (scale, high) if fits else (low, scale)
+        found += [Outgrowing(prefix, high)] * (high < _FURTHEST_SCALE)
+    return min(found, key=lambda each: each.scale, default=None)
+
+
+def _counts(growth: Growth, scale: float) -> dict[int, int]:
+    """Fractions are carried on within a kind, in Dask's order, so that a chain of kinds gets the same counts."""
+    counts, seen = {}, defaultdict[str, int](int)
+    for task in sorted(growth.largest.tasks, key=lambda task: task.priority):
+        factor, at = max(1.0, growth.kinds[task.prefix].number.factor(scale)), seen[task.prefix]
+        counts[task.number] = round((at + 1) * factor) - round(at * factor) or 1
+        seen[task.prefix] += 1
+    return counts
+
+
+def _is_tree(growth: Growth, task: Planned, inputs: int) -> bool:
+    return inputs > max(_TREE_INPUTS, len(task.needs)) and growth.kinds[task.prefix].reduces and task.prefix != BARRIER
+
+
+def _tree(root: Planned, width: int, numbers: itertools.count[int]) -> list[Planned]:
+    made, level = [], root.needs
+    while len(level) > width:
+        ordered = sorted(level)
+        parts = [
+            root._replace(number=next(numbers), needs=ordered[at : at + width]) for at in range(0, len(level), width)
+        ]
+        made, level = made + parts, [part.number for part in parts]
+    return [*made, root._replace(needs=level)]

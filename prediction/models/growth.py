@@ -1,0 +1,175 @@
+"""How each kind of task grows with a job's size, from runs at several sizes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from dask_ballast.prediction.models.plan import Plan, Planned, Takes
+from dask_ballast.store.errors import BallastError
+
+# An error in the power is multiplied many times over, and real jobs grow by few. So the nearest of these is taken.
+_POWERS = np.array([0, 0.5, 1, 1.5, 2, 3])
+_WHOLE_POWERS = np.array([0, 1, 2, 3])
+# Less than these in one task is mostly noise.
+_CLEAR_SECONDS, _CLEAR_BYTES = 0.02, 4 * 2**20
+_LEAST_SPAN = 1.5
+# Two steps in size disagree if their powers are this far apart. That matters in a kind with this share of the time.
+_DISAGREEMENT, _MATTERS = 0.75, 0.2
+
+
+class Law(NamedTuple):
+    """Of a figure at the largest size, one share grows by a power of the size, and the rest stays."""
+
+    power: float = 0.0
+    share: float = 1.0
+
+    def factor(self, scale: float) -> float:
+        return float(1 - self.share + self.share * scale**self.power)
+
+
+@dataclass(frozen=True)
+class Kind:
+    number: Law
+    seconds: Law
+    blocked: Law
+    output: Law
+    need: Law
+    inputs: Law
+    shuffled: Law
+    # Its output does not grow with its inputs, and it is Dask's own, so Dask will do it as a tree.
+    reduces: bool
+
+    def grown(self, takes: Takes, scale: float) -> Takes:
+        laws = (self.seconds, self.blocked, self.seconds, self.output, self.need, self.need, self.need, self.shuffled)
+        return Takes(*(value * law.factor(scale) for value, law in zip(takes, laws, strict=True)))
+
+
+class _Seen(NamedTuple):
+    """One kind in one run: its number, and the mean of the rest."""
+
+    number: float
+    seconds: float
+    blocked: float
+    output: float
+    need: float
+    inputs: float
+    shuffled: float
+
+
+class Growth:
+    def __init__(self, name: str, plans: Mapping[float, Plan]) -> None:
+        """Raises BallastError where the runs do not support an answer."""
+        self._name, self.sizes = name, sorted(plans)
+        if self.sizes[-1] < _LEAST_SPAN * self.sizes[0]:
+            self._refuse(
+                f"its largest size is not {_LEAST_SPAN} times its least; sweep size over three, like [1, 2, 4]"
+            )
+        ordered = [plans[size] for size in self.sizes]
+        self.largest, seen = ordered[-1], [_kinds(plan) for plan in ordered]
+        stages = [_stages(plan) for plan in ordered]
+        if stages[-1] > 2 and self._slope(stages) > 0.5:
+            self._refuse("it has more stages at each size, and waits for each; let size change its data, not its loops")
+        self._total_seconds = sum(it.number * (it.seconds + it.blocked) for it in seen[-1].values())
+        own = {task.prefix for task in self.largest.tasks if "function" in task.notes}
+        self.kinds = {
+            prefix: self._kind(prefix, [each.get(prefix) for each in seen], prefix in own) for prefix in seen[-1]
+        }
+        edges = [_edges(plan) for plan in ordered]
+        self.edges = {pair: self._exact([each[pair] for each in edges]) for pair in edges[-1]}
+        starts = [plan.waves[0].time for plan in ordered]
+        self.client = self._with_power(starts, 1.0 if self._slope(starts) > 0.25 else 0.0)
+        if not any(kind.number.power or kind.seconds.power or kind.blocked.power for kind in self.kinds.values()):
+            self._refuse("no kind of task grows with its size; use the size in the job, or run larger sizes")
+
+    def _refuse(self, why: str) -> None:
+        raise BallastError(f"--scale: the runs of {self._name} do not support an answer: {why}")
+
+    def _kind(self, prefix: str, seen: list[_Seen | None], is_own: bool) -> Kind:
+        it = _Seen(*np.array([each or (math.nan,) * len(_Seen._fields) for each in seen]).T)
+        numbers, seconds, blocked, outputs, needs, inputs, shuffled = (np.asarray(each) for each in it)
+        if np.isnan(numbers[:-1]).all():  # such as a level of a tree, which only a larger job has
+            return Kind(Law(1), Law(), Law(), Law(), Law(), Law(), Law(), reduces=False)
+        if numbers[-1] * (seconds[-1] + blocked[-1]) > _MATTERS * self._total_seconds:
+            self._require_one_law(prefix, numbers * np.maximum(outputs + inputs, _CLEAR_BYTES))
+        output, given = self._exact(outputs), self._exact(inputs)
+        # What is measured in pages and ticks follows the sizes that are known exactly, unless it clearly differs.
+        data = max(output.power, given.power)
+        need = self._measured(needs, _CLEAR_BYTES, data)
+        work = self._measured(seconds, _CLEAR_SECONDS, max(data, need.power))
+        waits = self._measured(blocked, _CLEAR_SECONDS, 0.0)
+        reduces = not is_own and not output.power
+        return Kind(self._exact(numbers), work, waits, output, need, given, self._exact(shuffled), reduces)
+
+    def _require_one_law(self, prefix: str, values: np.ndarray) -> None:
+        steps = [math.log(b / a) / math.log(t / s) for (s, a), (t, b) in pairwise(self._points(values))]
+        if steps and max(steps) - min(steps) > _DISAGREEMENT:
+            self._refuse(f"{prefix} grows otherwise from each size to the next; run larger sizes, of several chunks")
+
+    def _points(self, values: np.ndarray | list[float] | list[int]) -> list[tuple[float, float]]:
+        return [(size, float(value)) for size, value in zip(self.sizes, values, strict=True) if value > 0]
+
+    def _slope(self, values: np.ndarray | list[float] | list[int]) -> float:
+        if len(points := self._points(values)) < 2:
+            return 0.0
+        return math.log(points[-1][1] / points[0][1]) / math.log(points[-1][0] / points[0][0])
+
+    def _exact(self, values: np.ndarray | list[int]) -> Law:
+        """A straight line if that fits, as it does a fixed part and a growing one; else a plain power."""
+        points, slope = self._points(values), self._slope(values)
+        if slope < 0.15:
+            return Law()
+        line = self._with_power(values, 1.0)
+        misses = [abs(points[-1][1] * line.factor(size / points[-1][0]) / value - 1) for size, value in points]
+        return line if slope < 1.25 and max(misses) < 0.04 else Law(_nearest(slope, _POWERS[1:]))
+
+    def _measured(self, values: np.ndarray, clear: float, expected: float) -> Law:
+        slope = self._slope(values)
+        differs = values[-1] > clear and abs(slope - expected) > 0.6
+        law = self._with_power(values, _nearest(slope, _WHOLE_POWERS) if differs else expected)
+        # Noise would pass for a fixed part.
+        return law._replace(share=max(law.share, 0.75)) if values[-1] > clear else law
+
+    def _with_power(self, values: np.ndarray | list[float] | list[int], power: float) -> Law:
+        if not power or len(points := self._points(values)) < 2:
+            return Law(power)
+        (least, first), (most, last) = points[0], points[-1]
+        return Law(power, float(np.clip((1 - first / last) / (1 - (least / most) ** power), 0, 1.25)))
+
+
+def _nearest(slope: float, powers: np.ndarray) -> float:
+    return float(powers[np.abs(powers - slope).argmin()])
+
+
+def input_bytes(task: Planned, tasks: Mapping[int, Planned]) -> float:
+    return sum(tasks[number].takes.output_bytes for number in task.needs if number in tasks)
+
+
+def _kinds(plan: Plan) -> dict[str, _Seen]:
+    tasks, rows = {task.number: task for task in plan.tasks}, defaultdict(list)
+    for task in tasks.values():
+        it = task.takes
+        times = (it.cpu_seconds + it.helper_seconds, it.blocked_seconds)
+        rows[task.prefix].append((*times, it.output_bytes, it.need_bytes, input_bytes(task, tasks), it.shuffled_bytes))
+    return {prefix: _Seen(len(its), *np.mean(its, axis=0)) for prefix, its in rows.items()}
+
+
+def _edges(plan: Plan) -> Counter[tuple[str, str]]:
+    prefixes = {task.number: task.prefix for task in plan.tasks}
+    return Counter((prefixes[need], task.prefix) for task in plan.tasks for need in task.needs if need in prefixes)
+
+
+def _stages(plan: Plan) -> int:
+    """The submissions before which all earlier work had ended."""
+    count, busy_until = 0, 0.0
+    for wave in plan.waves:
+        if stops := [task.stop for task in wave.tasks if task.stop < math.inf]:
+            count += wave.time >= busy_until
+            busy_until = max(busy_until, *stops)
+    return count

@@ -1,0 +1,122 @@
+"""What each recorded attempt would take on any worker: without what it owed to its company or to being the first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dask_ballast.analysis.runs import Run
+from dask_ballast.prediction.models.recorded import own_times
+from dask_ballast.prediction.simulator.costs import Costs
+
+# Less than these is noise.
+_LEAST_LEFTOVER_BYTES, _LEAST_ONCE_SECONDS = 32 * 2**20, 0.1
+# How long a thread holds the GIL before it must offer it.
+_SWITCH_SECONDS = 0.005
+_LEAK_QUARTERS = 4
+
+
+@dataclass(frozen=True)
+class Measures:
+    # Every attempt, with the further columns ``helper_seconds``, ``leftover_bytes`` and ``leak_bytes``.
+    tasks: pd.DataFrame
+    # What the run spent on first imports and on compiling.
+    once_seconds: float
+    # The share of its need that a task holds while another is at its peak.
+    overlap: float
+
+
+def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) -> Measures:
+    tasks, samples = own_times(run.tasks), run.samples
+    tasks["seconds"] = (tasks["stop"] - tasks["start"]).clip(lower=1e-6)
+    # It did fit, whatever part of a shared peak it was charged with.
+    room = (tasks["peak_rss_bytes"] - idle_bytes - tasks["input_bytes"]).clip(lower=0) + tasks["child_bytes"].fillna(0)
+    tasks["need_bytes"] = np.fmin(tasks["need_bytes"], room.where(tasks["status"] == "ok"))
+    tasks = _with_company(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
+    once = _take_out_first_times(tasks)
+    lead = tasks["start"].min() - first_submission - len(tasks) * (costs.graph_seconds + costs.scheduler_seconds / 10)
+    resting = _resting_bytes(tasks, samples) - idle_bytes
+    tasks["leak_bytes"] = _leaks(tasks, resting, run.workers)
+    alone = (tasks["status"] == "ok") & ~tasks["peak_shared"].fillna(True).astype(bool) & ~tasks["leak_bytes"].any()
+    usual = resting.where(alone).groupby(tasks["prefix"]).transform("median")
+    tasks["leftover_bytes"] = usual.where(usual > _LEAST_LEFTOVER_BYTES, 0)
+    return Measures(tasks, once + lead * (lead > _LEAST_ONCE_SECONDS), _overlap(tasks, samples, idle_bytes))
+
+
+def _with_company(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float) -> pd.DataFrame:
+    """CPU that the process spent in other threads goes to the tasks that ran then, and waits for the GIL go."""
+    helped, others = np.zeros((2, len(tasks)))
+    for worker, rows in tasks.groupby("worker").indices.items():
+        own, its = tasks.iloc[rows], samples[samples["worker"] == worker]
+        times, at = np.unique(np.r_[own["start"], own["start"] + own["seconds"]], return_inverse=True)
+        (first, last), widths = at.reshape(2, -1), np.diff(times)
+        rates = (np.ones(len(own)), (own["cpu_seconds"] / own["seconds"]).to_numpy())
+        running, computing = (np.bincount(at, np.r_[rate, -rate]).cumsum()[:-1] for rate in rates)
+        company = np.r_[0, np.cumsum(running * widths)]
+        others[rows] = (company[last] - company[first]) / own["seconds"] - 1
+        if len(its):
+            process = (its["cpu_percent"].fillna(0) / 100 * its["time"].diff().fillna(0)).cumsum()
+            spent = np.diff(np.interp(times, its["time"], process - its["spill_seconds"].fillna(0)))
+            rest = np.r_[0, np.cumsum((spent - (computing + costs.idle_seconds) * widths) / running.clip(min=1))]
+            helped[rows] = rest[last] - rest[first]
+    # Samples are coarser than most tasks, so only a kind's sum is believed.
+    sums = tasks.assign(helped=helped).groupby("prefix")[["helped", "seconds"]].transform("sum")
+    helper = (tasks["seconds"] * sums["helped"] / sums["seconds"]).clip(lower=0)
+    charged = len(tasks) * costs.worker_seconds + 1.5 * network_bytes * costs.byte_seconds
+    helper *= max(0.0, 1 - charged / max(helper.sum(), 1e-9))
+    contended = others * (tasks["cpu_seconds"] + _SWITCH_SECONDS)
+    blocked = (tasks["blocked_seconds"] - contended - helper).clip(lower=0)
+    return tasks.assign(helper_seconds=helper, blocked_seconds=blocked)
+
+
+def _take_out_first_times(tasks: pd.DataFrame) -> float:
+    """Attempts during which modules were imported become like the rest of their kind. Returns the time saved."""
+    first = tasks["start"] <= tasks.groupby(["worker", "prefix"])["stop"].transform("min")
+    first &= tasks["imported"].astype("boolean").fillna(True).astype(bool)
+    names = ["cpu_seconds", "blocked_seconds", "helper_seconds"]
+    alike = [tasks["prefix"], np.log2(tasks["input_bytes"] + tasks["need_bytes"] + 2**24).round()]
+    later = tasks[[*names, "seconds"]].where(~first).groupby(alike)
+    usual, excess = later.transform("median"), tasks["seconds"] - later["seconds"].transform("max")
+    slow = first & (excess > _LEAST_ONCE_SECONDS)
+    saved = (tasks["seconds"] - usual["seconds"])[slow].groupby([tasks["worker"], tasks["prefix"]]).max()
+    tasks.loc[slow, names] = usual.loc[slow, names]
+    return float(saved.sum() / tasks["worker"].nunique())
+
+
+def _resting_bytes(tasks: pd.DataFrame, samples: pd.DataFrame) -> pd.Series[float]:
+    """The process at each task's peak, without that task's own memory and without results."""
+    managed = samples[["time", "worker", "managed_bytes"]].sort_values("time")
+    # A sample may be too old to show the inputs, or too new to show the results that were there.
+    held = [
+        pd.merge_asof(
+            tasks[["start", "worker"]], managed, left_on="start", right_on="time", by="worker", direction=direction
+        )["managed_bytes"].to_numpy(float)
+        for direction in ("backward", "forward")
+    ]
+    results = np.fmax.reduce([*held, tasks["input_bytes"].to_numpy(float)])
+    resting: pd.Series[float] = tasks["peak_rss_bytes"] - tasks[["need_bytes", "output_bytes"]].max(axis=1) - results
+    return resting
+
+
+def _leaks(tasks: pd.DataFrame, resting: pd.Series[float], workers: pd.DataFrame) -> pd.Series[float]:
+    """Where the floor of every worker rose all through its first life, tasks keep that share of what they take."""
+    ends = workers[workers["incarnation"] == 1].set_index("worker")["joined"]
+    shares = []
+    for worker, own in tasks.groupby("worker"):
+        own = own[own["start"] < ends.get(worker, np.inf)]
+        if len(own) >= 2 * _LEAK_QUARTERS:
+            quarters = np.arange(len(own)) * _LEAK_QUARTERS // len(own)
+            rises = resting[own.index].groupby(quarters).min().diff().dropna()
+            steady = len(rises) and rises.min() > max(_LEAST_LEFTOVER_BYTES / 2, rises.max() / 3)
+            taken = own.loc[quarters < _LEAK_QUARTERS - 1, "need_bytes"].sum()
+            shares.append(min(1.0, rises.sum() / max(1, taken)) if steady else 0.0)
+    return tasks["need_bytes"] * min(shares, default=0.0)
+
+
+def _overlap(tasks: pd.DataFrame, samples: pd.DataFrame, idle_bytes: int) -> float:
+    """Half way from the share that they hold on average to all, since peaks do meet in a long run."""
+    above = (samples["rss_bytes"] - samples["managed_bytes"] - idle_bytes).clip(lower=0)
+    held = (above * samples.groupby("worker")["time"].diff()).sum()
+    return float(1 + min(1.0, held / max(1.0, (tasks["need_bytes"] * tasks["seconds"]).sum()))) / 2

@@ -1,0 +1,97 @@
+"""Predictions at a size that was never run, held against what the job's own arithmetic says."""
+
+import json
+
+import pytest
+from support import cli, cluster_client, run_sweep
+
+import dask_ballast as ballast
+from dask_ballast.clusters.shapes import parse_shape
+from dask_ballast.prediction.advise import Adviser
+from dask_ballast.prediction.scale import AtScale
+
+JOBS = """
+import time
+import dask.array as da
+import numpy as np
+
+def nap(index):
+    time.sleep(0.05)
+    return index
+
+def more_tasks(client, size):
+    return client.submit(sum, client.map(nap, range(4 * size), pure=False)).result()
+
+def widen(index, size):
+    block = np.ones(size * 20_000_000, np.uint8)  # the hungry line
+    time.sleep(0.1)
+    return int(block[0])
+
+def larger_tasks(client, size):
+    return sum(client.gather(client.map(widen, range(6), size=size, pure=False)))
+
+def more_chunks(client, size):
+    return da.ones((8 * size, 1_000_000), chunks=(1, -1)).cumsum(axis=1).sum(axis=0).max().compute()
+
+def more_stages(client, size):
+    return [client.submit(nap, index, pure=False).result() for index in range(3 * size)]
+
+def the_same(client, size):
+    return client.gather(client.map(nap, range(4), pure=False))
+"""
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    with cluster_client("2x1GB") as client:
+
+        def sweep(job, sizes=(1, 2, 4)):
+            (folder := tmp_path_factory.mktemp(job)).joinpath("jobs.py").write_text(JOBS)
+            run_sweep(client, folder, folder, {"size": list(sizes)}, kind="python", job=f"jobs.py:{job}")
+            return ballast.open_store(folder)
+
+        yield sweep
+
+
+def predict(predictor, workers, strategy="adaptive"):
+    return predictor.predict(predictor.hardware(parse_shape(workers)), strategy, seeds=1)
+
+
+def test_tasks_that_grow_in_number_take_their_time_on_any_shape(swept):
+    predictor = AtScale(swept("more_tasks"), "test", 25)
+    assert len([task for task in predictor._forecast.plan.tasks if task.prefix == "nap"]) == 400
+    two, eight = (predict(predictor, f"{count}x1GB") for count in (2, 8))
+    assert two.changed == {"size": "100"}
+    # 400 naps of 50 ms. The rest depends on how busy the machine was.
+    assert 5 <= two.seconds < 40
+    assert two.seconds > 2 * eight.seconds
+
+
+def test_the_kind_that_outgrows_a_worker_is_named_with_its_line_and_size(swept):
+    store = swept("larger_tasks")
+    predictor = AtScale(store, "test", 25)
+    failing = predict(predictor, "2x1GB")
+    assert "widen" in failing.failure
+    assert "1 GB is widen, at size 4" in failing.outgrowing  # a little over 40, at 20 MB each
+    assert "jobs.py:" in failing.outgrowing
+    limit, (best, *_) = Adviser(predictor, None, None, {}).smallest()
+    assert best.is_safe
+    assert 2.2e9 < limit < 2.75e9
+    advice = json.loads(cli("advise", "test", "--scale", 25, "--store", store.path, "--json").stdout)
+    assert advice["options"].startswith(f"--workers 2x{limit / 1e9:g}GB --threads ")
+    assert f'memory="{limit / 1e9:g}GB"' in advice["jobqueue"]
+
+
+def test_a_reduction_stays_a_tree_and_fits_where_it_did(swept):
+    found = predict(AtScale(swept("more_chunks"), "test", 25), "2x500MB")
+    assert found.is_safe
+    assert "No kind" in found.outgrowing
+
+
+@pytest.mark.parametrize(
+    ("job", "sizes", "why"),
+    [("more_stages", (1, 2, 4), "more stages"), ("the_same", (1, 2), "no kind"), ("the_same", (1,), "two sizes")],
+)
+def test_runs_that_support_no_answer_are_refused_with_the_reason(swept, job, sizes, why):
+    with pytest.raises(ballast.BallastError, match=why):
+        AtScale(swept(job, sizes), "test", 10)
