@@ -90,6 +90,8 @@ class Needs(Knowledge):
 
 def _has_more_room(task: Ready, worker: Worker, short: Shortage) -> bool:
     """Clearly more, since workers that are alike differ a little by what they have imported."""
+    if short.need_bytes <= task.input_bytes <= task.local_bytes.get(worker.name, 0):
+        return True  # only fetching its inputs failed, and that worker has them
     load = worker.load(task)
     need = max(short.need_bytes, short.free_bytes + int(NEARLY_EMPTY * worker.memory_limit_bytes)) - task.input_bytes
     return load._replace(need_bytes=need).fits_alone(worker.memory_limit_bytes, worker.thresholds)

@@ -179,7 +179,7 @@ class Admission:
         turn.need_bytes = self._need(turn)
         if active and (turn.alone or any(other.alone for other in active)):
             return False
-        moving = self._moving_bytes()
+        moving = self.moving_bytes()
         if not self.running:
             self._resting_bytes = room.rss_bytes() - room.results_bytes() - moving
         expected = self.expected_bytes()
@@ -198,7 +198,7 @@ class Admission:
         self._start(turn)
         return True
 
-    def _moving_bytes(self) -> int:
+    def moving_bytes(self) -> int:
         if (count := self.in_transit()) != self._transit[0]:
             self._transit = (count, time.monotonic())
         return count if count and time.monotonic() - self._transit[1] < BLOCKED_SECONDS else 0

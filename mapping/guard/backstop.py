@@ -118,6 +118,11 @@ class Backstop:
             self.limit_bytes = max(self.limit_bytes, _sizes(_statm())[1] + _BREATH_BYTES)
             self._apply()
 
+    def allow(self, count: int) -> None:
+        """That much more than is mapped, until it is next adjusted. For what awaits, when a lift would free tasks too."""
+        self.limit_bytes = max(self.limit_bytes, _sizes(_statm())[1] + count + _BREATH_BYTES)
+        self._apply()
+
     def _apply(self) -> None:
         own, hard = self._before
         limit = self.limit_bytes if own == resource.RLIM_INFINITY else min(own, self.limit_bytes)

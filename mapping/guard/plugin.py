@@ -215,12 +215,15 @@ class Guard(WorkerPlugin):
         # What its own attempts left behind was room that it had, and a restart would not add to it.
         left = turn.left_behind_bytes if turn else 0
         free = max(0, room.ceiling_bytes - room.rss_bytes() + own + left)
-        shortage = Shortage(max(inputs + need, free + 1), inputs, free, kept, room.leaked_bytes() - left, place, final)
+        shortage = Shortage(max(inputs + need, free + 1), inputs, free, kept, self._leaked_bytes() - left, place, final)
         try:
             verdict = Verdict(await self._ask("refused", task.key, tuple(shortage), turn is not None))
         except (OSError, KeyError):  # the placement has gone
             return Verdict.MOVE
         return verdict
+
+    def _leaked_bytes(self) -> int:
+        return self._room.leaked_bytes() - self._traffic.in_transit_bytes() - self._admission.reserved_bytes
 
     async def _restart_shuffles(self) -> bool:
         spoilt = self._traffic.spoilt_shuffles()
@@ -260,7 +263,7 @@ class Guard(WorkerPlugin):
         with suppress(OSError, KeyError):
             await self._restart_shuffles()
             stands = self._worker.status == Status.paused and room.rss_bytes() > room.pause_bytes
-            if not stands or (admission.active() and not admission.is_held_up()):
+            if not stands or admission.moving_bytes() or (admission.active() and not admission.is_held_up()):
                 self._moving_at = now
             elif now - self._moving_at > _STILL_SECONDS:
                 await self._end_standstill()
@@ -272,7 +275,7 @@ class Guard(WorkerPlugin):
         if room.shrink_to(room.pause_bytes, self._admission.in_use()):
             return
         # Tasks that wait for others would be lost with the process.
-        leaked = 0 if self._admission.running else room.leaked_bytes()
+        leaked = 0 if self._admission.running else self._leaked_bytes()
         self._carrying_on = await self._ask("stuck", leaked) == Verdict.TRY
 
 

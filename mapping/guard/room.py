@@ -73,6 +73,10 @@ class Room:
     def unlimited(self) -> AbstractContextManager[None]:
         return self.backstop.lifted() if self.backstop else nullcontext()
 
+    def allow(self, count: int) -> None:
+        if self.backstop:
+            self.backstop.allow(count)
+
     def results_bytes(self) -> int:
         return managed_bytes(self._worker)
 

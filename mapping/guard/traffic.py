@@ -25,6 +25,8 @@ from dask_ballast.store.units import size
 
 _SMALL_BYTES = 2**20
 _RETRY_SECONDS, _DRAIN_SECONDS = 0.02, 5.0
+# What has been read or received is decompressed, and then joined.
+_UNPACKING_COPIES = 2
 # A batch of shards is sorted, serialised again, and copied once more. It may just get by with one copy fewer.
 _SORTING_COPIES = 3
 # The shares of a worker's limit for a shuffle's buffers, to send and to write. Dask's default is 1.1 GiB on any worker.
@@ -80,6 +82,9 @@ class Traffic:
         admission = self._admission
         return bool(admission.reserved_bytes or (admission.working() and not admission.is_held_up()))
 
+    def _will_ease(self) -> bool:
+        return bool(self._serving or self._worth_waiting() or self._admission.moving_bytes())
+
     def _is_shuffling(self) -> bool:
         runs = self._shuffles.shuffle_runs._active_runs.values() if self._shuffles else ()
         return any(run._disk_buffer._accepts_input for run in runs)
@@ -131,8 +136,8 @@ class Traffic:
             room, own = self._room, getattr(self._worker.batched_stream.comm, "stream", None)
             if stream is not own and not room.shrink_to(room.ceiling_bytes - count, self._admission.in_use()):
                 raise MemoryError(f"worker {self._worker.name} has no room for a message of {size(count)}")
-            with self._room.unlimited():
-                return await read(stream, count)
+            room.allow(count)
+            return await read(stream, count)
         finally:
             self._admission.reserved_bytes -= count
 
@@ -149,9 +154,8 @@ class Traffic:
             keys, sizes = [key for key in keys if key not in later], {k: sizes[k] for k in sizes.keys() - later}
         if sizes:
             began = time.monotonic()
-            # What is read is there twice, until it has been unpacked.
-            count = sum(sizes.values()) + max(sizes.values())
-            while not (fits := self._make_room(count, keys)) and (self._serving or self._worth_waiting()):
+            count = sum(sizes.values()) + _UNPACKING_COPIES * max(sizes.values())
+            while not (fits := self._make_room(count, keys)) and self._will_ease():
                 if time.monotonic() - began > 1:
                     return {"status": "busy"}
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -159,7 +163,7 @@ class Traffic:
                 self._clear_out(keys)
             # Kept here until they are sent, so that Dask finds them in memory.
             loaded = None
-            with refusable(), nullcontext() if self._worth_waiting() else self._room.unlimited():
+            with refusable(), nullcontext() if self._will_ease() else room.unlimited():
                 loaded = [worker.data.get(key) for key in sizes]
             if loaded is None:
                 return {"status": "busy"}
@@ -173,10 +177,18 @@ class Traffic:
         """A refusal here would cut the connection too."""
         with refusable():
             return await unpack(frames, **options)
-        if not await self._await_room(sum(map(nbytes, frames))):
-            self._clear_out()
+        count = _UNPACKING_COPIES * sum(map(nbytes, frames))
+        while True:
+            if not (fits := await self._await_room(count)):
+                self._clear_out()
+            with refusable():
+                return await unpack(frames, **options)
+            if not fits or not self._worth_waiting():
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        # In the loop's own thread, so that no task starts meanwhile.
         with self._room.unlimited():
-            return await unpack(frames, **options)
+            return await unpack(frames, **options | {"allow_offload": False})
 
     async def _sort_shards(self, offload: Any, *call: Any) -> Any:
         """A shuffle's own threads sort what arrives. Near the ceiling they take one batch at a time."""

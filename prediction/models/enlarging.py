@@ -97,7 +97,7 @@ def _is_tree(growth: Growth, task: Planned, inputs: int) -> bool:
 
 
 def _tree(root: Planned, width: int, numbers: itertools.count[int]) -> list[Planned]:
-    made, level = [], root.needs
+    made, level = list[Planned](), root.needs
     while len(level) > width:
         ordered = sorted(level)
         parts = [

@@ -39,7 +39,7 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     lead = tasks["start"].min() - first_submission - len(tasks) * (costs.graph_seconds + costs.scheduler_seconds / 10)
     resting = _resting_bytes(tasks, samples) - idle_bytes
     tasks["leak_bytes"] = _leaks(tasks, resting, run.workers)
-    alone = (tasks["status"] == "ok") & ~tasks["peak_shared"].fillna(True).astype(bool) & ~tasks["leak_bytes"].any()
+    alone = (tasks["status"] == "ok") & ~tasks["peak_shared"].fillna(True).astype(bool) & (tasks["leak_bytes"] == 0)
     usual = resting.where(alone).groupby(tasks["prefix"]).transform("median")
     tasks["leftover_bytes"] = usual.where(usual > _LEAST_LEFTOVER_BYTES, 0)
     return Measures(tasks, once + lead * (lead > _LEAST_ONCE_SECONDS), _overlap(tasks, samples, idle_bytes))

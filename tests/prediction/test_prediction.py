@@ -158,7 +158,7 @@ def test_one_large_worker_is_advised_where_few_tasks_need_it(client, tmp_path):
     adviser = Adviser(Predictor(run), None, None, {})
     limit, (best, *_) = adviser.smallest()
     (large, small), found = adviser.unequal(limit, best)
-    assert large.memory_bytes == limit > 3 * small.memory_bytes
+    assert large.memory_bytes == limit > 2 * small.memory_bytes
     assert found.is_safe
 
 

@@ -114,7 +114,7 @@ def test_what_allocators_keep_counts_against_the_limit(leftover, dies):
 
 def test_a_leak_leaves_dasks_workers_paused_and_is_outrun_by_the_guard():
     def outcome(strategy):
-        works = alike(100, need_bytes=20 * MB, leak_bytes=20 * MB, blocked_seconds=0.1, kin=100)
+        works = alike(100, need_bytes=20 * MB, leak_bytes=20 * MB, blocked_seconds=0.1)
         return simulate(works, [800] * 2, strategy=strategy)
 
     assert "stay paused" in outcome("dask").failure
