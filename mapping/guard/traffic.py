@@ -177,17 +177,17 @@ class Traffic:
         """A refusal here would cut the connection too."""
         with refusable():
             return await unpack(frames, **options)
-        count = _UNPACKING_COPIES * sum(map(nbytes, frames))
-        while True:
-            if not (fits := await self._await_room(count)):
-                self._clear_out()
-            with refusable():
-                return await unpack(frames, **options)
-            if not fits or not self._worth_waiting():
-                break
+        room, count = self._room, sum(map(nbytes, frames))
+        while not await self._await_room(_UNPACKING_COPIES * count) and self._will_ease() and count > _SMALL_BYTES:
             await asyncio.sleep(_RETRY_SECONDS)
+        if count > _SMALL_BYTES:
+            self._clear_out()
+        with refusable():
+            return await unpack(frames, **options)
+        if count > _SMALL_BYTES and room.rss_bytes() + count > room.ceiling_bytes:
+            raise MemoryError(f"worker {self._worker.name} has no room to unpack a message of {size(count)}")
         # In the loop's own thread, so that no task starts meanwhile.
-        with self._room.unlimited():
+        with room.unlimited():
             return await unpack(frames, **options | {"allow_offload": False})
 
     async def _sort_shards(self, offload: Any, *call: Any) -> Any:
