@@ -37,8 +37,9 @@ WATCH = """() => {
     const changed = sources.map(it => new Promise(done => it.properties.data.change.connect(done)))
     const released = new Promise(done => addEventListener("pointerup", () => done(performance.now()), true))
     const painted = () => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))
-    window.zoomed = Promise.all(changed).then(() => Bokeh.index.roots[0].ready).then(painted)
-        .then(async () => (performance.now() - await released) / 1000)
+    window.zoomed = null
+    Promise.all(changed).then(painted)
+        .then(async () => { window.zoomed = (performance.now() - await released) / 1000 })
 }"""
 
 
@@ -90,7 +91,7 @@ def seconds_to_draw(browser, address, zooms=()):
     for share in zooms:
         page.evaluate(WATCH)
         drag(page, "tasks", 0.3, 0.3 + share)
-        seconds.append(page.evaluate("window.zoomed"))
+        seconds.append(page.wait_for_function("window.zoomed").json_value())
     page.close()
     return seconds
 

@@ -44,6 +44,13 @@ def spread(values, digits=2):
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f}-{max(values):.{digits}f})"
 
 
+def interval(values):
+    """The median, and the order statistics between which the true one lies 95 times in 100."""
+    ordered = sorted(values)
+    at = max(0, int(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5))
+    return f"{statistics.median(ordered):.3f} ({ordered[at]:.3f}-{ordered[-1 - at]:.3f})"
+
+
 def ratios(values, peer):
     """Round by round."""
     return [value / other for value, other in zip(values, peer, strict=True)]

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import dask
 from distributed import Client, KilledWorker
-from harness import interleave, ratios, row, spread
+from harness import interleave, interval, ratios, row, spread
 
 import dask_ballast as ballast
 from dask_ballast.monitor.origins import noting
@@ -73,41 +73,45 @@ def accuracy():
 
 
 def cost():
-    """In CPU time and without the collector, whose pauses are far larger than what is measured."""
+    """Many short pairs in CPU time, without the collector: the machine's speed drifts by more than is measured."""
     import dask.array as da
     import dask.datasets
 
     def delayed():
-        return [dask.delayed(abs)(number) for number in range(10_000)]
+        return [dask.delayed(abs)(number) for number in range(200)]
 
     def array():
         x = da.ones(10_000, chunks=10)
-        for step in range(100):
+        for step in range(20):
             x = x + step
         return x
 
     def frame():
         table = dask.datasets.timeseries(end="2002-09-27", seed=0)
-        for step in range(20):
+        for step in range(4):
             table = table.assign(x=table.x + step)[table.y > -step]
         return table.optimize()
 
     def seconds(build, noted):
         gc.collect()
         with noting() if noted else nullcontext():
+            build()  # replacing Dask's methods empties Python's caches, once in a recording
             began = time.process_time()
             build()
             return time.process_time() - began
 
     gc.disable()
-    row("graph", "Dask (ms)", "with lines (ms)", "ratio", "Dask against itself")
-    # The delayed calls of ten rounds make 100,000 tasks; a graph of the others has as many before fusion.
-    for build, rounds in ((delayed, 40), (array, 60), (frame, 15)):
+    row("graph", "Dask (ms)", "with lines, and the 95% interval of that median")
+    # 500 rounds of delayed calls make 100,000 tasks.
+    for build, rounds in ((delayed, 500), (array, 200), (frame, 200)):
         build()
-        contenders = {name: partial(seconds, build, name == "noted") for name in ("plain", "noted", "again")}
-        found = {name: [1e3 * each for each in values] for name, values in interleave(contenders, rounds).items()}
-        both = (spread(ratios(found[name], found["plain"]), 3) for name in ("noted", "again"))
-        row(build.__name__, spread(found["plain"], 0), spread(found["noted"], 0), *both)
+        gc.freeze()
+        found = interleave({noted: partial(seconds, build, noted) for noted in (False, True)}, rounds)
+        row(
+            build.__name__,
+            spread([1e3 * each for each in found[False]], 0),
+            interval(ratios(found[True], found[False])),
+        )
 
 
 if __name__ == "__main__":

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import os
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -59,9 +61,32 @@ def against_plain(label, job, strategies, rounds):
         )
 
 
+def beside_tasks():
+    """This process's CPU time, but for the threads that run tasks."""
+    threads = [thread for thread in threading.enumerate() if "Dask-Default-Threads" in thread.name]
+    return time.process_time() - sum(time.clock_gettime(time.pthread_getcpuclockid(it.ident)) for it in threads)
+
+
 def recording():
-    for name, rounds in (("streaming_sum", 9), ("many_small", 5)):
-        against_plain(name, load_job(name)["job"], ["dask"], rounds)
+    """The tasks' own CPU time varies by more than recording costs, so what all else takes is counted too."""
+
+    def measured(once, job, strategy):
+        def counted(client):
+            before = time.process_time() + sum(client.run(beside_tasks).values())
+            job(client)
+            spent.append(time.process_time() + sum(client.run(beside_tasks).values()) - before)
+
+        spent = []
+        return once(counted, strategy), spent[0]
+
+    row("job", "seconds", "recorded, to that", "further CPU, in % of all cores' time")
+    with timer() as once:
+        for name in ("streaming_sum", "many_small", "cold_stages"):
+            once(job := load_job(name)["job"], None)
+            found = interleave({strategy: partial(measured, once, job, strategy) for strategy in (None, "dask")}, 5)
+            (seconds, cpu), (recorded, more) = (zip(*found[strategy], strict=True) for strategy in (None, "dask"))
+            further = [100 * (b - a) / (os.cpu_count() * took) for a, b, took in zip(cpu, more, seconds, strict=True)]
+            row(name, spread(seconds), spread(ratios(recorded, seconds), 3), spread(further, 1))
 
 
 def empty():

@@ -6,7 +6,7 @@ import logging
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -127,6 +127,7 @@ def server(cluster, layout):
         return {
             "seconds": run.info["figures"]["seconds"],
             "cpu": tasks.loc[tasks["prefix"] == ROUND, "cpu_seconds"].max(),
+            "phases": sum((Counter(step[0].seconds) for step in steps), Counter()),
             "supersteps": len(steps),
             "postings": np.sum([[report.postings for report in step] for step in steps], axis=0).max(),
             "bytes": (sent.sum(axis=1) - sent.diagonal()).max(),
@@ -153,6 +154,8 @@ def against_one(workers, rounds, peers):
         times = spread(its["seconds"], 3), spread(ratios(alone["seconds"], its["seconds"]))
         cpu = spread([1e3 * seconds for seconds in its["cpu"]], 0), spread(ratios(its["cpu"], alone["cpu"]))
         counts = its["supersteps"][0], f"{its['postings'][0]:,}", f"{its['bytes'][0] / 1e6:.1f}"
+        phases = {phase: round(1e3 * np.median([it[phase] for it in its["phases"]])) for phase in its["phases"][0]}
+        print(f"{name}, the first worker's ms: {phases}", file=sys.stderr)
         row(name, *times, *cpu, *counts, *(spread(ratios(found[peer], its["seconds"])) for peer in peers))
 
 
@@ -165,7 +168,7 @@ def two():
         words = bm25s.tokenize(asked, stopwords=None, show_progress=False)
         return index.retrieve(words, k=10, n_threads=2, show_progress=False)
 
-    against_one(2, 9, {"bm25s on two threads": timed(by_bm25s)})
+    against_one(2, 15, {"bm25s on two threads": timed(by_bm25s)})
 
 
 def five():

@@ -70,6 +70,7 @@ class Recording:
         self._notes, self._first = notes, self._call("ballast_fetch")
         self._began = time.perf_counter()
         self._sources = Sources()
+        self._thresholds: dict[str, Any] = {}
         self.steps = StepLog(self.clock)
         self._waits, self._wait_spans = None, WaitSpans()
         self.seconds: float | None = None
@@ -138,6 +139,9 @@ class Recording:
             if isinstance(row, EventRow) and row.kind == EventKind.STRATEGY_ERROR:
                 self.strategy_error = self.strategy_error or row.detail
         self._writer.append([*rows, *self._sources.rows(rows)])
+        if fetched["thresholds"]:
+            self._thresholds |= fetched["thresholds"]
+            self._writer.update(RunInfo(thresholds=self._thresholds))
         if fetched.get("waits", self._waits) != self._waits:
             self._waits = fetched["waits"]
             spans = self._wait_spans.see(fetched["waits"], self.clock())

@@ -24,12 +24,12 @@ from dask_ballast.store.enums import DEATHS, Cause
 
 _MAP_STRETCHES = 128
 _AREA_COLUMNS = ("xs", "ys", "colour", "alpha", "hatch")
-_DASK = Thresholds()
-_THRESHOLDS = {"spills": _DASK.spill, "pauses": _DASK.pause, "kills": _DASK.terminate}
+# For runs that did not record their workers' own.
+_DASK = Thresholds()[1:4]
 MEMORY_NOTE = (
     "From the bottom: unmanaged (grey), results (solid), running tasks (pale) and spilled to disk (hatched). "
     "The line follows peaks between samples; where samples are thinned, every peak stays. Dashes are the limit, "
-    f"and dots where Dask by default {', '.join(f'{verb} ({share:.0%})' for verb, share in _THRESHOLDS.items())}. "
+    "and dots where the worker spills, pauses and is killed. "
     "A yellow band is a pause and a cross is a death."
 )
 # From the bottom up: the colour, if not the worker's, how solid it is, and the hatching.
@@ -50,23 +50,27 @@ class WorkerMemory:
         self._height = Range1d(start=0, end=1)
         title = f"{shortened(name, 22)}, {limit}"
         self.plot = plot = panel(title, "time (s)", "(MB)", time, self._height, height=200, drags=drags)
-        plot.xaxis.ticker = BasicTicker(desired_num_ticks=4)
+        plot.xaxis.ticker = BasicTicker(desired_num_ticks=3)
         plot.ygrid.visible = False
         self._areas = columns(*_AREA_COLUMNS)
         look: Any = {"fill_color": "colour", "fill_alpha": "alpha", "hatch_pattern": "hatch", "hatch_color": GREY}
         plot.add_glyph(self._areas, Patches(xs="xs", ys="ys", line_color=None, **look))
         self._source = columns("time", "peak", *_PARTS)
         line = plot.add_glyph(self._source, Line(x="time", y="peak", line_color=colour, line_width=1.5), name="memory")
+        self._lines = columns("y", "dash", "colour")
         if not math.isnan(limit_bytes):
-            heights = [share * self._limit for share in (1, *_THRESHOLDS.values())]
-            lines = columns(y=heights, dash=["dashed", *["dotted"] * 3], colour=[INK, *[GREY] * 3])
-            plot.add_glyph(lines, HSpan(y="y", line_color="colour", line_dash="dash"), name="limits")
+            plot.add_glyph(self._lines, HSpan(y="y", line_color="colour", line_dash="dash"), name="limits")
         sizes = [(part, f"@{part}{{MB}}") for part in ("peak", *_PARTS)]
         hover(plot, [line], ("at", "@time{0,0.00} s"), *sizes, mode="vline")
         # Made at the first death: a renderer costs the browser time even when it is empty.
         self._marks: Marks | None = None
 
     def show(self, run: Overview) -> None:
+        shares = [share for share in run.info.get("thresholds", {}).get(self._name, _DASK) if share]
+        heights = [share * self._limit for share in (1, *shares)]
+        if not math.isnan(self._limit) and heights != self._lines.data["y"]:
+            dots = len(shares)
+            self._lines.data = {"y": heights, "dash": ["dashed", *["dotted"] * dots], "colour": [INK, *[GREY] * dots]}
         samples, bars, events = (rows[rows["worker"] == self._name] for rows in (run.samples, run.bars, run.events))
         data: dict[str, list[Any]] = {name: [] for name in ("time", "peak", *_PARTS)}
         areas, highest = [], float(np.nan_to_num(self._limit, nan=1))

@@ -21,8 +21,8 @@ from dask_ballast.prediction import results
 from dask_ballast.store import units
 from dask_ballast.store.enums import DEATHS
 
-# Up to this many workers get a memory figure each.
-DETAILED_WORKERS = 8
+# Up to this many workers get a memory figure each. Of more, one row is shown at first: figures are what a page costs.
+DETAILED_WORKERS, _FIRST_OF_MANY = 8, 4
 _LEGEND_WORKERS, _MOST_NOTES, _MOST_WAITS, _MOST_PAIRS = 24, 12, 6, 10
 _TASKS_NOTE = (
     "The stronger the colour, the greater the peak memory; dark bars failed, were refused or were lost. "
@@ -63,7 +63,8 @@ class RunView:
         self._activity = self._figures(run) if run.limits else []
         self._ending: list[Block] = []
         self._ending_of: object = None
-        self.choose(run, detailed or most_pressed(run, DETAILED_WORKERS))
+        many = len(run.limits) > DETAILED_WORKERS
+        self.choose(run, detailed or most_pressed(run, _FIRST_OF_MANY if many else DETAILED_WORKERS))
         self.conclude(run)
 
     @property

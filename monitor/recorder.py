@@ -64,6 +64,7 @@ class Recorder(SchedulerPlugin, Listener):
         self._submissions = Submissions(scheduler)
         self._locator = Locator(scheduler, self._patches)
         self._errors = 0
+        self._thresholds: dict[str, Any] = {}
         # Of the tasks of each worker that is leaving, for Dask may forget them before its nanny has spoken.
         self._stranded: dict[str, tuple[dict[str, Origin], dict[str, int]]] = {}
         self._watch: Watch | None = None
@@ -111,6 +112,7 @@ class Recorder(SchedulerPlugin, Listener):
         placement: Any = self._scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
         strategy = placement.strategy.name if placement else "dask"
         fetched = {"rows": by_table(self._rows.take()), "now": time.time() - self._rows.origin, "strategy": strategy}
+        fetched["thresholds"], self._thresholds = self._thresholds, {}
         return fetched | placement.report() if placement else fetched
 
     async def _finish(self) -> dict[str, Any]:
@@ -258,6 +260,7 @@ class Recorder(SchedulerPlugin, Listener):
     def _arrived(self, address: str, report: dict[str, Any]) -> None:
         if "sockets" in report:
             self._reporting.add(address)
+            self._thresholds = self._thresholds | {self._names[address]: report["shares"]}
             self._names |= dict.fromkeys(report["sockets"] or (), self._names[address])
             if report["sockets"] is None:
                 detail = "shares its process or uses no TCP, so its network is not measured"

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from typing import Any
 
+import dask.config
 import psutil
 from distributed import Worker, WorkerPlugin
 
@@ -47,7 +48,9 @@ class Sampler(WorkerPlugin):
         counted = is_countable(worker)
         self._wire = WireCounter(worker) if counted else None
         self._sample(first=True)
-        send(worker, REPORT_TOPIC, self._report() | {"sockets": own_sockets() if counted else None})
+        manager, terminate = worker.memory_manager, dask.config.get("distributed.worker.memory.terminate")
+        shares = (manager.memory_spill_fraction, manager.memory_pause_fraction, bool(worker.nanny) and terminate)
+        send(worker, REPORT_TOPIC, self._report() | {"sockets": own_sockets() if counted else None, "shares": shares})
         self._stopped = threading.Event()
         # A thread, because the event loop stands still while the worker spills.
         self._thread = threading.Thread(target=self._keep_sampling, name=self.name, daemon=True)

@@ -52,6 +52,8 @@ class RunInfo(TypedDict, total=False):
     experiment: str | None
     strategy: str
     settings: dict[str, Any]
+    # By worker: the shares of its limit at which it spills, pauses and is killed, or False.
+    thresholds: dict[str, tuple[float, float, float]]
     # Of an experiment's runs alone.
     variant: dict[str, Any]
     repeat: int

@@ -49,6 +49,7 @@ def time_queries(workload: Queries, folder: Path, seed: int = 0) -> dict[str, An
         "fitted_queries": count - held_out,
         "tested_queries": held_out,
         "model": model,
+        "unit_seconds": query_model.unit_seconds(model, counts),
         "query_seconds": {phase: float(seconds.mean() / GROUP) for phase, seconds in phases.items()},
         "errors": {"memory": _errors(simulated, again, mean, measured)},
     }

@@ -119,7 +119,7 @@ class Backstop:
             self._apply()
 
     def allow(self, count: int) -> None:
-        """That much more than is mapped, until it is next adjusted. For what awaits, when a lift would free tasks too."""
+        """That much more than is mapped, until it is next adjusted. A lift across an await would free tasks too."""
         self.limit_bytes = max(self.limit_bytes, _sizes(_statm())[1] + count + _BREATH_BYTES)
         self._apply()
 

@@ -22,7 +22,7 @@ from dask_ballast.mapping.guard.admission import Admission, Turn
 from dask_ballast.mapping.guard.attempts import Attempts
 from dask_ballast.mapping.guard.refusals import Refusal, speaks_of_memory
 from dask_ballast.mapping.guard.room import Room, give_back
-from dask_ballast.mapping.guard.spilling import wrap_spilling
+from dask_ballast.mapping.guard.spilling import Spilling
 from dask_ballast.mapping.guard.traffic import Traffic
 from dask_ballast.mapping.memory import TRIFLE
 from dask_ballast.monitor.frames import OWN
@@ -75,7 +75,7 @@ class Guard(WorkerPlugin):
         patches.item(worker.metrics, HELD_METRIC, lambda _: admission.held)
         if room.thresholds.spills:
             patches.wrap(worker.data, "evict", lambda evict: room.spill_one(admission.in_use(), evict))
-            wrap_spilling(patches, room)
+            Spilling(room).wrap(patches)
         timer = PeriodicCallback(self._tick, _TICK_MILLISECONDS)
         timer.start()
         self._closers += [timer.stop, admission.close, attempts.close, self._lift]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from functools import partial
 from importlib import import_module
 from pickle import PickleBuffer
 from typing import Any
 
 import distributed.utils
+from distributed.sizeof import safe_sizeof
 from distributed.spill import Slow
 from distributed.utils import nbytes
 
@@ -16,13 +16,33 @@ from dask_ballast.mapping.guard.refusals import let_go, refusable
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.monitor.patches import Patches
 
+# Reading a compressed result back takes three times its size, so one over this share of the limit is left as it is.
+_LARGE_SHARE = 1 / 16
 
-def wrap_spilling(patches: Patches, room: Room) -> None:
-    # The package has a function of this module's name.
-    patches.wrap(import_module("distributed.protocol.serialize"), "maybe_compress", partial(_compress, room))
-    patches.wrap(Slow, "__setitem__", _leaving_nothing)
-    patches.wrap(Slow, "__getitem__", _leaving_nothing)
-    patches.attribute(distributed.utils, "PickleBuffer", _Flattening)
+
+class Spilling:
+    def __init__(self, room: Room) -> None:
+        self._room, self._large = room, False
+
+    def wrap(self, patches: Patches) -> None:
+        # The package has a function of this module's name.
+        patches.wrap(import_module("distributed.protocol.serialize"), "maybe_compress", self._compress)
+        patches.wrap(Slow, "__setitem__", self._write)
+        patches.wrap(Slow, "__getitem__", _leaving_nothing)
+        patches.attribute(distributed.utils, "PickleBuffer", _Flattening)
+
+    def _write(self, write: Any, disk: Slow, key: Any, value: object) -> None:
+        self._large = safe_sizeof(value) > _LARGE_SHARE * self._room.limit_bytes
+        try:
+            _leaving_nothing(write, disk, key, value)
+        finally:
+            self._large = False
+
+    def _compress(self, compress: Any, payload: Any, **options: Any) -> Any:
+        if not self._large and self._room.rss_bytes() + nbytes(payload) <= self._room.ceiling_bytes:
+            with refusable():
+                return compress(payload, **options)
+        return None, payload
 
 
 class _Flattening:
@@ -37,14 +57,6 @@ class _Flattening:
         # The collector cannot see through an array, so it takes the view for live.
         flat, numpy = PickleBuffer(self._view).raw(), sys.modules.get("numpy")
         return memoryview(numpy.frombuffer(flat, "u1")) if numpy else flat
-
-
-def _compress(room: Room, compress: Any, payload: Any, **options: Any) -> Any:
-    """Without room for the compressed copy, it is written as it is."""
-    if room.rss_bytes() + nbytes(payload) <= room.ceiling_bytes:
-        with refusable():
-            return compress(payload, **options)
-    return None, payload
 
 
 def _leaving_nothing(access: Any, *arguments: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import nullcontext
 from typing import Any
 
 from dask.sizeof import sizeof
@@ -155,23 +154,29 @@ class Traffic:
         if sizes:
             began = time.monotonic()
             count = sum(sizes.values()) + _UNPACKING_COPIES * max(sizes.values())
-            while not (fits := self._make_room(count, keys)) and self._will_ease():
+            while not self._make_room(count, keys) and self._will_ease():
                 if time.monotonic() - began > 1:
                     return {"status": "busy"}
                 await asyncio.sleep(_RETRY_SECONDS)
-            if not fits:
-                self._clear_out(keys)
             # Kept here until they are sent, so that Dask finds them in memory.
-            loaded = None
-            with refusable(), nullcontext() if self._will_ease() else room.unlimited():
-                loaded = [worker.data.get(key) for key in sizes]
-            if loaded is None:
+            if not (_loaded := self._load(sizes)):
                 return {"status": "busy"}
         self._serving += 1
         try:
             return await worker.get_data(comm, keys, who, serializers)
         finally:
             self._serving -= 1
+
+    def _load(self, keys: Collection[Any]) -> list[Any]:
+        """Empty if they do not fit now. They did fit once, so the last resort is to read them as Dask would."""
+        data = self._worker.data
+        with refusable():
+            return [data.get(key) for key in keys]
+        if not self._will_ease():
+            self._clear_out(keys)
+            with refusable(), self._room.unlimited():
+                return [data.get(key) for key in keys]
+        return []
 
     async def _unpack(self, unpack: Any, frames: Any, **options: Any) -> Any:
         """A refusal here would cut the connection too."""

@@ -108,7 +108,8 @@ def test_memory_is_split_waits_are_on_the_timeline_and_queries_and_pairs_have_fi
 
 
 def test_the_live_view_follows_runs_marks_a_death_and_predicts_on_demand(store, server, page):
-    with cluster_client(["400MB", "400MB"]) as client:
+    own = {"distributed.worker.memory.spill": False, "distributed.worker.memory.pause": 0.9}
+    with cluster_client(["400MB", "400MB"], **own) as client:
         with ballast.record(client, store=store, name="first") as run:
             show(page, server.address + "live")
             page.get_by_role("heading", name="first: dask").wait_for()
@@ -116,6 +117,7 @@ def test_the_live_view_follows_runs_marks_a_death_and_predicts_on_demand(store, 
             for _ in range(3):
                 written = until(lambda: len(run.samples) and run.samples["time"].max())
                 until(lambda written=written: max(column(page, "memory", "time"), default=0) > written)
+            assert column(page, "limits", "y") == [400, 360, 380]
             kill(client, "w0")
             until(lambda: column(page, "marks", "kind") == ["crash"])
             ports = {connection.laddr.port for connection in psutil.Process(server.pid).net_connections()}

@@ -3,7 +3,7 @@ import pytest
 
 from dask_ballast.experiments.calibration import query_timing
 from dask_ballast.experiments.definition.files import build_experiment
-from dask_ballast.workloads.text import query_model
+from dask_ballast.workloads.text import forecast, query_model
 from dask_ballast.workloads.text.query_work import WORK
 from dask_ballast.workloads.text.searching import Search
 from dask_ballast.workloads.text.sequential import Sequential
@@ -48,6 +48,8 @@ def test_timing_gives_each_phase_a_cost_and_each_medium_an_error(workload, tmp_p
     assert list(found["query_seconds"]) == list(query_model.PHASES)
     assert all(seconds > 0 for seconds in found["query_seconds"].values())
     assert list(found["errors"]) == ["memory", "disk"]
+    assert found["unit_seconds"].keys() == forecast._UNIT_SECONDS.keys()
+    assert 0 < found["unit_seconds"]["visit"] + found["unit_seconds"]["posting"] < 1e-3
 
 
 def test_the_model_does_not_see_the_times_of_the_queries_that_it_is_tested_on(workload, tmp_path, monkeypatch):

@@ -142,3 +142,10 @@ def test_lines_are_numbered_across_blocks(tmp_path, monkeypatch):
 def test_real_files_have_their_published_sizes(data, file, vertices, edges):
     assert len(Numbering(open_graph(data / file))) == vertices
     assert len(np.unique(read(data / file), axis=0)) == edges
+
+
+@pytest.mark.parametrize("twin", ["Ann", "ann.", "\uff41nn"])
+def test_ids_that_look_alike_stay_apart_and_are_named(tmp_path, twin):
+    path = written(tmp_path, f"source,target\nann,bob\nbob,{twin}\n", "graph.csv")
+    with pytest.warns(UserWarning, match=f"'ann' and '{twin}' are two vertices"):
+        assert read(path) == [("ann", "bob"), ("bob", twin)]

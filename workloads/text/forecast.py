@@ -27,9 +27,9 @@ from dask_ballast.workloads.text.query_model import disk_seconds
 from dask_ballast.workloads.text.steps import BROKER, QueryOutline, batch_end, order_for, rounds, step_demand
 
 Vector = NDArray[Any]
-# Nominal seconds for what each phase handles, and for doing it at all. Each phase is scaled to the recorded run.
-_PLAN_SECONDS, _LIST_SECONDS, _VISIT_SECONDS, _POSTING_SECONDS = 4e-6, 4e-8, 6e-7, 1.1e-8
-_SORT_SECONDS, _MERGE_SECONDS, _CALL_SECONDS, _LENT_BYTE_SECONDS = 3e-8, 5e-8, 1e-4, 2e-9
+# Seconds for what each phase handles, until the five-phase model has been fitted. Each is scaled to the recorded run.
+_UNIT_SECONDS = {"list": 4e-8, "visit": 6e-7, "posting": 1.1e-8, "sort": 3e-8, "merge": 5e-8}
+_PLAN_SECONDS, _CALL_SECONDS, _LENT_BYTE_SECONDS = 4e-6, 1e-4, 2e-9
 _QUERY_BYTES, _TERM_BYTES, _HIT_BYTES, _CANDIDATE_BYTES, _MESSAGE_BYTES = 20, 8, 16, 9, 200
 # On many parts, pruning leaves this many more postings than on the whole index.
 _WEAKER_PRUNING = 0.2
@@ -69,10 +69,10 @@ class _Batch:
     def is_due(self) -> bool:
         return self.age > len(self.passes)
 
-    def ranker_seconds(self) -> dict[str, Vector]:
+    def ranker_seconds(self, merge_seconds: float) -> dict[str, Vector]:
         if self.is_due:
             hits = sum(each.hits.sum() for each in self.passes)
-            return {"merge": _CALL_SECONDS + self.ranked * hits * _MERGE_SECONDS}
+            return {"merge": _CALL_SECONDS + self.ranked * hits * merge_seconds}
         return {} if self.age else {"plan": 2 * _CALL_SECONDS + self.ranked * len(self.queries) * _PLAN_SECONDS}
 
 
@@ -96,6 +96,7 @@ class QueryForecast(Forecast):
         self._terms, self._postings = queries["terms"].to_numpy(), queries["postings"].to_numpy()
         self._arrivals, self._top = queries["arrival"].to_numpy(), self._outline["top"]
         self._disk = run.calibration.get("disk")
+        self._units = run.calibration.get("queries", {}).get("unit_seconds", _UNIT_SECONDS)
         # The share of the lists' postings that a search of the whole index reads.
         self._read_share = 1.0
         nominal = self._nominal_seconds(run)
@@ -155,7 +156,7 @@ class QueryForecast(Forecast):
         seconds, postings, arriving = np.zeros((3, workers))
         sent = np.full((workers, workers), float(_MESSAGE_BYTES))
         for batch in batches:
-            seconds += self._scaled(batch.ranker_seconds())
+            seconds += self._scaled(batch.ranker_seconds(self._units["merge"]))
             if not batch.age:
                 sent += np.outer(batch.ranked, batch.plan_bytes)
             if its := batch.current:
@@ -204,13 +205,13 @@ class QueryForecast(Forecast):
         candidates = [read * _RELAYED_SHARE * (1 - 1 / workers) * onward**hop for hop in range(hops)]
         candidates = [each for each in candidates if each.sum() >= 1]
         plan_bytes, none = visits * _QUERY_BYTES + entries * _TERM_BYTES, np.zeros(workers)
-        passes = []
+        passes, units = [], self._units
         for hop, (handled, leaving) in enumerate(zip([read, *candidates], [*candidates, none], strict=True)):
             part = onward ** (hop - 1) / 2 if hop else 1.0
             seconds = {
-                "read": _CALL_SECONDS + entries * _LIST_SECONDS,
-                "accumulate": _CALL_SECONDS + visits * part * _VISIT_SECONDS + handled * _POSTING_SECONDS,
-                "sort": _CALL_SECONDS + hits * part * _SORT_SECONDS,
+                "read": _CALL_SECONDS + entries * units["list"],
+                "accumulate": _CALL_SECONDS + visits * part * units["visit"] + handled * units["posting"],
+                "sort": _CALL_SECONDS + hits * part * units["sort"],
             }
             arriving = plan_bytes + handled * _CANDIDATE_BYTES * (hop > 0)
             passes.append(
@@ -229,7 +230,9 @@ class QueryForecast(Forecast):
             batch = self._batch(queries, ranked, run.keys, np.random.default_rng(0))
             for batch.age in range(len(batch.passes) + 2):  # noqa: B020
                 its = batch.current
-                parts = its.seconds | {"postings": its.read_postings} if its else batch.ranker_seconds()
+                parts = (
+                    its.seconds | {"postings": its.read_postings} if its else batch.ranker_seconds(self._units["merge"])
+                )
                 sums.update({name: values.sum() for name, values in parts.items()})
         return sums
 

@@ -52,6 +52,21 @@ def simulate(fitted: Mapping[str, Sequence[float]], groups: Counts) -> dict[str,
     return {phase: groups[phase] @ np.array(fitted[phase]) for phase in PHASES}
 
 
+def unit_seconds(fitted: Mapping[str, Sequence[float]], per_query: Counts) -> dict[str, float]:
+    """What the model charges for each thing that a partitioning multiplies or divides."""
+    spent = {phase: per_query[phase].sum(axis=0) * np.array(fitted[phase][1:]) for phase in PHASES}
+    queries, lists, hits, *work = per_query["accumulate"].sum(axis=0)
+    scanned = np.mean(work[:: len(WORK)])
+    return {
+        "list": float(spent["read"].sum() / lists),
+        # Every worker that a query visits pays this, however short its part of the lists is.
+        "visit": float(spent["accumulate"][:3].sum() / queries),
+        "posting": float(spent["accumulate"][3:].sum() / max(1.0, scanned)),
+        "sort": float(spent["sort"].sum() / max(1.0, hits)),
+        "merge": float(spent["merge"].sum() / max(1.0, hits)),
+    }
+
+
 def disk_seconds(disk: Mapping[str, Any], lists: int, blocks: float, chance: np.random.Generator) -> float:
     """Each list's first block is drawn from the measured seeks, and its others take the commonest time."""
     drawn = chance.choice(disk["seek_seconds"], min(max(1, lists), 10_000))
