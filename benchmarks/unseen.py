@@ -44,16 +44,15 @@ def finishes(run):
     return run.status == "ok" and not run.info["figures"]["worker_deaths"]
 
 
-def record(job, shape, strategy):
-    workers = [{"memory": worker.memory_bytes, "threads": worker.threads} for worker in shape]
-    return promise.once(job, workers, strategy, patient=False)
+def workers_of(shape):
+    return [{"memory": worker.memory_bytes, "threads": worker.threads} for worker in shape]
 
 
 def judge(store, name, errors, advise):
     job = load_job(name)
-    for setting in settings(job):
-        if setting not in by_setting(store, name):
-            record(job, *setting)
+    for shape, strategy in settings(job):
+        if (shape, strategy) not in by_setting(store, name):
+            promise.once(job, workers_of(shape), strategy, patient=False)
     runs, own = by_setting(store, name), settings(job)[0]
     predictor = Predictor(runs[own][0])
     for (shape, strategy), its in runs.items():
@@ -79,11 +78,12 @@ def judge(store, name, errors, advise):
         words = ["yes" if each else "no" for each in (finished, found.is_safe)]
         row(f"`{name}`", describe_shape(shape), strategy, len(its), *words, *cells)
     if advise:
-        adviser = Adviser(predictor, None, None, {})
-        limit, (best, *_) = adviser.smallest()
-        ends = record(job, parse_shape(best.workers), best.strategy)
-        fine = [s[0].memory_bytes for (s, _), its in runs.items() if len(s) == 2 and all(map(finishes, its))]
-        row(f"`{name}`", "advised", best.workers, best.strategy, ends.end, ends.deaths, f"{limit / min(fine):.2f}")
+        limit, (best, *_) = Adviser(predictor, None, None, {}).smallest()
+        shape = parse_shape(best.workers)
+        # It has at most 1.25 times the least memory if the job does not end with that much less.
+        less = [WorkerShape(int(limit / 1.25), worker.threads) for worker in shape]
+        ends = [promise.once(job, workers_of(each), best.strategy, patient=False) for each in (shape, less)]
+        row(f"`{name}`", "advised", best.workers, best.strategy, *(f"{it.end}, {it.deaths} deaths" for it in ends))
 
 
 if __name__ == "__main__":
