@@ -1,4 +1,4 @@
-"""The recorded runs that the predictions are tested on, each with the shapes and strategies that are predicted."""
+"""The runs that ``prediction.py pairs`` records, each with the shapes and strategies that are predicted."""
 
 from harness import DATA, JOBS
 
@@ -19,12 +19,7 @@ def job(name):
 
 # By name: the workload, the recorded setting, and those to predict. A setting is a shape, a strategy and changed keys.
 PAIRS = {
-    "persisted_array": (job("persisted_array"), ("4x3GB", "dask"), [(TIGHT, "dask"), (TIGHT, "adaptive")]),
-    "wide_shuffle": (job("wide_shuffle"), ("4x3GB", "dask"), [(TIGHT, "dask"), (TIGHT, "adaptive")]),
-    "hidden_peaks": (job("hidden_peaks"), ("4x3GB", "dask"), [(TIGHT, "dask"), (TIGHT, "adaptive")]),
-    "long_peaks": (job("long_peaks"), ("4x3GB", "dask"), [(TIGHT, "adaptive"), ("3x1GB", "round-robin")]),
-    "streaming_sum": (job("streaming_sum"), ("2x1GB", "dask"), [("1x1GB", "dask")]),
-    "many_small": (job("many_small"), ("4x500MB", "dask"), [("2x500MB", "adaptive"), ("6x500MB", "dask")]),
+    "cold_stages": (job("cold_stages"), (TIGHT, "dask"), [(TIGHT, "dask"), (TIGHT, "adaptive")]),
     "twitter": (
         {"kind": "graph", "graph": TWITTER, "sources": {"highest_degree": 500}, "batch": 250, "model": "dpm"},
         ("2x2GB", "location"),

@@ -1,4 +1,4 @@
-"""Predictions against real runs: prediction.py [pairs] [advice] [queries] [million] [curves]
+"""Predictions against real runs: prediction.py [pairs] [queries] [million] [curves]
 
 Runs that --store DIR holds already are not made again. --plots DIR writes the pictures of the validation page.
 """
@@ -23,14 +23,12 @@ from dask_ballast.experiments.calibration.query_timing import time_queries
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
 from dask_ballast.mapping.strategies.registry import resolve
-from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.predict import Predictor
 from dask_ballast.prediction.simulator.costs import Costs, read_calibration
 from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.job import Work
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.reader import list_runs
-from dask_ballast.store.units import size
 
 ROUNDS = 3
 FIGURES = ("seconds", "peak_memory_bytes", "network_bytes")
@@ -115,18 +113,6 @@ def pairs(store, plots):
         picture(scatter(points), plots / "predicted-measured.png")
 
 
-def advice(store, plots):
-    row("job", "advised", "deaths", "spilled", "with 30% less: deaths", "spilled")
-    for name in ("persisted_array", "wide_shuffle", "hidden_peaks", "long_peaks"):
-        workload, recorded, _ = PAIRS[name]
-        (own,) = measured(store, name, workload, [recorded])
-        limit, (best, *_) = Adviser(median_run(store, own), None, None, {}).smallest()
-        settings = [(f"4x{int(limit * share)}", best.strategy) for share in (1, 0.7)]
-        harm = [runs.iloc[0] for runs in measured(store, name, workload, settings, once=2)]
-        cells = [cell for run in harm for cell in (run["worker_deaths"], size(run["spilled_bytes"]))]
-        row(name, f"{best.workers}, {best.strategy}", *cells)
-
-
 def queries(store, plots):
     workload = GCIDE | {"queries": str(need(DATA / "query-logs" / "topics.mq.1-10000.txt")), "undecodable": "replace"}
     built = experiment("model", workload, "1GB", "dask").variants[0].workload
@@ -177,7 +163,7 @@ def curves(store, plots):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pairs, advice, queries, million, curves)}
+    parts = {part.__name__: part for part in (pairs, queries, million, curves)}
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--store", type=Path)

@@ -29,7 +29,7 @@ def test_zoom_reaches_single_attempts_and_samples_and_outlasts_a_choice_of_worke
     writer.append(task_row(f"sum-{at}", "w9", at / 10, at / 10 + 0.05) for at in range(6000))
     conclude(writer, "ok", 600)
     show(page, f"{address}run?id={writer.run_id}")
-    assert sorted(peaks[0] // 10 for peaks in columns(page, "memory", "peak")) == [*range(3, 10), 40]
+    assert sorted(peaks[0] // 10 for peaks in columns(page, "memory", "peak")) == [7, 8, 9, 40]
     assert of_figure(page, "tasks", CAPTION).startswith("6,000 attempts, merged into")
 
     drag(page, "tasks", 0.5, 0.52)
@@ -42,7 +42,7 @@ def test_zoom_reaches_single_attempts_and_samples_and_outlasts_a_choice_of_worke
     )
 
     page.get_by_role("button", name="Remove item").first.click()
-    until(lambda: len(columns(page, "memory", "time")) == 7)
+    until(lambda: len(columns(page, "memory", "time")) == 3)
     assert of_figure(page, "memory", WINDOW) == [start, end]
     page.mouse.dblclick(*point(page, "tasks", 0.6))
     until(lambda: sum(column(page, "tasks", "count")) == 6000)

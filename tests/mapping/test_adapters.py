@@ -68,6 +68,8 @@ class Journal:
 class Stand:
     """Stands where a simulated worker would, and holds what the real one held."""
 
+    is_stuck = False
+
     def __init__(self, worker):
         self.name, self.worker, self.alive = worker.name, dataclasses.replace(worker), True
         self.account, self.memory, self.coming = Account(self.worker), set(), set()
