@@ -25,7 +25,7 @@ from dask_ballast.store.units import describe_shape
 
 
 def settings(job):
-    own = job["SHAPE"]
+    own = job.get("SHAPE", {"memory": "1500MB", "threads": 2, "count": 2})
     ample = 3 * parse_bytes(own["memory"])
     others = [(own | {"memory": ample}, "dask"), (own | {"memory": ample, "threads": 1, "count": 1}, "dask")]
     others.append((own | {"threads": 2, "count": 3}, "adaptive"))
