@@ -56,6 +56,8 @@ def judge(store, name, errors, advise):
     runs, own = by_setting(store, name), settings(job)[0]
     predictor = Predictor(runs[own][0])
     for (shape, strategy), its in runs.items():
+        if its[0].tasks.empty:  # given one thread, joblib works in the client
+            continue
         found = predictor.predict(predictor.hardware(shape), strategy)
         finished, cells = all(map(finishes, its)), ["", "", "", ""]
         errors["called"].append(found.is_safe == finished)

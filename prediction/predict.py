@@ -35,6 +35,8 @@ _VALIDATED_WORKERS, _ERROR = 8, 0.25
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
 _MOSTLY_OVERHEAD = 0.35
 _LIGHTER = ((0.75, 1.0), (0.5, 1.0), (0.5, 0.9), (0.25, 0.8), (0.25, 0.65), (0.0, 0.5))
+# About how far the simulator is off, in the time that a job takes with ample memory and in what too little adds.
+_AMPLE_ERROR, _PRESSURE_ERROR, _AMPLE_BYTES = 0.07, 0.6, 2**44
 _CORRECTED = ("seconds", "peak_memory_bytes", "network_bytes")
 
 
@@ -51,6 +53,10 @@ class _Fit:
     contradiction: str | None = None
     # Measured over simulated.
     corrections: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(_CORRECTED, 1.0))
+    # By what further share too little memory added more time than it does here.
+    pressure_excess: float = 0.0
+    # What the simulation spilled and the run did not.
+    false_spill_bytes: int = 0
 
 
 class Predictor:
@@ -74,6 +80,7 @@ class Predictor:
         self._measures = self._recorded_job.plan.measures if isinstance(self._recorded_job, Replay) else None
         # The job that is asked about, its size if that is another, and what is doubtful about it.
         self._forecast, self.size, self._doubts = self._recorded_job, 0.0, dict[str, bool]()
+        self._ample_seconds: dict[object, float] = {}
         self.plain_strategy = "location" if name else "dask"
         self.strategy: str = self.info["strategy"]
         try:
@@ -138,6 +145,9 @@ class Predictor:
         percents = (50, 95) if last.latencies and not typical.failure else ()
         given_seconds = self._link_seconds(hardware, strategy, keys, outcomes) + self._client_seconds(outcomes)
         figures["seconds"] += (1 - corrections["seconds"]) * min(given_seconds, _median(outcomes, "seconds"))
+        if fit.pressure_excess:
+            added = self._pressure_seconds(self._forecast, fit, hardware, strategy, outcomes)
+            figures["seconds"] += max(fit.pressure_excess, -corrections["seconds"]) * added
         times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
         return Prediction(
             run_id=self.run.run_id,
@@ -150,7 +160,7 @@ class Predictor:
             seconds_high=max(*times, figures["seconds"] * (1 + error)),
             peak_memory_bytes=int(figures["peak_memory_bytes"]),
             network_bytes=int(figures["network_bytes"]),
-            spilled_bytes=typical.spilled_bytes,
+            spilled_bytes=max(0, typical.spilled_bytes - fit.false_spill_bytes),
             worker_deaths=typical.deaths.total(),
             failure=typical.failure,
             worker_peak_bytes={name: typical.worker_peaks.get(name, 0) for name in hardware.names},
@@ -184,6 +194,21 @@ class Predictor:
             self._forecast, self._fit, replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1
         )
         return max(0.0, seconds - unhindered[0].seconds)
+
+    def _pressure_seconds(
+        self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, outcomes: list[Outcome]
+    ) -> float:
+        """What waiting for room, spilling and refusals add."""
+        if not all(limits := [worker.memory_bytes for worker in hardware.shape]):
+            return 0.0
+        shape = tuple(
+            WorkerShape(each.memory_bytes * _AMPLE_BYTES // max(limits), each.threads) for each in hardware.shape
+        )
+        key = (job, fit.costs, fit.overlap, ample := replace(hardware, shape=shape), strategy, len(outcomes))
+        if key not in self._ample_seconds:
+            found, _ = self._simulate(job, fit, ample, strategy, self._keys, len(outcomes))
+            self._ample_seconds[key] = _median(found, "seconds")
+        return max(0.0, _median(outcomes, "seconds") - self._ample_seconds[key])
 
     def _simulate(
         self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, keys: Keys, seeds: int
@@ -224,6 +249,8 @@ class Predictor:
             fit, outcomes = lighter
         measured["seconds"] -= self._once_seconds
         if outcomes[0].tasks < _SEEDED_TASKS:
+            fit, excess = self._with_own_pressure(fit, outcomes, measured["seconds"])
+            measured["seconds"] -= excess
             fit = self._with_own_overhead(fit, _median(outcomes, "seconds"), measured["seconds"])
             outcomes, _ = self._again(fit, _SEEDS)
         corrections, contradiction = dict(fit.corrections), None
@@ -231,10 +258,23 @@ class Predictor:
             given = self._client_seconds(outcomes) * (name == "seconds")
             # A few bytes of traffic say nothing about many.
             if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)) > given:
-                corrections[name] = min(2.0, max(0.5, ratio := (measured[name] - given) / (found - given)))
+                corrections[name] = min(2.0, max(0.5, ratio := float(measured[name] - given) / (found - given)))
                 if name == "seconds" and ratio != corrections[name]:
                     contradiction = f"it took {duration(measured[name])}, and here {duration(found)}"
-        return replace(fit, corrections=corrections, contradiction=contradiction)
+        false_spill = max(0, int(_median(outcomes, "spilled_bytes") - (measured.get("spilled_bytes") or 0)))
+        return replace(fit, corrections=corrections, contradiction=contradiction, false_spill_bytes=false_spill)
+
+    def _with_own_pressure(self, fit: _Fit, outcomes: list[Outcome], measured: float) -> tuple[_Fit, float]:
+        """The part of the miss that is put down to too little memory, which other shapes may not have."""
+        simulated, hardware = _median(outcomes, "seconds"), self.hardware(self.shape)
+        added = (
+            self._pressure_seconds(self._recorded_job, fit, hardware, self.strategy, outcomes) if self._measures else 0
+        )
+        if added <= _AMPLE_ERROR * simulated:
+            return fit, 0.0
+        doubt, other = (_PRESSURE_ERROR * added) ** 2, (_AMPLE_ERROR * (simulated - added)) ** 2
+        excess = min(2.0, max(-1.0, (measured - simulated) * doubt / (doubt + other) / added))
+        return replace(fit, pressure_excess=excess), excess * added
 
     def _without_harm(self, fit: _Fit) -> tuple[_Fit, list[Outcome]] | None:
         """The run has shown that its tasks fit, so their shared peaks overlap less, or were divided too generously."""

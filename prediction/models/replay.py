@@ -17,6 +17,8 @@ from dask_ballast.workloads.forecast import Forecast, Keys, SimulatedCluster
 
 # A client that is silent for this long, while results that it wants arrive, was waiting for them.
 _SILENCE_SECONDS = 0.02
+# Dask sets a worker's clock by heartbeats, so a task may seem to end this long after the client had its result.
+_SKEW_SECONDS = 0.1
 # Less than this is noise.
 _LEAST_BROADCAST_BYTES = 10**6
 
@@ -56,8 +58,10 @@ class Replay(Forecast):
         last = latest = 0.0
         for wave in plan.waves:
             if wave.time - last > _SILENCE_SECONDS or latest < wave.time or wave is end:
-                arrived = []
-                while pending and (pending[0][0] <= wave.time or (wave is end and not plan.finished)):
+                arrived, until = [], wave.time + _SKEW_SECONDS * (wave.time - last > _SILENCE_SECONDS)
+                if wave is end:
+                    until = latest if plan.finished else math.inf
+                while pending and pending[0][0] <= until:
                     stop, number = heapq.heappop(pending)
                     arrived.append(works[number])
                     last = max(last, min(stop, wave.time) + simulation.costs.message_seconds)

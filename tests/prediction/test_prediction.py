@@ -66,6 +66,15 @@ def test_a_client_that_waits_between_stages_is_replayed_in_stages(client, tmp_pa
     assert many == pytest.approx(four, rel=0.1)
 
 
+def test_the_last_task_is_awaited_though_its_workers_clock_is_ahead(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        client.submit(len, client.map(time.sleep, [0.2] * 6, pure=False)).result()
+    plan = plan_of(run, 0, Costs())
+    plan.waves[-1] = plan.waves[-1]._replace(time=run.tasks["stop"].max() - 0.03)
+    alone = Simulation(Hardware(parse_shape("2GB")), resolve("dask"), Costs(), 0, 0)
+    assert alone.run(Replay(plan).script(Rehearsal(alone, {}), {})).seconds > 6 * 0.19
+
+
 def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_the_deadline(peaks):
     adviser = Adviser(Predictor(peaks), None, None, {})
     limit, (best, *_) = adviser.smallest()
