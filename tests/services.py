@@ -6,7 +6,7 @@ import secrets
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
@@ -100,4 +100,11 @@ def sshd(folder):
     with started(*command):
         until((folder / "sshd.pid").exists)
         keys = {"client_keys": [str(folder / "user")], "known_hosts": str(folder / "known")}
-        yield {"port": port, "username": getpass.getuser(), **keys}
+        try:
+            yield {"port": port, "username": getpass.getuser(), **keys}
+        finally:
+            # Dask's SSHCluster may leave a nanny, in a session of its own.
+            for process in psutil.process_iter(["environ"]):
+                if (process.info["environ"] or {}).get("SSH_CONNECTION", "").endswith(f"127.0.0.1 {port}"):
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
