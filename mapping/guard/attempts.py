@@ -21,7 +21,7 @@ from dask_ballast.mapping.guard.refusals import Refusal, error_within, let_go, r
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.mapping.guard.trial import Finding
 from dask_ballast.monitor.frames import frames_of
-from dask_ballast.monitor.messages import REFUSED_KEY
+from dask_ballast.monitor.messages import REFUSED_KEY, Spot
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.rises import spot_of
 
@@ -82,19 +82,29 @@ class Attempts:
                 with room.unlimited() if turn.unlimited else nullcontext():
                     return self._stoppable(turn, task, data)
             except Exception as error:
-                if room.backstop:  # looking at the error takes memory too
-                    room.backstop.gasp()
-                with room.unlimited():
-                    ours = isinstance(error, _Stopped) or (room.backstop and not turn.unlimited)
-                    turn.refusal = refusal_in(error, room.rss_bytes()) if ours else None
-                    if turn.refusal:
-                        spot = spot_of(error.__traceback__, turn.refusal.asked_bytes)
-                        let_go(error)
+                # A lift frees the other tasks too, and they tend to reach the ceiling at the same moment.
+                try:
+                    spot = self._look_at(error, turn)
+                except MemoryError:
+                    if room.backstop:
+                        room.backstop.gasp()
+                    with room.unlimited():
+                        spot = self._look_at(error, turn)
                 if not turn.refusal:
                     raise
         data.clear()  # the error's traceback would keep inputs alive that have been spilled
         turn.task.metadata[REFUSED_KEY] = spot or True
         raise Reschedule
+
+    def _look_at(self, error: Exception, turn: Turn) -> Spot | None:
+        """Note whether it is a refusal, and if so return its place."""
+        ours = isinstance(error, _Stopped) or (self._room.backstop and not turn.unlimited)
+        turn.refusal = refusal_in(error, self._room.rss_bytes()) if ours else None
+        if not turn.refusal:
+            return None
+        spot = spot_of(error.__traceback__, turn.refusal.asked_bytes)
+        let_go(error)
+        return spot
 
     def _stoppable(self, turn: Turn, task: Callable[[Any], object], data: Any) -> object:
         turn.thread, turn.raised = threading.get_ident(), None

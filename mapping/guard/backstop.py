@@ -18,6 +18,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
+import msgpack
+
 from dask_ballast.mapping.guard.reserves import Reserves
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.system import is_linux, libc, open_proc, read_proc
@@ -68,6 +70,7 @@ class Backstop:
             os, "system", lambda system, command: system(b"ulimit -Sd $(ulimit -Hd); " + os.fsencode(command))
         )
         self._patches.wrap(threading.Thread, "start", self._start_thread)
+        self._patches.wrap(msgpack, "dumps", self._pack)
         _leave_holes()
         self.adjust(at_rest=True)
 
@@ -82,10 +85,8 @@ class Backstop:
         # While tasks run, only libraries' reserves and threads' stacks are known to stay untouched.
         known = 0
         if self._reserves.are_due(self._ceiling_bytes - rss):
-            with self.lifted():
-                self._reserves.make()
-            known = max(0, _sizes(_statm())[1] - mapped)
-            mapped += known
+            known = self._make_reserves()
+            mapped = _sizes(_statm())[1]
         threads, self._threads = self._threads, os.stat("/proc/self/task").st_nlink  # noqa: PTH116 (for every task)
         known += max(0, self._threads - threads) * self._stack_bytes
         self._untouched_bytes = mapped - rss if at_rest else min(self._untouched_bytes + known, mapped - rss)
@@ -123,6 +124,18 @@ class Backstop:
         self.limit_bytes = max(self.limit_bytes, _sizes(_statm())[1] + count + _BREATH_BYTES)
         self._apply()
 
+    def _make_reserves(self) -> int:
+        """The bytes that they map. Whatever a task maps during the lift would count too, so it is short and rare."""
+        if self.limit_bytes:
+            self.allow(RESERVE_BYTES // 2)  # for the search
+        if not (steps := self._reserves.missing()):
+            return 0
+        mapped = _sizes(_statm())[1]
+        with self.lifted():
+            for step in steps:
+                step()
+        return max(0, _sizes(_statm())[1] - mapped)
+
     def _apply(self) -> None:
         own, hard = self._before
         limit = self.limit_bytes if own == resource.RLIM_INFINITY else min(own, self.limit_bytes)
@@ -131,6 +144,16 @@ class Backstop:
     def _unlimited(self, start: Any, *args: Any, **options: Any) -> Any:
         with self.lifted():
             return start(*args, **options)
+
+    def _pack(self, pack: Any, *args: Any, **options: Any) -> Any:
+        """Each message starts with a buffer that fits no hole, and a worker that cannot send one closes."""
+        try:
+            return pack(*args, **options)
+        except MemoryError:
+            if self.left_bytes() > _BREATH_BYTES:
+                raise
+        self.allow(_BREATH_BYTES)
+        return pack(*args, **options)
 
     def _start_thread(self, start: Any, thread: threading.Thread) -> None:
         self._threads += 1

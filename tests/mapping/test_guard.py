@@ -163,6 +163,37 @@ def test_a_tasks_own_error_reaches_the_user_as_it_is(equal, error, tmp_path):
     assert caught.value.args == error.args
 
 
+def test_the_backstop_holds_for_other_tasks_while_an_error_is_looked_at(equal, tmp_path):
+    class Probe(Exception):
+        @property
+        def args(self):
+            with suppress(MemoryError):
+                np.empty(1500 * MB, np.uint8)
+                (tmp_path / f"granted.{os.getpid()}").touch()
+            (tmp_path / f"read.{os.getpid()}").touch()
+            return ()
+
+    def fail():
+        raise Probe
+
+    with guarded(equal, tmp_path):
+        wait(equal.submit(fail))
+    pids = equal.run(os.getpid).values()
+    assert [path.stem for pid in pids for path in tmp_path.glob(f"*.{pid}")] == ["read"]
+
+
+def test_a_worker_goes_on_talking_while_a_task_has_mapped_the_last_page(tmp_path):
+    def fill():
+        left = resource.getrlimit(resource.RLIMIT_DATA)[0] - psutil.Process().memory_info().data
+        _taken = np.empty(left - 20_000, np.uint8)
+        time.sleep(1)
+
+    with cluster_client([{"memory": "400MB", "threads": 2}]) as client, guarded(client, tmp_path):
+        filling = client.submit(fill)
+        while not filling.done():
+            assert client.run(os.getpid)
+
+
 def test_a_first_call_of_blas_at_the_ceiling_does_not_end_the_worker(equal, tmp_path):
     def multiply():
         matrix = np.ones((300, 300))
