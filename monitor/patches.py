@@ -30,6 +30,7 @@ RELIED_ON = {
     "distributed.worker": "_run_task(task,data,execution_state,key)",
     "distributed.spill": "SpillBuffer.evict() Slow.__setitem__(key,value) Slow.__getitem__(key)",
     "distributed.protocol.serialize:": "maybe_compress(payload)",
+    "distributed.protocol.core": "msgpack.dumps(o)",
     "distributed.worker_memory:WorkerMemoryManager": "_maybe_pause_or_unpause(worker,memory)",
     "distributed.threadpoolexecutor:ThreadPoolExecutor": "submit(fn)",
     "distributed:Nanny": "_on_worker_exit(exitcode) close(reason)",

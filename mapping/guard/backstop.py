@@ -57,7 +57,8 @@ class Backstop:
     def __init__(self, ceiling_bytes: int, threads: int) -> None:
         self._ceiling_bytes = ceiling_bytes
         self._before = resource.getrlimit(resource.RLIMIT_DATA)
-        self._untouched_bytes = self.limit_bytes = self._lifts = self._threads = 0
+        self._untouched_bytes = self.limit_bytes = self._threads = 0
+        self._lifts = 1  # until the limit is known
         stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
         self._stack_bytes = stack if stack > 0 else 2**21
         self._patches = Patches()
@@ -73,6 +74,8 @@ class Backstop:
         self._patches.wrap(msgpack, "dumps", self._pack)
         _leave_holes()
         self.adjust(at_rest=True)
+        self._lifts -= 1
+        self._apply()
 
     def close(self) -> None:
         self._lifts += 1
@@ -126,8 +129,7 @@ class Backstop:
 
     def _make_reserves(self) -> int:
         """The bytes that they map. Whatever a task maps during the lift would count too, so it is short and rare."""
-        if self.limit_bytes:
-            self.allow(RESERVE_BYTES // 2)  # for the search
+        self.allow(RESERVE_BYTES // 2)  # for the search
         if not (steps := self._reserves.missing()):
             return 0
         mapped = _sizes(_statm())[1]

@@ -127,7 +127,9 @@ class Growth:
             return Law()
         line = self._with_power(values, 1.0)
         misses = [abs(points[-1][1] * line.factor(size / points[-1][0]) / value - 1) for size, value in points]
-        return line if slope < 1.25 and max(misses) < 0.04 else Law(_nearest(slope, _POWERS[1:]))
+        # Any two points are on a line. Three show one even where it is steep, as the borders between n chunks are.
+        is_line = max(misses) < 0.04 and (slope < 1.25 or len(points) > 2)
+        return line if is_line else Law(_nearest(slope, _POWERS[1:]))
 
     def _measured(self, values: np.ndarray, clear: float, expected: float) -> Law:
         slope = self._slope(values)
