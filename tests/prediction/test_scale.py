@@ -33,6 +33,10 @@ def larger_tasks(client, size):
 def more_chunks(client, size):
     return da.ones((8 * size, 1_000_000), chunks=(1, -1)).cumsum(axis=1).sum(axis=0).max().compute()
 
+def more_borders(client, size):
+    parts = client.map(nap, range(2 * size), pure=False)
+    return client.gather(client.map(max, parts, parts[1:]))
+
 def more_stages(client, size):
     return [client.submit(nap, index, pure=False).result() for index in range(3 * size)]
 
@@ -65,6 +69,11 @@ def test_tasks_that_grow_in_number_take_their_time_on_any_shape(swept):
     # 400 naps of 50 ms. The rest depends on how busy the machine was.
     assert 5 <= two.seconds < 40
     assert two.seconds > 2 * eight.seconds
+
+
+def test_the_borders_between_parts_grow_as_the_parts_do(swept):
+    tasks = AtScale(swept("more_borders"), "test", 25)._forecast.plan.tasks
+    assert sum(task.prefix == "max" for task in tasks) == 199
 
 
 def test_the_kind_that_outgrows_a_worker_is_named_with_its_line_and_size(swept):
