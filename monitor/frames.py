@@ -55,14 +55,6 @@ def own_line(frame: FrameType | None) -> str | None:
     return None
 
 
-def frames_of(threads: Iterable[int | None]) -> dict[int, FrameType]:
-    """Without the caller's own frame: the cycle would keep every thread's variables until the collector runs."""
-    frames = sys._current_frames()
-    for other in frames.keys() - set(threads):
-        del frames[other]
-    return frames
-
-
 def own_file(frame: FrameType) -> str:
     """On a worker. A notebook's function is in no file that is known there, and gets a stand-in."""
     if (file := frame.f_code.co_filename) != BY_VALUE:

@@ -21,6 +21,7 @@ from distributed import Client
 from dask_ballast.monitor.frames import BY_VALUE, OWN, own_line
 from dask_ballast.monitor.messages import MAX_NAMES, METADATA_KEY
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.stacks import frames_of, protect_profilers
 
 # The methods in which the optimiser makes one expression from another, and their variables that hold the old one.
 _REWRITES = {
@@ -82,6 +83,7 @@ class _Origins:
         self._patches.attribute(HighLevelGraph, "from_collections", classmethod(noted_layer))
         self._patches.attribute(Expr, "__new__", staticmethod(noted_expression))
         self._patches.attribute(Client, "_graph_to_futures", noted_call)
+        protect_profilers(self._patches)
 
     def stop(self) -> None:
         self._patches.undo()
@@ -113,7 +115,7 @@ class _Origins:
         if address in self.sent:
             own = own_line(frame)
             # joblib submits from a thread of its own, while the user's thread waits for it.
-            at = own or own_line(sys._current_frames().get(threading.main_thread().ident or 0))
+            at = own or _main_threads_line()
             call[METADATA_KEY] = (at, bool(own), _Unsent(self, address))
         if len(self._notes) > 3 * MAX_NAMES:
             dropped = 3 * (len(self._notes) // 6)
@@ -147,6 +149,11 @@ class _Unsent:
 
     def __reduce__(self) -> Any:
         return list, (self._notes,)
+
+
+def _main_threads_line() -> str | None:
+    with frames_of([threading.main_thread().ident]) as frames:
+        return own_line(frames.popitem()[1]) if frames else None
 
 
 def _is_operation(cls: type) -> bool:

@@ -42,7 +42,7 @@ RELIED_ON = {
     "distributed": "LocalCluster deploy.LocalCluster utils.PickleBuffer",
 }
 # Those of instances, and of the standard library on some systems, are checked as they are replaced.
-_NAMES = {"__init__", "start", "limit", "fork", "system", "posix_spawn", "fork_exec", "_fork_exec"}
+_NAMES = {"__init__", "start", "limit", "fork", "system", "posix_spawn", "fork_exec", "_fork_exec", "_current_frames"}
 _NAMES |= {entry.partition("(")[0].rpartition(".")[2] for entries in RELIED_ON.values() for entry in entries.split()}
 
 

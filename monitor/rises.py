@@ -22,8 +22,9 @@ from typing import Any, NamedTuple
 from dask.task_spec import Task
 from distributed import Worker
 
-from dask_ballast.monitor.frames import frames_of, layer_of, own_file
+from dask_ballast.monitor.frames import layer_of, own_file
 from dask_ballast.monitor.messages import Spot
+from dask_ballast.monitor.stacks import frames_of
 from dask_ballast.monitor.system import open_proc, read_proc
 
 _TICK_SECONDS, _TICKS_PER_LOOK = 0.01, 4
@@ -244,12 +245,11 @@ def _cpu_seconds(native_id: int) -> float:
 
 
 def _places(running: dict[int, Any]) -> dict[int, _Look]:
-    frames = frames_of(running)
-    return {
-        thread: _Look((_part(frame), _running_line(frame)), _line_before(frame), _looping(frame))
-        for thread in running
-        if (frame := frames.get(thread))
-    }
+    with frames_of(running) as frames:
+        return {
+            thread: _Look((_part(frame), _running_line(frame)), _line_before(frame), _looping(frame))
+            for thread, frame in frames.items()
+        }
 
 
 def _running_line(frame: FrameType | None) -> str | None:

@@ -29,6 +29,7 @@ from dask_ballast.monitor.messages import (
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.peaks import Span, process_meter
 from dask_ballast.monitor.rises import Rises, with_refusal
+from dask_ballast.monitor.stacks import protect_profilers
 from dask_ballast.monitor.system import is_linux
 from dask_ballast.monitor.threads import ThreadTimes
 from dask_ballast.store.enums import EventKind, TaskStatus
@@ -83,9 +84,10 @@ class TaskProbe(WorkerPlugin):
         self._marks = _mark_file(worker)
         self._slots: dict[Any, int | None] = {}
         self._actor_bytes: dict[str, int] = {}
+        self._patches = Patches()
+        protect_profilers(self._patches)
         self._rises = Rises(worker, self._rose)
         self._times = ThreadTimes(worker) if worker.state.nthreads > 1 and is_linux() else None
-        self._patches = Patches()
         self._patches.wrap(worker, "execute", self._measured)
 
     def teardown(self, worker: Worker) -> None:

@@ -20,10 +20,10 @@ from dask_ballast.mapping.guard.backstop import RESERVE_BYTES, release_files
 from dask_ballast.mapping.guard.refusals import Refusal, error_within, let_go, refusal_in
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.mapping.guard.trial import Finding
-from dask_ballast.monitor.frames import frames_of
 from dask_ballast.monitor.messages import REFUSED_KEY, Spot
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.rises import spot_of
+from dask_ballast.monitor.stacks import frames_of
 
 _LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.05, 0.004
 # Bytes that a process can take in a second.
@@ -154,8 +154,7 @@ class Attempts:
         return [turn for turn in list(self._admission.running.values()) if turn.thread]
 
     def _stop_newest(self) -> None:
-        with self._lock:
-            frames = frames_of(turn.thread for turn in self._stoppable_turns())
+        with self._lock, frames_of(turn.thread for turn in self._stoppable_turns()) as frames:
             turns = [turn for turn in self._stoppable_turns() if not _imports(frames.get(turn.thread or 0))]
             if turns and (thread := (newest := max(turns, key=lambda turn: turn.began)).thread):
                 newest.thread, newest.raised = None, _Stopped()

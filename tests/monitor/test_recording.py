@@ -1,5 +1,7 @@
 import asyncio
 import gc
+import sys
+import threading
 import time
 
 import numpy as np
@@ -30,6 +32,33 @@ def test_a_peak_too_short_to_sample_is_caught(client, tmp_path):
     assert peaks.min()["spike"] == pytest.approx(150 * MB, rel=0.05)
     assert peaks.max()["calm"] < 5 * MB
     assert not run.tasks["peak_shared"].any()
+
+
+def test_a_collection_during_a_look_at_the_threads_does_not_freeze_the_worker(tmp_path):
+    def linger(phase, _):
+        looker = threading.current_thread().name == "ballast-rises"
+        if phase == "start" and (looker or sys._getframe(1).f_code.co_name in ("trigger_profile", "_uncollected")):
+            time.sleep(0.02)
+
+    def collect_eagerly():
+        gc.freeze()
+        gc.callbacks.append(linger)
+        gc.set_threshold(3)
+
+    def churn(seconds):
+        def nest(depth):
+            return depth and nest(depth - 1) + 1
+
+        end = time.monotonic() + seconds
+        while (depth := nest(20)) and time.monotonic() < end:
+            pass
+        return depth
+
+    with cluster_client([{"memory": "1GB", "threads": 4}]) as client:
+        with ballast.record(client, "adaptive", store=tmp_path):
+            client.run(collect_eagerly)
+            assert [each.result(60) for each in client.map(churn, [3] * 4, pure=False)] == [20] * 4
+        assert [first for first, *_ in client.run(gc.get_threshold).values()] == [3]
 
 
 def test_a_reset_does_not_erase_the_peak_of_an_open_span():
