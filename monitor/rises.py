@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import mmap
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -32,8 +33,8 @@ _RISE_BYTES = _HUGE_PAGE_BYTES = 2 * 2**20
 _SURELY_HUNGRY_BYTES = 64 * 2**20
 _MOST_SPOTS = 8
 _TASK_CALL = Task.__call__.__code__
-# Threads that work for no library, by how their names begin.
-_NOT_LIBRARIES = ("Dask-", "ballast", "Profile", "MainThread")
+# Threads that work for no library, by their names. Dask puts a worker's own name before those of its pools.
+_NOT_LIBRARIES = re.compile("Dask-|^(ballast|Profile|MainThread)")
 
 _Place = tuple[str | None, str | None]  # the part, and the user's line
 
@@ -230,7 +231,7 @@ class Rises:
         """CPU time since the last look: of libraries' threads, and of each other thread."""
         clocks = {}
         for each in self._list_threads():
-            if each.ident and each.native_id and (each.name.startswith(_NOT_LIBRARIES) or each.ident == self._loop):
+            if each.ident and each.native_id and (_NOT_LIBRARIES.search(each.name) or each.ident == self._loop):
                 with suppress(OSError):
                     clocks[each.ident] = _cpu_seconds(each.native_id)
         now = (time.process_time(), clocks)

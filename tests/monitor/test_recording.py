@@ -34,6 +34,18 @@ def test_a_peak_too_short_to_sample_is_caught(client, tmp_path):
     assert not run.tasks["peak_shared"].any()
 
 
+def test_a_tasks_own_work_is_not_counted_again_as_a_librarys(client, tmp_path):
+    def work_then_sleep():
+        began = time.thread_time()
+        while time.thread_time() < began + 0.4:
+            pass
+        time.sleep(0.6)
+
+    with ballast.record(client, store=tmp_path) as run:
+        client.gather([client.submit(work_then_sleep, pure=False, workers=["w1"]) for _ in range(2)])
+    assert run.tasks["cpu_seconds"].tolist() == pytest.approx([0.4, 0.4], abs=0.15)
+
+
 def test_a_collection_during_a_look_at_the_threads_does_not_freeze_the_worker(tmp_path):
     def linger(phase, _):
         looker = threading.current_thread().name == "ballast-rises"
