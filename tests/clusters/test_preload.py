@@ -78,7 +78,8 @@ def test_it_gives_way_to_a_clients_own_recording_and_goes_on_afterwards(schedule
                 pass
         until(lambda: "running" in set(ballast.open_store(scheduler.store).runs["status"]))
         wait(client.submit(len, "after"))
-    first, second, *rest = own.tasks["worker"]
+    # A task of an earlier client may still have been running.
+    first, second, *rest = own.tasks.query("prefix == 'abs'")["worker"]
     assert first != second
     assert rest == [first, second]
     last = ended_runs(scheduler, earlier + 1)[-1]
