@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pyarrow as pa
 import pytest
-from distributed import Client, Event, wait
+from distributed import Client, Event, LocalCluster, wait
 from support import cluster_client, hold, kill, set_paused, until, wait_for_restart
 
 import dask_ballast as ballast
@@ -177,7 +177,8 @@ def test_a_restart_on_request_is_no_death(client, tmp_path):
 
 def test_what_cannot_be_measured_is_null(tmp_path):
     with (
-        Client(processes=False, n_workers=2, dashboard_address="127.0.0.1:0") as client,
+        LocalCluster(processes=False, n_workers=2, dashboard_address="127.0.0.1:0") as cluster,
+        Client(cluster) as client,
         ballast.record(client, "adaptive", store=tmp_path) as run,
     ):
         assert client.submit(sum, client.map(abs, range(5))).result() == 10
