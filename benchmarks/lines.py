@@ -6,6 +6,7 @@ a function, the line that made its tasks ends in ``# makes``, and may be named a
 
 import gc
 import logging
+import multiprocessing
 import re
 import sys
 import tempfile
@@ -37,7 +38,8 @@ def judged(client, strategy, name, folder):
     (script := folder / f"{name}.py").write_text("\n".join(source))
     client.wait_for_workers(2)
     client.run(import_all, LIBRARIES if name.startswith(("frame", "xarray")) else LIBRARIES[:1])
-    with suppress(KilledWorker, MemoryError), ballast.record(client, strategy, store=folder) as run:
+    ends = (KilledWorker, MemoryError, multiprocessing.TimeoutError)
+    with suppress(*ends), ballast.record(client, strategy, store=folder) as run:
         # Not runpy: a worker that restarts meanwhile would take the script for its main module.
         exec(compile(script.read_text(), script, "exec"), {"__name__": "__main__", "__file__": str(script)})
     explanation = run.explain()

@@ -55,7 +55,10 @@ class Cluster(ExitStack):
         self.client = self.enter_context(
             Client(self.enter_context(ballast.local_cluster(shape, silence_logs=options.log)))
         )
-        self.client.run(import_all, [value.__name__ for value in job.values() if isinstance(value, ModuleType)])
+        self.warm()
+
+    def warm(self):
+        self.client.run(import_all, [value.__name__ for value in self.job.values() if isinstance(value, ModuleType)])
 
     def run(self, strategy, patient=True):
         """If not ``patient``, the first death or standstill ends it."""
@@ -159,10 +162,13 @@ def ample(name, job):
 
         def timed(strategy):
             run = cluster.run(strategy)
-            assert run.end == "right", run
+            assert run.end == "right", (strategy, run)
             while any(cluster.client.has_what().values()):
                 time.sleep(0.05)
-            cluster.client.run(trim)
+            # What a job leaks would count against the next run.
+            if max(cluster.client.run(trim).values()) > MOST_MB * 10**6 / 8:
+                cluster.client.restart()
+                cluster.warm()
             return run.seconds
 
         timed("dask")

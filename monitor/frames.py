@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 import dask
 import distributed
@@ -44,13 +44,19 @@ class _OwnFiles(dict[str, str]):
 
 
 OWN = _OwnFiles()
+# The code, instruction and place last found. A loop of delayed calls asks for the same one each time.
+_found: list[tuple[CodeType | None, int, str]] = [(None, 0, "")]
 
 
 def own_line(frame: FrameType | None) -> str | None:
     """The innermost place in the user's code, from this frame outwards, in the process where the code was written."""
     while frame:
         if file := OWN[frame.f_code.co_filename]:
-            return sys.intern(f"{file}:{frame.f_lineno}")
+            code, instruction, place = _found[0]
+            if code is not frame.f_code or instruction != frame.f_lasti:
+                place = sys.intern(f"{file}:{frame.f_lineno}")
+                _found[0] = (frame.f_code, frame.f_lasti, place)
+            return place
         frame = frame.f_back
     return None
 

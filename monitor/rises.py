@@ -31,6 +31,8 @@ from dask_ballast.monitor.system import open_proc, read_proc
 _TICK_SECONDS, _TICKS_PER_LOOK = 0.01, 4
 _RISE_BYTES = _HUGE_PAGE_BYTES = 2 * 2**20
 _SURELY_HUNGRY_BYTES = 64 * 2**20
+# Small tasks that take and free memory would be looked at in every tick. Small rises so have an allowance of looks.
+_SMALL_RISE_BYTES, _MOST_SAVED_LOOKS, _LOOKS_PER_TICK = _SURELY_HUNGRY_BYTES // 2, 30, 0.03
 _MOST_SPOTS = 8
 _TASK_CALL = Task.__call__.__code__
 # Threads that work for no library, by their names. Dask puts a worker's own name before those of its pools.
@@ -125,21 +127,27 @@ class Rises:
 
     def _follow(self, rss: Callable[[], int]) -> None:
         base, tick, steady = rss(), 0, False
+        # The looks that small rises may still have, and the tasks that ran in the tick before.
+        allowance, earlier = float(_MOST_SAVED_LOOKS), set[Any]()
         while not self._stopped:
             time.sleep(_TICK_SECONDS)
             tick += 1
             now, running = rss(), self._worker.active_threads.copy()
-            if now - base >= _RISE_BYTES and running:
+            allowance = min(_MOST_SAVED_LOOKS, allowance + _LOOKS_PER_TICK)
+            if now - base >= (_RISE_BYTES if allowance >= 1 else _SMALL_RISE_BYTES) and running:
+                # A line that is hungry by now is followed closely.
+                allowance = max(0, allowance - 1) if now - base < _SMALL_RISE_BYTES else _MOST_SAVED_LOOKS
                 places = _places(running)
                 # Reading lets go of the GIL, so much may have happened before the look.
                 agrees = rss() - now < 2 * _RISE_BYTES
                 self._divide(now - base, running, places, tick, steady)
                 base, steady = now, agrees
-            elif now < base or not running:
+            elif now < base or earlier.isdisjoint(running.values()):
                 for trace in list(self.traces.values()) if now < base else ():
                     for tally in trace.places.values():
                         tally.held_bytes = max(0, tally.held_bytes - (base - now))
                 base = now
+            earlier = set(running.values())
             if tick % _TICKS_PER_LOOK == 0:
                 self._look(running)
 

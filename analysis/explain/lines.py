@@ -12,6 +12,8 @@ from dask_ballast.store.enums import TaskStatus
 _SUMMED = ["spilled_bytes", "network_bytes", "tasks", "lost", "refused"]
 COLUMNS = ["file", "line", "text", "peak_bytes", "seconds", *_SUMMED, "guessed"]
 _SHOWN, _MOST_SHOWN = ["key", "worker", "start", "stop", "need_bytes", "status"], 12
+# Peaks within this factor count as the same.
+_ALIKE = 1.02
 
 
 def lines(run: Evidence) -> pd.DataFrame:
@@ -47,7 +49,10 @@ def lines(run: Evidence) -> pd.DataFrame:
     rows = rows.dropna(subset="at").sort_values(["peak_bytes", "guessed"], ascending=[False, True])
     by_line = rows.groupby("at")
     table = by_line[["peak_bytes", "guessed", "inside"]].first().join(by_line[["seconds", *_SUMMED]].sum())
-    table = table.sort_values(["peak_bytes", "inside", "seconds"], ascending=False).reset_index()
+    # Attempts of one task differ a little, and one that held the GIL is seen only on a later line.
+    certain = table.index.isin(tasks.loc[~tasks["rose_guessed"].astype("boolean").fillna(True), "rose_at"])
+    table["weight"] = table["peak_bytes"].mask(certain, table["peak_bytes"] * _ALIKE)
+    table = table.sort_values(["weight", "inside", "seconds"], ascending=False).reset_index()
     places = table["at"].str.rpartition(":")
     table = table.assign(file=places[0], line=places[2].astype(int), text=table["at"].map(run.texts.get))
     return table[COLUMNS].astype(dict.fromkeys(_SUMMED, "int64") | {"guessed": bool})

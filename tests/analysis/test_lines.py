@@ -16,7 +16,9 @@ from distributed import Event, get_worker, wait
 from support import cluster_client, hold
 
 import dask_ballast as ballast
+from dask_ballast.analysis.explain.lines import lines
 from dask_ballast.analysis.overview import Overview
+from dask_ballast.analysis.runs import evidence
 from dask_ballast.dashboards.script import script_html
 from dask_ballast.monitor.origins import noting
 
@@ -183,3 +185,19 @@ def test_a_refusal_has_its_line_and_its_cost(client, tmp_path):
     assert "times smaller" in found["error"].text
     assert run.lines.loc[0, "line"] == line_of("refused")
     assert run.lines.loc[0, "peak_bytes"] >= 3200 * MB
+
+
+@pytest.mark.parametrize(("factor", "first"), [(1.001, "taken"), (1.5, "after")])
+def test_a_guess_comes_before_a_certain_line_only_if_it_is_hungrier(client, tmp_path, factor, first):
+    def spread():
+        table = np.ones(400_000_000)  # taken
+        return table.sum()  # after
+
+    with pytest.raises(MemoryError), ballast.record(client, "adaptive", store=tmp_path) as run:
+        client.submit(spread, pure=False).result()
+    seen = evidence(run)
+    guess = seen.tasks.nlargest(1, "need_bytes").assign(
+        rose_at=f"{__file__}:{line_of('after')}", rose_guessed=True, need_bytes=lambda it: it["need_bytes"] * factor
+    )
+    seen.tasks = pd.concat([seen.tasks, guess], ignore_index=True)
+    assert lines(seen).loc[0, "line"] == line_of(first)
