@@ -48,12 +48,12 @@ def workers_of(shape):
     return [{"memory": worker.memory_bytes, "threads": worker.threads} for worker in shape]
 
 
-def judge(store, name, errors, advise):
+def judge(store, name, errors, advise, roomy):
     job = load_job(name)
     for shape, strategy in settings(job):
         if (shape, strategy) not in by_setting(store, name):
             promise.once(job, workers_of(shape), strategy, patient=False)
-    runs, own = by_setting(store, name), settings(job)[0]
+    runs, own = by_setting(store, name), settings(job)[1 if roomy else 0]
     predictor = Predictor(runs[own][0])
     for (shape, strategy), its in runs.items():
         if its[0].tasks.empty:  # given one thread, joblib works in the client
@@ -93,6 +93,7 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="+")
     parser.add_argument("--store", type=Path, required=True)
     parser.add_argument("--advise", action="store_true", help="run the advised shape too")
+    parser.add_argument("--roomy", action="store_true", help="predict from the run with three times the memory")
     options = parser.parse_args()
     promise.options.store = options.store
     if not read_calibration(options.store).get("costs"):
@@ -100,7 +101,7 @@ if __name__ == "__main__":
     errors = defaultdict(list)
     row("job", "shape", "strategy", "runs", "finishes", "predicted", "seconds", "error", "peak MB", "error")
     for name in options.jobs:
-        judge(ballast.open_store(options.store), name, errors, options.advise)
+        judge(ballast.open_store(options.store), name, errors, options.advise, options.roomy)
     times = np.abs(errors["time"])
     row("median error in time", f"{np.median(times):.1%}", f"{(times <= 0.2).sum()} of {len(times)} within 20%")
     row(

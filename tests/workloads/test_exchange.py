@@ -5,6 +5,7 @@ import signal
 import time
 
 import numpy as np
+import psutil
 import pytest
 from distributed import get_worker
 from support import cluster_client, until
@@ -108,3 +109,19 @@ def test_a_planned_fault_acts_on_a_part_that_is_running(client):
         return link.laps[0].compute_seconds
 
     assert crew_of(client).run("test", part)[1] >= 4 * 0.03
+
+
+def test_a_round_that_fails_leaves_no_memory_to_pause_its_workers(client):
+    def part(link, own):
+        pieces = [np.ones(2**17) for _ in range(150)]
+        get_worker().kept_above = np.ones(2**17)  # so that the heap cannot shrink by itself
+        link.swap([len(pieces)] * link.size)
+        raise ZeroDivisionError
+
+    def sizes():
+        return client.run(lambda: psutil.Process().memory_info().rss)
+
+    before = sizes()
+    with pytest.raises(ZeroDivisionError):
+        crew_of(client).run("test", part)
+    until(lambda: all(size < before[worker] + 40e6 for worker, size in sizes().items()), 5)

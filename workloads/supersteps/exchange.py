@@ -36,6 +36,7 @@ import numpy as np
 from distributed import Client, Future, KilledWorker, get_worker, secede
 from distributed.system import MEMORY_LIMIT
 
+from dask_ballast.mapping.guard.room import give_back
 from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
 from dask_ballast.workloads import upkeep
 from dask_ballast.workloads.supersteps.link import Lap, Link, Roster
@@ -46,6 +47,7 @@ from dask_ballast.workloads.workload import StepTimer
 
 # How often the client looks whether the workers are still there.
 _LOOK_SECONDS = 0.2
+_TRIM_SECONDS = (0.1, 1, 10)
 
 
 class RoundRefused(RoundBroken):
@@ -166,6 +168,9 @@ def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *
     finally:
         link.close(abandon=failed)
         office.close((token, rank))
+        # The error and unsent letters hold memory until Dask drops the task. Freed but kept, it would pause the worker.
+        for seconds in _TRIM_SECONDS if failed else ():
+            worker.loop.add_callback(worker.loop.call_later, seconds, give_back)
     raise RoundRefused(f"worker {roster.names[rank]} had too little memory")
 
 
