@@ -29,7 +29,7 @@ from dask_ballast.workloads.registry import WORKLOADS
 DEFAULT_LINK_BYTES_PER_SECOND = 10e9 / 8
 # Several seeds are simulated while their tasks number less than this.
 _SEEDS, _SEEDED_TASKS = 5, 40_000
-# What ``docs/validation.md`` covers, and the error within which five in six of its times lie.
+# What ``docs/validation.md`` covers, and the error that was seen to cover about five in six times on other jobs.
 _VALIDATED_WORKERS, _ERROR = 8, 0.6
 # A shape of more threads than this to a core, or more memory than this many times the host's, means other hosts.
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2

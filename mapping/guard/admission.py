@@ -223,7 +223,7 @@ class Admission:
         for other in active:
             other.shared = True
         if self._room.backstop:
-            self._room.backstop.adjust(at_rest=not active)
+            self._room.backstop.adjust(at_rest=not active, arriving_bytes=self.reserved_bytes)
         turn.began, turn.shared, turn.disturbed, turn.refusal = time.monotonic(), bool(active), False, None
         self.running[turn.task.key] = turn
 

@@ -83,7 +83,8 @@ class Backstop:
         self._patches.undo()
         self._reserves.close()
 
-    def adjust(self, at_rest: bool) -> None:
+    def adjust(self, at_rest: bool, arriving_bytes: int = 0) -> None:
+        """The buffer of a message that is still arriving is untouched too, but not for long."""
         (rss, mapped), before = _sizes(_statm()), self.limit_bytes
         # While tasks run, only libraries' reserves and threads' stacks are known to stay untouched.
         known = 0
@@ -92,7 +93,8 @@ class Backstop:
             mapped = _sizes(_statm())[1]
         threads, self._threads = self._threads, os.stat("/proc/self/task").st_nlink  # noqa: PTH116 (for every task)
         known += max(0, self._threads - threads) * self._stack_bytes
-        self._untouched_bytes = mapped - rss if at_rest else min(self._untouched_bytes + known, mapped - rss)
+        believed = min(self._untouched_bytes + known, mapped - rss)
+        self._untouched_bytes = max(believed, mapped - rss - arriving_bytes) if at_rest else believed
         limit = max(self._ceiling_bytes + self._untouched_bytes + RESERVE_BYTES // 2, mapped + _BREATH_BYTES)
         limit = limit if at_rest else min(limit, before + known)
         if limit != self.limit_bytes:

@@ -196,7 +196,7 @@ class Guard(WorkerPlugin):
             gain += room.results_bytes() - turn.input_bytes
         if room.backstop and len(self._admission.active()) == 1:
             gain -= room.backstop.limit_bytes
-            room.backstop.adjust(at_rest=True)
+            room.backstop.adjust(at_rest=True, arriving_bytes=self._admission.reserved_bytes)
             gain += room.backstop.limit_bytes
         return gain >= max(lacking_bytes, TRIFLE * room.limit_bytes)
 

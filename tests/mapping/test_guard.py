@@ -3,6 +3,8 @@
 import gc
 import os
 import resource
+import socket
+import struct
 import subprocess
 import sys
 import time
@@ -180,6 +182,22 @@ def test_the_backstop_holds_for_other_tasks_while_an_error_is_looked_at(equal, t
         wait(equal.submit(fail))
     pids = equal.run(os.getpid).values()
     assert [path.stem for pid in pids for path in tmp_path.glob(f"*.{pid}")] == ["read"]
+
+
+def test_the_empty_buffer_of_an_arriving_message_is_no_room_for_a_task(equal, tmp_path):
+    address = next(iter(equal.nthreads()))
+    host, port = address.removeprefix("tcp://").split(":")
+    process = psutil.Process(equal.run(os.getpid)[address])
+
+    def limit():
+        return equal.submit(resource.getrlimit, resource.RLIMIT_DATA, workers=address, pure=False).result()[0]
+
+    with guarded(equal, tmp_path):
+        before, mapped = limit(), process.memory_info().data
+        with socket.create_connection((host, int(port))) as slow_sender:
+            slow_sender.sendall(struct.pack("Q", 120 * MB))
+            until(lambda: process.memory_info().data > mapped + 100 * MB)
+            assert limit() < before + 60 * MB
 
 
 def test_a_worker_goes_on_talking_while_a_task_has_mapped_the_last_page(tmp_path):
