@@ -32,7 +32,7 @@ with suppress(ImportError):  # Windows has none
 _BREATH_BYTES = 2**20
 # A task that creeps up on the limit is stopped this far below it, or the loop might be the one refused.
 RESERVE_BYTES = 6 * 2**20
-_MADV_PAGEOUT = 21
+_MADV_DONTNEED, _MADV_PAGEOUT = 4, 21
 
 
 def why_not() -> str | None:
@@ -174,12 +174,15 @@ class Backstop:
 
 
 def release_files() -> None:
-    """Pages of mapped files, such as a shuffle's, pass the limit and count for the nanny. They can be read again."""
+    """Pages of mapped files pass the limit and count for the nanny: a shuffle's, or the code of a late import."""
     for line in read_proc("maps").splitlines():
-        span, rights, *_ = line.split()
+        span, rights, *_, path = line.split()
         start, stop = (int(address, 16) for address in span.split(b"-"))
-        if rights.endswith(b"s") and stop - start > _BREATH_BYTES:
-            libc("madvise")(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), _MADV_PAGEOUT)
+        # Paging out passes over what other workers map too. A library's code is never written, so it can be dropped.
+        is_code = rights == b"r-xp" and b".so" in path
+        if (is_code or rights.endswith(b"s")) and stop - start > _BREATH_BYTES:
+            advice = _MADV_DONTNEED if is_code else _MADV_PAGEOUT
+            libc("madvise")(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), advice)
 
 
 @cache

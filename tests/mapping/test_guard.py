@@ -1,5 +1,6 @@
 """A task's allocations do not kill its worker: real workers of several threads, whose nannies enforce the limit."""
 
+import ctypes
 import gc
 import os
 import resource
@@ -198,6 +199,23 @@ def test_the_empty_buffer_of_an_arriving_message_is_no_room_for_a_task(equal, tm
             slow_sender.sendall(struct.pack("Q", 120 * MB))
             until(lambda: process.memory_info().data > mapped + 100 * MB)
             assert limit() < before + 60 * MB
+
+
+def test_code_that_is_loaded_near_the_ceiling_does_not_kill_the_worker(tmp_path):
+    def load_code_when_full():
+        process, loaded = psutil.Process(), 0
+        pa.table({"a": [1]}).group_by("a").aggregate([])
+        code = [each.addr.split("-") for each in process.memory_maps(grouped=False) if each.perms == "r-xp"]
+        held = np.ones(440 * MB - process.memory_info().rss, np.uint8)
+        for start, stop in code:
+            for address in range(int(start, 16), int(stop, 16) - MB, MB):
+                loaded += len(ctypes.string_at(address, MB))
+                time.sleep(0.01)
+        time.sleep(0.3)
+        return loaded * held[0].item()
+
+    with cluster_client([{"memory": "500MB", "threads": 2}]) as client, guarded(client, tmp_path):
+        assert client.submit(load_code_when_full).result() > 50 * MB
 
 
 def test_a_worker_goes_on_talking_while_a_task_has_mapped_the_last_page(tmp_path):
