@@ -1,6 +1,6 @@
 """Predictions against real runs: prediction.py [pairs] [queries] [million] [curves]
 
-Runs that --store DIR holds already are not made again. --plots DIR writes the pictures of the validation page.
+Runs that --store DIR holds already are not made again. --plots DIR writes pictures of the results.
 """
 
 import argparse
