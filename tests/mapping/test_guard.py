@@ -201,7 +201,7 @@ def test_the_empty_buffer_of_an_arriving_message_is_no_room_for_a_task(equal, tm
             assert limit() < before + 60 * MB
 
 
-def test_code_that_is_loaded_near_the_ceiling_does_not_kill_the_worker(tmp_path):
+def test_a_task_near_the_ceiling_may_load_more_code_than_there_is_room_for(tmp_path):
     def load_code_when_full():
         process, loaded = psutil.Process(), 0
         pa.table({"a": [1]}).group_by("a").aggregate([])
