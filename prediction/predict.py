@@ -179,7 +179,7 @@ class Predictor:
 
     @property
     def _once_seconds(self) -> float:
-        return self._measures.once_seconds if self._measures else 0.0
+        return float(self._measures.once_seconds) if self._measures else 0.0
 
     def _client_seconds(self, outcomes: list[Outcome]) -> float:
         """They were measured, and take no correction. A built-in workload's script waits for its own stages."""

@@ -46,7 +46,7 @@ class Turn:
     began: float = 0.0
     rss_before_bytes: int = 0
     shared: bool = False
-    # A large message arrived while it ran.
+    # A large message or import took room while it ran.
     disturbed: bool = False
     thread: int | None = None
     raised: BaseException | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from distributed import Reschedule
 from dask_ballast.mapping.guard import trial
 from dask_ballast.mapping.guard.admission import Admission, Turn
 from dask_ballast.mapping.guard.backstop import RESERVE_BYTES, release_files
+from dask_ballast.mapping.guard.imports import Imports
 from dask_ballast.mapping.guard.refusals import Refusal, error_within, let_go, refusal_in
 from dask_ballast.mapping.guard.room import Room
 from dask_ballast.mapping.guard.trial import Finding
@@ -30,6 +32,8 @@ _LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.05, 0.004
 _FASTEST = 8e9
 # More than the event loop takes between two looks.
 _STEP_BYTES = 2**19
+# A task in native code is stopped only when that returns.
+_UNWIND_SECONDS = 2.0
 _ERROR_CLASSES = {"numpy._core._exceptions": "_ArrayMemoryError", "pyarrow.lib": "ArrowMemoryError"}
 
 
@@ -46,10 +50,12 @@ class Attempts:
         self._patches, self._unseen = Patches(), dict(_ERROR_CLASSES)
         # By thread. Collecting a threading.local inside a profiler's look at the frames deadlocks Python 3.11.
         self._turns: dict[int, Turn] = {}
+        self._imports = Imports(room, self._stop_for_import)
         threading.Thread(target=self._watch, name="ballast-guard", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
+        self._imports.close()
         self._patches.undo()
 
     def notice_errors(self) -> None:
@@ -125,7 +131,7 @@ class Attempts:
     def _watch(self) -> None:
         room, seconds, left, fell = self._room, _LOOK_SECONDS, sys.maxsize, False
         files = room.backstop.file_bytes() if room.backstop else 0
-        crowded_bytes = max(RESERVE_BYTES, min(room.ceiling_bytes - room.pause_bytes, room.limit_bytes // 7) // 2)
+        crowded_bytes = max(RESERVE_BYTES, room.margin_bytes // 2)
         while not self._closed.wait(seconds):
             seconds = _LOOK_SECONDS
             if not self._admission.running:
@@ -153,12 +159,23 @@ class Attempts:
     def _stoppable_turns(self) -> list[Turn]:
         return [turn for turn in list(self._admission.running.values()) if turn.thread]
 
-    def _stop_newest(self) -> None:
+    def _stop_for_import(self) -> bool:
+        """Says whether there was a task to stop, once that has let go of its memory."""
+        if turn := self._stop_newest():
+            turn.disturbed, deadline = True, time.monotonic() + _UNWIND_SECONDS
+            while turn.raised and time.monotonic() < deadline:
+                time.sleep(_CLOSE_LOOK_SECONDS)
+            time.sleep(_LOOK_SECONDS)
+        return bool(turn)
+
+    def _stop_newest(self) -> Turn | None:
         with self._lock, frames_of(turn.thread for turn in self._stoppable_turns()) as frames:
             turns = [turn for turn in self._stoppable_turns() if not _imports(frames.get(turn.thread or 0))]
             if turns and (thread := (newest := max(turns, key=lambda turn: turn.began)).thread):
                 newest.thread, newest.raised = None, _Stopped()
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
+                return newest
+        return None
 
 
 def _imports(frame: FrameType | None) -> bool:

@@ -37,13 +37,16 @@ _TICK_MILLISECONDS = 100
 # How long a worker is paused with nothing to run before that is a standstill, and how often it then says so.
 _STILL_SECONDS = 0.5
 _ATTEMPTS = 3
+# A guard that was removed, and stays for the tasks that it has begun.
+_leaving: list[Guard] = []
 
 
 class Guard(WorkerPlugin):
     name = "ballast-guard"
 
     async def setup(self, worker: Worker) -> None:
-        self._worker, self._patches = worker, Patches()
+        _send_off()
+        self._worker, self._patches, self._begun = worker, Patches(), 0
         self._room = room = Room(worker)
         self._closers: list[Any] = [self._patches.undo]
         if room.own_process:
@@ -52,6 +55,13 @@ class Guard(WorkerPlugin):
             await self._ask("guarded", tuple(room.thresholds), room.unguarded)
 
     def teardown(self, worker: Worker) -> None:
+        """A job that has just failed leaves tasks running, which would kill the worker now."""
+        if self._begun and worker.status != Status.closing:
+            _leaving.append(self)
+        else:
+            self.close()
+
+    def close(self) -> None:
         while self._closers:
             self._closers.pop()()
 
@@ -93,6 +103,18 @@ class Guard(WorkerPlugin):
         return answer
 
     async def _execute(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
+        if _leaving:
+            _send_off()
+            return await execute(key, stimulus_id=stimulus_id)
+        self._begun += 1
+        try:
+            return await self._attempt(execute, key, stimulus_id)
+        finally:
+            self._begun -= 1
+            if not self._begun and self in _leaving:
+                _send_off()
+
+    async def _attempt(self, execute: Any, key: Any, stimulus_id: str) -> Any:
         admission, task = self._admission, self._worker.state.tasks[key]
         told, declared, crashed = (task.annotations or {}).get(NEED_ANNOTATION) or (0, False, False)
         turn = Turn(task, sum([need.nbytes or 0 for need in task.dependencies]), told, declared)
@@ -277,6 +299,11 @@ class Guard(WorkerPlugin):
         # Tasks that wait for others would be lost with the process.
         leaked = 0 if self._admission.running else self._leaked_bytes()
         self._carrying_on = await self._ask("stuck", leaked) == Verdict.TRY
+
+
+def _send_off() -> None:
+    while _leaving:
+        _leaving.pop().close()
 
 
 def _place(refusal: Refusal) -> str | None:

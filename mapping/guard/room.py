@@ -62,6 +62,8 @@ class Room:
             self.thresholds.ceiling_bytes(self.limit_bytes) if enforced else usual.ceiling_bytes(MEMORY_LIMIT)
         )
         self.pause_bytes = int(pause * self.limit_bytes)
+        # Between the two, and no more than by Dask's defaults.
+        self.margin_bytes = min(self.ceiling_bytes - self.pause_bytes, self.limit_bytes // 7)
         self.backstop = None if self.unguarded else Backstop(self.ceiling_bytes, worker.state.nthreads)
         self._trimmed_at = 0.0
         self.rss_bytes = process_meter().rss_bytes

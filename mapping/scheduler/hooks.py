@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from dask.task_spec import DataNode
 from distributed import Scheduler
 from distributed.protocol import pickle
 from distributed.scheduler import TaskState, WorkerState
@@ -120,6 +121,10 @@ class Hooks:
 
     def _carry_out(self, task: TaskState, order: Order, stimulus_id: str, by_dask: bool = False) -> Any:
         scheduler = self._scheduler
+        if isinstance(order, BaseException) and _is_joblibs(task) and scheduler.running:
+            # It waits for ever on a task that has erred, and raises an error that a task returns.
+            task.run_spec = DataNode(task.key, order)
+            order = max(scheduler.running, key=lambda state: sum(each in state.has_what for each in task.dependencies))
         if isinstance(order, WorkerState):
             self._decider.placed(task, order, by_dask)
             return scheduler._add_to_processing(task, order, stimulus_id=stimulus_id)
@@ -180,6 +185,11 @@ class Hooks:
             return self._dask_worker_for(spec)
         finally:
             barrier.worker_restrictions = before
+
+
+def _is_joblibs(task: TaskState) -> bool:
+    kind = type(getattr(task.run_spec, "func", None))
+    return (kind.__module__, kind.__name__) == ("joblib._utils", "_TracebackCapturingWrapper")
 
 
 def _pickled(error: BaseException) -> Any:

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import cloudpickle
 import dask
 import dask.dataframe as dd
+import joblib
 import numpy as np
 import pandas as pd
 import psutil
@@ -216,6 +217,61 @@ def test_a_task_near_the_ceiling_may_load_more_code_than_there_is_room_for(tmp_p
 
     with cluster_client([{"memory": "500MB", "threads": 2}]) as client, guarded(client, tmp_path):
         assert client.submit(load_code_when_full).result() > 50 * MB
+
+
+def test_a_message_may_import_a_large_library_while_a_task_fills_the_worker(tmp_path):
+    (package := tmp_path / "bulky").mkdir()
+    (package / "__init__.py").write_text("".join(f"from . import part{at}\n" for at in range(80)) + "answer = 42")
+    for at in range(80):
+        (package / f"part{at}.py").write_text("table = b'x' * 10**6")
+
+    class Answer:
+        def __reduce__(self):
+            return eval, (f"__import__('bulky').answer if {str(tmp_path)!r} in __import__('sys').path else None",)
+
+    def fill_once():
+        if (tmp_path / "full").exists():
+            return "again"
+        _held = np.ones(440 * MB - psutil.Process().memory_info().rss, np.uint8)
+        (tmp_path / "full").touch()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    with cluster_client([{"memory": "500MB", "threads": 2}]) as client, guarded(client, tmp_path / "store"):
+        client.run(lambda: sys.path.append(str(tmp_path)))
+        filling = client.submit(fill_once)
+        until((tmp_path / "full").exists)
+        assert list(client.run(str, Answer()).values()) == ["42"]
+        assert filling.result() == "again"
+
+
+def test_a_task_that_outlives_the_placement_is_guarded_to_its_end(tmp_path):
+    def late_peak():
+        (tmp_path / "began").touch()
+        while not (tmp_path / "left").exists():
+            time.sleep(0.01)
+        hold(600, 1)
+
+    def data_limit():
+        return resource.getrlimit(resource.RLIMIT_DATA)
+
+    with cluster_client([{"memory": "500MB", "threads": 2}]) as client:
+        process, before = client.run(os.getpid), client.run(data_limit)
+        with guarded(client, tmp_path / "store"):
+            abandoned = client.submit(late_peak)
+            until((tmp_path / "began").exists)
+            abandoned.cancel()
+        (tmp_path / "left").touch()
+        until(lambda: not any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()))
+        assert client.run(os.getpid) == process
+        assert client.run(data_limit) == before
+
+
+def test_joblib_raises_the_error_of_a_task_that_fits_nowhere(equal, tmp_path):
+    with guarded(equal, tmp_path), joblib.parallel_config("dask", client=equal):
+        with pytest.raises(MemoryError, match=r"batch_of_hold.*needs at least"):
+            joblib.Parallel(timeout=60)(joblib.delayed(hold)(size, 0.1) for size in (10, 600, 10))
+        assert joblib.Parallel()(joblib.delayed(hold)(size, 0) for size in (10, 20)) == [1, 1]
 
 
 def test_a_worker_goes_on_talking_while_a_task_has_mapped_the_last_page(tmp_path):

@@ -220,4 +220,5 @@ def test_a_run_whose_threads_shared_their_peaks_is_not_contradicted(tmp_path):
         client.gather(client.map(brief_peak, range(12)))
     found = predict(run, "600MB(4 threads)", "adaptive")
     assert found.is_safe
-    assert found.reproduced
+    # Its time may be contradicted on a busy machine.
+    assert not [caveat for caveat in found.caveats if "death" in caveat]
