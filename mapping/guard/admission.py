@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import bisect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,11 +75,21 @@ class Admission:
         self._ended_at = 0.0
         self.effort = Effort()
         self._timer: asyncio.TimerHandle | None = None
-        self._open = True
+        self._open, self._halts = True, 0
 
     def close(self) -> None:
         self._open = False
         self.advance()
+
+    @contextmanager
+    def halted(self) -> Iterator[None]:
+        """No task starts meanwhile."""
+        self._halts += 1
+        try:
+            yield
+        finally:
+            self._halts -= 1
+            self._soon()
 
     @property
     def held(self) -> int:
@@ -177,7 +188,7 @@ class Admission:
     def _try(self, turn: Turn) -> bool:
         room, active = self._room, self.active()
         turn.need_bytes = self._need(turn)
-        if active and (turn.alone or any(other.alone for other in active)):
+        if self._halts or (active and (turn.alone or any(other.alone for other in active))):
             return False
         moving = self.moving_bytes()
         if not self.running:

@@ -50,7 +50,7 @@ class Attempts:
         self._patches, self._unseen = Patches(), dict(_ERROR_CLASSES)
         # By thread. Collecting a threading.local inside a profiler's look at the frames deadlocks Python 3.11.
         self._turns: dict[int, Turn] = {}
-        self._imports = Imports(room, self._stop_for_import)
+        self._imports = Imports(room, admission, self._stop_for_import)
         threading.Thread(target=self._watch, name="ballast-guard", daemon=True).start()
 
     def close(self) -> None:

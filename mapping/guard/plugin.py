@@ -70,13 +70,13 @@ class Guard(WorkerPlugin):
         probe: Any = worker.plugins[TaskProbe.name]
         self._admission = admission = Admission(worker, room, probe.children)
         self._traffic = Traffic(worker, room, admission, self._turn_away)
+        self._traffic.wrap(patches)
         self._attempts = attempts = Attempts(room, admission)
         # Kinds that map more than they touch; the refusals of seceded tasks; the peaks of actors' methods.
         self._sparse: set[str] = set()
         self._seceded: Counter[Any] = Counter()
         self._methods: dict[tuple[Any, str], int] = {}
         self._moving_at, self._carrying_on = time.monotonic(), False
-        self._traffic.wrap(patches)
         patches.wrap(worker, "execute", self._execute)
         patches.wrap(distributed.worker, "_run_task", attempts.in_thread)
         patches.wrap(worker.memory_manager, "_maybe_pause_or_unpause", self._pause)
