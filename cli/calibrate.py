@@ -20,6 +20,7 @@ _LABELS = {
     "byte_seconds": "a MB between workers (g)",
     "spill_seconds": "a MB spilled",
     "unspill_seconds": "a MB read back",
+    "page_seconds": "a MB of fresh memory",
     "idle_seconds": "an idle worker's CPU, each second",
 }
 

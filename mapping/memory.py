@@ -8,6 +8,8 @@ from typing import NamedTuple
 TRIFLE = 0.005
 # Kept clear below the line at which a worker is killed, for what no task accounts for.
 _MARGIN, _LEAST_MARGIN_BYTES, _MOST_MARGIN_BYTES = 0.015, 8 * 2**20, 256 * 2**20
+# Arrow's own allocator maps half of this ahead, which cannot be refused. With less room, a guard gives it the system's.
+NEAR_CEILING_BYTES = 2**31
 
 
 class Thresholds(NamedTuple):

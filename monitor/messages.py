@@ -79,6 +79,8 @@ class Attempt(NamedTuple):
     sampled: bool = False
     # Modules were imported while it ran.
     imported: bool = False
+    # All that Arrow allocated in the process while it ran.
+    arrow_bytes: int = 0
 
 
 class Mark(NamedTuple):

@@ -140,8 +140,9 @@ class TaskProbe(WorkerPlugin):
         succeeded = isinstance(event, ExecuteSuccessEvent)
         output_bytes = event.nbytes if isinstance(event, ExecuteSuccessEvent) else None
         peak = span.peak_rss_bytes - before
+        arrow_bytes = max(0, _arrow_allocated_bytes() - arrow_before)  # its pool may have been switched
         # Arrow's allocator keeps freed pages, so a task can reuse them without raising the RSS.
-        hidden = min(unmanaged - self._idle_bytes, _arrow_allocated_bytes() - arrow_before)
+        hidden = min(unmanaged - self._idle_bytes, arrow_bytes)
         foreign = trace.foreign_bytes if trace else 0
         need = max(0, peak - unspilled_bytes - foreign) + hidden
         if self._times:
@@ -183,6 +184,7 @@ class TaskProbe(WorkerPlugin):
             spots=tuple(map(tuple, spots)),
             sampled=self._meter.sampled,
             imported=len(sys.modules) > modules,
+            arrow_bytes=arrow_bytes,
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.

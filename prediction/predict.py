@@ -34,6 +34,8 @@ _VALIDATED_WORKERS, _ERROR = 8, 0.6
 # A shape of more threads than this to a core, or more memory than this many times the host's, means other hosts.
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
 _MOSTLY_OVERHEAD = 0.35
+# Of users' jobs, which mostly stream through memory.
+_CROWDING = 0.12
 _LIGHTER = ((0.75, 1.0), (0.5, 1.0), (0.5, 0.9), (0.25, 0.8), (0.25, 0.65), (0.0, 0.5))
 # About how far the simulator is off, in the time that a job takes with ample memory and in what too little adds.
 _AMPLE_ERROR, _PRESSURE_ERROR, _AMPLE_BYTES = 0.07, 0.6, 2**44
@@ -74,6 +76,7 @@ class Predictor:
         self._keys: Keys = self.info["settings"].get("workload", {})
         name = (registered := WORKLOADS.get(self._keys.get("kind", ""))) and registered.forecast
         self._recorded = recorded(run, calibration) if name else None
+        self._costs = replace(self._costs, crowding=0.0 if name else _CROWDING)
         self._recorded_job: Forecast = (
             pkgutil.resolve_name(name)(self._recorded) if name else Replay(plan_of(run, self.idle_bytes, self._costs))
         )

@@ -66,6 +66,7 @@ class TaskRow(NamedTuple):
     rose_at: str | None = None
     rose_guessed: bool | None = None
     imported: bool | None = None
+    arrow_bytes: int | None = None
 
 
 class SpotRow(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import mmap
 import os
 import statistics
 import tempfile
@@ -31,6 +32,14 @@ def gate(reached: Event, opened: Event) -> None:
 def block(size: int) -> NDArray[np.uint8]:
     """Random, so that no compression flatters it."""
     return np.random.default_rng(0).integers(0, 256, size, np.uint8)
+
+
+def page_seconds(size: int) -> float:
+    """For each byte, to map, touch and give back."""
+    began = time.thread_time()
+    with mmap.mmap(-1, size, access=mmap.ACCESS_COPY) as fresh:
+        np.frombuffer(fresh, np.uint8)[:: mmap.PAGESIZE] = 1
+    return (time.thread_time() - began) / size
 
 
 def spill_seconds(size: int) -> tuple[float, float]:

@@ -10,11 +10,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from dask_ballast.mapping.memory import NEAR_CEILING_BYTES
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.system import read_proc
 
-# Arrow's own allocator maps this much ahead, and what it hands out from there cannot be refused.
-_ARROW_RESERVE_BYTES = 2**30
 _ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
@@ -27,7 +26,7 @@ class Reserves:
 
     def are_due(self, room_bytes: int) -> bool:
         """Whether something has been imported, or the ceiling has come near."""
-        before, self._seen = self._seen, (len(sys.modules), self._seen[1] or room_bytes < 2 * _ARROW_RESERVE_BYTES)
+        before, self._seen = self._seen, (len(sys.modules), self._seen[1] or room_bytes < NEAR_CEILING_BYTES)
         return self._seen != before
 
     def missing(self) -> list[Callable[[], None]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -32,11 +33,16 @@ class Clock:
             then(*args)
 
 
+def slowing(users_per_core: float, crowding: float) -> float:
+    """What CPU time is multiplied by, where threads take turns on a core and lose its caches."""
+    return 1 + crowding * math.log2(users_per_core) if users_per_core > 1 else 1.0
+
+
 class Shared:
     """Cores, or a link: its users get equal shares, and none more than one unit."""
 
-    def __init__(self, clock: Clock, capacity: float) -> None:
-        self._clock, self._capacity = clock, capacity
+    def __init__(self, clock: Clock, capacity: float, crowding: float = 0.0) -> None:
+        self._clock, self._capacity, self._crowding = clock, capacity, crowding
         # What one user that had been there all along would have received. Each user ends at a value of it.
         self._served = self._served_at = 0.0
         self._users: list[tuple[float, int, Call, tuple[Any, ...]]] = []
@@ -49,7 +55,8 @@ class Shared:
         self._plan()
 
     def _rate(self) -> float:
-        return min(1.0, self._capacity / len(self._users))
+        crowd = len(self._users) / self._capacity
+        return 1 / (crowd * slowing(crowd, self._crowding)) if crowd > 1 else 1.0
 
     def _plan(self) -> None:
         self._served_at = self._clock.now

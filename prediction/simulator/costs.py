@@ -36,8 +36,12 @@ class Costs:
     # For a byte written by spilling, and for one read back.
     spill_seconds: float = 2e-9
     unspill_seconds: float = 8e-10
+    # For a byte of fresh memory in small pages, as Arrow gets from the system's allocator.
+    page_seconds: float = 8e-10
     # CPU that an idle, recorded worker takes in each second.
     idle_seconds: float = 0.05
+    # The share by which CPU time grows, for each doubling of the threads that compute on one core.
+    crowding: float = 0.0
 
     def with_overhead(self, factor: float) -> Costs:
         """With that many times the cost of each task, message and barrier."""

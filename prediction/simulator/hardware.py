@@ -41,7 +41,8 @@ class Network:
         for count in _workers_per_host(hardware):
             compute: Spend = clock.after
             if hardware.cores:
-                compute = Shared(clock, max(hardware.cores / 4, hardware.cores - count * costs.idle_seconds)).spend
+                free = max(hardware.cores / 4, hardware.cores - count * costs.idle_seconds)
+                compute = Shared(clock, free, costs.crowding).spend
             self.hosts += [Host(compute, Shared(clock, 1).spend, Shared(clock, 1).spend)] * count
         self.scheduler_compute: Spend = clock.after if self._speed else self.hosts[0].compute
 

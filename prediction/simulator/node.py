@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from dask_ballast.mapping.core.needs import NEARLY_EMPTY
 from dask_ballast.mapping.core.promises import Account
-from dask_ballast.mapping.memory import Load, Thresholds
+from dask_ballast.mapping.memory import NEAR_CEILING_BYTES, Load, Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.prediction.simulator.clock import Clock, after_all
 from dask_ballast.prediction.simulator.costs import Costs
@@ -66,6 +66,9 @@ class Node:
         self._ready: list[tuple[Any, int, Work]] = []
         self._serials = itertools.count()
         self._leaked_bytes, self._renewing = 0, False
+        # Once its guard has seen the process larger than this, Arrow is on the system's allocator for good.
+        self._near_bytes = simulation.thresholds.ceiling_bytes(limit_bytes) - NEAR_CEILING_BYTES
+        self._is_near = False
 
     @property
     def is_stuck(self) -> bool:
@@ -218,11 +221,14 @@ class Node:
     def _run(self, work: Work, seconds: float) -> None:
         """Its transfers come before its own work, and a library's threads work beside both."""
         nodes, network = self._simulation.nodes, self._simulation.network
+        self._is_near |= self._guarded and self.memory.rss_bytes > self._near_bytes
+        paging = work.paging_share * self._is_near
+        seconds += paging * work.cpu_seconds
         if not (work.helper_seconds or work.exchanges):
             self.host.compute(seconds, self._computed, work, self._clock.now)
             return
         done = after_all(2, self._computed, work, self._clock.now)
-        self.host.compute(work.helper_seconds, done)
+        self.host.compute((1 + paging) * work.helper_seconds, done)
         one = after_all(1 + len(work.exchanges), self.host.compute, seconds, done)
         for source, target, size in work.exchanges:
             network.carry(nodes[source].host, nodes[target].host, size, 0.0, one)
