@@ -264,6 +264,8 @@ class Predictor:
                 corrections[name] = min(2.0, max(0.5, ratio := float(measured[name] - given) / (found - given)))
                 if name == "seconds" and ratio != corrections[name]:
                     contradiction = f"it took {duration(measured[name])}, and here {duration(found)}"
+        if self._measures:  # whether its peaks met in that one run was partly chance
+            corrections["peak_memory_bytes"] **= 0.5
         false_spill = max(0, int(_median(outcomes, "spilled_bytes") - (measured.get("spilled_bytes") or 0)))
         return replace(fit, corrections=corrections, contradiction=contradiction, false_spill_bytes=false_spill)
 

@@ -85,7 +85,7 @@ class Growth:
         self.edges = {pair: self._exact([each[pair] for each in edges]) for pair in edges[-1]}
         starts = [plan.waves[0].time for plan in ordered]
         self.client = self._with_power(starts, 1.0 if self._slope(starts) > 0.25 else 0.0)
-        if not any(kind.number.power or kind.seconds.power or kind.blocked.power for kind in self.kinds.values()):
+        if not any(law.power for it in self.kinds.values() for law in (it.number, it.seconds, it.blocked, it.need)):
             self._refuse("no kind of task grows with its size; use the size in the job, or run larger sizes")
 
     def _refuse(self, why: str) -> None:
@@ -96,8 +96,9 @@ class Growth:
         numbers, seconds, blocked, outputs, needs, inputs, shuffled = (np.asarray(each) for each in it)
         if np.isnan(numbers[:-1]).all():  # such as a level of a tree, which only a larger job has
             return Kind(Law(1), Law(), Law(), Law(), Law(), Law(), Law(), reduces=False)
-        if numbers[-1] * (seconds[-1] + blocked[-1]) > _MATTERS * self._total_seconds:
-            self._require_one_law(prefix, numbers * np.maximum(outputs + inputs, _CLEAR_BYTES))
+        matters = numbers[-1] * (seconds[-1] + blocked[-1]) > _MATTERS * self._total_seconds
+        if matters and not self._is_steady(numbers * np.maximum(outputs + inputs, _CLEAR_BYTES)):
+            self._refuse(f"{prefix} grows otherwise from each size to the next; run larger sizes, of several chunks")
         output, given = self._exact(outputs), self._exact(inputs)
         # What is measured in pages and ticks follows the sizes that are known exactly, unless it clearly differs.
         data = max(output.power, given.power)
@@ -107,10 +108,9 @@ class Growth:
         reduces = not is_own and not output.power
         return Kind(self._exact(numbers), work, waits, output, need, given, self._exact(shuffled), reduces)
 
-    def _require_one_law(self, prefix: str, values: np.ndarray) -> None:
+    def _is_steady(self, values: np.ndarray) -> bool:
         steps = [math.log(b / a) / math.log(t / s) for (s, a), (t, b) in pairwise(self._points(values))]
-        if steps and max(steps) - min(steps) > _DISAGREEMENT:
-            self._refuse(f"{prefix} grows otherwise from each size to the next; run larger sizes, of several chunks")
+        return not steps or max(steps) - min(steps) <= _DISAGREEMENT
 
     def _points(self, values: np.ndarray | list[float] | list[int]) -> list[tuple[float, float]]:
         return [(size, float(value)) for size, value in zip(self.sizes, values, strict=True) if value > 0]
@@ -134,7 +134,11 @@ class Growth:
     def _measured(self, values: np.ndarray, clear: float, expected: float) -> Law:
         slope = self._slope(values)
         differs = values[-1] > clear and abs(slope - expected) > 0.6
-        law = self._with_power(values, _nearest(slope, _WHOLE_POWERS) if differs else expected)
+        power = _nearest(slope, _WHOLE_POWERS) if differs else expected
+        # One stray reading would make a square of it.
+        if len(self._points(values)) < np.isfinite(values).sum() or not self._is_steady(values):
+            power = min(power, max(expected, 1.0))
+        law = self._with_power(values, power)
         # Noise would pass for a fixed part.
         return law._replace(share=max(law.share, 0.75)) if values[-1] > clear else law
 

@@ -68,7 +68,7 @@ class Node:
         self._leaked_bytes, self._renewing = 0, False
         # Once its guard has seen the process larger than this, Arrow is on the system's allocator for good.
         self._near_bytes = simulation.thresholds.ceiling_bytes(limit_bytes) - NEAR_CEILING_BYTES
-        self._is_near = False
+        self._is_near = self._guarded and simulation.idle_bytes > self._near_bytes
 
     @property
     def is_stuck(self) -> bool:
@@ -160,7 +160,9 @@ class Node:
             work.started = True
             # A guard has the allocators give back what they keep, as far as the task needs it.
             spare = max(0, int(PAUSE * limit) - self._simulation.idle_bytes - need) if self._guarded else limit
-            self._rest_at(min(work.leftover_bytes, spare))
+            # Arrow's own allocator keeps about what the task before had taken through it.
+            pooled = 0 if self._is_near else int(min(1.0, work.paging_share) * work.need_bytes)
+            self._rest_at(min(max(work.leftover_bytes, pooled), spare))
             for each in work.needs:
                 memory.touch(each)
             # A task keeps its inputs alive, though they were spilled to make room for one another.

@@ -236,6 +236,7 @@ def test_a_message_may_import_a_large_library_while_a_task_fills_the_worker(tmp_
         (tmp_path / "full").touch()
         for _ in range(1000):
             time.sleep(0.01)
+        return "never stopped"
 
     with cluster_client([{"memory": "500MB", "threads": 2}]) as client, guarded(client, tmp_path / "store"):
         client.run(lambda: sys.path.append(str(tmp_path)))

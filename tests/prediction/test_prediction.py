@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
+import pandas as pd
 import pytest
 from support import cli, cluster_client, hold, quick_to_collect, run_sweep
 
@@ -15,6 +16,7 @@ from dask_ballast.clusters.shapes import parse_shape
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.machines import Machine, read_machines
+from dask_ballast.prediction.models.measures import _without_sharing_errors
 from dask_ballast.prediction.models.plan import plan_of
 from dask_ballast.prediction.models.rehearsal import Rehearsal
 from dask_ballast.prediction.models.replay import Replay
@@ -209,6 +211,27 @@ def test_a_rechunk_sends_its_data_under_any_strategy(client, strategy, tmp_path)
         da.random.random((2000, 5000), chunks=(200, -1)).rechunk((-1, 500), method="p2p").std(axis=0).max().compute()
     # Of 80 MB, three quarters are for another of four workers; and some of it may be fetched before that.
     assert 55e6 < predict(run, "4x1GB", strategy).network_bytes < 140e6
+
+
+def test_what_arrow_allocates_is_recorded_and_costs_time_only_near_a_ceiling(client, tmp_path):
+    def double(_):
+        import pyarrow.compute as pc
+
+        column = pc.random(5_000_000)
+        return sum(len(pc.add(column, column)) for _ in range(9))
+
+    with ballast.record(client, "dask", store=tmp_path) as run:
+        client.gather(client.map(double, range(8)))
+    assert run.tasks["arrow_bytes"].tolist() == pytest.approx([400e6] * 8, rel=0.02)
+    near, far = (predict(run, workers, "adaptive").seconds for workers in ("1x1GB", "1x4GB"))
+    assert near > far == pytest.approx(predict(run, "1x4GB", "dask").seconds, rel=0.02)
+
+
+def test_a_stray_share_of_a_peak_is_not_believed_but_an_outlier_is():
+    needs = [100, 110, 120, 115, 190, 900]
+    tasks = pd.DataFrame({"need_bytes": needs, "peak_shared": [False, False, True, True, True, True]})
+    tasks = tasks.assign(status="ok", prefix="alike", input_bytes=0, output_bytes=0)
+    assert _without_sharing_errors(tasks).tolist() == [100, 110, 120, 115, 155, 900]
 
 
 def test_a_run_whose_threads_shared_their_peaks_is_not_contradicted(tmp_path):

@@ -50,6 +50,18 @@ def test_workers_share_the_cores_of_their_host_only_while_they_compute():
     assert simulate(alike(4, cpu_seconds=1), [1000] * 4, link=1e9, cores=2).seconds == pytest.approx(1)
 
 
+def test_threads_that_take_turns_on_a_core_need_more_of_it():
+    assert simulate(alike(2, cpu_seconds=1), [1000], threads=2, cores=2, crowding=0.1).seconds == pytest.approx(1)
+    assert simulate(alike(8, cpu_seconds=1), [1000], threads=8, cores=2, crowding=0.1).seconds == pytest.approx(4.8)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "limit", "seconds"), [("adaptive", 1000, 3), ("adaptive", 8000, 2), ("dask", 1000, 2)]
+)
+def test_arrow_is_slower_only_near_the_ceiling_of_a_guard(strategy, limit, seconds):
+    assert simulate(alike(2, cpu_seconds=1, paging_share=0.5), [limit], strategy=strategy).seconds == seconds
+
+
 def test_the_scheduler_handles_one_task_at_a_time():
     assert simulate(alike(100), [1000] * 10, scheduler_seconds=0.01).seconds == pytest.approx(1)
 
