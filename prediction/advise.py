@@ -174,11 +174,11 @@ class Adviser:
 
 
 def _least(will_do: Callable[[float], bool], low: float) -> float:
-    """Within 3%, or past ``_MOST_BYTES`` if nothing will do."""
+    """Within 1.5%, or past ``_MOST_BYTES`` if nothing will do."""
     high = low
     while high <= _MOST_BYTES and not will_do(high):
         low, high = high, 2 * high
-    while 1.03 * low < high <= _MOST_BYTES:
+    while 1.015 * low < high <= _MOST_BYTES:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if will_do(middle) else (middle, high)
     return high
@@ -194,6 +194,6 @@ def _total_bytes(shape: Shape) -> int:
 
 
 def _rounded_up(size: float) -> int:
-    """To two digits."""
-    step = 10 ** (int(math.log10(size)) - 1)
+    """By 2% at most."""
+    step = 10 ** int(math.log10(size / 50))
     return int(math.ceil(size / step) * step)

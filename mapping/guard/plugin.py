@@ -239,10 +239,9 @@ class Guard(WorkerPlugin):
         free = max(0, room.ceiling_bytes - room.rss_bytes() + own + left)
         shortage = Shortage(max(inputs + need, free + 1), inputs, free, kept, self._leaked_bytes() - left, place, final)
         try:
-            verdict = Verdict(await self._ask("refused", task.key, tuple(shortage), turn is not None))
-        except (OSError, KeyError):  # the placement has gone
+            return Verdict(await self._ask("refused", task.key, tuple(shortage), turn is not None))
+        except (OSError, KeyError, ValueError):  # the placement has gone, and a scheduler without it answers None
             return Verdict.MOVE
-        return verdict
 
     def _leaked_bytes(self) -> int:
         return self._room.leaked_bytes() - self._traffic.in_transit_bytes() - self._admission.reserved_bytes

@@ -251,7 +251,9 @@ def test_a_task_that_outlives_the_placement_is_guarded_to_its_end(tmp_path):
         (tmp_path / "began").touch()
         while not (tmp_path / "left").exists():
             time.sleep(0.01)
-        hold(600, 1)
+        if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
+            (tmp_path / "guarded").touch()
+            hold(600, 1)
 
     def data_limit():
         return resource.getrlimit(resource.RLIMIT_DATA)
@@ -259,11 +261,11 @@ def test_a_task_that_outlives_the_placement_is_guarded_to_its_end(tmp_path):
     with cluster_client([{"memory": "500MB", "threads": 2}]) as client:
         process, before = client.run(os.getpid), client.run(data_limit)
         with guarded(client, tmp_path / "store"):
-            abandoned = client.submit(late_peak)
+            late = client.submit(late_peak)
             until((tmp_path / "began").exists)
-            abandoned.cancel()
         (tmp_path / "left").touch()
-        until(lambda: not any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()))
+        late.result(30)
+        assert (tmp_path / "guarded").exists()
         assert client.run(os.getpid) == process
         assert client.run(data_limit) == before
 
