@@ -42,7 +42,8 @@ class Turn:
     alone: bool = False
     thorough: bool = False
     refused_alone: int = 0
-    left_behind_bytes: int = 0
+    # The process without its results, before the first attempt that was refused alone.
+    resting_bytes: int | None = None
     # Of the attempt that runs, or ran last.
     began: float = 0.0
     rss_before_bytes: int = 0

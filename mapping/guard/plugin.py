@@ -173,8 +173,8 @@ class Guard(WorkerPlugin):
         started, seceded = bool(turn.rss_before_bytes), task.state == "long-running"
         turn.alone, turn.thorough = True, turn.thorough or not turn.shared
         turn.refused_alone += not turn.shared
-        if started and not turn.shared:
-            turn.left_behind_bytes += max(0, room.rss_bytes() - before)
+        if started and not turn.shared and turn.resting_bytes is None:
+            turn.resting_bytes = before - room.results_bytes()
         if seceded:  # it has given up its thread, so only the scheduler can start it again
             self._seceded[task.key] += 1
             if self._seceded[task.key] < _ATTEMPTS:
@@ -235,7 +235,8 @@ class Guard(WorkerPlugin):
         )
         kept = max(0, room.results_bytes() - own)
         # What its own attempts left behind was room that it had, and a restart would not add to it.
-        left = turn.left_behind_bytes if turn else 0
+        resting = turn and turn.resting_bytes
+        left = max(0, room.rss_bytes() - room.results_bytes() - resting) if resting else 0
         free = max(0, room.ceiling_bytes - room.rss_bytes() + own + left)
         shortage = Shortage(max(inputs + need, free + 1), inputs, free, kept, self._leaked_bytes() - left, place, final)
         try:
