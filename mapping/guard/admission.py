@@ -175,7 +175,7 @@ class Admission:
                 starts = False
             elif not self._open or (first and self._try(turn)):
                 starts = True
-            elif self.active() and self.is_held_up():
+            elif self.active() and self.is_held_up() and not self._halts:
                 starts = self._try_anyway(turn)
             else:
                 first = False  # those behind it would take the room that it waits for

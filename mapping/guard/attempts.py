@@ -8,8 +8,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from types import FrameType
 from typing import Any
 
@@ -50,6 +51,8 @@ class Attempts:
         self._patches, self._unseen = Patches(), dict(_ERROR_CLASSES)
         # By thread. Collecting a threading.local inside a profiler's look at the frames deadlocks Python 3.11.
         self._turns: dict[int, Turn] = {}
+        # Where the watching thread is to say which task it has stopped for an import.
+        self._asked: list[SimpleQueue[Turn | None]] = []
         self._imports = Imports(room, admission, self._stop_for_import)
         threading.Thread(target=self._watch, name="ballast-guard", daemon=True).start()
 
@@ -134,9 +137,11 @@ class Attempts:
         crowded_bytes = max(RESERVE_BYTES, room.margin_bytes // 2)
         while not self._closed.wait(seconds):
             seconds = _LOOK_SECONDS
-            if not self._admission.running:
+            if not (self._admission.running or self._asked):
                 continue
             try:
+                while self._asked:
+                    self._asked.pop().put(self._stop_newest(for_import=True))
                 rss, before = room.rss_bytes(), left
                 left = room.backstop.left_bytes() if room.backstop else sys.maxsize
                 if room.backstop and rss > room.pause_bytes:
@@ -160,19 +165,29 @@ class Attempts:
         return [turn for turn in list(self._admission.running.values()) if turn.thread]
 
     def _stop_for_import(self) -> bool:
-        """Says whether there was a task to stop, once that has let go of its memory."""
-        if turn := self._stop_newest():
-            turn.disturbed, deadline = True, time.monotonic() + _UNWIND_SECONDS
-            while turn.raised and time.monotonic() < deadline:
-                time.sleep(_CLOSE_LOOK_SECONDS)
-            time.sleep(_LOOK_SECONDS)
-        return bool(turn)
+        """Says whether there was a task to stop, once that has let go of its memory.
 
-    def _stop_newest(self) -> Turn | None:
+        The caller holds the import lock, which a fork takes last. So it takes no lock here, and waits only so long.
+        """
+        if all(turn.on_trial or turn.thread == threading.get_ident() for turn in self._stoppable_turns()):
+            return False
+        self._asked.append(answer := SimpleQueue[Turn | None]())
+        with suppress(Empty):
+            if turn := answer.get(timeout=_UNWIND_SECONDS):
+                deadline = time.monotonic() + _UNWIND_SECONDS
+                while turn.raised and time.monotonic() < deadline:
+                    time.sleep(_CLOSE_LOOK_SECONDS)
+                time.sleep(_LOOK_SECONDS)
+                return True
+        return False
+
+    def _stop_newest(self, for_import: bool = False) -> Turn | None:
         with self._lock, frames_of(turn.thread for turn in self._stoppable_turns()) as frames:
             turns = [turn for turn in self._stoppable_turns() if not _imports(frames.get(turn.thread or 0))]
+            turns = [turn for turn in turns if not (for_import and turn.on_trial)]  # that is its last attempt
             if turns and (thread := (newest := max(turns, key=lambda turn: turn.began)).thread):
                 newest.thread, newest.raised = None, _Stopped()
+                newest.disturbed |= for_import
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
                 return newest
         return None

@@ -9,6 +9,7 @@ import asyncio
 import os
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -77,7 +78,7 @@ class Imports:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if _unprepared.get():
-            if name not in self._names:
+            if name not in self._names and not _is_in_a_module():
                 raise _NewModule
             _unprepared.set(False)  # or it would be cut short by a module that it imports
         # A module that is not installed is asked for again and again.
@@ -94,3 +95,8 @@ class Imports:
     def _left_bytes(self) -> int:
         room = self._room
         return min(room.ceiling_bytes - room.rss_bytes(), room.backstop.left_bytes() if room.backstop else sys.maxsize)
+
+
+def _is_in_a_module() -> bool:
+    """A lazy module runs its body without having been looked for, and only once."""
+    return any(frame.f_code.co_name == "exec_module" for frame, _ in traceback.walk_stack(sys._getframe()))

@@ -63,7 +63,7 @@ class Hooks:
         self._patches.attribute(scheduler, "stimulus_queue_slots_maybe_opened", decider.retry)
         self._patches.attribute(scheduler, "valid_workers", self._valid_workers)
         self._patches.attribute(scheduler, "send_task_to_worker", self._stolen)
-        self._patches.wrap(scheduler, "_task_to_msg", lambda message, task: decider.annotate(task, message(task)))
+        self._patches.wrap(scheduler, "_task_to_msg", self._message)
         self._dask_scatter = scheduler.handlers["scatter"]
         self._patches.handler(scheduler.handlers, "scatter", self._scatter)
         if shuffles := scheduler.plugins.get("shuffle"):
@@ -124,7 +124,7 @@ class Hooks:
         if isinstance(order, BaseException) and _is_joblibs(task) and scheduler.running:
             # It waits for ever on a task that has erred, and raises an error that a task returns.
             task.run_spec = DataNode(task.key, order)
-            order = max(scheduler.running, key=lambda state: sum(each in state.has_what for each in task.dependencies))
+            order = min(scheduler.running, key=lambda state: len(state.processing))
         if isinstance(order, WorkerState):
             self._decider.placed(task, order, by_dask)
             return scheduler._add_to_processing(task, order, stimulus_id=stimulus_id)
@@ -135,6 +135,11 @@ class Hooks:
         scheduler.queued.add(task)
         self._decider.hold(task)
         return {}, {}, {}
+
+    def _message(self, make: Any, task: TaskState) -> dict[str, Any]:
+        message = self._decider.annotate(task, make(task))
+        # One that only returns its error needs none of the inputs, which may be what did not fit.
+        return message | {"who_has": {}, "nbytes": {}} if isinstance(task.run_spec, DataNode) else message
 
     def _valid_workers(self, task: TaskState) -> set[WorkerState] | None:
         allowed = self.valid_workers(task)

@@ -274,6 +274,9 @@ def test_joblib_raises_the_error_of_a_task_that_fits_nowhere(equal, tmp_path):
     with guarded(equal, tmp_path), joblib.parallel_config("dask", client=equal):
         with pytest.raises(MemoryError, match=r"batch_of_hold.*needs at least"):
             joblib.Parallel(timeout=60)(joblib.delayed(hold)(size, 0.1) for size in (10, 600, 10))
+        halves = [equal.submit(np.ones, 230 * MB, "u1", workers=[name], key=f"half-{name}") for name in ("w0", "w1")]
+        with pytest.raises(MemoryError, match="for its inputs"):
+            joblib.Parallel(timeout=60)([joblib.delayed(np.dot)(*halves)])
         assert joblib.Parallel()(joblib.delayed(hold)(size, 0) for size in (10, 20)) == [1, 1]
 
 
