@@ -19,7 +19,7 @@ _LEAST_LEFTOVER_BYTES, _LEAST_ONCE_SECONDS = 32 * 2**20, 0.1
 # How long a thread holds the GIL before it must offer it.
 _SWITCH_SECONDS = 0.005
 _LEAK_QUARTERS = 4
-# The most that the system's allocator was seen to add to a kind's time.
+# About the most that the system's allocator was seen to add to a kind's time.
 _MOST_PAGING = 1.5
 # A task's part of a shared peak may be overstated this many times. More than that is an outlier of its kind.
 _SHARING_ERROR = 2
@@ -34,6 +34,23 @@ class Measures:
     once_seconds: float
     # The share of its need that a task holds while another is at its peak.
     overlap: float
+
+
+class _Timeline:
+    """The spans between the moments at which any of these tasks starts or ends."""
+
+    def __init__(self, tasks: pd.DataFrame) -> None:
+        self.times, self._at = np.unique(np.r_[tasks["start"], tasks["start"] + tasks["seconds"]], return_inverse=True)
+        self.widths = np.diff(self.times)
+
+    def in_each_span(self, of_tasks: np.ndarray) -> np.ndarray:
+        """The sum over the tasks that run then."""
+        return np.bincount(self._at, np.r_[of_tasks, -of_tasks]).cumsum()[:-1]
+
+    def in_each_task(self, of_spans: np.ndarray) -> np.ndarray:
+        """The sum over the spans in which it runs."""
+        (first, last), sums = self._at.reshape(2, -1), np.r_[0, np.cumsum(of_spans)]
+        return np.asarray(sums[last] - sums[first])
 
 
 def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) -> Measures:
@@ -68,10 +85,9 @@ def _without_sharing_errors(tasks: pd.DataFrame) -> pd.Series[float]:
 
 
 def _take_out_crowding(tasks: pd.DataFrame, cores: int, crowding: float) -> None:
-    times, at = np.unique(np.r_[tasks["start"], tasks["start"] + tasks["seconds"]], return_inverse=True)
-    (first, last), busy = at.reshape(2, -1), (1 - tasks["blocked_seconds"] / tasks["seconds"]).clip(0, 1).to_numpy()
-    users = np.r_[0, np.cumsum(np.bincount(at, np.r_[busy, -busy]).cumsum()[:-1] * np.diff(times))]
-    factors = [slowing(count / cores, crowding) for count in (users[last] - users[first]) / tasks["seconds"]]
+    line, busy = _Timeline(tasks), (1 - tasks["blocked_seconds"] / tasks["seconds"]).clip(0, 1).to_numpy()
+    users = line.in_each_task(line.in_each_span(busy) * line.widths) / tasks["seconds"]
+    factors = [slowing(count / cores, crowding) for count in users]
     tasks[["cpu_seconds", "helper_seconds"]] = tasks[["cpu_seconds", "helper_seconds"]].div(factors, axis=0)
 
 
@@ -95,17 +111,14 @@ def _with_company(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, netw
     helped, others = np.zeros((2, len(tasks)))
     for worker, rows in tasks.groupby("worker").indices.items():
         own, its = tasks.iloc[rows], samples[samples["worker"] == worker]
-        times, at = np.unique(np.r_[own["start"], own["start"] + own["seconds"]], return_inverse=True)
-        (first, last), widths = at.reshape(2, -1), np.diff(times)
-        rates = (np.ones(len(own)), (own["cpu_seconds"] / own["seconds"]).to_numpy())
-        running, computing = (np.bincount(at, np.r_[rate, -rate]).cumsum()[:-1] for rate in rates)
-        company = np.r_[0, np.cumsum(running * widths)]
-        others[rows] = (company[last] - company[first]) / own["seconds"] - 1
+        line, rates = _Timeline(own), (np.ones(len(own)), (own["cpu_seconds"] / own["seconds"]).to_numpy())
+        running, computing = map(line.in_each_span, rates)
+        others[rows] = line.in_each_task(running * line.widths) / own["seconds"] - 1
         if len(its):
             process = (its["cpu_percent"].fillna(0) / 100 * its["time"].diff().fillna(0)).cumsum()
-            spent = np.diff(np.interp(times, its["time"], process - its["spill_seconds"].fillna(0)))
-            rest = np.r_[0, np.cumsum((spent - (computing + costs.idle_seconds) * widths) / running.clip(min=1))]
-            helped[rows] = rest[last] - rest[first]
+            spent = np.diff(np.interp(line.times, its["time"], process - its["spill_seconds"].fillna(0)))
+            rest = spent - (computing + costs.idle_seconds) * line.widths
+            helped[rows] = line.in_each_task(rest / running.clip(min=1))
     # Samples are coarser than most tasks, so only a kind's sum is believed.
     sums = tasks.assign(helped=helped).groupby("prefix")[["helped", "seconds"]].transform("sum")
     helper = (tasks["seconds"] * sums["helped"] / sums["seconds"]).clip(lower=0)
