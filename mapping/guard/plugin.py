@@ -70,7 +70,7 @@ class Guard(WorkerPlugin):
         probe: Any = worker.plugins[TaskProbe.name]
         self._admission = admission = Admission(worker, room, probe.children)
         self._traffic = Traffic(worker, room, admission, self._turn_away)
-        self._traffic.wrap(patches)
+        self._traffic.wrap(patches)  # first, so that room is made for an import before a refused message is retried
         self._attempts = attempts = Attempts(room, admission)
         # Kinds that map more than they touch; the refusals of seceded tasks; the peaks of actors' methods.
         self._sparse: set[str] = set()

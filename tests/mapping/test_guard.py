@@ -227,7 +227,7 @@ def test_a_message_may_import_a_large_library_while_a_task_fills_the_worker(tmp_
 
     class Answer:
         def __reduce__(self):
-            return eval, (f"__import__('bulky').answer if {str(tmp_path)!r} in __import__('sys').path else None",)
+            return eval, ("__import__('bulky').answer",)
 
     def fill_once():
         if (tmp_path / "full").exists():
@@ -270,11 +270,16 @@ def test_a_task_that_outlives_the_placement_is_guarded_to_its_end(tmp_path):
         assert client.run(data_limit) == before
 
 
-def test_joblib_raises_the_error_of_a_task_that_fits_nowhere(equal, tmp_path):
-    with guarded(equal, tmp_path), joblib.parallel_config("dask", client=equal):
+def test_joblib_raises_the_error_of_a_task_that_fits_nowhere(tmp_path):
+    # A cluster of its own, since the errors keep their tasks' large inputs alive.
+    with (
+        cluster_client([{"memory": "500MB", "threads": 4, "count": 2}]) as client,
+        guarded(client, tmp_path),
+        joblib.parallel_config("dask", client=client),
+    ):
         with pytest.raises(MemoryError, match=r"batch_of_hold.*needs at least"):
             joblib.Parallel(timeout=60)(joblib.delayed(hold)(size, 0.1) for size in (10, 600, 10))
-        halves = [equal.submit(np.ones, 230 * MB, "u1", workers=[name], key=f"half-{name}") for name in ("w0", "w1")]
+        halves = [client.submit(np.ones, 230 * MB, "u1", workers=[name], key=f"half-{name}") for name in ("w0", "w1")]
         with pytest.raises(MemoryError, match="for its inputs"):
             joblib.Parallel(timeout=60)([joblib.delayed(np.dot)(*halves)])
         assert joblib.Parallel()(joblib.delayed(hold)(size, 0) for size in (10, 20)) == [1, 1]
