@@ -19,8 +19,7 @@ _FROM = """
 """
 _QUERIES = {
     "samples": f"""
-        SELECT time, worker, rss_bytes, managed_bytes, spilled_bytes, sent_bytes,
-            max(rss_bytes, coalesce(peak_rss_bytes, 0)) AS memory_bytes
+        SELECT it.*, max(rss_bytes, coalesce(peak_rss_bytes, 0)) AS memory_bytes
         {_FROM.format("samples")} WHERE time BETWEEN ? AND ?""",
     "tasks": f"""
         SELECT worker, status, start, stop, 1 AS count, peak_bytes, it.key AS key
@@ -67,7 +66,7 @@ class Detail:
         if table not in self._last or self._last[table][0] != state:
             rows = self._rows(table, blocks, start, end)
             if table == "samples":
-                rows = thin_samples(rows[SAMPLE_COLUMNS], self._whole.stretches, end - start)
+                rows = thin_samples(rows.reindex(columns=SAMPLE_COLUMNS), self._whole.stretches, end - start)
             else:
                 rows = merge_bars(rows[BAR_COLUMNS], self._whole.most_bars, end - start)
             self._last[table] = state, rows
@@ -84,7 +83,7 @@ class Detail:
             return rows[(rows[last] >= start) & (rows[first] <= end)]
         ranges = json.dumps(blocks[["first", "last"]].to_numpy().tolist())
         rows = reader.select(self._whole.run.path, _QUERIES[table], ranges, start, end)
-        return rows.astype(dict.fromkeys(_NUMBERS[table], float))
+        return rows.astype({name: float for name in _NUMBERS[table] if name in rows})
 
     def _blocks_of(self, table: str) -> pd.DataFrame:
         known = self._blocks.get(table, self._frame(f"blocks-{table}"))

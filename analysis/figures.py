@@ -23,6 +23,7 @@ def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
             "spilled_bytes": int(samples.groupby("worker")["spill_written_bytes"].max().sum())
             if len(samples)
             else None,
+            "overflow_bytes": int(samples["peak_overflow_bytes"].fillna(0).max()) if len(samples) else None,
             "worker_deaths": int(events["kind"].isin(DEATHS).sum()),
         }
     )

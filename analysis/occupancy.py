@@ -32,5 +32,6 @@ def occupancy(life: pd.DataFrame, bars: pd.DataFrame, threads: int) -> dict[str,
 
     idle = pd.Series(np.where(while_running(None) == 0, other, np.nan)).ffill().fillna(other.min()).to_numpy()
     tasks = np.clip(other - idle, 0, np.maximum(0, while_running(peaks)))
-    spilled = np.nan_to_num(life["spilled_bytes"].to_numpy(float))
-    return {"results": results, "tasks": tasks, "unmanaged": other - tasks, "spilled": spilled}
+    spilled, overflowed = (np.nan_to_num(life[name].to_numpy(float)) for name in ("spilled_bytes", "overflow_bytes"))
+    in_memory = {"results": results, "tasks": tasks, "unmanaged": other - tasks}
+    return in_memory | {"overflowed": overflowed, "spilled": spilled}

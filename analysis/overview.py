@@ -28,7 +28,16 @@ _STORED = ("samples", "bars", "pairs", "work", "notes", "lines")
 _FINER = 16
 _BLOCK_ROWS = 1024
 BAR_COLUMNS = ["worker", "status", "start", "stop", "count", "peak_bytes", "key"]
-SAMPLE_COLUMNS = ["time", "worker", "rss_bytes", "managed_bytes", "spilled_bytes", "sent_bytes", "memory_bytes"]
+SAMPLE_COLUMNS = [
+    "time",
+    "worker",
+    "rss_bytes",
+    "managed_bytes",
+    "spilled_bytes",
+    "sent_bytes",
+    "memory_bytes",
+    "overflow_bytes",
+]
 
 
 class Overview:
@@ -96,6 +105,7 @@ class Overview:
         if self.info.get("overview"):
             for name in _STORED:
                 setattr(self, name, reader.read_frame(self.run.path, f"overview-{name}"))
+            self.samples = self.samples.reindex(columns=SAMPLE_COLUMNS)  # an older run lacks the newer ones
         else:
             self._digest()
             self._explain()

@@ -17,13 +17,14 @@ def stretch_seconds(end: float, stretches: int) -> float:
 
 
 def thin_samples(samples: pd.DataFrame, stretches: int, seconds: float | None = None) -> pd.DataFrame:
-    """Of each worker and stretch, the samples of most and of least memory, of most spilled, and the last."""
+    """Of each worker and stretch, the samples of most and of least memory, of most on disk, and the last."""
     if samples.empty:
         return samples
     samples = samples.sort_values("time", kind="stable", ignore_index=True)
     keys = [samples["worker"], samples["time"] // stretch_seconds(seconds or samples["time"].max(), stretches)]
-    groups = samples[["time", "memory_bytes", "rss_bytes", "spilled_bytes"]].fillna(0).groupby(keys, sort=False)
-    kept = [groups[name].idxmax() for name in ("time", "memory_bytes", "spilled_bytes")]
+    greatest = ["time", "memory_bytes", "spilled_bytes", "overflow_bytes"]
+    groups = samples[[*greatest, "rss_bytes"]].fillna(0).groupby(keys, sort=False)
+    kept = [groups[name].idxmax() for name in greatest]
     return samples.loc[np.unique(np.concatenate([*kept, groups["rss_bytes"].idxmin()]))].reset_index(drop=True)
 
 

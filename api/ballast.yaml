@@ -7,5 +7,7 @@ ballast:
   store: ballast-runs
   # How long a task that is declared to need more than any worker has waits for a larger one.
   worker-wait: 15s
+  # The most that one worker may overflow to its scratch disk: a size, 0 for none, or auto for 10 times its memory limit.
+  overflow-limit: auto
   # Whether a run keeps the text of the files that it names.
   store-source: true

@@ -11,7 +11,7 @@ if __name__ == "__main__":
     wrong = False
     for name in sys.argv[1:] or sorted(path.stem for path in JOBS.glob("*.py")):
         job = load_job(name)
-        if "reference" in job and job["EXPECTED"] is not MemoryError:
+        if "reference" in job:
             answer = job["reference"]()
             wrong |= answer != job["EXPECTED"]
             row(name, answer, "as expected" if answer == job["EXPECTED"] else f"EXPECTED is {job['EXPECTED']}")

@@ -45,7 +45,7 @@ def judged(client, strategy, name, folder):
     explanation = run.explain()
     hungry = [finding.places for finding in explanation.findings if finding.kind == "hungry"]
     claims = [death.places for death in explanation.deaths]
-    claims += [finding.places for finding in explanation.findings if finding.kind == "refused"]
+    claims += [finding.places for finding in explanation.findings if finding.kind == "overflowed"]
     # The hungriest kinds are followed by other kinds, whose lines are rightly others.
     claims += [places[:1] for places in hungry]
     told = next(iter(claims), [])[:1]

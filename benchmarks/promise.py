@@ -2,6 +2,7 @@
 
 own     each job on its own shape under adaptive; --busy adds a spinning process for each core
 least   the least limit of 2 workers of 4 threads at which every run ends rightly without a death, and the times there
+tight   the time on 2 x 500 MB to that with ample memory; --evict keeps overflowed pages out of the page cache
 ample   the time with ample memory, to Dask's
 """
 
@@ -9,12 +10,14 @@ import argparse
 import logging
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import warnings
 from collections import Counter
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -41,7 +44,7 @@ class Outcome(NamedTuple):
     end: str
     seconds: float
     deaths: int
-    refusals: int
+    overflow_bytes: int
 
 
 class Unanswered(Exception):
@@ -89,16 +92,15 @@ class Cluster(ExitStack):
         if not answer.done():
             end = "hung"
         elif isinstance(value, Exception):
-            end = "the error" if type(value) is expected else type(value).__name__
+            end = type(value).__name__
         else:
-            # With enough memory, a job that is meant to fit nowhere ends too.
-            end = "right" if expected is MemoryError or value == expected else f"wrong: {value}"
+            end = "right" if value == expected else f"wrong: {value}"
         if options.log < logging.CRITICAL:
             print(
                 repr(value), run.events["kind"].value_counts().to_dict(), run.info["figures"]["spilled_bytes"] // 10**6
             )
-        refusals = int((run.events["kind"] == "refused").sum())
-        return Outcome(end, ended - began, run.info["figures"]["worker_deaths"], refusals)
+        figures = run.info["figures"]
+        return Outcome(end, ended - began, figures["worker_deaths"], figures["overflow_bytes"] or 0)
 
 
 def once(job, shape, strategy, patient=True):
@@ -116,7 +118,7 @@ def own(name, job):
     )
     runs = [once(job, shape, options.strategy) for _ in range(options.rounds)]
     right = ", ".join(f"{count} {end}" for end, count in Counter(run.end for run in runs).items())
-    counts = [sum(run.deaths for run in runs), sum(run.refusals for run in runs)]
+    counts = [sum(run.deaths for run in runs), max(run.overflow_bytes for run in runs) // 10**6]
     row(name, right, spread([run.seconds for run in runs], 1), *counts)
 
 
@@ -140,6 +142,41 @@ class Search:
             if run.end != "right" or run.deaths:
                 self.step, self.seconds = self.step + 1, []
         return self
+
+
+def tight(name, job):
+    shapes = {"ample": MOST_MB, "tight": options.megabytes or 500}
+
+    def timed(megabytes):
+        with Cluster(job, pair(megabytes, 4)) as cluster:
+            if options.evict and megabytes != MOST_MB:
+                cluster.client.run(keep_evicting)
+            run = cluster.run("adaptive")
+        assert (run.end, run.deaths) == ("right", 0), (megabytes, run)
+        overflowed.append(run.overflow_bytes // 10**6)
+        return run.seconds
+
+    overflowed = []
+    seconds = interleave({label: partial(timed, megabytes) for label, megabytes in shapes.items()}, options.rounds)
+    to_ample = ratios(seconds["tight"], seconds["ample"])
+    row(name, spread(seconds["ample"], 1), spread(to_ample), max(overflowed))
+    return statistics.median(to_ample)
+
+
+def keep_evicting():
+    """On a worker: writes its overflowed pages to the disk and drops them from the cache, as a control group would."""
+
+    def evict():
+        while True:
+            time.sleep(0.05)
+            for link in Path("/proc/self/fd").iterdir():
+                with suppress(OSError):
+                    if re.search(r"/(#\d+|overflow) \(deleted\)$", str(link.readlink())):
+                        with link.open("rb") as file:
+                            os.fdatasync(file.fileno())
+                            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    threading.Thread(target=evict, daemon=True).start()
 
 
 def least(name, job):
@@ -178,8 +215,9 @@ def ample(name, job):
 
 
 HEADS = {
-    own: ("job", "ends", "seconds", "deaths", "refusals"),
+    own: ("job", "ends", "seconds", "deaths", "most MB overflowed"),
     least: ("job", "adaptive MB", "Dask, 1 thread", "Dask", "to Dask", "seconds", "to 1 thread's", "deaths on the way"),
+    tight: ("job", "ample seconds", "tight to ample", "most MB overflowed"),
     ample: ("job", "Dask seconds", "adaptive to Dask"),
 }
 
@@ -188,6 +226,7 @@ if __name__ == "__main__":
     parser.add_argument("mode", choices=[mode.__name__ for mode in HEADS])
     parser.add_argument("jobs", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--evict", action="store_true")
     parser.add_argument("--busy", action="store_true")
     parser.add_argument("--strategy", default="adaptive")
     parser.add_argument("--megabytes", type=int, help="in place of the job's own shape")
@@ -196,6 +235,7 @@ if __name__ == "__main__":
     parser.add_argument("--store", help="keep the runs in this folder")
     parser.add_argument("--verbose", dest="log", action="store_const", const=logging.ERROR, default=logging.CRITICAL)
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "Ballast: ")
     mode = globals()[options.mode]
     with ExitStack() as spinners:
         for _ in range(os.cpu_count() * options.busy):

@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -21,6 +22,7 @@ CASES_PER_CLUSTER = 25
 def on_one_cluster(store, seed):
     shape, counts = Shape(seed), Counter()
     logging.disable(logging.WARNING)
+    warnings.filterwarnings("ignore", "Ballast: ")
     with (
         shape.client() as client,
         ballast.record(client, "adaptive", store=store) as run,
@@ -33,7 +35,9 @@ def on_one_cluster(store, seed):
     if deaths := run.info["figures"]["worker_deaths"]:
         print(f"cluster {seed}: {run.explain()}", flush=True)
     kinds = run.events["kind"]
-    return counts + Counter(kinds[kinds.isin(["refused", "too-large", "forced", "renewed"])]) + Counter(deaths=deaths)
+    return (
+        counts + Counter(kinds[kinds.isin(["overflowed", "too-large", "forced", "renewed"])]) + Counter(deaths=deaths)
+    )
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ _EXPERIMENTS = {
 @store_option
 @json_option
 def demo(dashboard: bool, store: Path, as_json: bool) -> int:
-    """Lose workers under Dask, find the line, run again under adaptive, then compare the strategies."""
+    """Run a job that Dask cannot finish, find its line, finish it under adaptive, then compare the strategies."""
     from dask_ballast.analysis.compare.conclusion import decide
     from dask_ballast.analysis.overview import Overview
     from dask_ballast.analysis.stores import open_store
@@ -106,5 +106,5 @@ def _story(plain: Run, guarded: Run) -> list[str]:
         file, line, code = lines.loc[0, ["file", "line", "text"]]
         told.append(f"Its hungriest line is {file}:{line}{f': {code}' if isinstance(code, str) else '.'}")
     told.append(f"Unchanged, on the same workers, under adaptive it {outcome(guarded)}.")
-    told += [found.text for found in guarded.explain().findings if found.kind == "prevented"]
+    told += [found.text for found in guarded.explain().findings if found.kind in ("prevented", "overflowed")]
     return [*told, "Below the script, four mapping strategies run a graph traversal and a query batch, once each."]

@@ -11,12 +11,12 @@ from bokeh.models.widgets import Div
 
 from dask_ballast.dashboards.style import INK, MEGABYTE, PALETTE, columns, hover, name_ticks, panel, slots
 from dask_ballast.mapping.core.status import Status
-from dask_ballast.store.units import counted
+from dask_ballast.store.units import counted, duration
 
 _PERIOD_MILLISECONDS = 500
 # From the left.
-_PARTS = {"unmanaged": "#d4d4d4", "results": PALETTE[0], "promised": PALETTE[1]}
-_TITLE = "Unmanaged (grey), results (blue), promised to tasks (orange), and the limit"
+_PARTS = {"unmanaged": "#d4d4d4", "results": PALETTE[0], "promised": PALETTE[1], "overflow": INK}
+_TITLE = "Unmanaged (grey), results (blue), promised to tasks (orange), overflowed to disk (black), and the limit"
 
 
 class ClusterPage:
@@ -64,5 +64,6 @@ def _words(status: Status) -> str:
     causes = ", ".join(f"{count} {cause}" for cause, count in status.deaths.items() if count)
     deaths = counted(sum(status.deaths.values()), "death") + f" ({causes})" * bool(causes)
     waits = "; ".join(f"{counted(count, 'task')}, as {why}" for why, count in status.waiting.items() if count)
-    head = f"Placed by {status.strategy}. So far {counted(status.refusals, 'refused allocation')} and {deaths}."
+    cost = f" (at most {duration(status.overflow_seconds)})" * bool(status.overflows)
+    head = f"Placed by {status.strategy}. So far {counted(status.overflows, 'overflowed task')}{cost} and {deaths}."
     return f"{head}\nKept back: {waits or 'no task'}."

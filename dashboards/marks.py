@@ -20,12 +20,13 @@ KINDS: dict[str, tuple[str, str, str]] = {
     EventKind.HAND_OVER: ("triangle", "△", "a hand-over"),
     EventKind.FAULT: ("diamond", "◇", "a planned fault"),
     EventKind.EARLY_SPILL: ("inverted_triangle", "▽", "results spilled to make room for a task"),
+    EventKind.OVERFLOWED: ("hex", "⬡", "the first large overflow of a line"),
     EventKind.REFUSED: ("square_x", "☒", "an allocation refused before it killed the worker"),
     EventKind.RETRIED: ("circle", "○", "a refused task tried again"),
     EventKind.RENEWED: ("star", "☆", "a leaking worker replaced"),
     EventKind.TOO_LARGE: ("square", "□", "a task that fits no worker"),
     EventKind.FORCED: ("circle_cross", "⊕", "a task placed without room, since nothing else could run"),
-    EventKind.UNGUARDED: ("circle_dot", "⊙", "a worker that cannot refuse allocations"),
+    EventKind.UNGUARDED: ("circle_dot", "⊙", "a worker that cannot overflow to disk"),
 }
 _TEXTS = ("worker", "kind", "task", "detail")
 _MOST = 2000

@@ -27,7 +27,8 @@ _AREA_COLUMNS = ("xs", "ys", "colour", "alpha", "hatch")
 # For runs that did not record their workers' own.
 _DASK = Thresholds()[1:4]
 MEMORY_NOTE = (
-    "From the bottom: unmanaged (grey), results (solid), running tasks (pale) and spilled to disk (hatched). "
+    "From the bottom: unmanaged (grey), results (solid), running tasks (pale), and on disk: what overflowed (dotted) "
+    "and spilled results (hatched). "
     "The line follows peaks between samples; where samples are thinned, every peak stays. Dashes are the limit, "
     "and dots where the worker spills, pauses and is killed. "
     "A yellow band is a pause and a cross is a death."
@@ -37,6 +38,7 @@ _PARTS = {
     "unmanaged": ("#d4d4d4", 1, " "),
     "results": (None, 0.95, " "),
     "tasks": (None, 0.4, " "),
+    "overflowed": (None, 0.15, "."),
     "spilled": ("white", 0, "/"),
 }
 

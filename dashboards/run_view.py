@@ -25,8 +25,7 @@ from dask_ballast.store.enums import DEATHS
 DETAILED_WORKERS, _FIRST_OF_MANY = 8, 4
 _LEGEND_WORKERS, _MOST_NOTES, _MOST_WAITS, _MOST_PAIRS = 24, 12, 6, 10
 _TASKS_NOTE = (
-    "The stronger the colour, the greater the peak memory; dark bars failed, were refused or were lost. "
-    "Drag to zoom every time axis."
+    "The stronger the colour, the greater the peak memory; dark bars failed or were lost. Drag to zoom every time axis."
 )
 _QUERY_FIGURES = {f"latency_p{percent}_seconds": f"p{percent} latency" for percent in (50, 95, 99)}
 
@@ -166,6 +165,7 @@ def _totals(run: Overview) -> dict[str, str]:
         "peak memory, all workers": units.size(figures["peak_memory_bytes"]),
         "sent between workers": units.size(figures["network_bytes"]),
         "spilled": units.size(figures["spilled_bytes"]),
+        **({"overflowed, at most": units.size(most)} if (most := figures.get("overflow_bytes")) else {}),
         **counts,
         **{title: units.duration(figures[name]) for name, title in _QUERY_FIGURES.items() if figures.get(name)},
     }

@@ -8,8 +8,6 @@ from typing import NamedTuple
 TRIFLE = 0.005
 # Kept clear below the line at which a worker is killed, for what no task accounts for.
 _MARGIN, _LEAST_MARGIN_BYTES, _MOST_MARGIN_BYTES = 0.015, 8 * 2**20, 256 * 2**20
-# Arrow's own allocator maps half of this ahead, which cannot be refused. With less room, a guard gives it the system's.
-NEAR_CEILING_BYTES = 2**31
 
 
 class Thresholds(NamedTuple):
@@ -21,11 +19,12 @@ class Thresholds(NamedTuple):
     pause: float = 0.8
     terminate: float = 0.95
     spills: bool = True
-    # Whether an allocation that nobody foresaw kills the worker, rather than being refused.
+    # Whether an allocation that nobody foresaw kills the worker, rather than overflowing to disk.
     fragile: bool = True
+    overflow_bytes: int = 0
 
     def ceiling_bytes(self, limit_bytes: int) -> int:
-        """The most that the worker's process may take."""
+        """The most that the worker's process may hold in memory."""
         margin = min(max(_MARGIN * limit_bytes, _LEAST_MARGIN_BYTES), _MOST_MARGIN_BYTES)
         return int(self.terminate * limit_bytes - margin)
 

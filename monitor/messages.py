@@ -10,12 +10,15 @@ from dask_ballast.store.enums import Cause, TaskStatus
 # Topics of Dask's event log. Unlike a stream operation of our own, a late event harms nothing.
 ATTEMPT_TOPIC = "ballast-attempt"
 EXIT_TOPIC = "ballast-exit"
+# A task that is still running has overflowed much.
+OVERFLOW_TOPIC = "ballast-overflow"
 REPORT_TOPIC = "ballast-report"
 EVENT_TOPIC = "ballast"
 # The same events, from a worker, which the scheduler names.
 WORKER_EVENT_TOPIC = "ballast-worker"
 
 PLACEMENT_PLUGIN = "ballast-placement"
+RECORDER_PLUGIN = "ballast-recorder"
 STANDING_PLUGIN = "ballast-standing"
 METADATA_KEY = "ballast"
 # In the scheduler's metadata: the largest limit that the cluster can start, and the least that a task waits for.
@@ -23,15 +26,15 @@ OFFER_KEY, DEMAND_KEY = "ballast-offer", "ballast-demand"
 # In a heartbeat: the tasks that wait there for room, and the bytes sent and received.
 HELD_METRIC, WIRE_METRIC = "ballast_held_tasks", "ballast_wire_bytes"
 # In a guarded worker's heartbeat: the share of a core that its tasks use or wait for.
-EFFORT_METRIC = "ballast_effort_percent"
-# In a task's metadata while it ends: the guard has refused it memory.
-REFUSED_KEY = "ballast-refused"
+CPU_ACTIVITY_METRIC = "ballast_cpu_activity_percent"
+# In a heartbeat: what the worker has overflowed to disk now.
+OVERFLOW_METRIC = "ballast_overflow_bytes"
 # Stands for the address at which a worker reaches the scheduler, which the scheduler may not know.
 SCHEDULER_PEER = "scheduler"
 # Annotations on the tasks of built-in workloads.
 PIN_ANNOTATION = "ballast_worker"
 STEP_ANNOTATION = "ballast_step"
-# Added as a task is sent: its expected need, whether that is declared, and whether it has crashed a worker.
+# Added as a task is sent: its expected need, and whether that is declared.
 NEED_ANNOTATION = "ballast_need"
 # On a copy of a scan's fragment: the keys of all its copies.
 COPIES_ANNOTATION = "ballast_copies"
@@ -81,6 +84,9 @@ class Attempt(NamedTuple):
     imported: bool = False
     # All that Arrow allocated in the process while it ran.
     arrow_bytes: int = 0
+    # The most of its memory that was on disk, and the time that this cost at most.
+    overflow_bytes: int = 0
+    overflow_seconds: float = 0.0
 
 
 class Mark(NamedTuple):

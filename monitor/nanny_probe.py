@@ -1,14 +1,17 @@
-"""Tells the scheduler how a worker process ended, and what it was running."""
+"""Tells the scheduler how a worker process ended, and what it was running. Keeps overflow from counting as memory."""
 
 from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import psutil
 from distributed import Nanny, NannyPlugin
 
 from dask_ballast.monitor.marks import last_lines, marks_path, read_marks, remove_marks
+from dask_ballast.monitor.memory.overflow import unevictable_bytes
 from dask_ballast.monitor.messages import EXIT_TOPIC
 from dask_ballast.monitor.patches import Patches
 
@@ -54,6 +57,19 @@ class NannyProbe(NannyPlugin):
 
         self._patches.wrap(nanny, "_on_worker_exit", report_exit)
         self._patches.wrap(nanny, "close", report_signal)
+        if timer := nanny.periodic_callbacks.get("memory_monitor"):
+            self._patches.wrap(timer, "callback", partial(_check_memory, nanny))
 
     def teardown(self, nanny: Nanny) -> None:
         self._patches.undo()
+
+
+def _check_memory(nanny: Nanny, check: Any) -> None:
+    """Dask reads the resident size, which has overflowed pages in it until they are released."""
+    manager = nanny.memory_manager
+    most = (manager.memory_limit or 0) * manager.memory_terminate_fraction
+    with suppress(psutil.Error):
+        if nanny.pid and psutil.Process(nanny.pid).memory_info().rss > most:
+            kept = unevictable_bytes(nanny.pid)
+            if kept is None or kept > most:
+                check()

@@ -21,16 +21,14 @@ RELIED_ON = {
         stimulus_queue_slots_maybe_opened(stimulus_id) remove_worker(address,expected) restart_workers(workers)
         _task_to_msg(ts) _reschedule(key,worker,stimulus_id) scatter(data,workers,client,broadcast)
         handle_task_finished(key,worker) _create_taskstate_from_graph(span_metadata)""",
-    "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec) _restart_shuffle(id)",
+    "distributed.shuffle._scheduler_plugin:ShuffleSchedulerPlugin": "_calculate_worker_for(spec)",
     "distributed.shuffle._buffer:ShardsBuffer": "process(id,shards,size) write(data)",
-    "distributed.shuffle._core:ShuffleRun": "offload(func)",
     "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts) move_task_request(ts,victim,thief)",
     "distributed:Worker": """execute(key,stimulus_id) batched_send(msg) gather_dep(worker,to_gather,total_nbytes)
-        get_data(comm,keys,who,serializers) actor_execute(actor,function,args,kwargs)""",
-    "distributed.worker": "_run_task(task,data,execution_state,key)",
-    "distributed.spill": "SpillBuffer.evict() Slow.__setitem__(key,value) Slow.__getitem__(key)",
+        get_data(comm,keys,who,serializers)""",
+    "distributed.system_monitor:SystemMonitor": "get_process_memory()",
+    "distributed.spill": "SpillBuffer.evict() Slow.__setitem__(key,value)",
     "distributed.protocol.serialize:": "maybe_compress(payload)",
-    "distributed.protocol.core": "msgpack.dumps(o)",
     "distributed.worker_memory:WorkerMemoryManager": "_maybe_pause_or_unpause(worker,memory)",
     "distributed.threadpoolexecutor:ThreadPoolExecutor": "submit(fn)",
     "distributed:Nanny": "_on_worker_exit(exitcode) close(reason)",
@@ -38,11 +36,11 @@ RELIED_ON = {
     "dask.highlevelgraph:HighLevelGraph": "from_collections(name,layer,dependencies)",
     "dask._expr:Expr": "__new__ simplify_once lower_once rewrite _substitute",
     "distributed.comm": """tcp.TCP.write(msg) tcp.TCP.read() tcp.read_bytes_rw(stream,n)
-        tcp.from_frames(frames) core.Comm.handshake_info()""",
+        core.Comm.handshake_info()""",
     "distributed": "LocalCluster deploy.LocalCluster utils.PickleBuffer",
 }
-# Those of instances, and of the standard library on some systems, are checked as they are replaced.
-_NAMES = {"__init__", "start", "limit", "fork", "system", "posix_spawn", "fork_exec", "_fork_exec", "_current_frames"}
+# Those of instances and of the standard library are checked as they are replaced.
+_NAMES = {"__init__", "callback", "limit", "_current_frames"}
 _NAMES |= {entry.partition("(")[0].rpartition(".")[2] for entries in RELIED_ON.values() for entry in entries.split()}
 
 

@@ -38,7 +38,7 @@ class Recorder(SchedulerPlugin, Listener):
     ``placement`` is installed for as long as the recording lasts, in place of any plugin of its name.
     """
 
-    name = "ballast-recorder"
+    name = messages.RECORDER_PLUGIN
     idempotent = False
 
     def __init__(self, owner: str | None, version: str, interval_seconds: float, placement: Any = None) -> None:
@@ -215,6 +215,12 @@ class Recorder(SchedulerPlugin, Listener):
                 for made_at, spot in zip(made, spots, strict=True):
                     self._rows.spot(key, attempt, made_at, spot)
         self._rows.attempt(key, str(worker.name), intended, step, attempt, origin)
+
+    def line_of(self, key: Any, spot: Spot | None) -> str | None:
+        """The line that takes a task's memory, as far as it is known."""
+        locator = self._locator
+        origin = locator.refined(locator.origin(key), [spot._replace(at=locator.line(spot.at))] if spot else [], None)
+        return origin.rose_at or origin.made_at
 
     def leaving(self, departure: Departure) -> None:
         self._reporting.discard(departure.address)

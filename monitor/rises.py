@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dis
 import mmap
-import os
 import re
 import threading
 import time
@@ -16,23 +15,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from traceback import walk_tb
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from dask.task_spec import Task
 from distributed import Worker
 
 from dask_ballast.monitor.frames import layer_of, own_file
+from dask_ballast.monitor.memory.overflow import process_overflow
+from dask_ballast.monitor.memory.peaks import process_meter
 from dask_ballast.monitor.messages import Spot
 from dask_ballast.monitor.stacks import frames_of
-from dask_ballast.monitor.system import open_proc, read_proc
+from dask_ballast.monitor.system import is_linux, read_proc
 
 _TICK_SECONDS, _TICKS_PER_LOOK = 0.01, 4
 _RISE_BYTES = _HUGE_PAGE_BYTES = 2 * 2**20
-_SURELY_HUNGRY_BYTES = 64 * 2**20
 # Small tasks that take and free memory would be looked at in every tick. Small rises so have an allowance of looks.
-_SMALL_RISE_BYTES, _MOST_SAVED_LOOKS, _LOOKS_PER_TICK = _SURELY_HUNGRY_BYTES // 2, 30, 0.03
+_SMALL_RISE_BYTES, _MOST_SAVED_LOOKS, _LOOKS_PER_TICK = 32 * 2**20, 30, 0.03
 _MOST_SPOTS = 8
 _TASK_CALL = Task.__call__.__code__
 # Threads that work for no library, by their names. Dask puts a worker's own name before those of its pools.
@@ -64,6 +63,8 @@ class Trace:
 
     places: dict[_Place, _Tally] = field(default_factory=dict)
     library_seconds: float = 0.0
+    # Spent waiting for the disk while pages were in files.
+    disk_seconds: float = 0.0
     # What actors took meanwhile.
     foreign_bytes: int = 0
     # Where it last rose, and at which tick.
@@ -106,9 +107,8 @@ class Rises:
         self._clocks: dict[int, float] = {}
         self._library_clocks: tuple[float, dict[int, float]] | None = None
         self._stopped = False
-        with suppress(OSError):
-            statm = open_proc("statm")
-            threading.Thread(target=self._watch, args=(statm,), name="ballast-rises", daemon=True).start()
+        if is_linux():
+            threading.Thread(target=self._follow, name="ballast-rises", daemon=True).start()
 
     def close(self) -> None:
         self._stopped = True
@@ -116,16 +116,8 @@ class Rises:
     def is_actor(self, key: Any) -> bool:
         return key not in self._worker.state.tasks
 
-    def _watch(self, statm: int) -> None:
-        def rss() -> int:
-            return int(os.pread(statm, 256, 0).split(None, 2)[1]) * mmap.PAGESIZE
-
-        while not self._stopped:
-            with suppress(MemoryError):  # a guard's limit holds for this thread too
-                self._follow(rss)
-        os.close(statm)
-
-    def _follow(self, rss: Callable[[], int]) -> None:
+    def _follow(self) -> None:
+        rss = process_meter().total_bytes
         base, tick, steady = rss(), 0, False
         # The looks that small rises may still have, and the tasks that ran in the tick before.
         allowance, earlier = float(_MOST_SAVED_LOOKS), set[Any]()
@@ -234,6 +226,13 @@ class Rises:
                 trace.places.setdefault(place, _Tally()).looks += 1
                 if thread in users or not users:
                     trace.library_seconds += library / len(users or places)
+                if process_overflow().in_use and self._waits_for_disk(thread):
+                    trace.disk_seconds += _TICK_SECONDS * _TICKS_PER_LOOK
+
+    def _waits_for_disk(self, thread: int) -> bool:
+        with suppress(OSError, KeyError):  # it has ended
+            return read_proc(f"task/{self._native_id(thread)}/stat").rpartition(b")")[2].split()[0] == b"D"
+        return False
 
     def _library_seconds(self) -> tuple[float, dict[int, float]]:
         """CPU time since the last look: of libraries' threads, and of each other thread."""
@@ -267,24 +266,6 @@ def _running_line(frame: FrameType | None) -> str | None:
             return f"{file}:{frame.f_lineno}"
         frame = frame.f_back
     return None
-
-
-def spot_of(traceback: TracebackType | None, asked_bytes: int) -> Spot:
-    """Where an allocation was refused."""
-    frames = list(walk_tb(traceback))[::-1]
-    at = next((f"{own_file(frame)}:{line}" for frame, line in frames if own_file(frame)), None)
-    return Spot(_part(frames[0][0]), at, asked_bytes, 0.0, asked_bytes >= _SURELY_HUNGRY_BYTES)
-
-
-def with_refusal(spots: list[Spot], refused: Spot) -> list[Spot]:
-    """The allocation that is refused may be a small one that follows the hungry line. Not every error has its size."""
-    seen = spots[0].rise_bytes if spots else 0
-    if seen > (refused.rise_bytes or _SURELY_HUNGRY_BYTES):
-        return spots
-    return [
-        refused._replace(rise_bytes=refused.rise_bytes or _SURELY_HUNGRY_BYTES, time_share=float(not spots)),
-        *spots,
-    ]
 
 
 def _part(frame: FrameType | None) -> str | None:

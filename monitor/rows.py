@@ -112,7 +112,7 @@ class Rows:
             str(key), prefix, worker, intended, self._since(it.start), self._since(it.stop), it.status,
             it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes, it.need_bytes,
             it.transfer_seconds, step, it.cpu_seconds, it.blocked_seconds, it.child_bytes, it.fetched_bytes, *origin,
-            it.imported, it.arrow_bytes,
+            it.imported, it.arrow_bytes, it.overflow_bytes, it.overflow_seconds,
         )  # fmt: skip
         self._add(row)
 

@@ -12,9 +12,9 @@ import dask.config
 import psutil
 from distributed import Worker, WorkerPlugin
 
+from dask_ballast.monitor.memory.peaks import process_meter
 from dask_ballast.monitor.messages import REPORT_TOPIC
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.peaks import process_meter
 from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
 from dask_ballast.monitor.wire import WireCounter, is_countable, own_sockets
 from dask_ballast.store.tables import SampleRow
@@ -33,7 +33,6 @@ class Sampler(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self._worker = worker
-        self._process = psutil.Process()
         self._cpu_at = (time.process_time(), time.monotonic())
         self._offset = clock_offset(worker)
         self._spill_before = self._spill_totals()
@@ -102,7 +101,7 @@ class Sampler(WorkerPlugin):
             SampleRow(
                 time=time.time() + self._offset,
                 worker=str(self._worker.name),
-                rss_bytes=self._process.memory_info().rss,
+                rss_bytes=self._span.rss_before_bytes,
                 managed_bytes=managed_bytes(self._worker),
                 spilled_bytes=spilled.disk if spilled else 0,
                 cpu_percent=None if first else self._cpu_percent(),
@@ -111,6 +110,8 @@ class Sampler(WorkerPlugin):
                 spill_written_bytes=int(written - self._spill_before[0]),
                 spill_seconds=seconds - self._spill_before[1],
                 peak_rss_bytes=ended.peak_rss_bytes,
+                overflow_bytes=self._span.overflow_before_bytes,
+                peak_overflow_bytes=ended.peak_overflow_bytes,
             )
         )
 

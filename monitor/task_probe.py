@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,18 +19,19 @@ from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEven
 from dask_ballast.monitor.children import Children
 from dask_ballast.monitor.cpu import CpuMeter
 from dask_ballast.monitor.marks import MarkFile, marks_path
+from dask_ballast.monitor.memory.overflow import process_overflow
+from dask_ballast.monitor.memory.peaks import Span, process_meter
 from dask_ballast.monitor.messages import (
     ATTEMPT_TOPIC,
     METADATA_KEY,
-    REFUSED_KEY,
+    OVERFLOW_METRIC,
     WORKER_EVENT_TOPIC,
     Attempt,
     Mark,
     Spot,
 )
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.peaks import Span, process_meter
-from dask_ballast.monitor.rises import Rises, with_refusal
+from dask_ballast.monitor.rises import Rises
 from dask_ballast.monitor.stacks import protect_profilers
 from dask_ballast.monitor.system import is_linux
 from dask_ballast.monitor.threads import ThreadTimes
@@ -88,7 +91,10 @@ class TaskProbe(WorkerPlugin):
         protect_profilers(self._patches)
         self._rises = Rises(worker, self._rose)
         self._times = ThreadTimes(worker) if worker.state.nthreads > 1 and is_linux() else None
+        self._spans: dict[Any, Span] = {}
         self._patches.wrap(worker, "execute", self._measured)
+        self._patches.attribute(worker.monitor, "get_process_memory", self._meter.rss_bytes)
+        self._patches.item(worker.metrics, OVERFLOW_METRIC, lambda _: self._meter.sizes()[1])
 
     def teardown(self, worker: Worker) -> None:
         self._patches.undo()
@@ -98,6 +104,14 @@ class TaskProbe(WorkerPlugin):
         if self._marks:
             self._marks.remove()
             self._marks = None
+
+    def overflowing(self) -> Iterator[tuple[Any, int, list[tuple[Any, ...]]]]:
+        """The running tasks that have memory on disk: the key, how much so far, and the hungriest spot."""
+        overflow = self._meter.sizes()[1] if process_overflow().in_use else 0
+        for key, span in self._spans.items() if overflow else ():
+            spots = trace.spots() if (trace := self._rises.traces.get(key)) else []
+            own = sum(spot.rise_bytes for spot in spots) if _companies[span].any else overflow
+            yield key, min(own, overflow - span.overflow_before_bytes), list(map(tuple, spots[:1]))
 
     def _rose(self, key: Any, spot: Spot) -> None:
         if (marks := self._marks) and (slot := self._slots.get(key)) is not None:
@@ -112,9 +126,10 @@ class TaskProbe(WorkerPlugin):
         worker = self._worker
         task = worker.state.tasks[key]
         input_bytes, unspilled_bytes, fetched_bytes, transfer_seconds = self._inputs(task)
-        span = self._meter.open()
+        span = self._spans[key] = self._meter.open()
+        kernel_before = os.times().system
         company = _join(span, task.prefix)
-        before = span.rss_before_bytes
+        before = span.total_before_bytes
         unmanaged = max(0, before - managed_bytes(worker))
         self._idle_bytes = min(self._idle_bytes, unmanaged)
         self._resting_bytes = resting = min(self._resting_bytes, unmanaged) if company.any else unmanaged
@@ -135,12 +150,12 @@ class TaskProbe(WorkerPlugin):
             if marks:
                 marks.erase(slot)
             after = self._meter.close(span)
-            del _companies[span]
+            del _companies[span], self._spans[key]
 
         succeeded = isinstance(event, ExecuteSuccessEvent)
         output_bytes = event.nbytes if isinstance(event, ExecuteSuccessEvent) else None
-        peak = span.peak_rss_bytes - before
-        arrow_bytes = max(0, _arrow_allocated_bytes() - arrow_before)  # its pool may have been switched
+        peak = span.peak_total_bytes - before
+        arrow_bytes = max(0, _arrow_allocated_bytes() - arrow_before)  # the user may switch its pool
         # Arrow's allocator keeps freed pages, so a task can reuse them without raising the RSS.
         hidden = min(unmanaged - self._idle_bytes, arrow_bytes)
         foreign = trace.foreign_bytes if trace else 0
@@ -161,9 +176,12 @@ class TaskProbe(WorkerPlugin):
             cpu_seconds, blocked_seconds = cpu_seconds + helped, blocked_seconds - helped
         failure = TaskStatus.RESCHEDULED if isinstance(event, RescheduleEvent) else TaskStatus.ERROR
         spots = trace.spots() if trace else []
-        if refused := task.metadata.pop(REFUSED_KEY, None):
-            failure = TaskStatus.REFUSED
-            spots = with_refusal(spots, refused) if isinstance(refused, Spot) else spots
+        taken = need + unspilled_bytes
+        overflow, overflow_seconds = min(span.peak_overflow_bytes - span.overflow_before_bytes, taken), 0.0
+        if overflow:
+            # The kernel's time for the process, by this task's share of the pages that were on disk.
+            overflow_seconds = (os.times().system - kernel_before) * overflow / max(peak, taken)
+            overflow_seconds = min(ran_seconds, overflow_seconds + (trace.disk_seconds if trace else 0.0))
         attempt = Attempt(
             serial=next(self._serials),
             status=TaskStatus.OK if succeeded else failure,
@@ -185,6 +203,8 @@ class TaskProbe(WorkerPlugin):
             sampled=self._meter.sampled,
             imported=len(sys.modules) > modules,
             arrow_bytes=arrow_bytes,
+            overflow_bytes=overflow,
+            overflow_seconds=overflow_seconds,
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.

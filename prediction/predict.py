@@ -164,6 +164,7 @@ class Predictor:
             peak_memory_bytes=int(figures["peak_memory_bytes"]),
             network_bytes=int(figures["network_bytes"]),
             spilled_bytes=max(0, typical.spilled_bytes - fit.false_spill_bytes),
+            overflow_bytes=typical.overflow_bytes,
             worker_deaths=typical.deaths.total(),
             failure=typical.failure,
             worker_peak_bytes={name: typical.worker_peaks.get(name, 0) for name in hardware.names},
@@ -201,7 +202,7 @@ class Predictor:
     def _pressure_seconds(
         self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, outcomes: list[Outcome]
     ) -> float:
-        """What waiting for room, spilling and refusals add."""
+        """What waiting for room, spilling and overflow add."""
         if not all(limits := [worker.memory_bytes for worker in hardware.shape]):
             return 0.0
         shape = tuple(

@@ -44,6 +44,8 @@ class Prediction:
     # Whether the simulation of the recorded run agrees with it. If not, a caveat says how.
     reproduced: bool = True
     outgrowing: str | None = None
+    # The most that one task has on disk, because it does not fit its worker even alone.
+    overflow_bytes: int = 0
 
     @property
     def label(self) -> str:
@@ -56,7 +58,8 @@ class Prediction:
 
     @property
     def is_safe(self) -> bool:
-        return not (self.failure or self.worker_deaths)
+        """It finishes with no death, and each task fits in memory."""
+        return not (self.failure or self.worker_deaths or self.overflow_bytes)
 
     def lines(self) -> dict[str, str]:
         time = f"{duration(self.seconds)} (likely {duration(self.seconds_low)} to {duration(self.seconds_high)})"
@@ -67,6 +70,7 @@ class Prediction:
         return {
             "time": f"fails after {duration(self.seconds)}: {self.failure}" if self.failure else time,
             **({"first imports, not counted": duration(self.one_time_seconds)} if self.one_time_seconds else {}),
+            **({"overflow of one task": size(self.overflow_bytes)} if self.overflow_bytes else {}),
             **{f"latency, {name}": duration(seconds) for name, seconds in self.latency_seconds.items()},
             "peak memory, all workers": size(self.peak_memory_bytes),
             **{

@@ -16,7 +16,7 @@ class TaskStatus(StrEnum):
     OK = "ok"
     ERROR = "error"
     LOST = "lost"
-    REFUSED = "refused"  # an allocation that would have killed the worker, so the task is tried again
+    REFUSED = "refused"  # only in runs stored by release 0.1.0
     RESCHEDULED = "rescheduled"  # stored as an event, and not as an attempt
 
 
@@ -41,6 +41,8 @@ class EventKind(StrEnum):
     TOO_LARGE = "too-large"
     HELD = "held"
     EARLY_SPILL = "early-spill"
+    OVERFLOWED = "overflowed"
+    # These two are only in runs stored by release 0.1.0.
     REFUSED = "refused"
     RETRIED = "retried"
     RENEWED = "renewed"

@@ -37,6 +37,8 @@ class SampleRow(NamedTuple):
     spill_written_bytes: int | None = None
     spill_seconds: float | None = None
     peak_rss_bytes: int | None = None
+    overflow_bytes: int | None = None
+    peak_overflow_bytes: int | None = None
 
 
 class TaskRow(NamedTuple):
@@ -67,6 +69,8 @@ class TaskRow(NamedTuple):
     rose_guessed: bool | None = None
     imported: bool | None = None
     arrow_bytes: int | None = None
+    overflow_bytes: int | None = None
+    overflow_seconds: float | None = None
 
 
 class SpotRow(NamedTuple):

@@ -30,6 +30,13 @@ def cluster_client(workers, **config):
         yield client
 
 
+@contextmanager
+def guarded(client, store, deaths=0):
+    with ballast.record(client, "adaptive", store=store) as run:
+        yield run
+    assert run.info["figures"]["worker_deaths"] == deaths
+
+
 def quick_to_collect(client):
     """Workloads collect garbage around each run, which takes longer than a small run once numba is loaded."""
 

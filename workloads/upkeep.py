@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import psutil
 from distributed import Worker
 
-from dask_ballast.mapping.guard.room import give_back
+from dask_ballast.mapping.guard.worker_memory import give_back
 from dask_ballast.monitor.system import libc
 
 # The parameters of glibc's mallopt, and the second's default and greatest values.

@@ -97,7 +97,7 @@ def _threads(run: Evidence, trouble: Trouble) -> str | None:
     if not measured:
         taken = size(sum(map(_whole, trouble.culprits)))
         return f"{count} tasks at once needed more than {taken}, and none of that size finished: use 1 thread a worker."
-    if each > trouble.limit_bytes - _idle_bytes(run):
+    if each > trouble.limit_bytes - run.idle_bytes:
         return None
     fitting = min(count - 1, max(1, int(_room_bytes(run, trouble) // each)))
     return (
@@ -138,12 +138,5 @@ def _need(run: Evidence, task: Record) -> tuple[float, bool]:
     return (float(most), True) if known(most) and most >= 0.9 * _whole(task) else (_whole(task), False)
 
 
-def _idle_bytes(run: Evidence) -> float:
-    """What a worker holds before a task begins, besides results."""
-    tasks = run.tasks
-    floor = (tasks["peak_rss_bytes"] - tasks["peak_bytes"] - tasks["input_bytes"]).min()
-    return float(max(floor if known(floor) else 0, run.samples["rss_bytes"].min() if len(run.samples) else 0))
-
-
 def _room_bytes(run: Evidence, trouble: Trouble) -> float:
-    return max(_COMFORTABLE * trouble.limit_bytes - _idle_bytes(run), trouble.limit_bytes / 10)
+    return max(_COMFORTABLE * trouble.limit_bytes - run.idle_bytes, trouble.limit_bytes / 10)

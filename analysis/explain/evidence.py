@@ -59,6 +59,13 @@ class Evidence:
         others = tasks["prefix"].astype("str") + " " + made_at.fillna("").astype("str")
         return tasks.assign(layer=kin.where(indexed, others), made_at=made_at)
 
+    @cached_property
+    def idle_bytes(self) -> float:
+        """What a worker holds before a task begins, besides results."""
+        tasks = self.tasks
+        floor = (tasks["peak_rss_bytes"] - tasks["peak_bytes"] - tasks["input_bytes"]).min()
+        return float(max(floor if known(floor) else 0, self.samples["rss_bytes"].min() if len(self.samples) else 0))
+
     def facts(self, *kinds: str) -> list[dict[Any, Any]]:
         """The events of these kinds, each with its facts beside its columns."""
         events = self.events[self.events["kind"].isin(kinds)].to_dict("records")

@@ -10,7 +10,7 @@ import pandas as pd
 from dask_ballast.analysis.explain.advice import carried
 from dask_ballast.analysis.explain.evidence import NOTABLE_BYTES, Evidence, Record
 from dask_ballast.analysis.explain.forms import Finding
-from dask_ballast.analysis.explain.guarding import prevented, refusals, too_large
+from dask_ballast.analysis.explain.guarding import overflows, prevented, too_large
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 from dask_ballast.store.units import counted, duration, size
 
@@ -32,7 +32,7 @@ _NOTABLE_SECONDS = 0.5
 
 
 def find_all(run: Evidence) -> list[Finding]:
-    placed = (_errors, prevented, refusals, _hungry, _children, _actors, _carried)
+    placed = (_errors, prevented, overflows, _hungry, _children, _actors, _carried)
     checks = {"spill": _spill, "pause": _pauses, "growth": _growth, "idle": _idle, "skew": _skew, "wait": _waits}
     return [
         *(Finding("placement", text) for text in _notices(run)),

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
+
+import pandas as pd
 
 from dask_ballast.analysis.explain.advice import Trouble, advise
 from dask_ballast.analysis.explain.evidence import Evidence, Record
 from dask_ballast.analysis.explain.forms import Finding
-from dask_ballast.store.enums import EventKind, TaskStatus
+from dask_ballast.mapping.guard.policy import limit_without_overflow
+from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import counted, duration, size
 
 _MOST_KINDS = 3
-_RETRIES = {
-    "with-room": "with more room",
-    "shuffle": "with its shuffle",
-    "alone": "alone",
-    "elsewhere": "on a larger worker",
-    "unlimited": "without the backstop",
-}
+_NOTABLE_BYTES = 4 * 2**20
 
 
 def prevented(run: Evidence) -> Iterator[Finding]:
@@ -43,18 +39,24 @@ def prevented(run: Evidence) -> Iterator[Finding]:
         yield Finding("prevented", f"To keep workers alive, Ballast {listed}.")
 
 
-def refusals(run: Evidence) -> Iterator[Finding]:
-    tasks = run.tasks
-    refused = tasks[tasks["status"] == TaskStatus.REFUSED].sort_values("need_bytes", ascending=False)
-    retries = run.facts(EventKind.RETRIED)
-    for prefix, attempts in list(refused.groupby("prefix", sort=False))[:_MOST_KINDS]:
-        keys = set(attempts["key"])
-        ways = Counter(_RETRIES.get(event["how"], event["how"]) for event in retries if event["task"] in keys)
-        finished = tasks.loc[tasks["key"].isin(keys) & (tasks["status"] == TaskStatus.OK), "key"].nunique()
-        text = f"Refused memory: {counted(len(keys), 'task')} of {prefix}"
-        if ways:
-            text += f", tried again {', '.join(f'{how} ({count})' for how, count in ways.items())}"
-        yield Finding("refused", f"{text}; {finished} then finished.", run.places(attempts.head(1).to_dict("records")))
+def overflows(run: Evidence) -> Iterator[Finding]:
+    tasks = run.tasks[run.tasks["overflow_bytes"].fillna(0) >= _NOTABLE_BYTES]
+    kinds = tasks.sort_values("overflow_bytes", ascending=False).groupby("prefix", sort=False)
+    for prefix, attempts in list(kinds)[:_MOST_KINDS]:
+        # Alone on a worker that holds nothing else.
+        alone = (attempts["need_bytes"] + attempts["input_bytes"]).max() + run.idle_bytes
+        limit = run.workers.loc[run.workers["worker"].isin(attempts["worker"]), "memory_limit_bytes"].max()
+        if (enough := limit_without_overflow(alone)) > limit or pd.isna(limit):
+            remedy = f"A memory limit of {size(enough)} would avoid that."
+        else:
+            crowded = limit_without_overflow((attempts["peak_rss_bytes"] + attempts["overflow_bytes"]).max())
+            remedy = f"Each fits alone; beside what else its worker held, a limit of {size(crowded)} would avoid that."
+        text = (
+            f"Overflowed to disk: {counted(len(attempts), 'task')} of {prefix}, by up to "
+            f"{size(attempts['overflow_bytes'].max())}, which cost at most "
+            f"{duration(attempts['overflow_seconds'].sum())}. {remedy}"
+        )
+        yield Finding("overflowed", text, run.places(attempts.head(1).to_dict("records")))
 
 
 def too_large(run: Evidence, error: Record) -> str | None:

@@ -10,7 +10,7 @@ from dask_ballast.analysis.explain.evidence import Evidence
 from dask_ballast.store.enums import TaskStatus
 
 _SUMMED = ["spilled_bytes", "network_bytes", "tasks", "lost", "refused"]
-COLUMNS = ["file", "line", "text", "peak_bytes", "seconds", *_SUMMED, "guessed"]
+COLUMNS = ["file", "line", "text", "peak_bytes", "seconds", *_SUMMED, "guessed", "overflow_bytes", "overflow_seconds"]
 _SHOWN, _MOST_SHOWN = ["key", "worker", "start", "stop", "need_bytes", "status"], 12
 # Peaks within this factor count as the same.
 _ALIKE = 1.02
@@ -37,18 +37,21 @@ def lines(run: Evidence) -> pd.DataFrame:
     inner = tasks.assign(at=tasks["rose_at"], guessed=tasks["rose_guessed"], inside=True, seconds=0.0)
     parts = [
         tasks.assign(at=tasks["made_at"], guessed=tasks["made_guessed"], inside=False, seconds=whole),
-        inner.assign(**dict.fromkeys(_SUMMED, 0))[tasks["rose_at"] == tasks["made_at"]],
+        inner.assign(**dict.fromkeys(_SUMMED, 0), overflow_seconds=0.0)[tasks["rose_at"] == tasks["made_at"]],
         inner.assign(spilled_bytes=0, network_bytes=0)[tasks["rose_at"] != tasks["made_at"]],
         spots.assign(at=spots["made_at"]),
         spots.assign(at=spots["ran_at"])[spots["ran_at"] != spots["made_at"]],
     ]
-    names = ["at", "peak_bytes", "seconds", "guessed", "inside", *_SUMMED]
-    types: dict[str, Any] = {"at": object, "guessed": "boolean", "peak_bytes": float} | dict.fromkeys(_SUMMED, float)
+    numbers = ["peak_bytes", "overflow_bytes", "overflow_seconds", *_SUMMED]
+    names = ["at", "seconds", "guessed", "inside", *numbers]
+    types: dict[str, Any] = {"at": object, "guessed": "boolean"} | dict.fromkeys(numbers, float)
     rows = pd.concat([part.reindex(columns=names).astype(types) for part in parts], ignore_index=True)
     # A line's peak, and whether it is a guess, are those of its hungriest task.
     rows = rows.dropna(subset="at").sort_values(["peak_bytes", "guessed"], ascending=[False, True])
     by_line = rows.groupby("at")
     table = by_line[["peak_bytes", "guessed", "inside"]].first().join(by_line[["seconds", *_SUMMED]].sum())
+    table["overflow_bytes"] = by_line["overflow_bytes"].max().fillna(0).astype("int64")
+    table["overflow_seconds"] = by_line["overflow_seconds"].sum()
     # Attempts of one task differ a little, and one that held the GIL is seen only on a later line.
     certain = table.index.isin(tasks.loc[~tasks["rose_guessed"].astype("boolean").fillna(True), "rose_at"])
     table["weight"] = table["peak_bytes"].mask(certain, table["peak_bytes"] * _ALIKE)

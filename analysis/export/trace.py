@@ -38,7 +38,12 @@ def _events(run: Run) -> Iterator[dict[str, Any]]:
         yield {"ph": "X", "name": task["prefix"], "cat": "task", **place, "args": facts}
     for sample in run.samples.to_dict("records"):
         place = {"pid": numbers[sample["worker"]], "ts": round(sample["time"] * _MICROSECONDS)}
-        yield {"ph": "C", "name": "memory", **place, "args": _known(sample, "rss_bytes", "spilled_bytes")}
+        yield {
+            "ph": "C",
+            "name": "memory",
+            **place,
+            "args": _known(sample, "rss_bytes", "spilled_bytes", "overflow_bytes"),
+        }
     for event in run.events.dropna(subset="time").to_dict("records"):
         place = {"pid": numbers.get(event["worker"], 0), "tid": 0, "ts": round(event["time"] * _MICROSECONDS)}
         yield {"ph": "i", "s": "p", "name": event["kind"], **place, "args": _known(event, "task", "detail")}

@@ -1,10 +1,10 @@
-"""The client asks for 720 MB of an array in one piece. Joining it needs twice that, so it fits nowhere."""
+"""The client asks for 720 MB of an array in one piece. Joining it needs twice that, more than a worker has."""
 
 import dask.array as da
 
 SHAPE = {"memory": "1GB", "threads": 2, "count": 4}
 CHUNK_ROWS, COLUMNS = 1000, 10_000
-EXPECTED = MemoryError
+EXPECTED = 270_000_000.0
 
 
 def job(client):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from dask_ballast.mapping.core.promises import Account
@@ -29,8 +28,6 @@ class Ready(Task):
     pin: str | None = None
     # The running workers that an actor or a task with restrictions may use. Dask's queue cannot hold those.
     allowed: Sequence[Worker] | None = None
-    # It has crashed a worker that refuses allocations, as some native code does when it is refused.
-    crashed: bool = False
 
 
 class Culprit(NamedTuple):
@@ -42,31 +39,8 @@ class Culprit(NamedTuple):
     # What it had taken, if the worker died of memory, and what the worker held for others.
     taken_bytes: int | None
     other_bytes: int
-
-
-class Shortage(NamedTuple):
-    """A worker has refused a task memory, though it ran alone and all that could be spilled was."""
-
-    # The least that it needs, with its inputs, and what there was for both.
-    need_bytes: int
-    input_bytes: int
-    free_bytes: int
-    # Results that could not be spilled, and what a restart would give back.
-    kept_bytes: int = 0
-    leaked_bytes: int = 0
-    # The file and line that asked.
+    # The file and line that took it.
     place: str | None = None
-    # The worker has nothing more to try.
-    final: bool = True
-    renewable: bool = True
-
-
-class Verdict(StrEnum):
-    MOVE = "move"
-    RENEW = "renew"
-    # Go on there, with what the worker has left to try.
-    TRY = "try"
-    FAIL = "fail"
 
 
 class Cluster(Protocol[T]):
@@ -79,6 +53,7 @@ class Cluster(Protocol[T]):
     largest_limit_bytes: int
     # The largest limit among workers that left a moment ago or can be started, and how long any other is waited for.
     coming_limit_bytes: int
+    offered_limit_bytes: int
     worker_wait_seconds: float
     any_held_up: bool
 

@@ -50,9 +50,9 @@ class Rescues:
 
 
 def _may_risk(task: Task, worker: Worker, waited: float) -> bool:
-    """This task may be lighter than its kind. That is tried where it is refused if not, and elsewhere only at last."""
+    """This task may be lighter than its kind. That is tried where it would overflow if not, and elsewhere at last."""
     limit, thresholds = worker.memory_limit_bytes, worker.thresholds
-    certain = max(task.certain_bytes, task.input_bytes)
+    certain = max(task.certain_bytes, task.input_bytes) - thresholds.overflow_bytes
     if limit <= task.killed_limit_bytes < task.largest_limit_bytes or certain > thresholds.terminate * limit:
         return False
     load = worker.load(task)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from dask_ballast.mapping.core.events import Cluster, Decision, Ready, Shortage, Verdict
+from dask_ballast.mapping.core.events import Cluster, Decision, Ready
 from dask_ballast.mapping.core.held_up import Rescues
 from dask_ballast.mapping.core.learning import Observation, size_class
 from dask_ballast.mapping.core.needs import Needs
@@ -18,7 +18,6 @@ from dask_ballast.mapping.strategies.buckets import apportion
 from dask_ballast.mapping.strategies.lookup import named
 from dask_ballast.mapping.strategies.strategy import Reason, Strategy, TaskTooLarge, Wait, Worker
 from dask_ballast.store.enums import EventKind
-from dask_ballast.store.units import size
 
 T = TypeVar("T", bound=Hashable)
 # How long the whole cluster may stand still for a worker that is paused or restarting.
@@ -99,24 +98,15 @@ class Placer(Generic[T]):
         self._promises.measured(seen.prefix, self._describe)
         self._last = None
 
-    def refused(self, item: T, name: str, shortage: Shortage) -> Verdict:
-        cluster, task, self._last = self._cluster, self._describe(item), None
-        others = list(cluster.expected if task.allowed is None else task.allowed)
-        if task.allowed is None and cluster.coming_limit_bytes > cluster.largest_limit_bytes:
-            others.append(Worker("", cluster.coming_limit_bytes))
-        busy = bool(self.waiting) or sum(worker.assigned for worker in cluster.expected) > 1
-        return self.needs.refused(item, task, cluster.accounts[name].worker, shortage, others, busy)
-
     def stranded(self, item: T, seconds: float) -> str | None:
         """Another worker for a task that has not started, because all threads of its own are held up."""
         task, self._last = self._describe(item), None
         if task.pin is not None or item in self._left_to_dask:
             return None
-        lesson = self.needs.lessons.get(item)
         workers = self._cluster.running if task.allowed is None else task.allowed
         # Dask would have stolen it, whatever it needs. Only a strategy that guards memory does better to hold on.
         waited = seconds if self.strategy.guards else math.inf
-        return self._rescue(item, task, self._untried(workers, lesson.refused_by if lesson else set()), waited)
+        return self._rescue(item, task, workers, waited)
 
     def wanted_limit_bytes(self, item: T) -> int:
         """The least limit that may do for a task that waits for a larger worker."""
@@ -172,8 +162,6 @@ class Placer(Generic[T]):
         if item in self._left_to_dask:
             return list(idle)
         task, self._last = self._describe(item), None
-        if lesson := self.needs.lessons.get(item):
-            idle = [worker for worker in idle if worker.name not in lesson.refused_by]
         try:
             return [worker for worker in idle if task.pin is None and self.strategy.may_steal(task, worker)]
         except Exception as error:
@@ -194,14 +182,6 @@ class Placer(Generic[T]):
         """Never raises: an exception in a transition would cost the cluster a healthy worker."""
         workers = self._cluster.running
         try:
-            if lesson := self.needs.lessons.get(item):
-                if failure := lesson.failure:
-                    del self.needs.lessons[item]  # the user may retry it on a larger cluster
-                    self._cluster.report(EventKind.TOO_LARGE, item, failure, None)
-                    return MemoryError(failure)
-                workers = self._untried(workers, lesson.refused_by)
-                if task.allowed:
-                    task.allowed = self._untried(task.allowed, lesson.refused_by) or task.allowed
             if task.foreign:
                 return Strategy.DASK
             if task.pin is not None:
@@ -212,11 +192,16 @@ class Placer(Generic[T]):
                 return _ABSENT
             if self._awaits_larger(task, workers):
                 return _ABSENT if task.killed_limit_bytes < task.largest_limit_bytes else Wait(Reason.LARGER)
+            if self._outgrows(task):
+                return Wait(Reason.LARGER)
             if arriving and self.waiting and self.waiting.has_before(self._group(item, task), task.priority):
                 return Wait(Reason.QUEUE)
             return self._choose(item, task, workers, insist)
         except TaskTooLarge:
-            return self._too_large(item, task)
+            if (decision := self._too_large(item, task)) is not None:
+                return decision
+            task.certain_bytes = 0
+            return self._decide(item, task, arriving, insist)
         except Exception as error:
             self.failed(error, item)
             return error
@@ -254,21 +239,26 @@ class Placer(Generic[T]):
             self._report_once(EventKind.FORCED, task.prefix, item, detail)
         return name
 
-    def _untried(self, workers: Sequence[Worker], names: set[str]) -> Sequence[Worker]:
-        if not names or all(worker.name in names for worker in self._cluster.expected):
-            return workers
-        return [worker for worker in workers if worker.name not in names]
-
     def _awaits_larger(self, task: Ready, workers: Sequence[Worker]) -> bool:
         """Whether a worker larger than one that was too small for it is to come, and no such runs."""
         coming = max(task.largest_limit_bytes, self._cluster.coming_limit_bytes)
         too_small = task.killed_limit_bytes
         return 0 < too_small < coming and all(worker.memory_limit_bytes <= too_small for worker in workers)
 
-    def _too_large(self, item: T, task: Ready) -> Decision:
+    def _outgrows(self, task: Ready) -> bool:
+        """Whether it would overflow on every worker, and one on which it would not can be started."""
+        coming = self._cluster.offered_limit_bytes
+        if not (self.strategy.guards and coming > task.largest_limit_bytes):
+            return False
+        need = task.input_bytes + (task.peak_bytes or 0) + task.output_bytes
+        return task.largest_limit_bytes < limit_for(need) <= coming
+
+    def _too_large(self, item: T, task: Ready) -> Decision | None:
+        """None if it is to run all the same, and overflow."""
         now, patience = self._cluster.now(), self._cluster.worker_wait_seconds
-        facts = f"needs at least {size(task.certain_bytes)}, and the largest worker that it may use has a limit of "
-        facts += size(task.largest_limit_bytes)
+        largest = [w for w in self._cluster.expected if w.memory_limit_bytes == task.largest_limit_bytes]
+        overflow = max((worker.thresholds.overflow_bytes for worker in largest), default=0)
+        facts = self.needs.why_too_large(item, task, overflow)
         # Tasks of one kind wait together, and a later batch waits anew.
         since, asked = self._large_since.get(task.prefix, (now, now))
         since = now if now - asked > _FORGET_SECONDS else since
@@ -276,11 +266,16 @@ class Placer(Generic[T]):
         coming = self._cluster.coming_limit_bytes >= limit_for(task.certain_bytes)
         if task.allowed is None and (coming or (task.declared_bytes and now - since < patience)):
             how = "for a larger one" if coming else f"up to {patience:g} s for a larger one (ballast.worker-wait)"
-            detail = f"task {task.key} {facts}; it waits {how}"
+            detail = f"{facts}; it waits {how}"
             self._report_once(EventKind.HELD, (task.prefix, since), item, detail)
             return Wait(Reason.LARGER)
-        detail = f"task {task.key} {facts}; split the task or add a larger worker"
+        untried = task.killed_limit_bytes < task.largest_limit_bytes
+        if overflow and untried and 0 < task.certain_bytes <= task.largest_limit_bytes + overflow:
+            return None
+        more = "raise ballast.overflow-limit or free some disk" if overflow else "let workers overflow to disk"
+        detail = f"{facts}; split the task or add a larger worker{f', or {more}' * self.strategy.guards}"
         self._report_once(EventKind.TOO_LARGE, task.prefix, item, detail)
+        self.needs.lessons.pop(item, None)  # the user may retry it on a larger cluster
         return MemoryError(detail)
 
     def _restricted(self, task: Ready, workers: Sequence[Worker]) -> str:

@@ -19,6 +19,8 @@ class WorkerStatus(NamedTuple):
     # Since its process joined.
     sent_bytes: int
     received_bytes: int
+    # What it has on disk now, because it does not fit.
+    overflow_bytes: int
 
 
 class Status(NamedTuple):
@@ -27,4 +29,6 @@ class Status(NamedTuple):
     waiting: Mapping[Reason, int]
     # Since the scheduler started.
     deaths: Mapping[Cause, int]
-    refusals: int
+    # Tasks that have overflowed, and the time that this cost them.
+    overflows: int
+    overflow_seconds: float

@@ -10,10 +10,8 @@ from typing import Any
 import distributed.utils
 from distributed.sizeof import safe_sizeof
 from distributed.spill import Slow
-from distributed.utils import nbytes
 
-from dask_ballast.mapping.guard.refusals import let_go, refusable
-from dask_ballast.mapping.guard.room import Room
+from dask_ballast.mapping.guard.worker_memory import WorkerMemory
 from dask_ballast.monitor.patches import Patches
 
 # Reading a compressed result back takes three times its size, so one over this share of the limit is left as it is.
@@ -21,28 +19,24 @@ _LARGE_SHARE = 1 / 16
 
 
 class Spilling:
-    def __init__(self, room: Room) -> None:
-        self._room, self._large = room, False
+    def __init__(self, memory: WorkerMemory) -> None:
+        self._memory, self._large = memory, False
 
     def wrap(self, patches: Patches) -> None:
         # The package has a function of this module's name.
         patches.wrap(import_module("distributed.protocol.serialize"), "maybe_compress", self._compress)
         patches.wrap(Slow, "__setitem__", self._write)
-        patches.wrap(Slow, "__getitem__", _leaving_nothing)
         patches.attribute(distributed.utils, "PickleBuffer", _Flattening)
 
     def _write(self, write: Any, disk: Slow, key: Any, value: object) -> None:
-        self._large = safe_sizeof(value) > _LARGE_SHARE * self._room.limit_bytes
+        self._large = safe_sizeof(value) > _LARGE_SHARE * self._memory.limit_bytes
         try:
-            _leaving_nothing(write, disk, key, value)
+            write(disk, key, value)
         finally:
             self._large = False
 
     def _compress(self, compress: Any, payload: Any, **options: Any) -> Any:
-        if not self._large and self._room.rss_bytes() + nbytes(payload) <= self._room.ceiling_bytes:
-            with refusable():
-                return compress(payload, **options)
-        return None, payload
+        return (None, payload) if self._large else compress(payload, **options)
 
 
 class _Flattening:
@@ -57,11 +51,3 @@ class _Flattening:
         # The collector cannot see through an array, so it takes the view for live.
         flat, numpy = PickleBuffer(self._view).raw(), sys.modules.get("numpy")
         return memoryview(numpy.frombuffer(flat, "u1")) if numpy else flat
-
-
-def _leaving_nothing(access: Any, *arguments: Any) -> Any:
-    try:
-        return access(*arguments)
-    except Exception as error:
-        let_go(error)
-        raise

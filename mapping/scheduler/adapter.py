@@ -14,9 +14,11 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_ballast.mapping.core.events import Culprit, Decision, Ready
 from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.placer import Placer
-from dask_ballast.mapping.memory import TRIFLE
+from dask_ballast.mapping.guard.policy import is_large_overflow
+from dask_ballast.mapping.memory import TRIFLE, Thresholds
 from dask_ballast.mapping.scheduler.balancer import Balancer
 from dask_ballast.mapping.scheduler.hooks import AS_DASK, Hooks, Order
+from dask_ballast.mapping.scheduler.overflows import OverflowWarnings, line_of
 from dask_ballast.mapping.scheduler.workers import Workers, overdue
 from dask_ballast.mapping.strategies.strategy import Demand, Strategy, Table, Wait
 from dask_ballast.monitor.messages import EVENT_TOPIC, NEED_ANNOTATION, PIN_ANNOTATION, Attempt, Departure
@@ -28,8 +30,6 @@ logger = logging.getLogger(__name__)
 _SIGKILL = -9  # what the kernel's OOM killer sends
 # Of the tasks behind a worker's held-up threads, this many are looked at in each tick.
 _STRANDED = 8
-# How native code ends when it is refused memory: by abort, a null pointer, or exit.
-_CRASHES = (-6, -11, 1, 127)
 
 
 class SchedulerAdapter(Workers, Listener):
@@ -44,6 +44,7 @@ class SchedulerAdapter(Workers, Listener):
         self._unread: set[str] = set()
         self._placed: tuple[TaskState, Ready] | None = None
         self.core: Placer[TaskState] = Placer(strategy, self, profile)
+        self.warnings = OverflowWarnings(scheduler)
         self.hooks = Hooks(scheduler, self)
         self.balancer = Balancer(scheduler, self, self.hooks.dispatch)
         self.read_heartbeats()
@@ -125,10 +126,14 @@ class SchedulerAdapter(Workers, Listener):
         if placed and placed[0] is state:
             task = placed[1]
             need = (task.peak_bytes or 0) + task.output_bytes
-            if task.crashed or (state.processing_on and need > TRIFLE * state.processing_on.memory_limit):
-                notes = (need, task.declared_bytes is not None, task.crashed)
+            if state.processing_on and need > TRIFLE * state.processing_on.memory_limit:
+                notes = (need, task.declared_bytes is not None)
                 message["annotations"] = {**message["annotations"], NEED_ANNOTATION: notes}
         return message
+
+    def overflow_limit_bytes(self, worker: WorkerState) -> int:
+        account = self.accounts.get(str(worker.name))
+        return account.worker.thresholds.overflow_bytes if account else 0
 
     def moved(self, state: TaskState, start: str, finish: str) -> None:
         """Follow a task's transition."""
@@ -191,6 +196,8 @@ class SchedulerAdapter(Workers, Listener):
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         if attempt.status == TaskStatus.OK and (state := self._scheduler.tasks.get(key)):
             self.core.measured(Observation.of(state.prefix.name, attempt), own_function(state))
+        if attempt.overflow_bytes and is_large_overflow(attempt.overflow_bytes, worker.memory_limit):
+            self.warnings.overflowed(worker, key, attempt.overflow_bytes, attempt.spots)
         self.measured(worker, attempt.unmanaged_bytes, attempt.peak_shared)
 
     def leaving(self, departure: Departure) -> None:
@@ -205,13 +212,14 @@ class SchedulerAdapter(Workers, Listener):
             culprits = [Culprit(state, "", 0, None, 0) for state in assigned.values() if departure.running is None]
             for mark in departure.running or ():
                 others = max(mark.other_bytes, departure.held_bytes - mark.input_bytes, limit * departure.shuffling)
-                taken = max(0, reached - mark.rss_bytes) if of_memory else None
+                # What it had on disk is in what it was seen to take.
+                seen = mark.spot.rise_bytes if mark.spot else 0
+                near_limit = mark.rss_bytes + seen > Thresholds().pause * limit
+                taken = max(seen, reached - mark.rss_bytes) if of_memory else seen if near_limit else None
                 if state := assigned.get(mark.key):
-                    culprits.append(Culprit(state, state.prefix.name, mark.input_bytes, taken, others))
+                    at = line_of(self._scheduler, state.key, mark.spot) or _last_line(departure)
+                    culprits.append(Culprit(state, state.prefix.name, mark.input_bytes, taken, others, at))
             self.core.needs.died(limit, reached, culprits)
-        elif self.worker_plugin and departure.exit_code in _CRASHES:
-            for state in filter(None, [assigned.get(mark.key) for mark in departure.running or ()]):
-                self.core.needs.lessons[state].crashed = True
         self.retry(stimulus_id="ballast-verdict")
 
     def _assigned(self, departure: Departure) -> dict[str, TaskState]:
@@ -222,3 +230,7 @@ class SchedulerAdapter(Workers, Listener):
         if isinstance(decision, str):
             return AS_DASK if decision == Strategy.DASK else self.states[decision]
         return None if isinstance(decision, Wait) else decision
+
+
+def _last_line(departure: Departure) -> str | None:
+    return departure.last_lines[0].partition("\n")[0] if len(departure.last_lines) == 1 else None

@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from dask.task_spec import DataNode
 from distributed import Scheduler
 from distributed.protocol import pickle
 from distributed.scheduler import TaskState, WorkerState
@@ -36,6 +35,8 @@ class Decider(Protocol):
 
     def annotate(self, task: TaskState, message: dict[str, Any]) -> dict[str, Any]:
         """The message that sends a task to its worker."""
+
+    def overflow_limit_bytes(self, worker: WorkerState) -> int: ...
 
     def retry(self, *, stimulus_id: str) -> None: ...
 
@@ -64,6 +65,7 @@ class Hooks:
         self._patches.attribute(scheduler, "valid_workers", self._valid_workers)
         self._patches.attribute(scheduler, "send_task_to_worker", self._stolen)
         self._patches.wrap(scheduler, "_task_to_msg", self._message)
+        self._patches.wrap(scheduler, "_add_to_processing", self._add_to_processing)
         self._dask_scatter = scheduler.handlers["scatter"]
         self._patches.handler(scheduler.handlers, "scatter", self._scatter)
         if shuffles := scheduler.plugins.get("shuffle"):
@@ -121,10 +123,6 @@ class Hooks:
 
     def _carry_out(self, task: TaskState, order: Order, stimulus_id: str, by_dask: bool = False) -> Any:
         scheduler = self._scheduler
-        if isinstance(order, BaseException) and _is_joblibs(task) and scheduler.running:
-            # It waits for ever on a task that has erred, and raises an error that a task returns.
-            task.run_spec = DataNode(task.key, order)
-            order = min(scheduler.running, key=lambda state: len(state.processing))
         if isinstance(order, WorkerState):
             self._decider.placed(task, order, by_dask)
             return scheduler._add_to_processing(task, order, stimulus_id=stimulus_id)
@@ -137,9 +135,16 @@ class Hooks:
         return {}, {}, {}
 
     def _message(self, make: Any, task: TaskState) -> dict[str, Any]:
-        message = self._decider.annotate(task, make(task))
-        # One that only returns its error needs none of the inputs, which may be what did not fit.
-        return message | {"who_has": {}, "nbytes": {}} if isinstance(task.run_spec, DataNode) else message
+        return self._decider.annotate(task, make(task))
+
+    def _add_to_processing(self, add: Any, task: TaskState, worker: WorkerState, stimulus_id: str) -> Any:
+        """Dask fails a task whose inputs exceed the worker's limit, though they would overflow."""
+        limit = worker.memory_limit
+        worker.memory_limit = limit and limit + self._decider.overflow_limit_bytes(worker)
+        try:
+            return add(task, worker, stimulus_id)
+        finally:
+            worker.memory_limit = limit
 
     def _valid_workers(self, task: TaskState) -> set[WorkerState] | None:
         allowed = self.valid_workers(task)
@@ -161,11 +166,6 @@ class Hooks:
 
     def take_back(self, task: TaskState, worker: WorkerState) -> None:
         self._scheduler._reschedule(task.key, worker.address, stimulus_id="ballast-guard")
-
-    def restart_shuffle(self, shuffle: str, run: int) -> None:
-        plugin: Any = self._scheduler.plugins["shuffle"]
-        if shuffle in plugin.active_shuffles and plugin.active_shuffles[shuffle].run_id == run:
-            plugin._restart_shuffle(shuffle, self._scheduler, stimulus_id=f"ballast-shuffle-{run}")
 
     async def _scatter(self, data: dict[Any, Any], workers: Any, broadcast: Any = False, **options: Any) -> Any:
         if workers is None and not broadcast and data and self._decider.governs(client=options.get("client")):
@@ -190,11 +190,6 @@ class Hooks:
             return self._dask_worker_for(spec)
         finally:
             barrier.worker_restrictions = before
-
-
-def _is_joblibs(task: TaskState) -> bool:
-    kind = type(getattr(task.run_spec, "func", None))
-    return (kind.__module__, kind.__name__) == ("joblib._utils", "_TracebackCapturingWrapper")
 
 
 def _pickled(error: BaseException) -> Any:

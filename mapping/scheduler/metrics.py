@@ -17,6 +17,7 @@ _WORKER_GAUGES = {
     "results_bytes": "Results that the worker holds in memory",
     "unmanaged_bytes": "All other memory of the worker's process",
     "promised_bytes": "Memory that the worker's assigned tasks will fetch, take and return",
+    "overflow_bytes": "Memory that the worker has on disk because it does not fit",
 }
 _WORKER_COUNTERS = {
     "sent_bytes": "Bytes that the worker's process has sent",
@@ -45,7 +46,8 @@ class _Collector(Collector):
         yield self._family(GaugeMetricFamily, "waiting_tasks", "Ready tasks that are kept back", "reason", waiting)
         deaths = {cause.value: count for cause, count in status.deaths.items()}
         yield self._family(CounterMetricFamily, "deaths", "Workers that have died", "cause", deaths)
-        yield CounterMetricFamily(f"{self._prefix}_refusals", "Allocations refused to tasks", status.refusals)
+        yield CounterMetricFamily(f"{self._prefix}_overflows", "Tasks that have overflowed to disk", status.overflows)
+        yield CounterMetricFamily(f"{self._prefix}_overflow_seconds", "Time that this cost", status.overflow_seconds)
 
     def _family(
         self,

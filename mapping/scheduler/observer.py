@@ -6,14 +6,15 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import WorkerState
 
 from dask_ballast.mapping.core.status import Status, WorkerStatus
 from dask_ballast.mapping.scheduler.workers import held_tasks, in_memory_bytes, unmanaged_bytes
 from dask_ballast.mapping.strategies.strategy import Reason
-from dask_ballast.monitor.messages import PLACEMENT_PLUGIN, WIRE_METRIC, WORKER_EVENT_TOPIC, Departure
+from dask_ballast.monitor.messages import OVERFLOW_METRIC, PLACEMENT_PLUGIN, WIRE_METRIC, Attempt, Departure
 from dask_ballast.monitor.watch import Listener, Watch, install
 from dask_ballast.monitor.wire import WireTotals
-from dask_ballast.store.enums import DEATHS, EventKind
+from dask_ballast.store.enums import DEATHS
 
 
 class Observer(SchedulerPlugin, Listener):
@@ -22,7 +23,7 @@ class Observer(SchedulerPlugin, Listener):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._deaths = dict.fromkeys(DEATHS, 0)
-        self._refusals = 0
+        self._overflows, self._overflow_seconds = 0, 0.0
         self._closers = ExitStack()
 
     async def open(self) -> None:
@@ -43,8 +44,9 @@ class Observer(SchedulerPlugin, Listener):
         if departure.cause in self._deaths:
             self._deaths[departure.cause] += 1
 
-    def log_event(self, topic: str, msg: Any) -> None:
-        self._refusals += topic == WORKER_EVENT_TOPIC and msg["body"]["kind"] == EventKind.REFUSED
+    def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
+        self._overflows += attempt.overflow_bytes > 0
+        self._overflow_seconds += attempt.overflow_seconds
 
     def status(self) -> Status:
         placement: Any = self._scheduler.plugins.get(PLACEMENT_PLUGIN)
@@ -58,5 +60,7 @@ class Observer(SchedulerPlugin, Listener):
             account = adapter and adapter.accounts.get(str(state.name))
             promised = account.promised_bytes if account else 0
             sizes = (state.memory_limit or 0, in_memory_bytes(state), unmanaged_bytes(state), promised)
-            workers.append(WorkerStatus(str(state.name), *sizes, *state.metrics.get(WIRE_METRIC, (0, 0))))
-        return Status(placement.strategy.name if adapter else "dask", workers, waiting, self._deaths, self._refusals)
+            wire, overflow = state.metrics.get(WIRE_METRIC, (0, 0)), state.metrics.get(OVERFLOW_METRIC, 0)
+            workers.append(WorkerStatus(str(state.name), *sizes, wire[0], wire[1], overflow))
+        strategy = placement.strategy.name if adapter else "dask"
+        return Status(strategy, workers, waiting, self._deaths, self._overflows, self._overflow_seconds)

@@ -8,21 +8,24 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import dask.config
 from distributed import Scheduler, SchedulerPlugin
 from tornado.ioloop import PeriodicCallback
 
 from dask_ballast.mapping.guard.plugin import Guard
 from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
+from dask_ballast.mapping.scheduler.guards import Guards
 from dask_ballast.mapping.scheduler.profiles import load_profile
 from dask_ballast.mapping.scheduler.scaling import Scaling
-from dask_ballast.mapping.scheduler.shortages import Shortages
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
-from dask_ballast.monitor.messages import PLACEMENT_PLUGIN
+from dask_ballast.monitor.messages import OVERFLOW_TOPIC, PLACEMENT_PLUGIN
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.spans import drop_forgotten_groups
+from dask_ballast.monitor.submissions import declared_bytes
 from dask_ballast.monitor.versions import DISTRIBUTION, require_on_cluster
 from dask_ballast.monitor.watch import Listener, Watch
+from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import DEFAULT_STORE
 
 _TICK_SECONDS = 0.1
@@ -48,6 +51,7 @@ class Placement(SchedulerPlugin):
     ) -> None:
         self.strategy = resolve(strategy)
         self._profile = load_profile(Path(store).expanduser(), profile) if profile else []
+        self._overflow_limit_bytes = _overflow_limit_bytes()
         self._version = version(DISTRIBUTION)
         self._session: _Session | None = None
         # Set by the runner on a cluster that others use too: the one client whose tasks are placed.
@@ -96,7 +100,13 @@ class Placement(SchedulerPlugin):
             if not (state := scheduler.workers[worker]).memory_limit:
                 scheduler.loop.add_callback(self._session.adapter.ask_host_memory, state)
 
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        if self._session:
+            self._session.adapter.warnings.forget(client)
+
     def log_event(self, topic: str, msg: Any) -> None:
+        if self._session and topic == OVERFLOW_TOPIC and (state := self._session.scheduler.workers.get(msg["worker"])):
+            self._session.adapter.warnings.overflowed(state, *msg["body"])
         action = msg.get("action") if isinstance(msg, dict) else None
         if self._session and action in ("worker-status-change", "remove-worker"):
             adapter = self._session.adapter
@@ -109,6 +119,16 @@ class Placement(SchedulerPlugin):
         """What the recorder keeps of this placement."""
         waits = self._session.adapter.core.waits if self._session else {}
         return {"waits": [(prefix, str(reason), seconds) for (prefix, reason), seconds in waits.items()]}
+
+
+def _overflow_limit_bytes() -> int | None:
+    """None for the default, which depends on each worker's limit."""
+    if (value := dask.config.get("ballast.overflow-limit")) in ("auto", None):
+        return None
+    count = 0 if value in (0, "0") else declared_bytes(str(value))
+    if count is None:
+        raise BallastError(f'ballast.overflow-limit: is {value!r}; give a size such as "20GB", "auto", or 0 for none')
+    return count
 
 
 class _Session:
@@ -137,8 +157,8 @@ class _Session:
         self._patches.wrap(scheduler, "remove_plugin", remove)
         self._patches.handler(scheduler.handlers, "ballast_table", adapter.table)
         if adapter.core.strategy.guards:
-            adapter.worker_plugin = Guard()
-            self._patches.handler(scheduler.handlers, "ballast_guard", Shortages(scheduler, adapter).answer)
+            adapter.worker_plugin = Guard(self._plugin._overflow_limit_bytes)
+            self._patches.handler(scheduler.handlers, "ballast_guard", Guards(scheduler, adapter).answer)
         self._scaling = Scaling(scheduler, adapter)
         self._patches.handler(scheduler.handlers, "adaptive_target", self._scaling.target)
         self.timer = PeriodicCallback(self._tick, _TICK_SECONDS * 1000)

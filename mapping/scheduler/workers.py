@@ -11,13 +11,14 @@ from dask.utils import parse_timedelta
 from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
-from distributed.system import MEMORY_LIMIT, memory_limit
+from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.mapping.core.held_up import is_overdue
 from dask_ballast.mapping.core.promises import TRIAL_SECONDS, Account
 from dask_ballast.mapping.strategies.lookup import by_name
 from dask_ballast.mapping.strategies.strategy import Worker
-from dask_ballast.monitor.messages import EFFORT_METRIC, HELD_METRIC, OFFER_KEY
+from dask_ballast.monitor.memory.cgroups import host_memory_bytes
+from dask_ballast.monitor.messages import CPU_ACTIVITY_METRIC, HELD_METRIC, OFFER_KEY
 from dask_ballast.monitor.versions import call_on_workers
 
 # How long a worker that died is expected back under its name.
@@ -92,7 +93,7 @@ class Workers:
 
     async def ask_host_memory(self, state: WorkerState) -> None:
         """A worker without a limit is judged by its own host."""
-        answer = (await call_on_workers(self._scheduler, memory_limit, workers=[state.address])).get(state.address)
+        answer = (await call_on_workers(self._scheduler, host_memory_bytes, workers=[state.address])).get(state.address)
         self.current()
         if isinstance(answer, int) and self.states.get(name := str(state.name)) is state:
             self.accounts[name].worker.memory_limit_bytes = answer
@@ -139,7 +140,7 @@ class Workers:
 
 def overdue(state: WorkerState) -> list[TaskState]:
     """The tasks that hold a thread there, and seem to wait for something."""
-    cpu = state.metrics.get(EFFORT_METRIC, state.metrics.get("cpu", 0.0))
+    cpu = state.metrics.get(CPU_ACTIVITY_METRIC, state.metrics.get("cpu", 0.0))
     return [
         task
         for task, seconds in state.executing.items()

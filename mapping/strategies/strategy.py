@@ -91,7 +91,7 @@ class Task:
     output_bytes: int = 0
     # What it is certain to need, with its inputs: declared, or shown by a death.
     certain_bytes: int = 0
-    # The largest limit of a worker that it has killed, or that refused it memory.
+    # The largest limit of a worker that it has killed.
     killed_limit_bytes: int = 0
     # The largest limit among the workers that it may use, paused and restarting ones included.
     largest_limit_bytes: int = 0

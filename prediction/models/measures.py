@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 
 from dask_ballast.analysis.runs import Run
-from dask_ballast.mapping.memory import NEAR_CEILING_BYTES, Thresholds
-from dask_ballast.mapping.strategies.registry import BUILT_IN
 from dask_ballast.prediction.models.recorded import own_times
 from dask_ballast.prediction.simulator.clock import slowing
 from dask_ballast.prediction.simulator.costs import Costs
@@ -27,7 +25,7 @@ _SHARING_ERROR = 2
 
 @dataclass(frozen=True)
 class Measures:
-    # Every attempt, with the further columns ``helper_seconds``, ``paging_share``, ``leftover_bytes``,
+    # Every attempt, with the further columns ``helper_seconds``, ``leftover_bytes``,
     # and ``leak_bytes``.
     tasks: pd.DataFrame
     # What the run spent on first imports and on compiling.
@@ -58,13 +56,13 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     tasks["seconds"] = (tasks["stop"] - tasks["start"]).clip(lower=1e-6)
     # It did fit, whatever part of a shared peak it was charged with.
     room = (tasks["peak_rss_bytes"] - idle_bytes - tasks["input_bytes"]).clip(lower=0) + tasks["child_bytes"].fillna(0)
+    room += tasks["overflow_bytes"].fillna(0)
     tasks["need_bytes"] = np.fmin(tasks["need_bytes"], room.where(tasks["status"] == "ok"))
     tasks["need_bytes"] = _without_sharing_errors(tasks)
     tasks = _with_company(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
     once = _take_out_first_times(tasks)
     if run.workers["host"].nunique() == 1:
         _take_out_crowding(tasks, run.info["machine"]["cores"], costs.crowding)
-    _take_out_paging(tasks, run, costs.page_seconds)
     lead = tasks["start"].min() - first_submission - len(tasks) * (costs.graph_seconds + costs.scheduler_seconds / 10)
     resting = _resting_bytes(tasks, samples) - idle_bytes
     tasks["leak_bytes"] = _leaks(tasks, resting, run.workers)
@@ -91,21 +89,6 @@ def _take_out_crowding(tasks: pd.DataFrame, cores: int, crowding: float) -> None
     tasks[["cpu_seconds", "helper_seconds"]] = tasks[["cpu_seconds", "helper_seconds"]].div(factors, axis=0)
 
 
-def _take_out_paging(tasks: pd.DataFrame, run: Run, page_seconds: float) -> None:
-    """Near a guard's ceiling Arrow's tasks take longer, by ``paging_share`` of their time."""
-    limits = run.workers.groupby("worker")["memory_limit_bytes"].last().astype(float)
-    ceilings = limits[limits > 0].map(Thresholds().ceiling_bytes)
-    rooms = (tasks["worker"].map(ceilings) - tasks["peak_rss_bytes"]).astype(float)
-    guarded = getattr(BUILT_IN.get(run.info["strategy"]), "guards", False)
-    near = ((rooms < NEAR_CEILING_BYTES) & guarded).groupby(tasks["worker"]).cummax()
-    names = ["cpu_seconds", "helper_seconds"]
-    # Threads share Arrow's count, so only a kind's sum is believed.
-    sums = tasks.groupby(["prefix", near])[["arrow_bytes", *names]].transform("sum")
-    share = sums["arrow_bytes"] * page_seconds / sums[names].sum(axis=1).clip(lower=1e-9)
-    tasks["paging_share"] = share.mask(near, share / (1 - share).clip(lower=1e-9)).clip(upper=_MOST_PAGING)
-    tasks[names] = tasks[names].div(1 + tasks["paging_share"] * near, axis=0)
-
-
 def _with_company(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float) -> pd.DataFrame:
     """CPU that the process spent in other threads goes to the tasks that ran then, and waits for the GIL go."""
     helped, others = np.zeros((2, len(tasks)))
@@ -126,8 +109,7 @@ def _with_company(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, netw
     helper *= max(0.0, 1 - charged / max(helper.sum(), 1e-9))
     contended = others * (tasks["cpu_seconds"] + _SWITCH_SECONDS)
     blocked = (tasks["blocked_seconds"] - contended - helper).clip(lower=0)
-    arrow = tasks["arrow_bytes"].astype(float).fillna(0) / (1 + others)
-    return tasks.assign(helper_seconds=helper, blocked_seconds=blocked, arrow_bytes=arrow)
+    return tasks.assign(helper_seconds=helper, blocked_seconds=blocked)
 
 
 def _take_out_first_times(tasks: pd.DataFrame) -> float:

@@ -27,7 +27,6 @@ class Takes(NamedTuple):
     need_bytes: float = 0
     leftover_bytes: float = 0
     leak_bytes: float = 0
-    paging_share: float = 0.0
     # What it sends into a P2P shuffle, to its own worker too.
     shuffled_bytes: float = 0
 

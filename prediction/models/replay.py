@@ -90,7 +90,7 @@ class Replay(Forecast):
             work.need_bytes, work.leftover_bytes, work.leak_bytes = sizes
             work.on, work.kin, work.key, work.priority = on, notes["kin"], key, priority
             work.function, work.declared_bytes = notes.get("function"), parse_bytes(notes.get("memory", 0))
-            work.shuffled_bytes, work.paging_share = int(takes.shuffled_bytes), takes.paging_share
+            work.shuffled_bytes = int(takes.shuffled_bytes)
             fresh.append(work)
         for task in tasks:
             works[task.number].needs = [works[need] for need in task.needs if need in works]

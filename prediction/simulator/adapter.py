@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dask_ballast.mapping.core.events import Culprit, Ready, Shortage
+from dask_ballast.mapping.core.events import Culprit, Ready
 from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.strategies.baselines import Dask
@@ -28,7 +28,7 @@ class SimulatorAdapter:
     ) -> None:
         self.strategy, self._nodes, self._dask, self._clock, self._assign = strategy, nodes, dask, clock, assign
         self._passive = type(strategy) is Dask
-        self.busy = self.coming_limit_bytes = 0
+        self.busy = self.coming_limit_bytes = self.offered_limit_bytes = 0
         self.worker_wait_seconds, self.any_held_up = 0.0, False
         self.roll_call()
         self.core: Placer[Work] = Placer(strategy, self)
@@ -97,10 +97,6 @@ class SimulatorAdapter:
             seen = Observation(work.prefix, work.input_bytes, work.need_bytes, work.output_bytes, shared)
             self.core.measured(seen, work.function)
 
-    def refused(self, work: Work, node: Node, free_bytes: int) -> None:
-        need = work.input_bytes + max(work.need_bytes, work.output_bytes)
-        self.core.refused(work, node.name, Shortage(need, work.input_bytes, free_bytes))
-
     def killed(self, node: Node) -> None:
         limit, held = node.worker.memory_limit_bytes, node.worker.held_bytes
         culprits = [
@@ -114,7 +110,8 @@ class SimulatorAdapter:
             [n for n in work.needs if n not in node.memory and n not in node.coming] if self.strategy.learns else []
         )
         fetch = sum([need.output_bytes for need in lacking])
-        self.core.placed(work, node.name, fetch, self._dask.expected_seconds(work.prefix), by_dask)
+        if task := self.core.placed(work, node.name, fetch, self._dask.expected_seconds(work.prefix), by_dask):
+            work.told_bytes = (task.peak_bytes or 0) + task.output_bytes
         if work.shuffle and work.shuffle.barrier in work.dependents:
             size, shares = work.shuffled_bytes or work.input_bytes, work.shuffle.shares
             work.exchanges = [(node.name, to, int(size * share)) for to, share in shares.items() if to != node.name]

@@ -36,7 +36,7 @@ class Costs:
     # For a byte written by spilling, and for one read back.
     spill_seconds: float = 2e-9
     unspill_seconds: float = 8e-10
-    # For a byte of fresh memory in small pages, as Arrow gets from the system's allocator.
+    # For a byte of fresh memory in small pages, which is taken as the cost of one that overflows.
     page_seconds: float = 8e-10
     # CPU that an idle, recorded worker takes in each second.
     idle_seconds: float = 0.05

@@ -39,8 +39,6 @@ class Work:
     leak_bytes: int = 0
     # CPU that other threads of its process spend for it meanwhile, such as a library's.
     helper_seconds: float = 0.0
-    # What the system's allocator adds to both, where a guard has switched Arrow to it.
-    paging_share: float = 0.0
     shuffled_bytes: int = 0
 
     state: int = RELEASED
@@ -54,7 +52,8 @@ class Work:
     missing: int = 0
     waiters: int = 0
     deaths: int = 0
-    refused: bool = False
+    # What the placement expected it to need.
+    told_bytes: int = 0
 
     @property
     def input_bytes(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections import OrderedDict
 from collections.abc import Collection
 
@@ -25,6 +26,8 @@ class Meter:
         self._next_look = chance.random() * LOOK_SECONDS
         self.total_bytes = self.peak_bytes = self.spilled_bytes = 0
         self.worker_peaks: dict[str, int] = {}
+        # The most by which a task would pass its worker's ceiling, even alone.
+        self.overflow_bytes = 0
 
     def add(self, change: int) -> None:
         if (late := self._clock.now - self._next_look) > 0:
@@ -37,6 +40,8 @@ class Memory:
     def __init__(self, worker: Worker, idle_bytes: int, costs: Costs, meter: Meter) -> None:
         self._worker, self._costs, self._meter = worker, costs, meter
         self._limit = worker.memory_limit_bytes
+        overflows = worker.thresholds.overflow_bytes
+        self._ceiling_bytes = worker.thresholds.ceiling_bytes(self._limit) if overflows else sys.maxsize
         # Least recently used first.
         self._resident: OrderedDict[Work, None] = OrderedDict()
         self._on_disk: set[Work] = set()
@@ -48,15 +53,22 @@ class Memory:
     def __contains__(self, work: Work) -> bool:
         return work in self._resident or work in self._on_disk
 
+    @property
+    def spilled(self) -> Collection[Work]:
+        return self._on_disk
+
     def results(self) -> list[Work]:
         return [*self._resident, *sorted(self._on_disk, key=lambda work: work.priority)]
 
     def grow(self, change: int) -> None:
+        """What passes the ceiling of a worker that overflows is on disk, and no part of the cluster's memory."""
+        before = min(self.rss_bytes, self._ceiling_bytes)
         self.rss_bytes += change
-        self._meter.add(change)
+        self._meter.add(min(self.rss_bytes, self._ceiling_bytes) - before)
+        self._owed_seconds += max(0, min(change, self.rss_bytes - self._ceiling_bytes)) * self._costs.page_seconds
         if change > 0:
             peaks, name = self._meter.worker_peaks, self._worker.name
-            peaks[name] = max(peaks.get(name, 0), min(self.rss_bytes, self._limit))
+            peaks[name] = max(peaks.get(name, 0), min(self.rss_bytes, self._limit, self._ceiling_bytes))
 
     def put(self, work: Work) -> None:
         self._worker.held_bytes += work.output_bytes

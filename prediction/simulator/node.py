@@ -9,9 +9,11 @@ from collections import Counter, deque
 from random import Random
 from typing import Any, Protocol
 
-from dask_ballast.mapping.core.needs import NEARLY_EMPTY
+from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.promises import Account
-from dask_ballast.mapping.memory import NEAR_CEILING_BYTES, Load, Thresholds
+from dask_ballast.mapping.guard import machine
+from dask_ballast.mapping.guard.policy import DEFAULT_OVERFLOW_LIMITS
+from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.prediction.simulator.clock import Clock, after_all
 from dask_ballast.prediction.simulator.costs import Costs
@@ -33,17 +35,13 @@ class Surroundings(Protocol):
     network: Network
     idle_bytes: int
     overlap: float
-    # The kinds of which a task has ended.
-    timed: set[str]
-    thresholds: Thresholds
+    guarded: bool
     nodes: dict[str, Node]
     replicated: dict[Work, None]
 
     def report(self, node: Node, work: Work, seconds: float, shared: bool) -> None: ...
 
     def kill(self, node: Node) -> None: ...
-
-    def refuse(self, node: Node, work: Work, free_bytes: int) -> None: ...
 
 
 class Node:
@@ -52,7 +50,10 @@ class Node:
         self.name, self.host = name, host
         slots = math.ceil(1.1 * threads)
         self.worker = Worker(name, limit_bytes, threads, free_slots=slots, unmanaged_bytes=simulation.idle_bytes)
-        self.worker.thresholds, self._guarded = simulation.thresholds, not simulation.thresholds.fragile
+        self._admission: machine.Admission | None = None
+        if simulation.guarded:
+            self.worker.thresholds = Thresholds(fragile=False, overflow_bytes=DEFAULT_OVERFLOW_LIMITS * limit_bytes)
+            self._admission = machine.Admission(limit_bytes, self.worker.thresholds)
         self.account = Account(self.worker)
         self.memory = Memory(self.worker, simulation.idle_bytes, self._costs, simulation.meter)
         self.alive = True
@@ -65,15 +66,13 @@ class Node:
         self._asked: dict[Node, deque[Work]] = {}
         self._ready: list[tuple[Any, int, Work]] = []
         self._serials = itertools.count()
-        self._leaked_bytes, self._renewing = 0, False
-        # Once its guard has seen the process larger than this, Arrow is on the system's allocator for good.
-        self._near_bytes = simulation.thresholds.ceiling_bytes(limit_bytes) - NEAR_CEILING_BYTES
-        self._is_near = self._guarded and simulation.idle_bytes > self._near_bytes
+        self._leaked_bytes = 0
+        self._wake_at = 0.0
 
     @property
     def is_stuck(self) -> bool:
         """Paused, with nothing to spill and no guard to restart it."""
-        return not self._guarded and self.worker.unmanaged_bytes > PAUSE * self.worker.memory_limit_bytes
+        return not self._admission and self.worker.unmanaged_bytes > PAUSE * self.worker.memory_limit_bytes
 
     def receive(self, work: Work) -> None:
         """The scheduler's order arrives."""
@@ -101,7 +100,7 @@ class Node:
 
     def drop(self, work: Work) -> None:
         self.memory.drop(work)
-        if self._ready:
+        if self._ready or (self._admission and self._admission.waiting):
             self._start()
 
     def _fetch(self, source: Node) -> None:
@@ -140,97 +139,85 @@ class Node:
         self._start()
 
     def _start(self) -> None:
-        memory, limit = self.memory, self.worker.memory_limit_bytes
-        while self._ready and len(self.running) < self.worker.threads and not self._renewing:
-            if not self._guarded and memory.rss_bytes > PAUSE * limit:
+        """Give each free thread a task. Under a guard, the task then waits for admission."""
+        admission, limit = self._admission, self.worker.memory_limit_bytes
+        if admission and admission.waiting:
+            self._handle(machine.Changed())
+        while self._ready and len(self.running) + (len(admission.waiting) if admission else 0) < self.worker.threads:
+            if not admission and self.memory.rss_bytes > PAUSE * limit:
                 break
-            work = (entry := heapq.heappop(self._ready))[2]
+            work = heapq.heappop(self._ready)[2]
             if work.node is not self or work.started:
                 continue
-            need = work.input_bytes + _need(work)
-            if (
-                self._guarded
-                and memory.rss_bytes + self._unreached_bytes() + need > PAUSE * limit
-                and not self._admits(work)
-            ):
-                if work.started:  # refused
-                    continue
-                heapq.heappush(self._ready, entry)
-                break
             work.started = True
-            # A guard has the allocators give back what they keep, as far as the task needs it.
-            spare = max(0, int(PAUSE * limit) - self._simulation.idle_bytes - need) if self._guarded else limit
-            # Arrow's own allocator keeps about what the task before had taken through it.
-            pooled = 0 if self._is_near else int(min(1.0, work.paging_share) * work.need_bytes)
-            self._rest_at(min(max(work.leftover_bytes, pooled), spare))
-            for each in work.needs:
-                memory.touch(each)
-            # A task keeps its inputs alive, though they were spilled to make room for one another.
-            kept = max(0, work.input_bytes - memory.managed_bytes) if self.worker.spilled_bytes else 0
-            highest = max([_need(other) for other in self.running], default=0)
-            taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work))) + kept
-            self.running[work] = taken = min(taken, max(0, limit - memory.rss_bytes + memory.managed_bytes))
-            memory.grow(taken)
-            fatal = not self._guarded and memory.rss_bytes > SPILL * limit and self._is_fatal(work)
-            owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
-            if fatal:
-                kill = (LOOK_SECONDS / 2, self._simulation.kill, self)
-                self.host.compute((owed + seconds) / 2, self._clock.after, *kill)
-            elif owed:  # apart, since Dask leaves the disk out of the durations by which it steals
-                self.host.compute(owed, self._run, work, seconds)
+            if admission:
+                inputs = {need: need.output_bytes for need in work.needs}
+                self._handle(machine.Ready(work, work.prefix, work.priority, inputs, work.told_bytes))
             else:
-                self._run(work, seconds)
+                self._begin(work)
+
+    def _handle(self, event: machine.Event) -> None:
+        assert self._admission
+        memory, clock = self.memory, self._clock
+        reading = machine.Reading(clock.now, memory.rss_bytes, memory.managed_bytes, memory.spilled)
+        for instruction in self._admission.handle(event, reading) if self.alive else ():
+            match instruction:
+                case machine.Start(Work() as work):
+                    self._begin(work)
+                case machine.Spill(process_bytes, keep):
+                    self._rest_at(0)
+                    memory.shrink_to(process_bytes, keep)
+                case machine.WakeUp(seconds) if not clock.now < self._wake_at <= clock.now + seconds:
+                    self._wake_at = clock.now + seconds
+                    clock.after(seconds, self._start)
+                case machine.Restart():
+                    clock.after(RESTART_SECONDS, self._renewed)
+
+    def _begin(self, work: Work) -> None:
+        memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
+        # A guard has the allocators give back what they keep, as far as the task needs it.
+        room = int(PAUSE * limit) - self._simulation.idle_bytes - work.input_bytes - _need(work)
+        self._rest_at(min(work.leftover_bytes, max(0, room) if guarded else limit))
+        for each in work.needs:
+            memory.touch(each)
+        # A task keeps its inputs alive, though they were spilled to make room for one another.
+        kept = max(0, work.input_bytes - memory.managed_bytes) if self.worker.spilled_bytes else 0
+        highest = max([_need(other) for other in self.running], default=0)
+        taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work))) + kept
+        room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
+        self.running[work] = min(taken, max(0, room))
+        memory.grow(self.running[work])
+        fatal = taken > room if guarded else memory.rss_bytes > SPILL * limit and self._is_fatal(work)
+        if guarded:
+            memory.relieve(self._in_use())
+            meter, alone = self._simulation.meter, self._simulation.idle_bytes + work.input_bytes + _need(work)
+            meter.overflow_bytes = max(meter.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
+        owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
+        if fatal:
+            self.host.compute((owed + seconds) / 2, self._clock.after, LOOK_SECONDS / 2, self._simulation.kill, self)
+        elif owed:  # apart, since Dask leaves the disk out of the durations by which it steals
+            self.host.compute(owed, self._run, work, seconds)
+        else:
+            self._run(work, seconds)
 
     def _rest_at(self, leftover_bytes: int) -> None:
         if change := self._simulation.idle_bytes + self._leaked_bytes + leftover_bytes - self.worker.unmanaged_bytes:
             self.worker.unmanaged_bytes += change
             self.memory.grow(change)
 
-    def _unreached_bytes(self) -> int:
-        """Room is kept for every running task's whole need."""
-        return sum([max(0, _need(work) - taken) for work, taken in self.running.items()])
-
-    def _admits(self, work: Work) -> bool:
-        """As the guard: the task waits, or results are spilled for it, or the worker is renewed, or it is refused."""
-        worker, in_use = self.worker, self._in_use().union(work.needs)
-        limit, inputs = worker.memory_limit_bytes, sum([need.output_bytes for need in in_use])
-        need, idle, beside = _need(work), self._simulation.idle_bytes, sum(map(_need, self.running))
-        load = Load(idle + self._leaked_bytes + inputs, need, beside, max(0, self.memory.managed_bytes - inputs))
-        if self.running and load.must_wait(limit, worker.thresholds):
-            if work.prefix not in self._simulation.timed and not work.refused:
-                # Nobody knew its need, so it started, and was refused half way.
-                work.refused = True
-                self.host.compute(work.cpu_seconds / 2, self._start)
-            return False
-        if self._leaked_bytes > NEARLY_EMPTY * limit and load.fixed_bytes + need > PAUSE * limit:
-            self._renewing = True
-            self._clock.after(RESTART_SECONDS, self._renewed)
-            return False
-        if not load.fits_alone(limit, worker.thresholds):
-            work.started = True
-            refusal = (self, work, worker.thresholds.ceiling_bytes(limit) - idle)
-            self._clock.after(self._costs.message_seconds, self._simulation.refuse, *refusal)
-            return False
-        self._rest_at(0)
-        self.memory.shrink_to(PAUSE * limit - need - self._unreached_bytes(), in_use)
-        return True
-
     def _renewed(self) -> None:
-        self._leaked_bytes, self._renewing = 0, False
+        self._leaked_bytes = 0
         self._rest_at(0)
-        self._start()
+        self._handle(machine.Resumed())
 
     def _run(self, work: Work, seconds: float) -> None:
         """Its transfers come before its own work, and a library's threads work beside both."""
         nodes, network = self._simulation.nodes, self._simulation.network
-        self._is_near |= self._guarded and self.memory.rss_bytes > self._near_bytes
-        paging = work.paging_share * self._is_near
-        seconds += paging * work.cpu_seconds
         if not (work.helper_seconds or work.exchanges):
             self.host.compute(seconds, self._computed, work, self._clock.now)
             return
         done = after_all(2, self._computed, work, self._clock.now)
-        self.host.compute((1 + paging) * work.helper_seconds, done)
+        self.host.compute(work.helper_seconds, done)
         one = after_all(1 + len(work.exchanges), self.host.compute, seconds, done)
         for source, target, size in work.exchanges:
             network.carry(nodes[source].host, nodes[target].host, size, 0.0, one)
@@ -266,6 +253,9 @@ class Node:
             self.keep(work)
             if self.memory.rss_bytes > SPILL * self.worker.memory_limit_bytes:
                 self.memory.relieve(self._in_use())
+            if self._admission:
+                seen = Observation(work.prefix, work.input_bytes, work.need_bytes, work.output_bytes, shared)
+                self._admission.note(machine.Ended(work, seen), self._clock.now)
             self._simulation.report(self, work, self._clock.now - began, shared)
             self._start()
 

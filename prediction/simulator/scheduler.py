@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.prediction.simulator.adapter import SimulatorAdapter
 from dask_ballast.prediction.simulator.clock import Clock, Serial
@@ -52,6 +51,7 @@ class Outcome:
     tasks: int
     # For which the cluster had nothing to do, and waited for the client.
     client_seconds: float = 0.0
+    overflow_bytes: int = 0
 
 
 class TooLarge(BallastError):
@@ -68,9 +68,8 @@ class Simulation:
     ) -> None:
         """``overlap`` is the share of its need that a task holds while another is at its peak."""
         self.hardware, self.costs, self.idle_bytes, self.overlap = hardware, costs, idle_bytes, overlap
-        self.timed: set[str] = set()
         self._client_seconds = 0.0
-        self.thresholds = Thresholds(fragile=not strategy.guards)
+        self.guarded = strategy.guards
         self.clock, self.chance = Clock(), random.Random(seed)
         self.meter = Meter(self.clock, self.chance)
         self.network = Network(hardware, costs, self.clock)
@@ -107,7 +106,14 @@ class Simulation:
         meter = self.meter
         figures = max(meter.peak_bytes, meter.total_bytes), self.network.sent_bytes, meter.spilled_bytes
         return Outcome(
-            self.clock.now, *figures, meter.worker_peaks, self._deaths, failure, self._count, self._client_seconds
+            self.clock.now,
+            *figures,
+            meter.worker_peaks,
+            self._deaths,
+            failure,
+            self._count,
+            self._client_seconds,
+            meter.overflow_bytes,
         )
 
     def hold(self, work: Work, name: str) -> Work:
@@ -144,12 +150,6 @@ class Simulation:
         costs = self.costs
         arguments = (costs.scheduler_seconds, self._finished, node, work, seconds, shared)
         self.clock.after(costs.message_seconds / 2, self._process.spend, *arguments)
-
-    def refuse(self, node: Node, work: Work, free_bytes: int) -> None:
-        if work.node is node:
-            self.placing.refused(work, node, free_bytes)
-            self._unassign(work)
-            self._offer([work])
 
     def kill(self, node: Node) -> None:
         if not node.alive:
@@ -247,7 +247,7 @@ class Simulation:
         self.placing.core.retry()
 
     def _assign(self, work: Work, node: Node) -> None:
-        if work.input_bytes > node.worker.memory_limit_bytes and self.thresholds.fragile:
+        if work.input_bytes > node.worker.memory_limit_bytes + node.worker.thresholds.overflow_bytes:
             raise Unfinished(f"the inputs of a task of the kind {work.prefix} exceed the limit of {node.name}")
         work.state, work.node, work.started = ASSIGNED, node, False
         node.assigned[work] = None
@@ -276,7 +276,6 @@ class Simulation:
         self._unassign(work)
         work.state = DONE
         self._dask.timed(work.prefix, seconds)
-        self.timed.add(work.prefix)
         self.placing.finished(work, shared)
         ready = []
         for dependent in work.dependents:

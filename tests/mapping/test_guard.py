@@ -3,14 +3,9 @@
 import ctypes
 import gc
 import os
-import resource
-import socket
-import struct
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
-from types import SimpleNamespace
 
 import cloudpickle
 import dask
@@ -21,28 +16,22 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 import pytest
-from distributed import Event, secede, wait
+from distributed import Event, wait
 from distributed.utils import ensure_memoryview
-from support import cluster_client, hold, until
+from support import cluster_client, guarded, hold, until
 
 import dask_ballast as ballast
 
 MB = 10**6
 # Or each worker would import all that this module does.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
+pytestmark = pytest.mark.filterwarnings("ignore:Ballast")
 
 
 @pytest.fixture(scope="module")
 def equal():
     with cluster_client([{"memory": "500MB", "threads": 4, "count": 2}]) as client:
         yield client
-
-
-@contextmanager
-def guarded(client, store):
-    with ballast.record(client, "adaptive", store=store) as run:
-        yield run
-    assert run.info["figures"]["worker_deaths"] == 0
 
 
 def kinds(run):
@@ -57,7 +46,7 @@ def leak(index):
 def test_tasks_that_fit_only_alone_take_turns(equal, tmp_path):
     with guarded(equal, tmp_path) as run:
         assert equal.gather(equal.map(hold, [240] * 10, seconds=0.1, pure=False)) == [1] * 10
-    assert 0 < kinds(run)["refused"] <= 10
+    assert sorted(run.tasks["attempt"]) == [1] * 10
     assert kinds(run)["held"] > 0
     assert run.tasks.query("status == 'ok'")["peak_rss_bytes"].max() < 475 * MB
 
@@ -69,80 +58,8 @@ def test_results_are_spilled_before_a_task_needs_their_room(equal, tmp_path):
         wait(held)
         assert equal.submit(hold, 250, 0, workers=["w0"], key="peak-1").result() == 1
         assert [block[-1] for block in equal.gather(held)] == list(range(5))
-    assert "refused" not in kinds(run)
+    assert run.tasks["overflow_bytes"].max() == 0
     assert "peak-1" in set(run.events.query("kind == 'early-spill'")["task"])
-
-
-def at_once():
-    return np.ones(900 * MB, np.uint8).sum()
-
-
-def in_pieces():
-    pieces = []
-    while True:
-        pieces.append(b"x" * (MB + len(pieces)))
-
-
-def in_small_objects():
-    return len([(str(number) * 60, number) for number in range(10**8)])
-
-
-def in_arrow():
-    return len([pa.repeat(index, 2_500_000) for index in range(50)])
-
-
-def wrapped():
-    try:
-        return at_once()
-    except MemoryError:
-        raise LookupError("no luck") from None
-
-
-def swallowed():
-    with suppress(Exception):
-        return at_once()
-    return float("nan")
-
-
-def returned():
-    try:
-        return b"x" * (900 * MB + os.getpid())
-    except MemoryError as error:
-        return SimpleNamespace(exc=error)
-
-
-def seceded():
-    secede()
-    return at_once()
-
-
-def in_pages_mapped_before():
-    block = np.empty(900 * MB, np.uint8)
-    for at in range(0, len(block), MB):
-        block[at : at + MB] = 1
-
-
-GREEDY = [at_once, wrapped, swallowed, returned, seceded, in_pages_mapped_before, in_pieces, in_arrow]
-
-
-@pytest.mark.parametrize("grow", [*GREEDY, pytest.param(in_small_objects, marks=pytest.mark.long)])
-def test_a_task_that_fits_nowhere_fails_with_its_name_and_both_sizes(equal, grow, tmp_path):
-    with guarded(equal, tmp_path) as run:
-        bystanders = equal.map(hold, [2] * 20, seconds=0.02, pure=False)
-        with pytest.raises(MemoryError, match=r"task greedy_\w+ needs .*\d+ [MG]B.* had \d+ MB .* 500 MB"):
-            equal.submit(grow, key=f"greedy_{grow.__name__}").result()
-        assert equal.gather(bystanders) == [1] * 20
-    assert kinds(run)["too-large"] == 1
-
-
-def test_a_task_that_maps_more_than_it_touches_finishes_as_under_dask(equal, tmp_path):
-    def sparse(index):
-        block = np.zeros(2000 * MB, np.uint8)
-        block[index] = 7
-        return int(block[:100].sum())
-
-    with guarded(equal, tmp_path):
-        assert equal.gather(equal.map(sparse, range(6))) == [7] * 6
 
 
 def test_a_task_may_read_a_mapped_file_that_is_larger_than_its_worker(equal, tmp_path):
@@ -165,41 +82,6 @@ def test_a_tasks_own_error_reaches_the_user_as_it_is(equal, error, tmp_path):
     with guarded(equal, tmp_path), pytest.raises(type(error)) as caught:
         equal.submit(fail, pure=False).result()
     assert caught.value.args == error.args
-
-
-def test_the_backstop_holds_for_other_tasks_while_an_error_is_looked_at(equal, tmp_path):
-    class Probe(Exception):
-        @property
-        def args(self):
-            with suppress(MemoryError):
-                np.empty(1500 * MB, np.uint8)
-                (tmp_path / f"granted.{os.getpid()}").touch()
-            (tmp_path / f"read.{os.getpid()}").touch()
-            return ()
-
-    def fail():
-        raise Probe
-
-    with guarded(equal, tmp_path):
-        wait(equal.submit(fail))
-    pids = equal.run(os.getpid).values()
-    assert [path.stem for pid in pids for path in tmp_path.glob(f"*.{pid}")] == ["read"]
-
-
-def test_the_empty_buffer_of_an_arriving_message_is_no_room_for_a_task(equal, tmp_path):
-    address = next(iter(equal.nthreads()))
-    host, port = address.removeprefix("tcp://").split(":")
-    process = psutil.Process(equal.run(os.getpid)[address])
-
-    def limit():
-        return equal.submit(resource.getrlimit, resource.RLIMIT_DATA, workers=address, pure=False).result()[0]
-
-    with guarded(equal, tmp_path):
-        before, mapped = limit(), process.memory_info().data
-        with socket.create_connection((host, int(port))) as slow_sender:
-            slow_sender.sendall(struct.pack("Q", 120 * MB))
-            until(lambda: process.memory_info().data > mapped + 100 * MB)
-            assert limit() < before + 60 * MB
 
 
 def test_a_task_near_the_ceiling_may_load_more_code_than_there_is_room_for(tmp_path):
@@ -230,12 +112,9 @@ def test_a_message_may_import_a_large_library_while_a_task_fills_the_worker(tmp_
             return eval, ("__import__('bulky').answer",)
 
     def fill_once():
-        if (tmp_path / "full").exists():
-            return "again"
         _held = np.ones(440 * MB - psutil.Process().memory_info().rss, np.uint8)
         (tmp_path / "full").touch()
-        for _ in range(1000):
-            time.sleep(0.01)
+        until((tmp_path / "imported").exists)
         return "never stopped"
 
     with cluster_client([{"memory": "500MB", "threads": 2}]) as client, guarded(client, tmp_path / "store"):
@@ -243,7 +122,8 @@ def test_a_message_may_import_a_large_library_while_a_task_fills_the_worker(tmp_
         filling = client.submit(fill_once)
         until((tmp_path / "full").exists)
         assert list(client.run(str, Answer()).values()) == ["42"]
-        assert filling.result() == "again"
+        (tmp_path / "imported").touch()
+        assert filling.result() == "never stopped"
 
 
 def test_a_task_that_outlives_the_placement_is_guarded_to_its_end(tmp_path):
@@ -251,57 +131,29 @@ def test_a_task_that_outlives_the_placement_is_guarded_to_its_end(tmp_path):
         (tmp_path / "began").touch()
         while not (tmp_path / "left").exists():
             time.sleep(0.01)
-        if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
-            (tmp_path / "guarded").touch()
-            hold(600, 1)
-
-    def data_limit():
-        return resource.getrlimit(resource.RLIMIT_DATA)
+        return hold(600, 1)
 
     with cluster_client([{"memory": "500MB", "threads": 2}]) as client:
-        process, before = client.run(os.getpid), client.run(data_limit)
+        process = client.run(os.getpid)
         with guarded(client, tmp_path / "store"):
             late = client.submit(late_peak)
             until((tmp_path / "began").exists)
         (tmp_path / "left").touch()
-        late.result(30)
-        assert (tmp_path / "guarded").exists()
+        assert late.result(30) == 1
         assert client.run(os.getpid) == process
-        assert client.run(data_limit) == before
 
 
-def test_joblib_raises_the_error_of_a_task_that_fits_nowhere(tmp_path):
-    # A cluster of its own, since the errors keep their tasks' large inputs alive.
-    with (
-        cluster_client([{"memory": "500MB", "threads": 4, "count": 2}]) as client,
-        guarded(client, tmp_path),
-        joblib.parallel_config("dask", client=client),
-    ):
-        with pytest.raises(MemoryError, match=r"batch_of_hold.*needs at least"):
-            joblib.Parallel(timeout=60)(joblib.delayed(hold)(size, 0.1) for size in (10, 600, 10))
-        halves = [client.submit(np.ones, 230 * MB, "u1", workers=[name], key=f"half-{name}") for name in ("w0", "w1")]
-        with pytest.raises(MemoryError, match="for its inputs"):
-            joblib.Parallel(timeout=60)([joblib.delayed(np.dot)(*halves)])
-        assert joblib.Parallel()(joblib.delayed(hold)(size, 0) for size in (10, 20)) == [1, 1]
+def test_joblib_finishes_tasks_and_inputs_that_fit_nowhere(equal, tmp_path):
+    # The shuffles below run on this cluster, beside whatever these leave on it.
+    with guarded(equal, tmp_path), joblib.parallel_config("dask", client=equal):
+        assert joblib.Parallel(timeout=60)(joblib.delayed(hold)(size, 0.1) for size in (10, 600, 10)) == [1] * 3
+        halves = [equal.submit(np.ones, 230 * MB, "u1", workers=[name], key=f"half-{name}") for name in ("w0", "w1")]
+        assert joblib.Parallel(timeout=60)([joblib.delayed(np.dot)(*halves)]) == [230 * MB % 256]
 
 
-def test_a_worker_goes_on_talking_while_a_task_has_mapped_the_last_page(tmp_path):
-    def fill():
-        left = resource.getrlimit(resource.RLIMIT_DATA)[0] - psutil.Process().memory_info().data
-        _taken = np.empty(left - 20_000, np.uint8)
-        time.sleep(1)
-
-    with cluster_client([{"memory": "400MB", "threads": 2}]) as client, guarded(client, tmp_path):
-        filling = client.submit(fill)
-        while not filling.done():
-            assert client.run(os.getpid)
-
-
-def test_a_first_call_of_blas_at_the_ceiling_does_not_end_the_worker(equal, tmp_path):
+def test_a_first_call_of_blas_on_a_full_worker_does_not_end_it(equal, tmp_path):
     def multiply():
-        matrix = np.ones((300, 300))
-        left = resource.getrlimit(resource.RLIMIT_DATA)[0] - psutil.Process().memory_info().data
-        _taken = np.empty(left - 20 * MB, np.uint8)
+        matrix, _taken = np.ones((300, 300)), np.ones(420 * MB - psutil.Process().memory_info().rss, np.uint8)
         return float((matrix @ matrix)[0, 0])
 
     with guarded(equal, tmp_path):
@@ -316,12 +168,11 @@ def test_children_are_not_limited_but_are_counted(equal, tmp_path):
     with guarded(equal, tmp_path) as run:
         assert equal.submit(spawn, 0).result() == 0
         assert equal.gather(equal.map(spawn, [1, 2], workers=["w0"])) == [0, 0]
-        assert equal.submit(lambda: os.system("test $(ulimit -d) = unlimited")).result() == 0
     _, first, second = run.tasks.query("prefix == 'spawn'").itertuples()
     assert first.stop <= second.start
 
 
-def test_room_is_made_for_an_actors_method(equal, tmp_path):
+def test_an_actors_method_runs_beside_results_that_fill_its_worker(equal, tmp_path):
     class Hungry:
         def eat(self):
             return hold(250, 0)
@@ -341,13 +192,15 @@ def test_more_than_a_worker_holds_can_be_scattered_to_it_and_gathered(equal, tmp
         assert [part[-1] for part in equal.gather(parts, direct=False)] == list(range(5))
 
 
-def test_a_shuffle_whose_tasks_fit_only_a_few_at_a_time_finishes(equal, tmp_path):
+def test_a_shuffle_whose_tasks_fit_only_a_few_at_a_time_finishes_on_a_worker_that_is_half_full(equal, tmp_path):
     def part(index):
         return pd.DataFrame({name: np.arange(300_000) for name in "kabc"})
 
     frame = dd.from_map(part, range(20), meta=part(0).iloc[:0]).shuffle("k", shuffle_method="p2p")
     with guarded(equal, tmp_path):
+        equal.run(lambda: setattr(sys, "kept", np.ones(230 * MB, np.uint8)), workers=list(equal.nthreads())[:1])
         assert equal.compute(frame.map_partitions(lambda df: df.size).sum()).result() == 24_000_000
+        equal.run(lambda: vars(sys).pop("kept", None) is None)
 
 
 def test_a_shuffles_senders_keep_no_shard_that_they_have_sent(equal, tmp_path):
@@ -396,58 +249,54 @@ def test_a_large_task_at_the_head_of_the_queue_is_not_passed_for_long(equal, tmp
 def test_removal_gives_the_workers_back(equal, tmp_path):
     def state(dask_worker):
         wrapped = set(vars(dask_worker)) & {"execute", "gather_dep"}
-        return resource.getrlimit(resource.RLIMIT_DATA), set(dask_worker.plugins), wrapped, os.fork.__module__
+        return set(dask_worker.plugins), wrapped, "get_process_memory" in vars(dask_worker.monitor)
+
+    def overflows():
+        block = np.empty(2000 * MB, np.uint8)
+        maps = psutil.Process().memory_maps(grouped=False)
+        return any(int(each.addr.split("-")[0], 16) == block.ctypes.data & -4096 and "s" in each.perms for each in maps)
 
     before = equal.run(state)
     with ballast.record(equal, "dask", store=tmp_path):
-        assert {limits for limits, *_ in equal.run(state).values()} == {resource.getrlimit(resource.RLIMIT_DATA)}
+        assert set(equal.run(overflows).values()) == {False}
     with guarded(equal, tmp_path):
-        assert all(0 < soft < 3000 * MB for (soft, _), *_ in equal.run(state).values())
+        assert set(equal.run(overflows).values()) == {True}
     assert equal.run(state) == before
+    assert set(equal.run(overflows).values()) == {False}
 
 
-def test_a_worker_that_leaks_hands_over_its_results_and_starts_afresh(tmp_path):
-    with cluster_client([{"memory": "300MB", "threads": 2, "count": 2}]) as client, guarded(client, tmp_path) as run:
+@pytest.mark.parametrize("limit", ["100MB", 0])
+def test_a_worker_that_leaks_more_than_it_may_overflow_hands_over_its_results_and_starts_afresh(limit, tmp_path):
+    shape = [{"memory": "300MB", "threads": 2, "count": 2}]
+    with cluster_client(shape, **{"ballast.overflow-limit": limit}) as client, guarded(client, tmp_path) as run:
         scattered = client.scatter(list(range(4)))
-        assert client.gather(client.map(leak, range(22))) == list(range(22))
+        assert client.gather(client.map(leak, range(36))) == list(range(36))
         assert client.gather(scattered) == list(range(4))
     assert kinds(run)["renewed"] >= 1
+    assert run.tasks["key"].is_unique
 
 
-def test_a_leak_that_no_restart_can_outrun_ends_the_job_with_the_reason(tmp_path):
-    with (
-        cluster_client(["300MB"]) as client,
-        guarded(client, tmp_path),
-        pytest.raises(MemoryError, match="belongs to no result"),
-    ):
-        client.gather(client.map(leak, range(30)))
+def test_a_leak_that_can_overflow_costs_no_restart(tmp_path):
+    with cluster_client(["300MB"]) as client, guarded(client, tmp_path) as run:
+        assert client.gather(client.map(leak, range(30))) == list(range(30))
+        assert client.submit(lambda: len(sys.leaked)).result() == 30
+    assert "renewed" not in kinds(run)
 
 
-def test_with_spilling_off_a_stream_finishes_and_a_pile_ends_with_the_reason(tmp_path):
+def test_with_spilling_off_a_stream_finishes_and_a_pile_overflows(tmp_path):
     off = {"distributed.worker.memory.target": False, "distributed.worker.memory.spill": False}
     with cluster_client([{"memory": "300MB", "threads": 3, "count": 2}], **off) as client, guarded(client, tmp_path):
         blocks = [dask.delayed(np.full)(60 * MB, index, "u1") for index in range(8)]
         assert client.gather(client.compute([dask.delayed(np.max)(block) for block in blocks])) == list(range(8))
-        pile = client.compute(blocks)
-        wait(pile)
-        errors = [str(future.exception()) for future in pile if future.status == "error"]
-        assert 0 < len(errors) < 8
-        assert all("cannot spill" in error for error in errors)
+        wait(pile := client.compute(blocks))
+        assert client.gather(client.map(np.max, pile)) == list(range(8))
 
 
-def test_where_allocations_cannot_be_refused_it_is_said_once_and_tasks_are_still_stopped(tmp_path):
-    def pretend():
-        from dask_ballast.mapping.guard import room
-
-        room.why_not = lambda: "only Linux can refuse them"
-
-    def creep():
-        pieces = []
-        while time.sleep(0.002) is None:
-            pieces.append(b"x" * (MB + len(pieces)))
-
-    with cluster_client(["300MB", "300MB"]) as client:
-        client.run(pretend)
-        with guarded(client, tmp_path) as run, pytest.raises(MemoryError, match="limit of 300 MB"):
-            client.submit(creep).result()
-    assert kinds(run)["unguarded"] == 1
+def test_where_nothing_can_overflow_it_is_said_once(tmp_path):
+    with (
+        cluster_client(["300MB", "300MB"], **{"temporary-directory": "/dev/shm"}) as client,
+        guarded(client, tmp_path) as run,
+    ):
+        assert client.submit(hold, 10, 0).result() == 1
+    (detail,) = run.events.query("kind == 'unguarded'")["detail"]
+    assert "on tmpfs, which is memory" in detail

@@ -1,4 +1,4 @@
-"""Random graphs, peaks, shapes and thresholds end with the right value or the one error: no death and no hang."""
+"""Random graphs, peaks, shapes and thresholds end with the right value, and each task is entered once."""
 
 import pytest
 from random_jobs import Shape, ends_rightly
@@ -6,6 +6,8 @@ from random_jobs import Shape, ends_rightly
 import dask_ballast as ballast
 from dask_ballast.mapping.core import held_up
 from dask_ballast.mapping.strategies.registry import BUILT_IN
+
+pytestmark = pytest.mark.filterwarnings("ignore:Ballast")
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +21,7 @@ def test_under_pressure(seed, tmp_path):
     with shape.client() as client, ballast.record(client, "adaptive", store=tmp_path) as run:
         assert [ends_rightly(client, case, shape) for case in cases] == [None] * len(cases)
     assert run.info["figures"]["worker_deaths"] == 0
-    assert "refused" in set(run.events["kind"])
+    assert run.tasks["overflow_bytes"].max() > 0
 
 
 def test_with_ample_memory_under_every_strategy(tmp_path):

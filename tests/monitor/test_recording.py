@@ -12,7 +12,7 @@ from support import cluster_client, hold, kill, set_paused, until, wait_for_rest
 
 import dask_ballast as ballast
 from dask_ballast.monitor import rows
-from dask_ballast.monitor.peaks import PeakMeter
+from dask_ballast.monitor.memory.peaks import PeakMeter
 
 MB = 1_000_000
 

@@ -41,17 +41,11 @@ def load(client: Client, spec: FragmentSpec, limits: dict[str, int], parent: str
 
 
 def run(crew: Crew, task: Task, timer: StepTimer | None) -> list[list[Block]]:
-    """The parts of each batch's answer. A batch for which a worker is refused memory is halved."""
+    """The parts of each batch's answer. After a batch for which a worker overflows, batches are half as large."""
     answers: list[list[Block]] = []
     while len(task.sources) or not answers:
-        lanes = min(task.batch, len(task.sources))
-        try:
-            parts = crew.run("graph-traverse", traverse, task, timer=timer, may_shrink=lanes > 1)
-        except MemoryError:
-            if lanes < 2:
-                raise
-            task = replace(task, batch=(lanes + 1) // 2)
-            continue
+        parts, overflowed = zip(*crew.run("graph-traverse", traverse, task, timer=timer), strict=True)
         answers += [[block for block in batch if block is not None] for batch in zip(*parts, strict=True)]
-        task = replace(task, sources=task.sources[len(parts[0]) * task.batch :])
+        batch = (task.batch + 1) // 2 if any(overflowed) else task.batch
+        task = replace(task, sources=task.sources[len(parts[0]) * task.batch :], batch=batch)
     return answers

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from dask_ballast.monitor.memory.peaks import process_meter
 from dask_ballast.workloads.graph import kernels
 from dask_ballast.workloads.graph.algorithm import Algorithm, Hop, Scope, State
 from dask_ballast.workloads.graph.block import Block, accumulators_kept, merged, stacked
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 # No further batch begins in a round this old, so that a death costs little of the work done.
 _ROUND_SECONDS = 2.0
+# Less overflow than this does not slow a batch.
+_OVERFLOW_BYTES = 2**24
 # A slice of the partial sums for each keeper, and what its lanes could not send.
 _Sums = tuple[dict[int, Block], Array]
 
@@ -41,15 +44,20 @@ class Task:
     batch: int
 
 
-def traverse(link: Link, fragment: Fragment, atlas: Atlas, task: Task) -> list[Block | None]:
-    """This worker's part of each answer, for as many of the batches as the round has time for."""
-    walker, answers, began = _Walker(link, fragment, atlas, task), [], link.now()
+def traverse(link: Link, fragment: Fragment, atlas: Atlas, task: Task) -> tuple[list[Block | None], bool]:
+    """This worker's part of each answer, for as many batches as the round has time for, and whether it overflowed."""
+    walker, answers, began, meter = _Walker(link, fragment, atlas, task), [], link.now(), process_meter()
+    overflowed = False
     with accumulators_kept():
         for at in range(0, max(1, len(task.sources)), task.batch):
-            if at and link.broadcast(link.now() - began > _ROUND_SECONDS, task.parent):
-                break
-            answers.append(walker.run(task.sources[at : at + task.batch]))
-    return answers
+            if at:
+                shrink = any(link.gather(overflowed, task.parent)) and task.batch > 1
+                if link.broadcast(shrink or link.now() - began > _ROUND_SECONDS, task.parent):
+                    break
+            with meter.span() as span:
+                answers.append(walker.run(task.sources[at : at + task.batch]))
+            overflowed = span.peak_overflow_bytes - span.overflow_before_bytes > _OVERFLOW_BYTES
+    return answers, overflowed
 
 
 class _Walker:

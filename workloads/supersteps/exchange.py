@@ -15,7 +15,7 @@ A *round* is one such task, a *part*, for each home. The scheduler sees nothing 
 ``broadcast``, the streaming ``exchange``, and ``map_buckets`` to ask the strategy. A name that is listed twice
 gets two parts, each with a thread, which is how to run a broker beside a server.
 
-When a worker is lost, or a part is refused memory, all parts stop within a moment, Dask rebuilds the lost inputs,
+When a worker is lost, all parts stop within a moment, Dask rebuilds the lost inputs,
 and the round runs again from its start. So a part must not change its inputs, and a round is the most work that
 a death can cost. A round costs the scheduler as much as any few tasks, about 20 ms. Any other error of a part is
 raised by ``run``.
@@ -36,7 +36,7 @@ import numpy as np
 from distributed import Client, Future, KilledWorker, get_worker, secede
 from distributed.system import MEMORY_LIMIT
 
-from dask_ballast.mapping.guard.room import give_back
+from dask_ballast.mapping.guard.worker_memory import give_back
 from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
 from dask_ballast.workloads import upkeep
 from dask_ballast.workloads.supersteps.link import Lap, Link, Roster
@@ -50,10 +50,6 @@ _LOOK_SECONDS = 0.2
 _TRIM_SECONDS = (0.1, 1, 10)
 
 
-class RoundRefused(RoundBroken):
-    """A part was refused memory. It is no ``MemoryError``, for which a worker would run that part again alone."""
-
-
 class Crew:
     """The workers of a workload's rounds. It may be made under one placement and run under another."""
 
@@ -62,26 +58,17 @@ class Crew:
         self._roster: Roster | None = self._muster()
         self._has_table: bool | None = None
 
-    def run(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        *args: Any,
-        timer: StepTimer | None = None,
-        may_shrink: bool = False,
-    ) -> list[Any]:
+    def run(self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None) -> list[Any]:
         """``function(link, *that part's inputs, *args)`` on every worker, as tasks called ``name``.
 
-        It is tried as often as Dask tries a task that kills its worker. A caller that ``may_shrink`` the round
-        gets the first ``MemoryError``. An argument that is a list is searched for futures, so pass long ones as tuples.
+        It is tried as often as Dask tries a task that kills its worker. An argument that is a list is searched for
+        futures, so pass long ones as tuples.
         """
         left = dask.config.get("distributed.scheduler.allowed-failures")
         while True:
             try:
                 return self.attempt(name, function, *args, timer=timer)
             except RoundBroken as error:
-                if isinstance(error, RoundRefused) and (may_shrink or not left):
-                    raise MemoryError(f"{name}: {error}; use a smaller batch or larger workers") from None
                 if not left:
                     raise RoundBroken(f"{name} failed at every attempt; at the last, {error}") from None
                 left -= 1
@@ -163,15 +150,12 @@ def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *
         with upkeep.freed_memory_reused(roster.limits[rank]):
             value, failed = function(link, *args), False
         return value, link.laps
-    except MemoryError:
-        pass  # raised below, where the frames that hold the memory are gone
     finally:
         link.close(abandon=failed)
         office.close((token, rank))
-        # The error and unsent letters hold memory until Dask drops the task. Freed but kept, it would pause the worker.
+        # The error and unsent letters hold memory until Dask drops the task.
         for seconds in _TRIM_SECONDS if failed else ():
             worker.loop.add_callback(worker.loop.call_later, seconds, give_back)
-    raise RoundRefused(f"worker {roster.names[rank]} had too little memory")
 
 
 def _record(timer: StepTimer, names: list[str], laps: Sequence[list[Lap]]) -> None:

@@ -14,14 +14,14 @@ _SECONDS = 1.0
 _CHANGE_BYTES = 4 * 2**20
 
 
-class Effort:
+class CpuActivity:
     def __init__(self) -> None:
         # Of one core, over the last second.
         self.percent = 100.0
         self._at, self._cpu_seconds, self._rss_bytes = time.monotonic(), time.process_time(), 0
         self._queued: dict[int, int] = {}
 
-    def look(self, threads: Collection[int | None], rss_bytes: int) -> None:
+    def sample(self, threads: Collection[int], rss_bytes: int) -> None:
         if (seconds := time.monotonic() - self._at) < _SECONDS:
             return
         queued = {}

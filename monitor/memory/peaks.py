@@ -2,6 +2,7 @@
 
 Sampling misses short peaks; the mark does not. There is one mark per process, so before each reset it is
 folded into every span that is still open. Where the system has no mark, a thread samples in its place.
+Once pages overflow to files, the native library says which part of the process is in memory and which on disk.
 """
 
 from __future__ import annotations
@@ -10,12 +11,14 @@ import mmap
 import os
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
 import psutil
 
+from dask_ballast.monitor.memory.overflow import process_overflow
 from dask_ballast.monitor.system import open_proc
 
 with suppress(ImportError):  # Windows has none, and no mark to read either
@@ -26,15 +29,30 @@ _SAMPLE_SECONDS = 0.005
 
 @dataclass(eq=False, slots=True)
 class Span:
+    """``total`` is what is in memory and what has overflowed, together."""
+
     rss_before_bytes: int
-    peak_rss_bytes: int
+    overflow_before_bytes: int
     faults: int | None
+    peak_rss_bytes: int = 0
+    peak_overflow_bytes: int = 0
+    peak_total_bytes: int = 0
+
+    @property
+    def total_before_bytes(self) -> int:
+        return self.rss_before_bytes + self.overflow_before_bytes
+
+    def raise_to(self, rss_bytes: int, overflow_bytes: int, total_bytes: int) -> None:
+        self.peak_rss_bytes = max(self.peak_rss_bytes, rss_bytes)
+        self.peak_overflow_bytes = max(self.peak_overflow_bytes, overflow_bytes)
+        self.peak_total_bytes = max(self.peak_total_bytes, total_bytes, rss_bytes)
 
 
 class PeakMeter:
     def __init__(self) -> None:
         self._open: set[Span] = set()
         self._lock = threading.Lock()
+        self._overflow = process_overflow()
         self._faults: int | None = -1
         # The mark as last read or set; None where there is none to read.
         self._peak: int | None = None
@@ -51,28 +69,47 @@ class PeakMeter:
 
     def open(self, instead_of: Span | None = None) -> Span:
         with self._lock:
-            rss = self._fold()
+            rss, overflow = self._fold()
             if instead_of:
                 self._open.discard(instead_of)
             if self._peak is not None and self._peak > rss:
                 os.write(self._reset, b"5")
                 self._peak = rss
-            span = Span(rss, rss, self._faults)
+            span = Span(rss, overflow, self._faults, rss, overflow, rss + overflow)
             self._open.add(span)
             if self.sampled:
                 self._wanted.set()
         return span
 
     def close(self, span: Span) -> int:
-        """End the span, and return the RSS now."""
+        """End the span, and return the total now."""
         with self._lock:
             # A span without a page fault took no memory, and so has freed none of its own.
             still = not self.sampled and self._count_faults() == span.faults
-            rss = span.rss_before_bytes if still else self._fold()
+            total = span.total_before_bytes if still else sum(self._fold())
             self._open.discard(span)
-        return rss
+        return total
+
+    @contextmanager
+    def span(self) -> Iterator[Span]:
+        span = self.open()
+        try:
+            yield span
+        finally:
+            self.close(span)
+
+    def sizes(self) -> tuple[int, int]:
+        """The bytes in memory, and those that have overflowed to disk."""
+        figures = self._overflow.measure()
+        return (figures.memory_bytes, figures.overflow_bytes) if figures else (self._resident_bytes(), 0)
 
     def rss_bytes(self) -> int:
+        return self.sizes()[0]
+
+    def total_bytes(self) -> int:
+        return sum(self.sizes())
+
+    def _resident_bytes(self) -> int:
         if self._peak is None:
             return psutil.Process().memory_info().rss
         return int(os.pread(self._statm, 256, 0).split(None, 2)[1]) * mmap.PAGESIZE
@@ -91,23 +128,31 @@ class PeakMeter:
                 if not self._open:
                     self._wanted.clear()
 
-    def _fold(self) -> int:
+    def _fold(self) -> tuple[int, int]:
+        """Raise the open spans to the peaks since the last time, and return the sizes now."""
+        peak, rss = self._read_mark()
+        overflow = peak_overflow = peak_total = 0
+        if figures := self._overflow.measure(reset_peaks=True):
+            # The kernel's mark has the pages of files too, until they are released.
+            peak = max(min(peak, self._overflow.resident_bytes), figures.peak_memory_bytes)
+            rss, overflow = figures.memory_bytes, figures.overflow_bytes
+            peak_overflow, peak_total = figures.peak_overflow_bytes, figures.peak_total_bytes
+        for span in self._open if peak else ():
+            span.raise_to(peak, peak_overflow, peak_total)
+        return rss, overflow
+
+    def _read_mark(self) -> tuple[int, int]:
+        """The mark, or 0 if it cannot have risen, and the resident size."""
         if self.sampled:
-            self._raise_to(rss := self.rss_bytes())
-            return rss
+            return (rss := self._resident_bytes()), rss
         if (faults := self._count_faults()) == self._faults:
-            # Without a page fault the mark cannot have risen, and the size alone is ten times quicker to read.
-            return self.rss_bytes()
+            # Without a page fault it cannot have, and the size alone is ten times quicker to read.
+            return 0, self._resident_bytes()
         self._faults = faults
         status = os.pread(self._status, 65536, 0)
         _, peak_kib, _, _, rss_kib, _ = status[status.index(b"VmHWM") :].split(None, 5)
         self._peak = int(peak_kib) * 1024
-        self._raise_to(self._peak)
-        return int(rss_kib) * 1024
-
-    def _raise_to(self, peak_bytes: int) -> None:
-        for span in self._open:
-            span.peak_rss_bytes = max(span.peak_rss_bytes, peak_bytes)
+        return self._peak, int(rss_kib) * 1024
 
 
 @cache

@@ -1,11 +1,10 @@
-"""Answers the workers' guards: where a refused task goes, and whether a worker that has leaked is started afresh."""
+"""Answers the workers' guards: notes which can overflow, and starts one that has leaked afresh."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import time
-from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_ballast.mapping.core.events import Shortage, Verdict
 from dask_ballast.mapping.core.needs import NEARLY_EMPTY
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
@@ -25,65 +23,41 @@ from dask_ballast.store.units import counted, size
 logger = logging.getLogger(__name__)
 # Results are handed over this much at a time, as Dask fetches them.
 _BATCH_BYTES = 50_000_000
-_SHUFFLE_RESTARTS = 3
 
 
-class Shortages:
+class Guards:
     def __init__(self, scheduler: Scheduler, adapter: SchedulerAdapter) -> None:
         self._scheduler, self._adapter = scheduler, adapter
         self._one_at_a_time = asyncio.Lock()
         # Results that a renewal has cost. To lose them twice would be to go round in circles.
         self._lost: set[Any] = set()
-        self._shuffle_runs: set[tuple[str, int]] = set()
         self._said: set[str] = set()
 
-    async def answer(self, question: str, worker: str, facts: Any) -> str:
+    async def answer(self, question: str, worker: str, facts: Any) -> bool:
+        """Whether the worker is about to be restarted."""
         self._adapter.current()
         if (state := self._scheduler.workers.get(worker)) is None:
-            return Verdict.MOVE.value
-        answers = {"guarded": self._guarded, "refused": self._refused, "stuck": self._stuck, "spoilt": self._spoilt}
-        return Verdict(await answers[question](state, *facts) or Verdict.MOVE).value  # type: ignore[operator]
+            return False
+        if question == "leaked":
+            return await self._renew(state, *facts)
+        self._guarded(state, *facts)
+        return False
 
-    async def _guarded(self, state: WorkerState, shares: Any, why_not: str | None) -> None:
+    def _guarded(self, state: WorkerState, shares: Any, why_not: str | None, networked: bool) -> None:
         thresholds = self._adapter.accounts[str(state.name)].worker.thresholds = Thresholds(*shares)
-        if why_not and why_not not in self._said:
-            self._said.add(why_not)
-            detail = f"cannot refuse allocations, since {why_not}"
+        slow = "overflows to a network file system, which is slow; set Dask's temporary-directory to a local disk"
+        detail = f"cannot overflow to disk, since {why_not}" if why_not else slow if networked else None
+        if detail and detail not in self._said:
+            self._said.add(detail)
             # With the next graph, since a recording begins only after its placement has.
             self._adapter.notices.append(partial(self._tell, state, EventKind.UNGUARDED, detail))
-            if thresholds.fragile:
-                logger.warning("Worker %s %s; a task's need may be learned from a death", state.name, detail)
+            if thresholds.fragile or networked:
+                logger.warning("Worker %s %s", state.name, detail)
 
-    async def _refused(self, state: WorkerState, key: Any, facts: Any, running: bool) -> Verdict:
-        adapter, shortage = self._adapter, Shortage(*facts)
-        if (task := self._scheduler.tasks.get(key)) is None or task.processing_on is not state:
-            return Verdict.MOVE
-        verdict = adapter.core.refused(task, str(state.name), shortage)
-        if verdict == Verdict.RENEW and not await self._renew(state, shortage.leaked_bytes):
-            return await self._refused(state, key, shortage._replace(renewable=False), running)
-        if not running:
-            adapter.hooks.take_back(task, state)
-        return verdict
-
-    async def _stuck(self, state: WorkerState, leaked_bytes: int) -> Verdict:
-        if not (state.processing or self._scheduler.queued or self._scheduler.unrunnable):
-            return Verdict.MOVE
-        worth_it = leaked_bytes > NEARLY_EMPTY * state.memory_limit
-        return Verdict.RENEW if worth_it and await self._renew(state, leaked_bytes) else Verdict.TRY
-
-    async def _spoilt(self, state: WorkerState, runs: Any) -> Verdict:
-        for shuffle, run in set(map(tuple, runs)) - self._shuffle_runs:
-            if Counter(each for each, _ in self._shuffle_runs)[shuffle] >= _SHUFFLE_RESTARTS:
-                return Verdict.FAIL
-            self._shuffle_runs.add((shuffle, run))
-            self._tell(state, EventKind.RETRIED, "a shuffle was refused memory, and starts again", how="shuffle")
-            self._adapter.hooks.restart_shuffle(shuffle, run)
-        return Verdict.MOVE
-
-    async def _renew(self, state: WorkerState, leaked_bytes: int) -> bool:
+    async def _renew(self, state: WorkerState, leaked_bytes: int, can_overflow: bool) -> bool:
         """Take a worker's results and tasks from it. Then its nanny starts it afresh."""
         scheduler, adapter = self._scheduler, self._adapter
-        if not state.nanny or state.actors:
+        if not state.nanny or state.actors or leaked_bytes <= NEARLY_EMPTY * state.memory_limit:
             return False
         async with self._one_at_a_time:
             # A worker that has just been renewed has the most room.
@@ -93,7 +67,9 @@ class Shortages:
             results = _only_here(state)
             await self._hand_over(state, results)
             left = _only_here(state)
-            if state.address not in scheduler.workers or any(not t.run_spec or t.key in self._lost for t in left):
+            # A result that is lost is computed again, which only a worker that cannot go on is worth.
+            stays = any(can_overflow or not task.run_spec or task.key in self._lost for task in left)
+            if stays or state.address not in scheduler.workers:
                 return False
             self._lost.update(task.key for task in left)
             moved = [task for task in results if task not in left]

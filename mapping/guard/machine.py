@@ -1,0 +1,234 @@
+"""Admission: tasks start in order of priority, each once there is room for its inputs, peak and output.
+
+A pure state machine, which a worker's plugin and the simulator both drive: events in, instructions out. It only
+ever delays a task that has not started. Its mistakes are harmless, since what does not fit overflows.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dask_ballast.mapping.core.held_up import BLOCKED_SECONDS, is_overdue
+from dask_ballast.mapping.core.learning import Knowledge, Observation
+from dask_ballast.mapping.guard import policy
+from dask_ballast.mapping.memory import TRIFLE, Load, Thresholds
+
+
+class Reading(NamedTuple):
+    """The worker at the moment of an event."""
+
+    now: float
+    # All of the process, in memory or overflowed, and the results among that.
+    process_bytes: int
+    results_bytes: int
+    spilled: Container[Any] = ()
+    # Messages that are arriving, what shuffles are sending or writing, and the processes that tasks have started.
+    arriving_bytes: int = 0
+    shuffle_bytes: int = 0
+    children_bytes: int = 0
+    cpu_percent: float = 100.0
+    can_overflow: bool = True
+
+
+@dataclass(eq=False, slots=True)
+class Ready:
+    """Event: a task has its inputs and a thread."""
+
+    key: Any
+    prefix: str
+    priority: Any
+    inputs: Mapping[Any, int]
+    # What the scheduler expects it to need, and whether the user has declared that.
+    told_bytes: int = 0
+    declared: bool = False
+    # The machine's own notes.
+    need_bytes: int = 0
+    started_at: float = 0.0
+    seceded: bool = False
+
+
+class Ended(NamedTuple):
+    """Event: a task has finished, or was cancelled while it waited."""
+
+    key: Any
+    seen: Observation | None = None
+
+
+class Seceded(NamedTuple):
+    """Event: a running task has given up its thread, to wait for others."""
+
+    key: Any
+
+
+class Changed(NamedTuple):
+    """Event: time has passed, or memory has changed."""
+
+
+class Resumed(NamedTuple):
+    """Event: the answer to ``Restart``, whether or not that could be done."""
+
+
+class Start(NamedTuple):
+    key: Any
+
+
+class GiveBack(NamedTuple):
+    """Return a task that has not started to the scheduler."""
+
+    key: Any
+
+
+class Spill(NamedTuple):
+    """Trim and spill until the process is that small, for the sake of a task."""
+
+    process_bytes: int
+    keep: Mapping[Any, int]
+    key: Any
+
+
+class WakeUp(NamedTuple):
+    """Send ``Changed`` after that long."""
+
+    seconds: float
+
+
+class Restart(NamedTuple):
+    """The worker has leaked too much. No task starts until ``Resumed``."""
+
+    leaked_bytes: int
+
+
+Event = Ready | Ended | Seceded | Changed | Resumed
+Instruction = Start | GiveBack | Spill | WakeUp | Restart
+
+
+class Admission:
+    def __init__(self, limit_bytes: int, thresholds: Thresholds) -> None:
+        self._limit_bytes, self._thresholds = limit_bytes, thresholds
+        self._pause_bytes = int(thresholds.pause * limit_bytes)
+        self.running: dict[Any, Ready] = {}
+        self.waiting: list[Ready] = []
+        self._knowledge = Knowledge()
+        self._usual_seconds: dict[str, float] = {}
+        # The process without its results, when it last ran no task.
+        self._resting_bytes = 0
+        self._ended_at = self._shuffle_moved_at = -math.inf
+        self._shuffle_bytes = 0
+        self._restarting, self._kept_leak_bytes = False, 0
+
+    def handle(self, event: Event, reading: Reading) -> list[Instruction]:
+        if reading.shuffle_bytes != self._shuffle_bytes:
+            self._shuffle_bytes, self._shuffle_moved_at = reading.shuffle_bytes, reading.now
+        if isinstance(event, Resumed):
+            self._restarting = False
+            self._kept_leak_bytes = reading.process_bytes - reading.results_bytes + self._limit_bytes // 2
+        self.note(event, reading.now)
+        return self._advance(reading) if self.waiting and not self._restarting else []
+
+    def note(self, event: Event, now: float) -> None:
+        """Take an event in, and leave the decisions to the next ``handle``."""
+        match event:
+            case Ready():
+                bisect.insort(self.waiting, event, key=lambda task: task.priority)
+            case Ended():
+                self._end(event, now)
+            case Seceded():
+                self.running[event.key].seceded = True
+
+    def active(self) -> list[Ready]:
+        return [task for task in self.running.values() if not task.seceded]
+
+    def in_use(self, *more: Ready) -> dict[Any, int]:
+        """Inputs that would stay in memory though they were spilled."""
+        return {key: size for task in (*self.running.values(), *more) for key, size in task.inputs.items()}
+
+    def expected_bytes(self, reading: Reading) -> int:
+        """The size that the process will reach with what has started."""
+        needs = sum([task.need_bytes for task in self.active()])
+        promised = self._resting_bytes + reading.shuffle_bytes + reading.results_bytes + needs if self.running else 0
+        return max(promised, reading.process_bytes + reading.children_bytes) + reading.arriving_bytes
+
+    def is_held_up(self, reading: Reading) -> bool:
+        """Whether every running task looks as if it waited for something, which may be a task that is held here."""
+        return all(
+            is_overdue(reading.now - task.started_at, self._usual_seconds.get(task.prefix), reading.cpu_percent)
+            for task in self.active()
+        )
+
+    def _end(self, event: Ended, now: float) -> None:
+        if (task := self.running.pop(event.key, None)) is None:
+            self.waiting = [task for task in self.waiting if task.key != event.key]
+            return
+        # A shuffle may have stood still for this very task.
+        self._ended_at = self._shuffle_moved_at = now
+        if event.seen:
+            self._knowledge.learn(event.seen)
+            self._usual_seconds[task.prefix] = max(now - task.started_at, self._usual_seconds.get(task.prefix, 0) / 2)
+
+    def _advance(self, reading: Reading) -> list[Instruction]:
+        instructions: list[Instruction] = []
+        # Only the first may start: those behind it would take the room that it waits for.
+        while self.waiting:
+            task = self.waiting[0]
+            task.need_bytes = self._need(task)
+            instructions += (step := self._decide(task, reading))
+            if not step or not isinstance(step[-1], Start | GiveBack):
+                break
+            del self.waiting[0]
+            if isinstance(step[-1], Start):
+                task.started_at, self.running[task.key] = reading.now, task
+            if isinstance(step[0], Spill) and self.waiting:
+                return [*instructions, WakeUp(0.0)]  # the reading is out of date
+        return instructions
+
+    def _decide(self, task: Ready, reading: Reading) -> list[Instruction]:
+        limit, thresholds = self._limit_bytes, self._thresholds
+        moving = reading.shuffle_bytes if reading.now - self._shuffle_moved_at < BLOCKED_SECONDS else 0
+        if not self.running:
+            self._resting_bytes = reading.process_bytes - reading.results_bytes - moving
+        expected = self.expected_bytes(reading)
+        if expected + sum(task.inputs.values()) + task.need_bytes <= self._pause_bytes:
+            return [Start(task.key)]
+        load, active = self._load(task, expected, reading), self.active()
+        if (active or moving) and load.must_wait(limit, thresholds):
+            if not active:
+                return [WakeUp(policy.SETTLE_SECONDS)]
+            return self._break_deadlock(task, reading) if self.is_held_up(reading) else []
+        excess = load.spill_bytes(self._pause_bytes)
+        tolerated = max(policy.tolerated_leak_bytes(limit, thresholds, reading.can_overflow), self._kept_leak_bytes)
+        leaking = not (self.running or reading.arriving_bytes) and self._resting_bytes > tolerated
+        if excess <= TRIFLE * limit and not leaking:
+            return [Start(task.key)]
+        if (left := self._ended_at + policy.SETTLE_SECONDS - reading.now) > policy.SETTLE_SECONDS / 10:
+            return [WakeUp(left)]
+        if leaking:
+            self._restarting = True
+            return [Restart(self._resting_bytes)]
+        return [Spill(reading.process_bytes - excess, self.in_use(task), task.key), Start(task.key)]
+
+    def _break_deadlock(self, task: Ready, reading: Reading) -> list[Instruction]:
+        """An estimate must not hang a job. Child processes cannot overflow, so beside them it looks elsewhere."""
+        most = self._thresholds.ceiling_bytes(self._limit_bytes) - task.need_bytes - reading.children_bytes
+        in_use = self.in_use(task)
+        spillable = reading.results_bytes - sum(size for key, size in in_use.items() if key not in reading.spilled)
+        fits = reading.process_bytes - self._thresholds.spills * max(0, spillable) <= most
+        if not fits and (reading.children_bytes or (task.declared and not reading.can_overflow)):
+            return [GiveBack(task.key)]
+        return [Spill(most, in_use, task.key), Start(task.key)]
+
+    def _need(self, task: Ready) -> int:
+        input_bytes = sum(task.inputs.values())
+        if estimate := self._knowledge.estimate(task.prefix, input_bytes):
+            return max(task.told_bytes, sum(estimate))
+        return task.told_bytes or policy.unmeasured_need_bytes(input_bytes, self._limit_bytes)
+
+    def _load(self, task: Ready, expected_bytes: int, reading: Reading) -> Load:
+        inputs = self.in_use(task)
+        on_disk = sum([size for key, size in inputs.items() if key in reading.spilled])
+        results = max(0, reading.results_bytes - (sum(inputs.values()) - on_disk))
+        fixed = self._resting_bytes + reading.results_bytes - results
+        return Load(fixed + on_disk, task.need_bytes, max(0, expected_bytes - fixed - results), results)
