@@ -34,7 +34,7 @@ SCHEDULER_PEER = "scheduler"
 # Annotations on the tasks of built-in workloads.
 PIN_ANNOTATION = "ballast_worker"
 STEP_ANNOTATION = "ballast_step"
-# Added as a task is sent: its expected need, and whether that is declared.
+# Added as a task is sent: what its worker's admission is told of it.
 NEED_ANNOTATION = "ballast_need"
 # On a copy of a scan's fragment: the keys of all its copies.
 COPIES_ANNOTATION = "ballast_copies"

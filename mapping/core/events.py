@@ -29,6 +29,12 @@ class Ready(Task):
     # The running workers that an actor or a task with restrictions may use. Dask's queue cannot hold those.
     allowed: Sequence[Worker] | None = None
 
+    def notes_for(self, worker: Worker) -> tuple[int, bool, bool]:
+        """What the worker's admission is told: the expected need, whether it is declared, and whether it may move."""
+        free = self.allowed is None and self.pin is None and not self.foreign
+        movable = free and self.peak_bytes is None and worker.memory_limit_bytes < self.largest_limit_bytes
+        return (self.peak_bytes or 0) + self.output_bytes, self.declared_bytes is not None, movable
+
 
 class Culprit(NamedTuple):
     """A task that was running when its worker died."""

@@ -42,9 +42,11 @@ class Ready:
     prefix: str
     priority: Any
     inputs: Mapping[Any, int]
-    # What the scheduler expects it to need, and whether the user has declared that.
+    # What the scheduler expects it to need, whether the user has declared that, and whether the scheduler would
+    # have chosen a larger worker had it known more.
     told_bytes: int = 0
     declared: bool = False
+    movable: bool = False
     # The machine's own notes.
     need_bytes: int = 0
     started_at: float = 0.0
@@ -194,6 +196,8 @@ class Admission:
         if expected + sum(task.inputs.values()) + task.need_bytes <= self._pause_bytes:
             return [Start(task.key)]
         load, active = self._load(task, expected, reading), self.active()
+        if task.movable and self._is_measured(task) and not load.fits_alone(limit, thresholds):
+            return [GiveBack(task.key)]
         if (active or moving) and load.must_wait(limit, thresholds):
             if not active:
                 return [WakeUp(policy.SETTLE_SECONDS)]
@@ -219,6 +223,9 @@ class Admission:
         if not fits and (reading.children_bytes or (task.declared and not reading.can_overflow)):
             return [GiveBack(task.key)]
         return [Spill(most, in_use, task.key), Start(task.key)]
+
+    def _is_measured(self, task: Ready) -> bool:
+        return self._knowledge.estimate(task.prefix, sum(task.inputs.values())) is not None
 
     def _need(self, task: Ready) -> int:
         input_bytes = sum(task.inputs.values())

@@ -28,7 +28,7 @@ def unmeasured_need_bytes(input_bytes: int, limit_bytes: int) -> int:
 
 def tolerated_leak_bytes(limit_bytes: int, thresholds: Thresholds, can_overflow: bool) -> int:
     """An idle worker larger than this is restarted. That loses what the user keeps there, so overflow puts it off."""
-    return limit_bytes + thresholds.overflow_bytes // 2 if can_overflow else int(thresholds.pause * limit_bytes)
+    return int(thresholds.pause * limit_bytes) + can_overflow * thresholds.overflow_bytes // 2
 
 
 def is_large_overflow(overflow_bytes: int, limit_bytes: int) -> bool:

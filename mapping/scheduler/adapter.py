@@ -123,11 +123,10 @@ class SchedulerAdapter(Workers, Listener):
 
     def annotate(self, state: TaskState, message: dict[str, Any]) -> dict[str, Any]:
         placed, self._placed = self._placed, None
-        if placed and placed[0] is state:
-            task = placed[1]
-            need = (task.peak_bytes or 0) + task.output_bytes
-            if state.processing_on and need > TRIFLE * state.processing_on.memory_limit:
-                notes = (need, task.declared_bytes is not None)
+        if placed and placed[0] is state and state.processing_on:
+            worker = self.accounts[str(state.processing_on.name)].worker
+            need, _, movable = notes = placed[1].notes_for(worker)
+            if movable or need > TRIFLE * worker.memory_limit_bytes:
                 message["annotations"] = {**message["annotations"], NEED_ANNOTATION: notes}
         return message
 

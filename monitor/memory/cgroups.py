@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from distributed.system import MEMORY_LIMIT
+from distributed.system import memory_limit
 
-# For each version: the folder under the mount, the file of the limit, and the entry of memory.stat for anonymous memory.
+# For each version: its folder, the file of the limit, and the entry of memory.stat for anonymous memory.
 _VERSIONS = {"": ("", "memory.max", "anon"), "memory": ("memory", "memory.limit_in_bytes", "total_rss")}
 
 
@@ -34,4 +34,4 @@ def groups(root: Path = Path("/")) -> Iterator[Group]:
 
 
 def host_memory_bytes(root: Path = Path("/")) -> int:
-    return min([MEMORY_LIMIT, *(group.limit_bytes for group in groups(root))])
+    return min([memory_limit(), *(group.limit_bytes for group in groups(root))])

@@ -47,7 +47,7 @@ class Kind:
     reduces: bool
 
     def grown(self, takes: Takes, scale: float) -> Takes:
-        laws = (self.seconds, self.blocked, self.seconds, self.output, *[self.need] * 3, Law(), self.shuffled)
+        laws = (self.seconds, self.blocked, self.seconds, self.output, *[self.need] * 3, self.shuffled)
         return Takes(*(value * law.factor(scale) for value, law in zip(takes, laws, strict=True)))
 
 

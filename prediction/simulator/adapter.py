@@ -111,7 +111,7 @@ class SimulatorAdapter:
         )
         fetch = sum([need.output_bytes for need in lacking])
         if task := self.core.placed(work, node.name, fetch, self._dask.expected_seconds(work.prefix), by_dask):
-            work.told_bytes = (task.peak_bytes or 0) + task.output_bytes
+            work.notes = task.notes_for(node.worker)
         if work.shuffle and work.shuffle.barrier in work.dependents:
             size, shares = work.shuffled_bytes or work.input_bytes, work.shuffle.shares
             work.exchanges = [(node.name, to, int(size * share)) for to, share in shares.items() if to != node.name]

@@ -52,8 +52,8 @@ class Work:
     missing: int = 0
     waiters: int = 0
     deaths: int = 0
-    # What the placement expected it to need.
-    told_bytes: int = 0
+    # What the placement tells admission of it.
+    notes: tuple[int, bool, bool] = (0, False, False)
 
     @property
     def input_bytes(self) -> int:

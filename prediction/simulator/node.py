@@ -43,6 +43,8 @@ class Surroundings(Protocol):
 
     def kill(self, node: Node) -> None: ...
 
+    def take_back(self, node: Node, work: Work) -> None: ...
+
 
 class Node:
     def __init__(self, simulation: Surroundings, name: str, limit_bytes: int, threads: int, host: Host) -> None:
@@ -101,7 +103,7 @@ class Node:
     def drop(self, work: Work) -> None:
         self.memory.drop(work)
         if self._ready or (self._admission and self._admission.waiting):
-            self._start()
+            self.start_tasks()
 
     def _fetch(self, source: Node) -> None:
         asked = self._asked[source]
@@ -136,9 +138,9 @@ class Node:
 
     def _make_ready(self, work: Work) -> None:
         heapq.heappush(self._ready, (work.priority, next(self._serials), work))
-        self._start()
+        self.start_tasks()
 
-    def _start(self) -> None:
+    def start_tasks(self) -> None:
         """Give each free thread a task. Under a guard, the task then waits for admission."""
         admission, limit = self._admission, self.worker.memory_limit_bytes
         if admission and admission.waiting:
@@ -152,7 +154,7 @@ class Node:
             work.started = True
             if admission:
                 inputs = {need: need.output_bytes for need in work.needs}
-                self._handle(machine.Ready(work, work.prefix, work.priority, inputs, work.told_bytes))
+                self._handle(machine.Ready(work, work.prefix, work.priority, inputs, *work.notes))
             else:
                 self._begin(work)
 
@@ -164,12 +166,14 @@ class Node:
             match instruction:
                 case machine.Start(Work() as work):
                     self._begin(work)
+                case machine.GiveBack(work):
+                    clock.after(self._costs.message_seconds, self._simulation.take_back, self, work)
                 case machine.Spill(process_bytes, keep):
                     self._rest_at(0)
                     memory.shrink_to(process_bytes, keep)
                 case machine.WakeUp(seconds) if not clock.now < self._wake_at <= clock.now + seconds:
                     self._wake_at = clock.now + seconds
-                    clock.after(seconds, self._start)
+                    clock.after(seconds, self.start_tasks)
                 case machine.Restart():
                     clock.after(RESTART_SECONDS, self._renewed)
 
@@ -191,7 +195,8 @@ class Node:
         if guarded:
             memory.relieve(self._in_use())
             meter, alone = self._simulation.meter, self._simulation.idle_bytes + work.input_bytes + _need(work)
-            meter.overflow_bytes = max(meter.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
+            if not work.notes[2]:  # else only the first of its kind is here
+                meter.overflow_bytes = max(meter.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
         owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
         if fatal:
             self.host.compute((owed + seconds) / 2, self._clock.after, LOOK_SECONDS / 2, self._simulation.kill, self)
@@ -257,7 +262,7 @@ class Node:
                 seen = Observation(work.prefix, work.input_bytes, work.need_bytes, work.output_bytes, shared)
                 self._admission.note(machine.Ended(work, seen), self._clock.now)
             self._simulation.report(self, work, self._clock.now - began, shared)
-            self._start()
+            self.start_tasks()
 
 
 def _need(work: Work) -> int:

@@ -105,16 +105,8 @@ class Simulation:
                 gc.enable()
         meter = self.meter
         figures = max(meter.peak_bytes, meter.total_bytes), self.network.sent_bytes, meter.spilled_bytes
-        return Outcome(
-            self.clock.now,
-            *figures,
-            meter.worker_peaks,
-            self._deaths,
-            failure,
-            self._count,
-            self._client_seconds,
-            meter.overflow_bytes,
-        )
+        ends = self._deaths, failure, self._count, self._client_seconds, meter.overflow_bytes
+        return Outcome(self.clock.now, *figures, meter.worker_peaks, *ends)
 
     def hold(self, work: Work, name: str) -> Work:
         """A result that is there before the job."""
@@ -150,6 +142,12 @@ class Simulation:
         costs = self.costs
         arguments = (costs.scheduler_seconds, self._finished, node, work, seconds, shared)
         self.clock.after(costs.message_seconds / 2, self._process.spend, *arguments)
+
+    def take_back(self, node: Node, work: Work) -> None:
+        if work.node is node:
+            self._unassign(work)
+            self._offer([work])
+            node.start_tasks()
 
     def kill(self, node: Node) -> None:
         if not node.alive:

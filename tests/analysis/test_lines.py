@@ -174,28 +174,29 @@ def test_a_worker_that_warms_up_has_no_leak(client, tmp_path):
     assert "growth" not in findings(run)
 
 
-def test_a_refusal_has_its_line_and_its_cost(client, tmp_path):
-    column = da.ones((40_000, 1), chunks=-1) * 2
-    with pytest.raises(MemoryError), ballast.record(client, "adaptive", store=tmp_path) as run:
-        table = column - np.arange(10_000.0)  # refused
+def test_an_overflow_has_its_line_and_its_cost(client, tmp_path):
+    column = da.ones((15_000, 1), chunks=-1) * 2
+    with pytest.warns(UserWarning, match="Ballast"), ballast.record(client, "adaptive", store=tmp_path) as run:
+        table = column - np.arange(10_000.0)  # overflows
         table.max(axis=1).sum().compute()
-    found = findings(run)
-    assert "allocation" in found["prevented"].text
-    assert [(it.line, it.guessed) for it in found["refused"].places] == [(line_of("refused"), False)]
-    assert "times smaller" in found["error"].text
-    assert run.lines.loc[0, "line"] == line_of("refused")
-    assert run.lines.loc[0, "peak_bytes"] >= 3200 * MB
+    found = findings(run)["overflowed"]
+    assert [(it.line, it.guessed) for it in found.places] == [(line_of("overflows"), False)]
+    assert "which cost at most" in found.text
+    assert run.lines.loc[0, "line"] == line_of("overflows")
+    assert run.lines.loc[0, "peak_bytes"] >= 1150 * MB
+    assert run.lines.loc[0, "overflow_bytes"] > 0 < run.lines.loc[0, "overflow_seconds"]
 
 
 @pytest.mark.parametrize(("factor", "first"), [(1.001, "taken"), (1.5, "after")])
 def test_a_guess_comes_before_a_certain_line_only_if_it_is_hungrier(client, tmp_path, factor, first):
     def spread():
-        table = np.ones(400_000_000)  # taken
+        table = np.ones(40_000_000)  # taken
         return table.sum()  # after
 
-    with pytest.raises(MemoryError), ballast.record(client, "adaptive", store=tmp_path) as run:
+    with ballast.record(client, "adaptive", store=tmp_path) as run:
         client.submit(spread, pure=False).result()
     seen = evidence(run)
+    seen.tasks = seen.tasks.assign(rose_at=f"{__file__}:{line_of('taken')}", rose_guessed=False)
     guess = seen.tasks.nlargest(1, "need_bytes").assign(
         rose_at=f"{__file__}:{line_of('after')}", rose_guessed=True, need_bytes=lambda it: it["need_bytes"] * factor
     )

@@ -61,7 +61,8 @@ def test_a_plain_clients_work_is_recorded_and_the_metrics_agree_with_the_store(s
     after = metrics(scheduler)
     assert (run.info["experiment"], run.info["strategy"]) == ("everyone", "adaptive")
     assert run.tasks.query("prefix == 'hungry' and status == 'ok'")["key"].nunique() == 8
-    assert after["refusals_total",] == (run.events["kind"] == "refused").sum() > 0
+    assert after["overflows_total",] == (run.tasks["overflow_bytes"] > 0).sum() > 0
+    assert after["overflow_seconds_total",] == pytest.approx(run.tasks["overflow_seconds"].sum())
     assert sum(count for (name, *_), count in after.items() if name == "deaths_total") == 1
     assert run.info["figures"]["worker_deaths"] == 1
     sent = after["worker_sent_bytes_total", "w0"] - before["worker_sent_bytes_total", "w0"]

@@ -36,8 +36,9 @@ def test_the_least_kind_that_will_do_is_started_for_a_task_that_fits_no_worker(d
         client.cluster.adapt(minimum=1, maximum=1 if declared else 2, interval="200ms", kinds=kinds)
         until(lambda: client.get_metadata("ballast-offer", None))
         with dask.annotate(**{"memory": "500MB"} if declared else {}):
-            assert client.submit(hold, 500).result(60) == 1
-        with pytest.raises(MemoryError), dask.annotate(memory="4GB"):
+            # Undeclared, the first overflows where it is, and the second waits for a larger worker.
+            assert [client.submit(hold, 500, pure=False).result(60) for _ in range(2)] == [1, 1]
+        with pytest.raises(MemoryError), dask.annotate(memory="40GB"):
             client.submit(hold, 1).result(60)
     assert run.workers["memory_limit_bytes"].tolist() == [300e6, 1e9]
     assert run.info["figures"]["worker_deaths"] == 0

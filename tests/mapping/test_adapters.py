@@ -29,7 +29,7 @@ class Journal:
 
     def __init__(self, monkeypatch):
         self.events, self.placements, self._depth = [], [], 0
-        for name in ("ready", "measured", "ended", "refused", "retry", "tick"):
+        for name in ("ready", "measured", "ended", "retry", "tick"):
             monkeypatch.setattr(Placer, name, self._noting(name, getattr(Placer, name)))
         placed = Placer.placed
 
@@ -105,8 +105,8 @@ def replay(events):
             facts = {"key": task.key, "priority": task.priority, "function": task.function, "kin": 100 * task.root}
             works.setdefault(task.key, Work(task.prefix, [works[key] for key in needs], **facts))
             adapter.arrive(works[task.key])
-        elif event["name"] in ("ended", "refused"):
-            getattr(adapter.core, event["name"])(works[args[0].key], *args[1:])
+        elif event["name"] == "ended":
+            adapter.core.ended(works[args[0].key])
         else:
             getattr(adapter.core, event["name"])(*args)
     return placements

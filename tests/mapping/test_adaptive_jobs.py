@@ -29,7 +29,9 @@ def test_heavy_tasks_end_on_the_large_workers_and_light_ones_use_the_small(unequ
         light = [unequal.submit(hold, 5, 0.1, key=f"light-{index}") for index in range(30)]
         assert sum(unequal.gather(heavy + light)) == 36
     assert run.info["figures"]["worker_deaths"] == 0
-    assert not workers_of(run, "heavy") & SMALL
+    # Only one that started before its kind was measured has overflowed on a small worker.
+    heavy = run.tasks.query("prefix == 'heavy'")
+    assert (heavy.loc[heavy["worker"].isin(SMALL), "start"] < heavy["stop"].min()).all()
     assert workers_of(run, "light") >= SMALL
 
     with ballast.record(unequal, "adaptive", store=tmp_path, profile="latest") as again:
@@ -44,7 +46,9 @@ def test_a_declared_need_is_believed_at_once(unequal, tmp_path):
         assert len(set(unequal.gather(light))) == 4
         with dask.annotate(memory="600MB"):
             assert not set(unequal.gather(unequal.map(where, range(8), key="declared-heavy"))) & SMALL
-        with dask.annotate(memory="5GB"), pytest.raises(MemoryError, match=r"5 GB.*1\.6 GB"):
+        with dask.annotate(memory="5GB"):
+            assert unequal.submit(where, key="overflows").result() not in SMALL
+        with dask.annotate(memory="50GB"), pytest.raises(MemoryError, match=r"50 GB.*1\.6 GB.*16 GB"):
             unequal.submit(where, key="too-large").result()
 
 
@@ -74,7 +78,7 @@ def test_large_shuffle_outputs_go_to_large_workers(unequal, tmp_path):
     assert not set(run.tasks.query("output_bytes > 100e6")["worker"]) & SMALL
 
 
-def test_without_the_backstop_a_killer_is_retried_on_a_larger_worker_and_a_hopeless_task_fails(tmp_path):
+def test_without_a_guard_a_killer_is_retried_on_a_larger_worker_and_a_hopeless_task_fails(tmp_path):
     with cluster_client(["300MB", "900MB"]) as client:
         with ballast.record(client, Unguarded(), store=tmp_path) as run:
             client.submit(hold, 1, 0, key="work-0").result()

@@ -73,6 +73,14 @@ def test_what_one_task_needed_holds_for_the_rest_of_its_kind():
     assert [it.handle(task(f"a{n}"), IDLE) for n in (1, 2)] == [[Start("a1")], []]
 
 
+def test_a_task_that_was_placed_unmeasured_goes_back_once_its_kind_is_known_not_to_fit():
+    it = machine()
+    assert it.handle(Ready("a0", "a", 0, {}, movable=True), IDLE) == [Start("a0")]
+    it.handle(Ended("a0", Observation("a", 0, 2000 * MB, 0, False)), IDLE)
+    assert it.handle(Ready("a1", "a", 0, {}, movable=True), IDLE) == [GiveBack("a1")]
+    assert it.handle(Ready("a2", "a", 0, {}), IDLE) == [Start("a2")]
+
+
 def test_a_task_that_has_seceded_keeps_no_room():
     it = machine()
     it.handle(task("parent", 600), IDLE)

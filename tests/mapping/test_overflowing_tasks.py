@@ -3,7 +3,6 @@
 import asyncio
 import lzma
 import mmap
-import multiprocessing
 import os
 import sys
 import threading
@@ -80,9 +79,10 @@ def seceded():
 
 def around_a_fork():
     block = np.ones(700 * MB, np.uint8)
-    child = multiprocessing.get_context("fork").Process(target=block[: 10 * MB].fill, args=[9])
-    child.start()
-    child.join()
+    if not (child := os.fork()):
+        block[: 10 * MB] = 9
+        os._exit(0)
+    os.waitpid(child, 0)
     block += 1
     return int(block.sum()) // MB // 2
 
@@ -167,7 +167,7 @@ def test_memory_that_is_mapped_and_hardly_touched_is_no_overflow(small, tmp_path
     assert run.tasks["overflow_bytes"].max() < 200 * MB
 
 
-def test_the_client_is_warned_once_for_a_line_while_it_runs_and_the_run_says_what_would_avoid_it(small, tmp_path):
+def test_the_client_is_warned_once_for_a_line_while_it_runs_and_the_run_says_what_would_avoid_it(tmp_path):
     def greedy(index):
         block = np.ones(600 * MB, np.uint8)  # the line
         until((tmp_path / "warned").exists)
@@ -175,6 +175,7 @@ def test_the_client_is_warned_once_for_a_line_while_it_runs_and_the_run_says_wha
 
     line = greedy.__code__.co_firstlineno + 1
     with (
+        cluster_client(["300MB"]) as small,
         warnings.catch_warnings(record=True) as caught,
         guarded(small, tmp_path / "store") as run,
         Client(small.scheduler.address, set_as_default=False) as other,
@@ -203,8 +204,7 @@ def test_the_client_is_warned_once_for_a_line_while_it_runs_and_the_run_says_wha
 
 def runaway():
     pieces = []
-    while time.sleep(0.002) or not pieces.append(b"x" * (4 * MB + len(pieces))):
-        pass
+    pieces.extend(time.sleep(0.002) or b"x" * (4 * MB + at) for at in range(10**6))
 
 
 @pytest.mark.parametrize("limit", ["300MB", 0])
@@ -216,8 +216,8 @@ def test_past_the_overflow_limit_a_job_ends_with_one_error_that_names_task_line_
         pytest.raises(MemoryError) as caught,
     ):
         client.submit(runaway, key="runaway").result()
-    assert all(part in str(caught.value) for part in ("task runaway needs at least", place, "limit of 300 MB"))
-    assert "add a larger worker" in str(caught.value)
+    for part in ("task runaway needs at least", place, "limit of 300 MB", "add a larger worker"):
+        assert part in str(caught.value)
     assert ("ballast.overflow-limit" in str(caught.value)) == bool(limit)
     assert run.samples["peak_overflow_bytes"].max() <= (310 * MB if limit else 0)
     assert any("ballast.overflow-limit" in detail for detail in run.events.query("kind == 'unguarded'")["detail"])
@@ -229,6 +229,6 @@ def test_a_task_that_kills_its_worker_goes_to_a_larger_one(tmp_path):
         dask.config.set({"ballast.overflow-limit": "50MB"}),
         guarded(client, tmp_path, deaths=1) as run,
     ):
-        wait(size := client.submit(int, 600, workers="w0"))
+        wait(size := client.submit(int, 600, workers="w0", allow_other_workers=True))
         assert client.submit(hold, size, 1).result() == 1
     assert run.tasks.query("prefix == 'hold'")[["worker", "status"]].values.tolist() == [["w0", "lost"], ["w1", "ok"]]

@@ -55,6 +55,7 @@ def test_dependencies_are_recorded(peaks):
 def test_deaths_are_called_by_shape_and_strategy(peaks):
     assert predict(peaks, "300MB,2GB", "dask").dying_workers == ["w0"]
     assert predict(peaks, "300MB,2GB", "adaptive").is_clean
+    assert predict(peaks, "2x300MB", "adaptive").overflow_bytes
     assert predict(peaks, "2x300MB", "dask").failure
 
 
@@ -213,7 +214,7 @@ def test_a_rechunk_sends_its_data_under_any_strategy(client, strategy, tmp_path)
     assert 55e6 < predict(run, "4x1GB", strategy).network_bytes < 140e6
 
 
-def test_what_arrow_allocates_is_recorded_and_costs_time_only_near_a_ceiling(client, tmp_path):
+def test_what_arrow_allocates_is_recorded_and_costs_no_time_under_a_guard(client, tmp_path):
     def double(_):
         import pyarrow.compute as pc
 
@@ -224,7 +225,7 @@ def test_what_arrow_allocates_is_recorded_and_costs_time_only_near_a_ceiling(cli
         client.gather(client.map(double, range(8)))
     assert run.tasks["arrow_bytes"].tolist() == pytest.approx([400e6] * 8, rel=0.02)
     near, far = (predict(run, workers, "adaptive").seconds for workers in ("1x1GB", "1x4GB"))
-    assert near > far == pytest.approx(predict(run, "1x4GB", "dask").seconds, rel=0.02)
+    assert pytest.approx(near, rel=0.02) == far == pytest.approx(predict(run, "1x4GB", "dask").seconds, rel=0.02)
 
 
 def test_a_stray_share_of_a_peak_is_not_believed_but_an_outlier_is():

@@ -55,11 +55,13 @@ def test_threads_that_take_turns_on_a_core_need_more_of_it():
     assert simulate(alike(8, cpu_seconds=1), [1000], threads=8, cores=2, crowding=0.1).seconds == pytest.approx(4.8)
 
 
-@pytest.mark.parametrize(
-    ("strategy", "limit", "seconds"), [("adaptive", 1000, 3), ("adaptive", 8000, 2), ("dask", 1000, 2)]
-)
-def test_arrow_is_slower_only_near_the_ceiling_of_a_guard(strategy, limit, seconds):
-    assert simulate(alike(2, cpu_seconds=1, paging_share=0.5), [limit], strategy=strategy).seconds == seconds
+def test_a_task_larger_than_its_worker_overflows_under_a_guard_and_pays_for_each_byte():
+    def outcome(limit):
+        return simulate(alike(1, cpu_seconds=1, need_bytes=2000 * MB), [limit], strategy="adaptive", page_seconds=1e-9)
+
+    assert (outcome(4000).seconds, outcome(4000).overflow_bytes) == (1, 0)
+    assert outcome(1000).overflow_bytes == pytest.approx(1065 * MB, rel=0.1)
+    assert outcome(1000).seconds == pytest.approx(1 + outcome(1000).overflow_bytes / 1e9)
 
 
 def test_the_scheduler_handles_one_task_at_a_time():
@@ -86,9 +88,11 @@ def test_a_peak_kills_a_small_worker_unless_the_strategy_avoids_it():
         return simulate(alike(6, need_bytes=600 * MB, blocked_seconds=1), limits, strategy=strategy)
 
     assert set(outcome([500, 3000], "dask").deaths) == {"w0"}
-    assert (outcome([500, 3000], "adaptive").deaths, outcome([500, 3000], "adaptive").seconds) == ({}, 6)
+    assert outcome([500, 3000], "adaptive").deaths == outcome([500], "adaptive").deaths == {}
+    # The first overflows on the small worker, and the rest go to the large one.
+    assert outcome([500, 3000], "adaptive").seconds == pytest.approx(5)
     assert "as they die" in outcome([500], "dask").failure
-    assert "fits no worker" in outcome([500], "adaptive").failure
+    assert "fits no worker" in outcome([50], "adaptive").failure
 
 
 def graph(specifications):

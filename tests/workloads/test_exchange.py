@@ -79,13 +79,13 @@ def test_an_error_in_one_part_is_raised_and_ends_the_others(client):
     until(lambda: idle(client))
 
 
-def test_a_part_that_is_always_refused_memory_fails_the_round(client):
+def test_a_part_that_raises_a_memory_error_fails_the_round(client):
     def part(link, own):
         if link.rank:
-            raise MemoryError
+            raise MemoryError("mine")
         link.receive("never")
 
-    with pytest.raises(MemoryError, match="worker w1 had too little memory"):
+    with pytest.raises(MemoryError, match="mine"):
         crew_of(client).run("test", part)
 
 

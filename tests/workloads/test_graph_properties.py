@@ -49,7 +49,7 @@ def traverse(edges, name, cluster, sources=(), top=3):
     inputs = built_here(Listed(edges), algorithm, workers)
     # The smaller limit cuts the lanes into slices of about ten entries.
     parts = run_in_process(traversal.traverse, inputs, task, tables=table, limit_bytes=2000 if seed % 2 else 2**30)
-    return [block for (block,) in parts if block is not None], numbering.ids
+    return [block for (block,), _ in parts if block is not None], numbering.ids
 
 
 def values_of(edges, name, cluster, sources=()):

@@ -133,16 +133,19 @@ def test_a_strategy_without_a_table_chooses_where_each_homes_work_goes(client, t
     assert set(ballast.open_store(tmp_path).run("latest").steps.query("work > 0")["worker"]) == {"w2"}
 
 
-def test_a_batch_that_is_refused_memory_is_halved(run_all, tmp_path):
+def test_batches_are_halved_after_one_that_overflows(tmp_path):
     (tmp_path / "mine.py").write_text(
         "from dask_ballast.workloads.graph.algorithms import Tfr\n"
         "class Hungry(Tfr):\n"
         "    def start(self, scope):\n"
-        "        if scope.seeds.lanes > 2: raise MemoryError\n"
+        "        taken = b'x' * (700_000_000 * (scope.seeds.lanes > 2))\n"
         "        return super().start(scope)\n"
     )
-    keys = {"graph": {"vertices": 500, "edges": 5000}, "sources": {"highest_degree": 7}}
-    (run,) = run_all(tmp_path, {}, algorithm="mine.py:Hungry", **keys).values()
+    keys = {"graph": {"vertices": 500, "edges": 5000}, "sources": {"highest_degree": 9}, "batch": 3}
+    with cluster_client(["600MB"]) as client:
+        sweep = {"strategy": ["adaptive"]}
+        (run,) = run_sweep(client, tmp_path, tmp_path, sweep, kind="graph", algorithm="mine.py:Hungry", **keys).values()
+    # One batch of three and three of two, each in four steps.
     assert run.steps["step"].nunique() == 4 * 4
 
 
