@@ -41,7 +41,7 @@ def arrow(mb):
 
 
 def objects(mb):
-    records = {number: {"name": f"customer {number}", "tags": [number, number + 1]} for number in range(mb * 2100)}
+    records = {number: {"name": f"customer {number}", "tags": [number, number + 1]} for number in range(mb * 2250)}
     return sum(len(record["name"]) + record["tags"][1] for record in records.values())
 
 
@@ -56,7 +56,7 @@ def sklearn(mb):
 def polars(mb):
     import polars as pl
 
-    table = pl.select(id=pl.int_range(mb * 25_000)).with_columns(key=pl.col("id") * 7919 % 100_003, x=pl.col("id") % 97)
+    table = pl.select(id=pl.int_range(mb * 10_000)).with_columns(key=pl.col("id") * 7919 % 100_003, x=pl.col("id") % 97)
     return table.sort("key", "id").select((pl.col("x").cum_sum() % 1000).sum()).item()
 
 
@@ -64,7 +64,7 @@ def duckdb(mb):
     import duckdb
 
     with duckdb.connect(config={"temp_directory": ""}) as db:
-        db.execute(f"CREATE TABLE t AS SELECT i, lpad(i::text, 80, 'x') AS s FROM range({mb * 9500}) AS r(i)")
+        db.execute(f"CREATE TABLE t AS SELECT i, lpad(i::text, 80, 'x') AS s FROM range({mb * 4300}) AS r(i)")
         return db.execute("SELECT count(*), sum(length(s)) FROM (SELECT s FROM t GROUP BY s)").fetchone()
 
 
@@ -72,7 +72,7 @@ def shapely(mb):
     import numpy as np
     import shapely
 
-    return round(float(shapely.area(shapely.buffer(shapely.points(np.arange(mb * 560), 0), 1, quad_segs=16)).sum()))
+    return round(float(shapely.area(shapely.buffer(shapely.points(np.arange(mb * 495), 0), 1, quad_segs=16)).sum()))
 
 
 LIBRARIES = {task.__name__: task for task in (numpy, pandas, arrow, objects, sklearn, polars, duckdb, shapely)}

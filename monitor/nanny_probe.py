@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import psutil
 from distributed import Nanny, NannyPlugin
@@ -16,6 +18,7 @@ from dask_ballast.monitor.messages import EXIT_TOPIC
 from dask_ballast.monitor.patches import Patches
 
 _TELLING_SECONDS = 2
+_checked: WeakKeyDictionary[Nanny, Patches] = WeakKeyDictionary()
 
 
 class NannyProbe(NannyPlugin):
@@ -57,17 +60,21 @@ class NannyProbe(NannyPlugin):
 
         self._patches.wrap(nanny, "_on_worker_exit", report_exit)
         self._patches.wrap(nanny, "close", report_signal)
-        if timer := nanny.periodic_callbacks.get("memory_monitor"):
-            self._patches.wrap(timer, "callback", partial(_check_memory, nanny))
+        if (timer := nanny.periodic_callbacks.get("memory_monitor")) and nanny not in _checked:
+            _checked[nanny] = Patches()
+            _checked[nanny].wrap(timer, "callback", partial(_check_memory, ref(nanny)))
 
     def teardown(self, nanny: Nanny) -> None:
         self._patches.undo()
+        # What has overflowed may outlive the probe.
+        if nanny in _checked and not (nanny.pid and unevictable_bytes(nanny.pid)):
+            _checked.pop(nanny).undo()
 
 
-def _check_memory(nanny: Nanny, check: Any) -> None:
+def _check_memory(owner: Callable[[], Any], check: Any) -> None:
     """Dask reads the resident size, which has overflowed pages in it until they are released."""
-    manager = nanny.memory_manager
-    most = (manager.memory_limit or 0) * manager.memory_terminate_fraction
+    nanny = owner()
+    most = nanny.memory_manager.memory_limit * nanny.memory_manager.memory_terminate_fraction
     with suppress(psutil.Error):
         if nanny.pid and psutil.Process(nanny.pid).memory_info().rss > most:
             kept = unevictable_bytes(nanny.pid)

@@ -28,7 +28,8 @@ class OverflowWarnings:
         if (task := self._scheduler.tasks.get(key)) is None:
             return
         at = line_of(self._scheduler, key, Spot(*spots[0]) if spots else None)
-        clients = [client for client in _wanted_by(task) if (at or task.prefix.name) not in self._warned[client]]
+        names = {at or task.prefix.name, str(key)}
+        clients = [client for client in _wanted_by(task) if names.isdisjoint(self._warned[client])]
         if not clients:
             return
         detail = f"overflowed {size(overflow_bytes)} to disk"
@@ -38,7 +39,7 @@ class OverflowWarnings:
             "It goes on, more slowly; smaller tasks or larger workers would avoid that."
         )
         for client in clients:
-            self._warned[client].add(at or task.prefix.name)
+            self._warned[client] |= names
             # As distributed.warn does, but to this client alone.
             event = (time.time(), {"message": pickle.dumps(text)})
             self._scheduler.client_send(client, {"op": "event", "topic": "warn", "event": event})

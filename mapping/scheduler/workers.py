@@ -64,6 +64,9 @@ class Workers:
         before = {state: self.accounts[name] for name, state in self.states.items()}
         self.states = dict(sorted((str(state.name), state) for state in scheduler.workers.values()))
         self.accounts = {name: before.get(state) or _open(state) for name, state in self.states.items()}
+        for name, (old, _) in self._restarting.items():
+            if (state := self.states.get(name)) and state not in before:  # until its guard has spoken
+                self.accounts[name].worker.thresholds = old.thresholds
         self._read_at = {state: self._read_at.get(state, 0.0) for state in self.states.values()}
         now = monotonic()
         staying = {name: state for name, state in self.states.items() if state.status != Status.closing_gracefully}

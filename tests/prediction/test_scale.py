@@ -79,8 +79,9 @@ def test_the_borders_between_parts_grow_as_the_parts_do(swept):
 def test_the_kind_that_outgrows_a_worker_is_named_with_its_line_and_size(swept):
     store = swept("larger_tasks")
     predictor = AtScale(store, "test", 25)
+    assert "widen" in predict(predictor, "2x1GB", "dask").failure
     failing = predict(predictor, "2x1GB")
-    assert "widen" in failing.failure
+    assert failing.overflow_bytes > 1e9
     assert "1 GB is widen, at size 4" in failing.outgrowing  # a little over 40, at 20 MB each
     assert "jobs.py:" in failing.outgrowing
     limit, (best, *_) = Adviser(predictor, None, None, {}).smallest()
