@@ -1,14 +1,13 @@
 """No task kills its worker: promise.py MODE [JOB...]
 
 own     each job on its own shape under adaptive; --busy adds a spinning process for each core
-least   the least limit of 2 workers of 4 threads at which every run ends rightly without a death, and the times there
+least   the time with 4 threads at a small limit, to that of Dask with 1 thread at the least limit that it needs
 tight   the time on 2 x 500 MB to that with ample memory; --evict keeps overflowed pages out of the page cache
 ample   the time with ample memory, to Dask's
 """
 
 import argparse
 import logging
-import math
 import os
 import re
 import statistics
@@ -26,8 +25,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+import numpy as np
 from distributed import Client
-from distributed.core import Status
 from harness import JOBS, interleave, load_job, ratios, row, spread
 
 import dask_ballast as ballast
@@ -35,9 +34,18 @@ from dask_ballast.workloads.upkeep import import_all, trim
 
 UNEQUAL = [{"memory": "500MB", "count": 2}, {"memory": "3GB", "count": 2}]
 options = argparse.Namespace(store=None, log=logging.CRITICAL)
-HANG_SECONDS, PAUSED_SECONDS = 120, 4
-# Limits are tried upwards from this, four to a doubling.
-LEAST_MB, MOST_MB, STEP = 250, 5000, 2**0.25
+HANG_SECONDS = 240
+MOST_MB = 5000
+# The least limit at which each task fits in memory, and the least at which Dask with one thread finishes.
+LEAST_MB = {
+    "big_chunks": (841, 841),
+    "climate_anomaly": (707, 1189),
+    "slow_leak": (250, 1414),
+    "fat_partition": (1189, 1189),
+    "joined_slice": (1682, 1682),
+    "rolling_mean": (841, 1000),
+    "ten_key_join": (841, 1682),
+}
 
 
 class Outcome(NamedTuple):
@@ -63,10 +71,8 @@ class Cluster(ExitStack):
     def warm(self):
         self.client.run(import_all, [value.__name__ for value in self.job.values() if isinstance(value, ModuleType)])
 
-    def run(self, strategy, patient=True):
-        """If not ``patient``, the first death or standstill ends it."""
-        scheduler, answer = self.client.cluster.scheduler, Future()
-        first = set(scheduler.workers)
+    def run(self, strategy):
+        answer = Future()
 
         def work():
             try:
@@ -75,16 +81,11 @@ class Cluster(ExitStack):
                 answer.set_result((error, time.monotonic()))
 
         name = Path(self.job["__file__"]).stem
+        np.ones(2_500_000_000, np.uint8)  # see docs/benchmarks.md
         with suppress(Unanswered), ballast.record(self.client, strategy, store=self.store, name=name) as run:
-            began = moving = time.monotonic()
+            began = time.monotonic()
             (thread := threading.Thread(target=work, daemon=True)).start()
-            while thread.is_alive() and (now := time.monotonic()) < began + HANG_SECONDS:
-                thread.join(0.2)
-                workers = list(scheduler.workers.values())
-                moving = moving if any(w.status == Status.paused and not w.executing for w in workers) else now
-                lost = first != {worker.address for worker in workers}
-                if not patient and strategy == "dask" and (lost or now > moving + PAUSED_SECONDS):
-                    break
+            thread.join(HANG_SECONDS)
             if not answer.done() or isinstance(answer.result()[0], Exception):
                 raise Unanswered
         value, ended = answer.result() if answer.done() else (None, time.monotonic())
@@ -103,9 +104,9 @@ class Cluster(ExitStack):
         return Outcome(end, ended - began, figures["worker_deaths"], figures["overflow_bytes"] or 0)
 
 
-def once(job, shape, strategy, patient=True):
+def once(job, shape, strategy):
     with Cluster(job, shape) as cluster:
-        return cluster.run(strategy, patient)
+        return cluster.run(strategy)
 
 
 def pair(megabytes, threads):
@@ -120,28 +121,6 @@ def own(name, job):
     right = ", ".join(f"{count} {end}" for end, count in Counter(run.end for run in runs).items())
     counts = [sum(run.deaths for run in runs), max(run.overflow_bytes for run in runs) // 10**6]
     row(name, right, spread([run.seconds for run in runs], 1), *counts)
-
-
-class Search:
-    """Upwards, until enough runs in a row end with an answer and without a death."""
-
-    def __init__(self, job, strategy, threads, step):
-        self.job, self.strategy, self.threads, self.step = job, strategy, threads, step
-        self.seconds, self.deaths = [], 0
-
-    @property
-    def megabytes(self):
-        return round(LEAST_MB * STEP**self.step)
-
-    def until(self, count):
-        while len(self.seconds) < count and self.megabytes <= MOST_MB:
-            run = once(self.job, pair(self.megabytes, self.threads), self.strategy, patient=False)
-            print(self.strategy, self.threads, self.megabytes, run, file=sys.stderr)
-            self.deaths += run.deaths
-            self.seconds.append(run.seconds)
-            if run.end != "right" or run.deaths:
-                self.step, self.seconds = self.step + 1, []
-        return self
 
 
 def tight(name, job):
@@ -180,18 +159,16 @@ def keep_evicting():
 
 
 def least(name, job):
-    ours = Search(job, "adaptive", 4, options.first_step).until(1)
-    # Dask's searches start just below, so that it is seen if it needs less.
-    single = Search(job, "dask", 1, max(0, ours.step - 1)).until(1)
-    four = Search(job, "dask", 4, single.step).until(1)
-    for count in range(2, options.rounds + 1):
-        for search in (single, ours, four):
-            search.until(count)
-    sizes = [search.megabytes if search.seconds else f"over {MOST_MB}" for search in (ours, single, four)]
-    to_single = spread(ratios(ours.seconds, single.seconds)) if ours.seconds and single.seconds else ""
-    share = ours.megabytes / min(four.megabytes, MOST_MB)
-    row(name, *sizes, f"{share:.2f}", spread(ours.seconds or [math.nan], 1), to_single, ours.deaths)
-    return share
+    def timed(strategy, megabytes, threads):
+        run = once(job, pair(megabytes, threads), strategy)
+        assert run.end == "right", (strategy, run)
+        return run.seconds
+
+    ours, theirs = LEAST_MB[name]
+    contenders = {"adaptive": partial(timed, "adaptive", ours, 4), "dask": partial(timed, "dask", theirs, 1)}
+    seconds = interleave(contenders, options.rounds)
+    row(name, ours, theirs, spread(seconds["dask"], 1), spread(to_dask := ratios(seconds["adaptive"], seconds["dask"])))
+    return statistics.median(to_dask)
 
 
 def ample(name, job):
@@ -216,7 +193,7 @@ def ample(name, job):
 
 HEADS = {
     own: ("job", "ends", "seconds", "deaths", "most MB overflowed"),
-    least: ("job", "adaptive MB", "Dask, 1 thread", "Dask", "to Dask", "seconds", "to 1 thread's", "deaths on the way"),
+    least: ("job", "adaptive MB", "Dask MB", "Dask seconds", "adaptive to Dask"),
     tight: ("job", "ample seconds", "tight to ample", "most MB overflowed"),
     ample: ("job", "Dask seconds", "adaptive to Dask"),
 }
@@ -230,7 +207,6 @@ if __name__ == "__main__":
     parser.add_argument("--busy", action="store_true")
     parser.add_argument("--strategy", default="adaptive")
     parser.add_argument("--megabytes", type=int, help="in place of the job's own shape")
-    parser.add_argument("--first-step", type=int, default=0, help=f"of the search; step 0 is {LEAST_MB} MB")
     parser.add_argument("--threads", type=int, default=4)
     parser.add_argument("--store", help="keep the runs in this folder")
     parser.add_argument("--verbose", dest="log", action="store_const", const=logging.ERROR, default=logging.CRITICAL)

@@ -28,6 +28,10 @@ class Thresholds(NamedTuple):
         margin = min(max(_MARGIN * limit_bytes, _LEAST_MARGIN_BYTES), _MOST_MARGIN_BYTES)
         return int(self.terminate * limit_bytes - margin)
 
+    def lasting_bytes(self, idle_bytes: int, limit_bytes: int) -> int:
+        """What an idle worker's size counts for. A leak that overflows costs tasks no less if they take turns."""
+        return min(idle_bytes, limit_bytes // 2) if self.overflow_bytes else idle_bytes
+
 
 def limit_for(process_bytes: float) -> int:
     """About the least limit under whose ceiling a process of that size stays, by Dask's defaults."""

@@ -49,6 +49,7 @@ class Ready:
     movable: bool = False
     # The machine's own notes.
     need_bytes: int = 0
+    unmeasured: bool = False
     started_at: float = 0.0
     seceded: bool = False
 
@@ -120,6 +121,8 @@ class Admission:
         self._resting_bytes = 0
         self._ended_at = self._shuffle_moved_at = -math.inf
         self._shuffle_bytes = 0
+        # When the process was last seen to grow, and to what.
+        self._growth = (-math.inf, 0)
         self._restarting, self._kept_leak_bytes = False, 0
 
     def handle(self, event: Event, reading: Reading) -> list[Instruction]:
@@ -152,7 +155,11 @@ class Admission:
         """The size that the process will reach with what has started."""
         needs = sum([task.need_bytes for task in self.active()])
         promised = self._resting_bytes + reading.shuffle_bytes + reading.results_bytes + needs if self.running else 0
-        return max(promised, reading.process_bytes + reading.children_bytes) + reading.arriving_bytes
+        expected = max(promised, reading.process_bytes + reading.children_bytes) + reading.arriving_bytes
+        return expected - self._resting_bytes + self._lasting_bytes() if self._resting_bytes < expected else expected
+
+    def _lasting_bytes(self) -> int:
+        return self._thresholds.lasting_bytes(self._resting_bytes, self._limit_bytes)
 
     def is_held_up(self, reading: Reading) -> bool:
         """Whether every running task looks as if it waited for something, which may be a task that is held here."""
@@ -176,13 +183,14 @@ class Admission:
         # Only the first may start: those behind it would take the room that it waits for.
         while self.waiting:
             task = self.waiting[0]
-            task.need_bytes = self._need(task)
+            self._estimate(task, reading)
             instructions += (step := self._decide(task, reading))
             if not step or not isinstance(step[-1], Start | GiveBack):
                 break
             del self.waiting[0]
             if isinstance(step[-1], Start):
                 task.started_at, self.running[task.key] = reading.now, task
+                self._growth = (reading.now, reading.process_bytes)
             if isinstance(step[0], Spill) and self.waiting:
                 return [*instructions, WakeUp(0.0)]  # the reading is out of date
         return instructions
@@ -193,19 +201,21 @@ class Admission:
         if not self.running:
             self._resting_bytes = reading.process_bytes - reading.results_bytes - moving
         expected = self.expected_bytes(reading)
-        if expected + sum(task.inputs.values()) + task.need_bytes <= self._pause_bytes:
-            return [Start(task.key)]
+        tolerated = max(policy.tolerated_leak_bytes(limit, thresholds, reading.can_overflow), self._kept_leak_bytes)
+        leaking = not (self.running or reading.arriving_bytes) and self._resting_bytes > tolerated
+        if expected + sum(task.inputs.values()) + task.need_bytes <= self._pause_bytes and not leaking:
+            return [WakeUp(policy.PROBE_SECONDS) if self._is_probing(task, reading) else Start(task.key)]
         load, active = self._load(task, expected, reading), self.active()
-        if task.movable and self._is_measured(task) and not load.fits_alone(limit, thresholds):
+        if task.movable and not task.unmeasured and not load.fits_alone(limit, thresholds):
             return [GiveBack(task.key)]
         if (active or moving) and load.must_wait(limit, thresholds):
             if not active:
                 return [WakeUp(policy.SETTLE_SECONDS)]
             return self._break_deadlock(task, reading) if self.is_held_up(reading) else []
         excess = load.spill_bytes(self._pause_bytes)
-        tolerated = max(policy.tolerated_leak_bytes(limit, thresholds, reading.can_overflow), self._kept_leak_bytes)
-        leaking = not (self.running or reading.arriving_bytes) and self._resting_bytes > tolerated
-        if excess <= TRIFLE * limit and not leaking:
+        # Spilling is a write and a read. A little overflow, if the estimate is even right, costs less.
+        slack = thresholds.ceiling_bytes(limit) - self._pause_bytes if reading.can_overflow else TRIFLE * limit
+        if (excess <= TRIFLE * limit or sum(load) - self._pause_bytes <= slack) and not leaking:
             return [Start(task.key)]
         if (left := self._ended_at + policy.SETTLE_SECONDS - reading.now) > policy.SETTLE_SECONDS / 10:
             return [WakeUp(left)]
@@ -224,18 +234,33 @@ class Admission:
             return [GiveBack(task.key)]
         return [Spill(most, in_use, task.key), Start(task.key)]
 
-    def _is_measured(self, task: Ready) -> bool:
-        return self._knowledge.estimate(task.prefix, sum(task.inputs.values())) is not None
-
-    def _need(self, task: Ready) -> int:
+    def _estimate(self, task: Ready, reading: Reading) -> None:
         input_bytes = sum(task.inputs.values())
-        if estimate := self._knowledge.estimate(task.prefix, input_bytes):
-            return max(task.told_bytes, sum(estimate))
-        return task.told_bytes or policy.unmeasured_need_bytes(input_bytes, self._limit_bytes)
+        estimate = self._knowledge.estimate(task.prefix, input_bytes)
+        task.unmeasured = not (estimate or task.told_bytes)
+        task.need_bytes = max(task.told_bytes, sum(estimate or ()))
+        if task.unmeasured:
+            # It may well be like those of its kind that run here.
+            active = self.active()
+            alike = [other for other in active if other.unmeasured and other.prefix == task.prefix]
+            taken = reading.process_bytes - reading.results_bytes - self._resting_bytes
+            taken -= sum([other.need_bytes for other in active if other not in alike])
+            least = policy.unmeasured_need_bytes(input_bytes, self._limit_bytes)
+            task.need_bytes = max(least, taken // len(alike)) if alike else least
+
+    def _is_probing(self, task: Ready, reading: Reading) -> bool:
+        """Whether a task of its kind is still showing what it needs."""
+        if not task.unmeasured or self._pause_bytes - self._resting_bytes > policy.PROBING_ROOM_BYTES:
+            return False
+        if reading.process_bytes > self._growth[1] + TRIFLE * self._limit_bytes:
+            self._growth = (reading.now, reading.process_bytes)
+        young = (reading.now - other.started_at for other in self.active() if other.prefix == task.prefix)
+        is_young = min(young, default=math.inf) < policy.LONGEST_PROBE_SECONDS
+        return is_young and reading.now - self._growth[0] < 0.9 * policy.PROBE_SECONDS
 
     def _load(self, task: Ready, expected_bytes: int, reading: Reading) -> Load:
         inputs = self.in_use(task)
         on_disk = sum([size for key, size in inputs.items() if key in reading.spilled])
         results = max(0, reading.results_bytes - (sum(inputs.values()) - on_disk))
-        fixed = self._resting_bytes + reading.results_bytes - results
+        fixed = self._lasting_bytes() + reading.results_bytes - results
         return Load(fixed + on_disk, task.need_bytes, max(0, expected_bytes - fixed - results), results)

@@ -6,6 +6,8 @@ from dask_ballast.mapping.memory import TRIFLE, Thresholds
 
 # The scheduler frees a finished task's inputs about this soon, which is better than spilling them.
 SETTLE_SECONDS = 0.025
+# With less room than this, tasks of unknown need start one by one: each once the process has not grown for a moment.
+PROBING_ROOM_BYTES, PROBE_SECONDS, LONGEST_PROBE_SECONDS = 2**31, 0.01, 1.0
 # ``ballast.overflow-limit: auto``, in memory limits.
 DEFAULT_OVERFLOW_LIMITS = 10
 _LARGE_OVERFLOW_SHARE, _LARGE_OVERFLOW_BYTES = 0.1, 2**30

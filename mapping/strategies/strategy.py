@@ -65,8 +65,8 @@ class Worker:
         """Its memory if the task ran now."""
         beside = self.beside_peak_bytes + self.passing_bytes if self.threads > 1 and self.assigned else 0
         results = max(0, self.held_bytes + self.promised_bytes - task.local_bytes.get(self.name, 0))
-        fixed = self.unmanaged_bytes - self.passing_bytes + task.input_bytes
-        return Load(fixed, (task.peak_bytes or 0) + task.output_bytes, beside, results)
+        idle = self.thresholds.lasting_bytes(self.unmanaged_bytes - self.passing_bytes, self.memory_limit_bytes)
+        return Load(idle + task.input_bytes, (task.peak_bytes or 0) + task.output_bytes, beside, results)
 
     def keeps_room_from(self, task: Task) -> bool:
         if self.kept_for is None or not self.assigned or task.priority <= self.kept_for:

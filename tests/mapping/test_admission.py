@@ -73,6 +73,23 @@ def test_what_one_task_needed_holds_for_the_rest_of_its_kind():
     assert [it.handle(task(f"a{n}"), IDLE) for n in (1, 2)] == [[Start("a1")], []]
 
 
+def test_tasks_of_unknown_need_start_one_by_one_while_the_first_still_grows():
+    def at(now, megabytes):
+        return it.handle(Changed(), Reading(now, megabytes * MB, 0))
+
+    it = machine()
+    assert it.handle(task("a0"), IDLE) == [Start("a0")]
+    assert it.handle(task("a1"), IDLE) == at(0.01, 200) == at(0.02, 300) == [WakeUp(0.01)]
+    assert at(0.03, 300) == [Start("a1")]
+    it.handle(task("a2"), Reading(0.03, 300 * MB, 0))
+    assert at(0.04, 600) == at(0.5, 600) == []
+
+
+def test_light_tasks_share_a_worker_whose_leak_has_overflowed():
+    it, leaked = machine(), Reading(0.0, 1500 * MB, 0)
+    assert [it.handle(task(f"a{n}", 120), leaked) for n in range(3)] == [[Start("a0")], [Start("a1")], []]
+
+
 def test_a_task_that_was_placed_unmeasured_goes_back_once_its_kind_is_known_not_to_fit():
     it = machine()
     assert it.handle(Ready("a0", "a", 0, {}, movable=True), IDLE) == [Start("a0")]

@@ -40,6 +40,8 @@ static uintptr_t map_anonymous(uintptr_t at, size_t size, int protection, int fl
     /* The kernel still chooses the address, and refuses what it always would. */
     if ((block = kernel_mmap(at, size, protection, overflows ? flags & ~MAP_POPULATE : flags, -1, 0)) == FAILED) return block;
     if (overflows && overflow_blank(block, block + size, shared ? SHMEM_OVERFLOW : OVERFLOWED, growing || shared)) return block;
+    /* Fresh small pages take several times as long. The block is counted in full, so a huge page adds nothing. */
+    if (eligible && !reservation && !too_large && settings.limit_bytes && size >= 2 * HUGE_PAGE) syscall(SYS_madvise, block, size, MADV_HUGEPAGE);
     enum kind kind = shared ? SHMEM : reservation || too_large ? RESERVED : ANONYMOUS;
     remember((struct region){block, block + size, kind, protection, NULL, 0});
     return block;
