@@ -9,5 +9,5 @@ ballast:
   worker-wait: 15s
   # The most that one worker may overflow to its scratch disk: a size, 0 for none, or auto for 10 times its memory limit.
   overflow-limit: auto
-  # Whether a run keeps the text of the files that it names.
+  # Whether a run keeps the code that it names: true, without its strings and comments; verbatim; or false.
   store-source: true

@@ -18,7 +18,7 @@ MB = 10**6
 GROUP, GROUP_MB, SMALL_DISK_MB = Path("/sys/fs/cgroup/worker"), 400, 400
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
-mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t cgroup2 none /sys/fs/cgroup
+mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t cgroup2 none /sys/fs/cgroup
 mkdir -p /dev/shm /small /memory; mount -t tmpfs none /dev/shm; mount -t tmpfs none /memory
 mount /dev/nvme0n2 /small; ip link set lo up; echo 127.0.0.1 localhost "(none)" > /etc/hosts
 echo +memory > /sys/fs/cgroup/cgroup.subtree_control

@@ -79,7 +79,10 @@ def demo(dashboard: bool, store: Path, as_json: bool) -> int:
 
 def _run_script(store: Path, strategy: str) -> Run:
     """Each contender gets a new cluster of the script's own shape, and no profile."""
+    import dask.config
+
     from dask_ballast.clusters.scripts import run_script
+    from dask_ballast.store.writer import SOURCE_SETTING
 
     click.echo(f"\n$ ballast exec {_SCRIPT} --strategy {strategy} --profile none", err=True)
     try:
@@ -87,7 +90,7 @@ def _run_script(store: Path, strategy: str) -> Run:
         (store / _SCRIPT).write_bytes((files(__package__) / "demo_script.txt").read_bytes())
     except OSError as error:
         raise BallastError(f"{store}: cannot be written ({error.strerror}); choose another store") from None
-    with chdir(store):
+    with chdir(store), dask.config.set({SOURCE_SETTING: "verbatim"}):
         run = run_script(Path(_SCRIPT), (), None, strategy, None, store, True, logs=logging.CRITICAL)
     if isinstance(run, int):
         raise BallastError(f"{store / _SCRIPT} ended before it started a cluster; run it with python to see why")

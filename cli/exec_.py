@@ -41,9 +41,9 @@ def exec_(
     from dask_ballast.analysis.stores import open_store
     from dask_ballast.clusters.scripts import last_run_of, run_script
     from dask_ballast.clusters.shapes import parse_shape
-    from dask_ballast.clusters.sources import SETTING
     from dask_ballast.clusters.viewer import dashboard_beside
     from dask_ballast.mapping.strategies.registry import resolve
+    from dask_ballast.store.writer import SOURCE_SETTING
 
     shape = None if workers is None else parse_shape(workers, threads or 1)
     learns = resolve(strategy).learns
@@ -52,7 +52,7 @@ def exec_(
     start_from = (profile or last_run_of(script, arguments, store)) if learns and profile != "none" else None
     if start_from:
         click.echo(f"ballast: starting from the profile of run {start_from}", err=True)
-    with dashboard_beside(store, dashboard), dask.config.set({SETTING: False} if no_source else {}):
+    with dashboard_beside(store, dashboard), dask.config.set({SOURCE_SETTING: False} if no_source else {}):
         run = run_script(script, arguments, shape, strategy, start_from, store, as_json, threads=threads, name=name)
     if isinstance(run, int):
         if not run:

@@ -71,7 +71,9 @@ def print_table(cells: Any, left: int = 1, columns: list[str] | None = None) -> 
 def print_json(found: Any) -> None:
     """A table as its records, and dataclasses as objects."""
     if hasattr(found, "to_json"):
-        click.echo(found.to_json(orient="records", date_format="iso", indent=2))
+        from dask_ballast.analysis.export.values import records_json
+
+        click.echo(records_json(found, indent=2))
     else:
         click.echo(json.dumps(found, indent=2, default=asdict))
 

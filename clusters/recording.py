@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -30,9 +31,9 @@ from dask_ballast.monitor.recorder import Recorder
 from dask_ballast.monitor.versions import DISTRIBUTION, require_same
 from dask_ballast.store.enums import EventKind, RunStatus
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.masking import Mask
 from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, RunInfo
 from dask_ballast.store.tables import EventRow, typed
-from dask_ballast.store.texts import masked
 from dask_ballast.store.writer import RunWriter
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ logger = logging.getLogger(__name__)
 SAMPLE_SECONDS = 0.1
 _FETCH_SECONDS = 0.25
 _CALL_SECONDS = 40
+_ERROR_LENGTH = 20_000
 # How long after the workers this process may notice a signal that was sent to all.
 _SIGNAL_SECONDS = 2
 
@@ -69,7 +71,6 @@ class Recording:
     def _begin(self, notes: AbstractContextManager[None]) -> None:
         self._notes, self._first = notes, self._call("ballast_fetch")
         self._began = time.perf_counter()
-        self._sources = Sources()
         self._thresholds: dict[str, Any] = {}
         self.steps = StepLog(self.clock)
         self._waits, self._wait_spans = None, WaitSpans()
@@ -87,7 +88,7 @@ class Recording:
 
     @contextmanager
     def into(self, writer: RunWriter) -> Iterator[None]:
-        self._writer = writer
+        self._writer, self._sources = writer, Sources(writer.mask)
         stopped = threading.Event()
         thread = threading.Thread(target=self._keep_fetching, args=(stopped,), name="ballast", daemon=True)
         try:
@@ -102,6 +103,7 @@ class Recording:
                 stopped.set()
                 thread.join()
         finally:
+            writer.mask.learn_environment(os.environ)  # the job may have added to it
             if not self.lost_scheduler:
                 self._fetch("ballast_finish")
 
@@ -138,7 +140,7 @@ class Recording:
             self.steps.see(row)
             if isinstance(row, EventRow) and row.kind == EventKind.STRATEGY_ERROR:
                 self.strategy_error = self.strategy_error or row.detail
-        self._writer.append([*rows, *self._sources.rows(rows)])
+        self._writer.append(rows + self._sources.rows(rows, fetched["own_files"]))
         if fetched["thresholds"]:
             self._thresholds |= fetched["thresholds"]
             self._writer.update(RunInfo(thresholds=self._thresholds))
@@ -207,7 +209,8 @@ def status_of(error: BaseException) -> RunStatus:
 
 
 def one_line(error: BaseException) -> str:
-    return masked(f"{type(error).__name__}: {' '.join(str(error).split())}"[:5000])[:1000]
+    """The writer masks it, and then cuts it short."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:_ERROR_LENGTH]
 
 
 class Block(ContextDecorator):
@@ -275,17 +278,20 @@ def recorded(
     profile: str | None,
     settings: dict[str, Any],
     interval: float = SAMPLE_SECONDS,
+    mask: Mask | None = None,
 ) -> Iterator[Run]:
     placement = None if strategy == "dask" else Placement(resolve(strategy), profile=profile, store=store)
     settings = settings | {"profile": profile, "interval": interval}
-    with stored(Recording(client, placement, interval), store, name, settings) as run:
+    with stored(Recording(client, placement, interval), store, name, settings, mask) as run:
         yield run
 
 
 @contextmanager
-def stored(recording: Recording, store: Path, name: str | None, settings: dict[str, Any]) -> Iterator[Run]:
+def stored(
+    recording: Recording, store: Path, name: str | None, settings: dict[str, Any], mask: Mask | None = None
+) -> Iterator[Run]:
     try:
-        writer = RunWriter(store, RunInfo(experiment=name, strategy=recording.strategy, settings=settings))
+        writer = RunWriter(store, RunInfo(experiment=name, strategy=recording.strategy, settings=settings), mask)
     except BaseException:
         recording.abandon()
         raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import linecache
 import os
 import runpy
 import sys
@@ -23,8 +24,10 @@ from distributed.core import Status, rpc
 from distributed.deploy import Cluster
 from distributed.objects import SchedulerInfo
 
+from dask_ballast.monitor.frames import own_files
 from dask_ballast.monitor.origins import noting
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.store.masking import Mask
 
 # The options of ``LocalCluster`` that a job may depend on, and that say nothing of the shape.
 _WORKER_OPTIONS = ("resources", "env", "preload", "preload_argv")
@@ -42,6 +45,8 @@ class Request(NamedTuple):
     config: dict[str, Any]
     worker_options: dict[str, Any]
     shape_options: dict[str, Any]
+    # The modules of its own that it has imported.
+    files: list[str]
 
 
 class _Borrowed(Cluster):
@@ -59,7 +64,7 @@ class _Borrowed(Cluster):
                 shape = {name: given[name] for name in _SHAPE_OPTIONS if name in given}
                 # Objects of the script's own could not be unpickled there.
                 config = json.loads(json.dumps(dask.config.config, skipkeys=True, default=lambda _: None))
-                self.parent.send(Request(dict(os.environ), Path.cwd(), sys.path, config, kept, shape))
+                self.parent.send(Request(dict(os.environ), Path.cwd(), sys.path, config, kept, shape, own_files()))
                 try:
                     _Borrowed._address = self.parent.recv()
                 except EOFError:  # it has said why
@@ -106,6 +111,16 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
+def _masked(error: Exception) -> str:
+    """Here, since only this process knows what the script has imported and set since it asked for a cluster."""
+    mask = Mask()
+    mask.learn_environment(os.environ)
+    mask.learn_arguments(sys.argv[1:])
+    for file in own_files():
+        mask.learn_code("".join(linecache.getlines(file)))
+    return mask.message(f"{type(error).__name__}: {error}")[:_ERROR_LENGTH]
+
+
 def main() -> None:
     listener, script = sys.argv[1:3]
     _Borrowed.parent = connect(listener)
@@ -127,7 +142,7 @@ def main() -> None:
     except Exception as error:
         if _Borrowed._address:
             with suppress(OSError):
-                _Borrowed.parent.send(f"{type(error).__name__}: {error}"[:_ERROR_LENGTH])
+                _Borrowed.parent.send(_masked(error))
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
             frames = frames.tb_next

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import dask.config
@@ -24,11 +25,12 @@ from dask_ballast.clusters.processes import family_of, stop
 from dask_ballast.clusters.recording import StrategyError, recorded
 from dask_ballast.clusters.script_host import Request
 from dask_ballast.clusters.shapes import asked_shape
-from dask_ballast.clusters.sources import SETTING
+from dask_ballast.store.masking import Mask, digest_of
 from dask_ballast.store.reader import list_runs, read_table
 from dask_ballast.store.schema import Shape
-from dask_ballast.store.texts import masked_arguments, storable
+from dask_ballast.store.texts import storable
 from dask_ballast.store.units import describe_shape
+from dask_ballast.store.writer import SOURCE_SETTING
 
 
 class ScriptFailed(RuntimeError):
@@ -37,14 +39,19 @@ class ScriptFailed(RuntimeError):
 
 def last_run_of(script: Path, arguments: Sequence[str], store: Path) -> str | None:
     """The script's latest run on these arguments that got as far as running a task."""
-    wanted = (storable(str(script.resolve())), masked_arguments(arguments))
+    wanted = (storable(str(script.resolve())), _digest(script, arguments))
     for path, meta in reversed(list_runs(store) if store.is_dir() else []):
         settings = meta["settings"]
-        if (settings.get("script"), settings.get("arguments", [])) == wanted and len(
-            read_table(path, "tasks", limit=1)
-        ):
+        if settings.get("script") != wanted[0]:
+            continue
+        digest = settings.get("arguments_digest") or _digest(script, settings.get("arguments", []))
+        if digest == wanted[1] and len(read_table(path, "tasks", limit=1)):
             return str(path.stem)
     return None
+
+
+def _digest(script: Path, arguments: Sequence[str]) -> str:
+    return digest_of(arguments, script.name) if arguments else ""
 
 
 def run_script(
@@ -65,22 +72,30 @@ def run_script(
     Without a shape it gets the one that it asks for, with ``threads`` if they are given.
     """
     store = store.absolute()
-    settings = {"script": str(script.resolve()), "arguments": masked_arguments(arguments)}
+    mask = Mask()
+    mask.learn_arguments(arguments)
+    settings: dict[str, Any] = {"script": str(script.resolve()), "arguments": mask.arguments(arguments)}
+    if settings["arguments"] != list(arguments):
+        settings["arguments_digest"] = _digest(script, arguments)
     text = "".join(linecache.updatecache(str(script)))  # before it can change the folder, or be edited
     settings["code"] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
-    no_source = {SETTING: False} if not dask.config.get(SETTING) else {}
+    mask.learn_code(text)
+    # A choice on the command line wins over the script's own configuration.
+    chosen = {} if (source := dask.config.get(SOURCE_SETTING)) is True else {SOURCE_SETTING: source}
     with _started(script, arguments, output_to_stderr) as (child, connection):
         if (request := _request(child, connection)) is None:
             return child.wait()
         shape = shape or asked_shape(request.shape_options, threads)
+        for file in request.files:
+            mask.learn_code("".join(linecache.getlines(file)))
         settings["workers"] = describe_shape(shape)
         with (
             _inherited(request),
-            dask.config.set(no_source),
+            dask.config.set(chosen),
             LocalCluster(shape, silence_logs=logs, **request.worker_options) as cluster,
             Client(cluster) as client,
             suppress(ScriptFailed, StrategyError),
-            recorded(client, strategy, store, name or script.name, profile, settings) as run,
+            recorded(client, strategy, store, name or script.name, profile, settings, mask=mask) as run,
         ):
             try:
                 with suppress(OSError):  # it has ended meanwhile

@@ -1,33 +1,58 @@
-"""The text of the user's files that a run names. It is read here, since workers may not have the files."""
+"""The user's code: it tells a run's mask what could be a secret, and the files that a run names are kept.
+
+It is read here, since workers may not have the files.
+"""
 
 from __future__ import annotations
 
 import linecache
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-import dask.config
-
+from dask_ballast.monitor.frames import own_files
+from dask_ballast.store.masking import Mask, masked_code
 from dask_ballast.store.tables import CallRow, EventRow, Row, SourceRow, SpotRow, TaskRow
-from dask_ballast.store.texts import from_json, masked
+from dask_ballast.store.texts import from_json
+from dask_ballast.store.writer import source_setting
 
-SETTING = "ballast.store-source"
 MAX_LINES, MAX_LINE_LENGTH = 20_000, 400
 
 
 class Sources:
-    def __init__(self) -> None:
-        self._wanted = bool(dask.config.get(SETTING))
-        self._seen: set[str] = set()
+    def __init__(self, mask: Mask) -> None:
+        self._mask, self._setting = mask, source_setting()
+        self._kept: set[str] = set()
+        self._learned: set[str] = set()
+        self._modules = 0
+        mask.learn_arguments(sys.argv[1:])
 
-    def rows(self, rows: Iterable[Row]) -> Iterator[SourceRow]:
-        """Of the files that these rows are the first to name."""
-        for file in {at.rpartition(":")[0] for at in set(_places(rows)) if at} - self._seen if self._wanted else ():
-            self._seen.add(file)
-            if Path(file).is_absolute():  # a relative name may have been read from another folder
-                linecache.checkcache(file)
-            for number, text in enumerate(linecache.getlines(file)[:MAX_LINES], 1):
-                yield SourceRow(file, number, masked(text.rstrip()[: 10 * MAX_LINE_LENGTH])[:MAX_LINE_LENGTH])
+    def learn(self, files: Iterable[str]) -> None:
+        for file in set(files) - self._learned:
+            self._learned.add(file)
+            self._mask.learn_code(_read(file))
+
+    def rows(self, rows: Iterable[Row], allowed: Collection[str] | None) -> list[SourceRow]:
+        """Of the files that these rows are the first to name. ``allowed`` leaves out those of other clients."""
+        if self._modules != (modules := len(sys.modules)):
+            self._modules = modules
+            self.learn(own_files())
+        named = {at.rpartition(":")[0] for at in set(_places(rows)) if at}
+        self.learn(fresh := (named if allowed is None else named & {*allowed}) - self._kept)
+        self._kept |= fresh
+        return [row for file in fresh for row in self._lines(file)] if self._setting != "none" else []
+
+    def _lines(self, file: str) -> Iterator[SourceRow]:
+        code = _read(file).removesuffix("\n")
+        lines = code.split("\n") if self._setting == "verbatim" else masked_code(code)
+        for number, text in enumerate(lines[:MAX_LINES] if code else (), 1):
+            yield SourceRow(file, number, text.rstrip()[:MAX_LINE_LENGTH])
+
+
+def _read(file: str) -> str:
+    if Path(file).is_absolute():  # a relative name may have been read from another folder
+        linecache.checkcache(file)
+    return "".join(linecache.getlines(file))
 
 
 def _places(rows: Iterable[Row]) -> Iterator[str | None]:

@@ -14,6 +14,7 @@ from dask_ballast.analysis.compare.conditions import series_of
 from dask_ballast.analysis.compare.summary import by_experiment
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.runs import StoredRuns, infos
+from dask_ballast.analysis.sharing import shareable
 from dask_ballast.dashboards.blocks import CSS, TEMPLATES, Block
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.run_view import RunView
@@ -25,6 +26,11 @@ def write_report(
     store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | None = None, opening: Sequence[Block] = ()
 ) -> None:
     """Of each experiment: the comparison, its history if it has one, then the leading variant's median run in full."""
+    with shareable(store, runs) as shared:
+        _write(*shared, output, series, opening)
+
+
+def _write(store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | None, opening: Sequence[Block]) -> None:
     experiments, stored = by_experiment(runs), by_experiment(store.runs)
     blocks: list[Block] = [*opening]
     for name, group in experiments.items():

@@ -9,8 +9,8 @@ from dask_ballast.analysis.overview import Overview
 from dask_ballast.dashboards.blocks import TEMPLATES, Block, text
 from dask_ballast.store import reader, units
 
-# A longer file is shown around its measured lines only.
-_WHOLE_LINES, _CONTEXT_LINES = 120, 2
+# A file is shown around its measured lines only.
+_CONTEXT_LINES = 2
 _MOST_LINES = 200
 
 
@@ -29,7 +29,7 @@ def script_html(run: Overview) -> str:
         texts: dict[int, str] = dict(sources.loc[sources["file"] == file, ["line", "text"]].itertuples(index=False))
         costs = {line["line"]: line | {"shown": json.loads(line["shown"])} for line in lines.to_dict("records")}
         near = {number + offset for number in costs for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
-        numbers = {*costs, *(texts if len(texts) <= _WHOLE_LINES else near & texts.keys())}
+        numbers = {*costs, *(near & texts.keys())}
         files[file] = [(number, texts.get(number, ""), costs.get(number)) for number in sorted(numbers)]
     most: Any = measured["peak_bytes"].fillna(0).max()
     return TEMPLATES.get_template("script.html").render(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import re
 import sys
@@ -46,6 +47,14 @@ class _OwnFiles(dict[str, str]):
 OWN = _OwnFiles()
 # The code, instruction and place last found. A loop of delayed calls asks for the same one each time.
 _found: list[tuple[CodeType | None, int, str]] = [(None, 0, "")]
+
+
+def own_files() -> list[str]:
+    """The user's modules that this process has loaded, and the cells that a notebook has run."""
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+    return [
+        file for file in (*files, *list(linecache.cache)) if isinstance(file, str) and OWN[file] and file[-3:] != ".so"
+    ]
 
 
 def own_line(frame: FrameType | None) -> str | None:

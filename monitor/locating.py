@@ -29,6 +29,8 @@ class Call(NamedTuple):
     at: str | None
     # Whether that line itself made the tasks, as ``submit`` and ``map`` do.
     makes: bool
+    # Whether it came from the process that records.
+    is_own: bool = False
 
 
 class Origin(NamedTuple):
@@ -59,9 +61,10 @@ class Locator:
         patches.wrap(scheduler, "_create_taskstate_from_graph", self._arriving)
 
     def _arriving(self, create: Any, *, span_metadata: Any, **graph: Any) -> Any:
-        at, own, notes = (span_metadata or {}).pop(METADATA_KEY, None) or (None, False, ())
+        noted = (span_metadata or {}).pop(METADATA_KEY, None)
+        at, own, notes = noted or (None, False, ())
         futures = (span_metadata or {}).get("collections") == [{"type": "Future"}]
-        self.call = Call(self.call.number + 1, at, own and futures)
+        self.call = Call(self.call.number + 1, at, own and futures, bool(noted))
         if notes := list(notes):
             for table in (self._names, self._layers):
                 for name in list(itertools.islice(table, max(0, len(table) - MAX_NAMES))):
@@ -76,6 +79,9 @@ class Locator:
         before = len(self._calls)
         self._calls.update(dict.fromkeys([key for key in keys if key not in self._calls], self.call))
         return len(self._calls) - before
+
+    def is_own(self, key: Any) -> bool:
+        return self._calls.get(key, _NO_CALL).is_own
 
     def forget(self, key: Any) -> None:
         self._calls.pop(key, None)

@@ -28,7 +28,8 @@ from dask_ballast.store.enums import Cause, EventKind
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.tables import SampleRow, by_table
 
-_MOST_ERRORS, _ERROR_LENGTH = 100, 1000
+# The writer masks an error before it cuts it shorter.
+_MOST_ERRORS, _ERROR_LENGTH = 100, 20_000
 _STATUS_EVENTS = {("running", "paused"): EventKind.PAUSED, ("paused", "running"): EventKind.RESUMED}
 
 
@@ -64,6 +65,9 @@ class Recorder(SchedulerPlugin, Listener):
         self._submissions = Submissions(scheduler)
         self._locator = Locator(scheduler, self._patches)
         self._errors = 0
+        # Once the cluster is seen to have other users, only the owner's files and errors are kept.
+        self._shared = any(map(self._is_another, scheduler.clients))
+        self._own_files: set[str] = set()
         self._thresholds: dict[str, Any] = {}
         # Of the tasks of each worker that is leaving, for Dask may forget them before its nanny has spoken.
         self._stranded: dict[str, tuple[dict[str, Origin], dict[str, int]]] = {}
@@ -91,6 +95,15 @@ class Recorder(SchedulerPlugin, Listener):
         # Dask adds the plugin when this returns, and warns if it is there.
         del scheduler.plugins[self.name]
 
+    def _is_another(self, client: str) -> bool:
+        inside = client.startswith("Client-worker-") or client == "fire-and-forget"
+        return self._owner is not None and client != self._owner and not inside
+
+    def _is_own(self, key: Any, *places: str | None) -> bool:
+        if own := not self._shared or self._locator.is_own(key):
+            self._own_files.update(at.rpartition(":")[0] for at in places if at)
+        return own
+
     def _name_own_connections(self) -> set[str]:
         """Let workers tell the scheduler's connections from a client's. Returns what they will call them."""
         pool: Any = self._scheduler.rpc
@@ -112,6 +125,7 @@ class Recorder(SchedulerPlugin, Listener):
         placement: Any = self._scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
         strategy = placement.strategy.name if placement else "dask"
         fetched = {"rows": by_table(self._rows.take()), "now": time.time() - self._rows.origin, "strategy": strategy}
+        fetched["own_files"] = list(self._own_files) if self._shared else None
         fetched["thresholds"], self._thresholds = self._thresholds, {}
         return fetched | placement.report() if placement else fetched
 
@@ -166,8 +180,13 @@ class Recorder(SchedulerPlugin, Listener):
         name = self._names[worker] = str(state.name)
         self._rows.joined(time.time(), name, state.host, state.nthreads, state.memory_limit)
 
-    def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], keys: set[Any], **kwargs: Any) -> None:
+    def update_graph(
+        self, scheduler: Scheduler, *, client: str, tasks: list[Any], keys: set[Any], **kwargs: Any
+    ) -> None:
         locator = self._locator
+        self._shared |= not locator.call.is_own and self._is_another(client)
+        if locator.call.at:
+            self._own_files.add(locator.call.at.rpartition(":")[0])
         self._rows.call(time.time(), locator.call, locator.submitted(tasks))
         for key, count, alike in locator.carried(tasks):
             facts = {"bytes": count, "tasks": alike, "made_at": locator.origin(key).made_at}
@@ -202,6 +221,8 @@ class Recorder(SchedulerPlugin, Listener):
             at = self._locator.line(candidates(reversed(written_frames(task.traceback_text or ""))))
             facts = {"at": at, "input_bytes": _input_bytes(task)} | self._locator.origin(task.key)._asdict()
             detail = task.exception_text[:_ERROR_LENGTH]
+            if not self._is_own(task.key, at):
+                detail = f"{detail.partition('(')[0][:100]}(of another client)"
             self._rows.event(time.time(), None, EventKind.TASK_ERROR, str(task.key), detail, facts)
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
@@ -214,6 +235,8 @@ class Recorder(SchedulerPlugin, Listener):
             if any(spot.at for spot in spots) or set(made) != {origin.made_at}:
                 for made_at, spot in zip(made, spots, strict=True):
                     self._rows.spot(key, attempt, made_at, spot)
+        if self._shared:
+            self._is_own(key, origin.made_at, origin.rose_at)
         self._rows.attempt(key, str(worker.name), intended, step, attempt, origin)
 
     def line_of(self, key: Any, spot: Spot | None) -> str | None:
@@ -246,6 +269,7 @@ class Recorder(SchedulerPlugin, Listener):
             if unseen and departure.rss_bytes and len(running) == len(departure.last_lines) == 1:
                 origin = origin._replace(rose_at=departure.last_lines[0], rose_guessed=True)
             origins[mark.key] = origin
+            self._is_own(departure.assigned.get(mark.key), origin.made_at, origin.rose_at)
         self._rows.departure(departure, origins, input_bytes)
 
     def log_event(self, topic: str, msg: Any) -> None:

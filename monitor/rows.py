@@ -27,7 +27,6 @@ from dask_ballast.store.tables import (
     TransferRow,
     WorkerRow,
 )
-from dask_ballast.store.texts import masked
 from dask_ballast.store.units import size
 
 # Hours of an ordinary run. Past this the recording client has stopped fetching, and the scheduler comes first.
@@ -80,7 +79,6 @@ class Rows:
         detail: str | None = None,
         facts: dict[str, Any] | None = None,
     ) -> None:
-        detail = detail and masked(detail)
         self._add(EventRow(self._since(time), worker, kind, task, detail, json.dumps(facts) if facts else None))
 
     def sample(self, sample: SampleRow) -> None:
@@ -182,7 +180,7 @@ def _describe(gone: Departure) -> str:
     if gone.cause == Cause.RETIRED:
         return "closed on request"
     if gone.error:
-        return f"it gave up on {gone.error[:500]}"
+        return f"it gave up on {gone.error}"
     if gone.cause == Cause.FROZEN:
         return "it sent no heartbeat for longer than worker-ttl, so the scheduler dropped it"
     if gone.exit_code is None:

@@ -54,6 +54,8 @@ class RunInfo(TypedDict, total=False):
     settings: dict[str, Any]
     # By worker: the shares of its limit at which it spills, pauses and is killed, or False.
     thresholds: dict[str, tuple[float, float, float]]
+    # How it keeps code: "masked", "verbatim" or "none". Runs of release 0.1.0 do not say.
+    source: str
     # Of an experiment's runs alone.
     variant: dict[str, Any]
     repeat: int

@@ -16,9 +16,13 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import dask.config
+
 from dask_ballast.store import provenance
 from dask_ballast.store.enums import Cause, EventKind, RunStatus
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.masked_rows import masked_info, masked_rows
+from dask_ballast.store.masking import Mask
 from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, RunInfo
 from dask_ballast.store.tables import TABLES, EventRow, Row, by_table, columns
 from dask_ballast.store.texts import storable
@@ -26,6 +30,10 @@ from dask_ballast.store.texts import storable
 if TYPE_CHECKING:
     import pandas as pd
 
+SOURCE_SETTING = "ballast.store-source"
+_SOURCE_SETTINGS = {"true": "masked", "1": "masked", "verbatim": "verbatim"} | dict.fromkeys(
+    ("false", "0", "none"), "none"
+)
 _STATEMENT_ROWS = 100
 _FRAME_PART_ROWS = 1_000_000  # SQLite refuses a blob over 1 GB
 # Held back in the file and beside it, so that a run on a full disk can still say what it lacks.
@@ -38,22 +46,36 @@ def new_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
+def source_setting() -> str:
+    value = dask.config.get(SOURCE_SETTING, True)
+    if str(value).lower() not in _SOURCE_SETTINGS:
+        raise BallastError(f'{SOURCE_SETTING}: is {value!r}; give true, false or "verbatim"')
+    return _SOURCE_SETTINGS[str(value).lower()]
+
+
 class RunWriter:
     """The only writer of a run's file. It may be called from several threads, and a full disk never raises."""
 
-    def __init__(self, store: Path, info: RunInfo) -> None:
+    def __init__(self, store: Path, info: RunInfo, mask: Mask | None = None) -> None:
         self.run_id = new_id()
         # What could not be recorded, and why. Once it is set, rows are dropped.
         self.missing: str | None = None
         self.path = store.absolute() / f"{self.run_id}{SUFFIX}"
         self._lock = threading.Lock()
-        meta = dict(info) | {
-            "status": RunStatus.RUNNING,
-            "started": time.time(),
-            "versions": provenance.versions(),
-            "machine": provenance.machine(),
-            "writer": provenance.this_writer(),
-        }
+        # Whoever knows more of the user's code and arguments tells it before the rows that could repeat them.
+        self.mask = mask or Mask()
+        self.mask.learn_environment(os.environ)
+        meta = (
+            {"source": source_setting()}
+            | masked_info(self.mask, dict(info))
+            | {
+                "status": RunStatus.RUNNING,
+                "started": time.time(),
+                "versions": provenance.versions(),
+                "machine": provenance.machine(),
+                "writer": provenance.this_writer(),
+            }
+        )
         # Renamed when whole, so that a reader never meets a run without its tables.
         draft = self.path.with_suffix(".new")
         try:
@@ -76,12 +98,12 @@ class RunWriter:
         if self.missing:
             return
         with self._transaction("later rows") as db:
-            _insert(db, rows)
+            _insert(db, masked_rows(self.mask, rows))
             _put_meta(db, {})
 
     def update(self, info: RunInfo) -> None:
         with self._transaction("the run's last facts") as db:
-            _put_meta(db, info)
+            _put_meta(db, masked_info(self.mask, dict(info)))
 
     def put_frame(self, name: str, frame: pd.DataFrame) -> None:
         if self.missing:
@@ -151,8 +173,9 @@ def _insert(db: sqlite3.Connection, rows: Iterable[Row]) -> None:
     for table, batch in by_table(rows).items():
         slots = f"({','.join('?' * len(columns(table)))})"
         # Many rows to a statement: each one takes the GIL back from a scheduler in this process.
-        for start in range(0, len(batch), _STATEMENT_ROWS):
-            part = batch[start : start + _STATEMENT_ROWS]
+        count = min(_STATEMENT_ROWS, db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(columns(table)))
+        for start in range(0, len(batch), count):
+            part = batch[start : start + count]
             statement, values = f"INSERT INTO {table} VALUES {','.join([slots] * len(part))}", [*chain(*part)]
             try:
                 db.execute(statement, values)

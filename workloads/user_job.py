@@ -16,6 +16,7 @@ from distributed import Client
 from pydantic import Field, ValidationInfo, field_validator, model_serializer
 
 from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.workloads.job_result import as_table
 from dask_ballast.workloads.upkeep import import_all
 from dask_ballast.workloads.workload import Settings, StepTimer, Workload
 
@@ -103,13 +104,4 @@ class Job(Workload):
             del client.close, client.shutdown
 
     def result(self, answer: Any) -> pd.DataFrame:
-        if isinstance(answer, pd.DataFrame | pd.Series):
-            frame = pd.DataFrame(answer).rename(columns=str)
-            frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
-            # Parquet holds neither mixed columns nor arbitrary objects.
-            mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]).startswith("mixed")]
-            return frame.astype(dict.fromkeys(mixed, str))
-        if answer is None:
-            return pd.DataFrame()
-        plain = pd.api.types.is_scalar(answer) and pd.Series([answer]).dtype != object
-        return pd.DataFrame({"value": [answer if plain else repr(answer)[:10_000]]})
+        return as_table(answer)

@@ -72,12 +72,18 @@ def work_of(described: list[Info]) -> list[dict[str, str]]:
         work = {key: keys[key] for key in sorted(shared) if keys} | info.get("variant", {})
         work |= {
             "script": Path(settings.get("script", "")).name,
-            "arguments": settings.get("arguments"),
+            "arguments": _arguments(settings),
             "faults": settings.get("faults"),
             _CONTENT: _digest(_contents(info)),
         }
         found.append({key: _text(value) for key, value in work.items() if key not in METHOD_KEYS})
     return found
+
+
+def _arguments(settings: Info) -> list[str] | None:
+    """With what tells them apart, where some are masked."""
+    digest = settings.get("arguments_digest")
+    return [*settings["arguments"], f"({digest})"] if digest else settings.get("arguments")
 
 
 def _contents(info: Info) -> list[str]:
@@ -133,9 +139,8 @@ def changes(before: Info, now: Info) -> list[str]:
         own = "script" in new or new.get("workload", {}).get("kind") == "python"
         changed = max(len(set(files[0]) - set(files[1])), len(set(files[1]) - set(files[0])), 1)
         found.append(f"the {'code' if own else 'input'} ({counted(changed, 'file')})")
-    found += _moved(
-        *({key: settings.get(key) for key in ("workers", "arguments", "faults", "seed")} for settings in (old, new))
-    )
+    listed = ("workers", "faults", "seed")
+    found += _moved(*({key: it.get(key) for key in listed} | {"arguments": _arguments(it)} for it in (old, new)))
     found += _moved(*(without_folders(settings.get("workload", {})) for settings in (old, new)))
     return found + _moved(before.get("machine", {}), now.get("machine", {}))
 

@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dask_ballast.analysis.compare.conclusion import decide
 from dask_ballast.analysis.compare.summary import by_experiment, readable, summarise
 from dask_ballast.analysis.export.trace import write_trace
+from dask_ballast.analysis.export.values import plain, records_json
 from dask_ballast.analysis.export.workbook import write_workbook
 from dask_ballast.analysis.runs import RUN_TABLES, Run, StoredRuns
+from dask_ballast.analysis.sharing import shareable
 from dask_ballast.store.errors import BallastError, unknown
 
 
@@ -38,7 +41,8 @@ def export(selection: Selection, file_format: str, output: Path) -> None:
         raise BallastError(unknown("table", min(stray), ["runs", *RUN_TABLES]))
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        FORMATS[file_format][0](selection, output)
+        with shareable(selection.store, selection.runs) as shared:
+            FORMATS[file_format][0](Selection(*shared, selection.tables), output)
     except OSError as error:
         raise BallastError(f"{output}: cannot be written ({error.strerror or error}); choose another path") from None
 
@@ -68,7 +72,7 @@ def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def _without_bytes(selection: Selection) -> dict[str, pd.DataFrame]:
     """For the formats that are text."""
-    return {name: _with_texts(table, _hexadecimal) for name, table in _tables(selection).items()}
+    return {name: _with_texts(table, _as_text) for name, table in _tables(selection).items()}
 
 
 def _with_texts(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
@@ -78,7 +82,9 @@ def _with_texts(table: pd.DataFrame, change: Callable[[object], object]) -> pd.D
     return table
 
 
-def _hexadecimal(value: object) -> object:
+def _as_text(value: object) -> object:
+    if isinstance(value, np.ndarray | list | dict):
+        return json.dumps(plain(value))
     return value.hex() if isinstance(value, bytes) else value
 
 
@@ -103,19 +109,21 @@ def _parquet(selection: Selection, output: Path) -> None:
     for path, table in _into_folder(output, _tables(selection), ".parquet").items():
         # Runs may differ in a column's type, as ids and swept values do.
         mixed = [column for column in table if pd.api.types.infer_dtype(table[column]).startswith("mixed")]
-        table.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)
+        mixed = [column for column in mixed if len(set(map(type, table[column].dropna()))) > 1]
+        table.assign(**{name: table[name].map(_as_text).astype("string") for name in mixed}).to_parquet(
+            path, index=False
+        )
 
 
 def _json(selection: Selection, output: Path) -> None:
-    members = [
-        f"{json.dumps(name)}: {table.to_json(orient='records', date_format='iso', double_precision=15)}"
-        for name, table in _without_bytes(selection).items()
-    ]
+    members = [f"{json.dumps(name)}: {records_json(table)}" for name, table in _tables(selection).items()]
     output.write_text("{" + ",\n".join(members) + "}\n", encoding="utf-8")
 
 
 def _xlsx(selection: Selection, output: Path) -> None:
-    write_workbook({"summary": _summary(selection.runs)} | _without_bytes(selection), output)
+    tables = _without_bytes(selection)
+    tables["runs"]["started"] = tables["runs"]["started"].dt.round("ms")  # or it would be text
+    write_workbook({"summary": _summary(selection.runs)} | tables, output)
 
 
 def _summary(runs: pd.DataFrame) -> pd.DataFrame:

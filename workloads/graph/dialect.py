@@ -6,13 +6,15 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.workloads.inputs.delimited import Delimited, Row
-from dask_ballast.workloads.inputs.layout import NUMBER, find_header, laid_out, sample
+from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, Row, comment_or_data
+from dask_ballast.workloads.inputs.layout import NUMBER, SAMPLE_LINES, Test, find_header, laid_out, sample
 from dask_ballast.workloads.inputs.textfiles import TextFile, bare_name
 
 COMMENT = r'^[ \t]*"?[#%]'
@@ -40,26 +42,27 @@ class Dialect(NamedTuple):
     columns: tuple[int, ...]
     text_ids: bool
     symmetric: bool = False
+    # Whether the user has said what the ids are.
+    ids_given: bool = True
 
 
 def sniff(file: TextFile, columns: Sequence[str] | None, header: bool | None, text_ids: bool | None) -> Dialect:
+    given = text_ids
+
     def is_header(fields: list[str]) -> bool:
         usual = all(any(role.fullmatch(bare_name(field)) for field in fields) for role in _ROLES[:2])
         return usual or bool(columns and {name.lower() for name in columns} <= {field.lower() for field in fields})
 
-    for comment in (COMMENT, _COMMENT_AMONG_TEXT):
+    for comment in (_COMMENT_AMONG_TEXT,) if text_ids else (COMMENT, _COMMENT_AMONG_TEXT):
         separator, rows = sample(file, is_header, _has_integers, spaces=True, comment=comment)
-        if any(_has_integers(row.fields) for row in rows):
+        if _mostly_integers(rows):
             break
     if not any(len(row.fields) > 1 for row in rows):
         place = f"{file}, line {rows[0].line}: has one field" if rows else f"{file}: has no edges"
         raise BallastError(f"{place}; each line needs a source and a target")
-    if header is False:
-        start, names = 0, list[str]()
-    elif (at := find_header(rows, is_header)) is not None:
-        start, names = at + 1, rows[at].fields
-    else:
-        start, names = _unusual_header(file, rows, bool(header or columns))
+    start, names = (
+        (0, list[str]()) if header is False else _header(file, separator, rows, is_header, bool(header or columns))
+    )
     if not (body := [row.fields for row in rows[start:]]):
         raise BallastError(f"{file}: has a header and no edges; each line needs a source and a target")
     table = laid_out(file, separator, rows, start, names, comment, least=2)
@@ -71,8 +74,12 @@ def sniff(file: TextFile, columns: Sequence[str] | None, header: bool | None, te
     if text_ids is None:
         text_ids = any(re.fullmatch(r"0\d+", value) for value in ids) or 2 * sum(map(_is_integer, ids)) <= len(ids)
         _warn_of_look_alikes(file, ids if text_ids else [])
+    if comment == COMMENT and given is None:
+        table = _with_comments_checked(table, is_header)
     symmetric = any(re.match(r" *%\s*sym\b", line) for _, line in file.head(1))  # KONECT
-    return Dialect(table, tuple(at for at in positions if at < len(table.names)), text_ids, symmetric)
+    return Dialect(
+        table, tuple(at for at in positions if at < len(table.names)), text_ids, symmetric, given is not None
+    )
 
 
 def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | None) -> tuple[int, ...]:
@@ -109,35 +116,103 @@ def _warn_of_look_alikes(file: TextFile, ids: list[str]) -> None:
             return
 
 
-def _unusual_header(file: TextFile, rows: list[Row], expected: bool) -> tuple[int, list[str]]:
-    """The first row of the edges, and the names of the columns if there are any."""
-    top = rows[0].fields
-    roles = [any(role.fullmatch(bare_name(name)) for name in top) for role in _ROLES]
-    if len(top) == 2 and roles[2] and any(roles[:2]) and not expected:
-        raise BallastError(f"{file}, line {rows[0].line}: names one end and a weight; add the other, or set header")
-    if _are_names([bare_name(field) for field in top[:2]], rows[1:]):
-        return 1, top
-    numeric = [_has_integers(row.fields) for row in rows]
-    if any(numeric) and 2 * sum(numeric) >= len(rows) - numeric.index(True):
+def _with_comments_checked(table: Delimited, is_header: Test) -> Delimited:
+    """A comment with as many fields as an edge, and no space after its mark, may be one."""
+    between = r"[ \t]+" if table.separator == WHITESPACE else re.escape(table.separator)
+    field = r"\S+" if table.separator == WHITESPACE else rf"[^{between}\n]+"
+    pattern = rf"(?m){COMMENT}(?=[^\s#%]){field}({between}{field}){{{len(table.names) - 1}}}[ \t]*$"
+    for number, line in table.file.head(SAMPLE_LINES):
+        fields = re.split(between, line)
+        names = is_header(fields) or _are_names([bare_name(name) for name in fields[:2]], [])
+        if number < table.first_line and re.match(pattern, line) and not names:
+            raise comment_or_data(table.file, number, line)
+    return replace(table, not_comment=pattern)
+
+
+def _header(file: TextFile, separator: str, rows: list[Row], is_header: Test, expected: bool) -> tuple[int, list[str]]:
+    """The first row of the edges, and the names of the columns if there are any.
+
+    A row above the edges is left out only if it cannot be one: it has other fields than they, or words where they have
+    integers, or it is a header by its names and neither of them is an id.
+    """
+    width = Counter(len(row.fields) for row in rows).most_common(1)[0][0]
+    possible = [at for at, row in enumerate(rows) if len(row.fields) == width > 1 and all(row.fields[:2])] or [0]
+    named, top = find_header(rows, is_header), rows[possible[0]]
+
+    def doubt(row: Row, what: str, remedy: str) -> BallastError:
+        return BallastError(f"{file}, line {row.line}: {' '.join(row.fields)!r:.60} is {what} or an edge; set {remedy}")
+
+    def is_number(field: str) -> bool:
+        return field.isdecimal() or _is_integer(field)
+
+    def require_unused(header: Row) -> None:
+        others = [row for row in rows if row.line > header.line and row.fields != header.fields]
+        if not expected and {*header.fields[:2]} & {field for row in others for field in row.fields[:2] if field}:
+            raise doubt(header, "a header", "header = true or false")
+
+    def require_title(header: int, is_title: Callable[[Row], bool]) -> None:
+        if row := next((rows[at] for at in possible if at < header and not is_title(rows[at])), None):
+            raise doubt(row, "a title", f"skip_rows = {rows[header].line - 1}, or header = false")
+
+    if _mostly_integers(rows[0 if named is None else named + 1 :]) and (named is None or len(rows) > named + 1):
+        if named is not None and not any(_has_integers(row.fields) for row in rows[:named]):
+            require_title(named, lambda row: _is_prose(row) or not any(map(is_number, row.fields[:2])))
+            require_unused(rows[named])
+            return named + 1, rows[named].fields
         # A line that starts with a number is an edge, be it a broken one, and is never skipped.
-        first = next(at for at, row in enumerate(rows) if _is_integer(row.fields[0]))
+        first = next(
+            at
+            for at, row in enumerate(rows)
+            if is_number(row.fields[0]) or (at in possible and is_number(row.fields[1]) and not _is_prose(row))
+        )
         if expected and not first:
-            return 1, top
+            return 1, rows[0].fields
+        require_title(first - 1, _is_prose)
         above = rows[first - 1].fields if first else []
-        if len(above) == 2 and _INTEGER.fullmatch(above[1]) and first == 1 and not expected:
-            return 0, []
+        if first - 1 in possible:
+            require_unused(rows[first - 1])
         return first, above if len(above) == len(rows[first].fields) else []
-    third_is_number = [bool(NUMBER.fullmatch(row.fields[2])) for row in rows if len(row.fields) > 2]
-    if expected or (len(third_is_number) > 1 and not third_is_number[0] and all(third_is_number[1:])):
-        return 1, top
-    # An edge that touches no other, where all the others do, may as well be names.
-    degrees = Counter(field for row in rows for field in row.fields[:2])
-    lone = [all(degrees[field] == 1 for field in row.fields[:2]) for row in rows]
-    wordy = not (any(third_is_number[:1]) or re.search(r"\d\d", "".join(top)))
-    if wordy and lone[0] and 10 * sum(lone[1:]) < len(rows) > 3 and file.reading.skip_rows is None:
-        place = f"{file}, line {rows[0].line}"
-        raise BallastError(f"{place}: {' '.join(top)!r:.60} is a header or an edge; set header = true or false")
+    if named is not None:
+        spaced = any(map(_is_prose, rows[named + 1 :]))
+        apart = {row.line for row, below in pairwise(rows) if below.line > row.last_line + 1}
+        require_title(named, lambda row: _is_prose(row) and (row.line in apart or not spaced))
+        require_unused(rows[named])
+        return named + 1, rows[named].fields
+    roles = [any(role.fullmatch(bare_name(name)) for name in top.fields) for role in _ROLES]
+    if len(top.fields) == 2 and roles[2] and any(roles[:2]) and not expected:
+        raise BallastError(f"{file}, line {top.line}: names one end and a weight; add the other, or set header")
+    below = rows[(start := rows.index(top)) + 1 :]
+    weights = [bool(NUMBER.fullmatch(row.fields[2])) for row in (top, *below) if len(row.fields) > 2]
+    if expected or _are_names([bare_name(name) for name in top.fields[:2]], below):
+        return start + 1, top.fields
+    if len(weights) > 1 and not weights[0] and all(weights[1:]):
+        return start + 1, top.fields
+    # No column is called by a number, by one of its own cells, or as they are but for their digits.
+    forms = {re.sub(r"\d+", "0", field) for row in below for field in row.fields[:2]}
+    alike = any(
+        _is_integer(name) or re.sub(r"\d+", "0", name) in forms or re.search(r"\d\d", name) for name in top.fields[:2]
+    )
+    if below and not (any(weights[:1]) or alike or _recurs(file, separator, top)):
+        raise doubt(top, "a header", "header = true or false")
     return 0, []
+
+
+def _recurs(file: TextFile, separator: str, row: Row) -> bool:
+    """Whether either of its ids is on a later line of the whole file."""
+    mark = r"\s" if separator == WHITESPACE else re.escape(separator)
+    ids = "|".join(map(re.escape, row.fields[:2]))
+    pattern = re.compile(rf'(?m)(^|{mark}) *"?({ids})"? *($|{mark})')
+    blocks = (block for _, block in file.blocks(row.last_line + 1) if row.fields[0] in block or row.fields[1] in block)
+    return any(map(pattern.search, blocks))
+
+
+def _is_prose(row: Row) -> bool:
+    return any(" " in field and not _is_integer(field) for field in row.fields[:2])
+
+
+def _mostly_integers(rows: list[Row]) -> bool:
+    numeric = [_has_integers(row.fields) for row in rows]
+    return any(numeric) and 2 * sum(numeric) >= len(rows) - numeric.index(True)
 
 
 def _are_names(bare: list[str], below: list[Row]) -> bool:

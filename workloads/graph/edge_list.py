@@ -54,7 +54,7 @@ def _numbers(table: Delimited, rows: Rows, at: int, problem: str) -> Array:
 
 class EdgeList(Source):
     def __init__(self, dialect: Dialect) -> None:
-        self._table, self._columns, self.text_ids, self.symmetric = dialect
+        self._table, self._columns, self.text_ids, self.symmetric, self._ids_given = dialect
         self.doubt = doubt_of_weights(self._table.names, self._columns)
 
     def __str__(self) -> str:
@@ -73,6 +73,12 @@ class EdgeList(Source):
                 remedy = 'correct it, or set format = "adjacency" for lists of neighbours'
                 rows.require(rows.counts == width, f"does not have {width} fields as the other lines do; {remedy}")
             rows.require(rows.counts <= width, f"has more than {width} fields; quote ids that hold {table.separator!r}")
+            for at in () if self.text_ids or self._ids_given else positions[:2]:
+                if pc.starts_with(rows[at], "0").true_count:
+                    padded = pc.match_substring_regex(rows[at], r"^0\d").fill_null(False)
+                    rows.require(
+                        pc.invert(padded), 'has a leading zero, unlike the first lines; set ids = "text" or "integer"'
+                    )
             sources, targets = (ids_of(table, rows, at, self.text_ids) for at in positions[:2])
             yield rows, EdgeBatch(sources, targets, self._weights(rows, positions[2]) if positions[2:] else None)
             count += len(rows)

@@ -19,6 +19,7 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted
 from dask_ballast.workloads.inputs.textfiles import MAX_LINE_CHARACTERS, Numbered, TextFile, numbered
 
+MAX_COLUMNS = 10_000
 # As a separator, any run of spaces and tabs.
 WHITESPACE = " "
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", WHITESPACE: "spaces"}
@@ -82,16 +83,15 @@ class Delimited:
     left_out: tuple[str, ...] = ()
     # The first rows, as evidence of how numbers are written.
     sample: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
+    # Comments that could as well be data.
+    not_comment: str = ""
     # The rows that the last pass left out, by what they are.
     _dropped: dict[str, int] = field(default_factory=dict, compare=False, repr=False)
 
     def batches(self, essential: Sequence[int] = ()) -> Iterator[Rows]:
         """Without empty rows and repeats of the header. A total that lacks an ``essential`` cell is no row either."""
         self._dropped.clear()
-        blocks = (
-            (number, prepared(block, self.separator, self.comment))
-            for number, block in self.file.blocks(self.first_line)
-        )
+        blocks = ((number, self._prepared(number, block)) for number, block in self.file.blocks(self.first_line))
         for number, block in blocks:
             rows = self._by_arrow(number, block)
             rows = self._by_lines(number, block, blocks) if rows is None else rows
@@ -117,6 +117,14 @@ class Delimited:
     def account(self, found: str, *left_out: str) -> str:
         dropped = [counted(number, what) for what, number in self._dropped.items() if what]
         return self.file.account(f"{found}; {SEPARATORS[self.separator]}", *self.left_out, *dropped, *left_out)
+
+    def _prepared(self, number: int, block: str) -> str:
+        if self.comment and ("#" in block or "%" in block):
+            if self.not_comment and (found := re.search(self.not_comment, block)):
+                raise comment_or_data(self.file, number + block.count("\n", 0, found.start()), found[0])
+            if comments := len(re.findall(f"(?m){self.comment}", block)):
+                self._dropped["comment"] = self._dropped.get("comment", 0) + comments
+        return prepared(block, self.separator, self.comment)
 
     def _without(self, rows: Rows, cells: Sequence[str], what: str) -> Rows:
         same = rows.counts <= len(cells)
@@ -170,6 +178,11 @@ class Delimited:
         return Rows(self.file, np.array([row.line for row in rows], int), np.array(counts, int), raw)
 
 
+def comment_or_data(file: TextFile, line: int, text: str) -> BallastError:
+    remedy = 'set ids = "text" to read it, or ids = "integer" to leave it out'
+    return BallastError(f"{file}, line {line}: {text!r:.60} is a comment or an edge; {remedy}")
+
+
 def prepared(block: str, separator: str, comment: str) -> str:
     """With comments emptied, and single spaces where spaces separate."""
     if comment and ("#" in block or "%" in block):
@@ -192,11 +205,16 @@ def split(
     at, width = 0, 2
 
     def onwards(start: int) -> Iterator[str]:
+        length = 0
         for index in count(start):
+            if length > MAX_LINE_CHARACTERS:
+                return
             if index == len(lines):
                 if not (block := next(later or iter(()), None)):
                     return
                 lines.extend(numbered(*block))
+            # A line takes more memory than its characters, so very short ones count for more.
+            length += max(len(lines[index][1]), 100)
             yield lines[index][1] + "\n"
 
     def parsed(texts: Any) -> tuple[list[str], int] | None:
@@ -208,7 +226,7 @@ def split(
 
     while at < len(lines):
         number, line = lines[at]
-        fields, used = line.split(separator), 1
+        fields, used = line.split(separator, MAX_COLUMNS), 1
         if '"' in line:
             found = parsed([line]) or parsed([padding.sub(r"\1", line)])
             # Much TSV is written without quoting, so a quote that does not close is text where each line is a row.
@@ -222,7 +240,7 @@ def split(
             else:
                 fields = [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in fields]
         at, width = at + used, max(2, len(fields)) if line else width
-        yield Row(number, number + used - 1, fields)
+        yield Row(number, number + used - 1, fields[: MAX_COLUMNS + 1])
 
 
 def tidy(text: str) -> str:

@@ -9,11 +9,11 @@ from itertools import pairwise
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted
-from dask_ballast.workloads.inputs.delimited import SEPARATORS, Delimited, Row, prepared, split, tidy
+from dask_ballast.workloads.inputs.delimited import MAX_COLUMNS, SEPARATORS, Delimited, Row, prepared, split, tidy
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, numbered
 from dask_ballast.workloads.inputs.values import DATE_LIKE, MISSING, UNIT
 
-_SAMPLE_LINES, _JUDGED_LINES, _TITLE_ROWS = 2000, 200, 30
+SAMPLE_LINES, _JUDGED_LINES, _TITLE_ROWS = 2000, 200, 30
 NUMBER = re.compile(r"[+-]?[$€£¥]?\.?\d[\d.,]*([eE][+-]?\d+)?")
 Test = Callable[[list[str]], object]
 
@@ -26,7 +26,7 @@ def sample(
     file: TextFile, is_header: Test = _never, is_data: Test = _never, spaces: bool = False, comment: str = ""
 ) -> tuple[str, list[Row]]:
     """The separator, and the first rows that are not empty. The two tests say what the caller hopes to see."""
-    lines = file.head(_SAMPLE_LINES)
+    lines = file.head(SAMPLE_LINES)
     # A tie goes to the earlier, since commas and spaces are also common in text.
     separators = list(SEPARATORS)[: 4 + spaces]
     if lines and (hint := re.fullmatch(r'"?sep=([\t;|,])"?[\t;|,]*', lines[0][1])):  # for Excel
@@ -49,7 +49,11 @@ def sample(
         return *hoped, True, named, count, False
 
     separator = max(separators, key=merit)
-    return separator, rows(separator)
+    found = rows(separator)
+    if wide := next((row for row in found if len(row.fields) > MAX_COLUMNS), None):
+        limit = f"has over {MAX_COLUMNS:,} columns, the most that is read"
+        raise BallastError(f"{file}, line {wide.line}: {limit}; keep the columns that you need, or use Parquet")
+    return separator, found
 
 
 def find_header(rows: list[Row], is_header: Test) -> int | None:
@@ -86,6 +90,10 @@ def laid_out(
     titles, body = start - bool(names), rows[start:]
     left_out = [f"{counted(titles, 'line')} of title"] if titles else []
     first_line = rows[start - 1].last_line + 1 if start else rows[0].line
+    if comments := sum(
+        bool(re.match(comment, line)) for at, line in file.head(SAMPLE_LINES) if comment and at < first_line
+    ):
+        left_out.append(f"{counted(comments, 'comment')} above")
     if names and len(body) > 1 and file.reading.skip_rows is None and _are_units(file, body[0], body[1:]):
         left_out.append(f"the units on line {body[0].line}")
         first_line, body = body[0].last_line + 1, body[1:]

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,7 +20,7 @@ from dask_ballast.store.units import counted
 from dask_ballast.workloads.inputs.locating import here
 from dask_ballast.workloads.inputs.reading import PLAIN, Reading
 
-MAX_LINE_CHARACTERS = 200_000_000
+MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_CHARACTERS = 2**21
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # What a line may consist of and still be empty.
@@ -65,7 +65,9 @@ def open_text(path: Path, reading: Reading = PLAIN) -> Iterator[IO[str]]:
         except UnicodeError:
             number = 1
             with suppress(UnicodeError), opened("ballast-mark") as file:
-                number = next((number for number, line in enumerate(file, 1) if _MARK in line), 1)
+                while (block := file.read(_BLOCK_CHARACTERS)) and _MARK not in block:
+                    number += block.count("\n")
+                number += block.partition(_MARK)[0].count("\n")
             keys = '{0}encoding to its own, such as "windows-1252", or undecodable = "replace" for stray bytes'
             remedy = reading.remedy(keys, "save it as UTF-8")
             raise BallastError(f"{path}, line {number}: is not {reading.encoding.upper()} text; {remedy}") from None
@@ -94,6 +96,10 @@ class TextFile:
         number, held, fenced = 1, "", False
         with open_text(self.path, self.reading) as file:
             while block := _next_block(file, size or _BLOCK_CHARACTERS):
+                if len(block) - (start := block.rfind("\n", 0, -1) + 1) > MAX_LINE_CHARACTERS:
+                    line = number + (held + block[:start]).count("\n")
+                    limit = f"has over {MAX_LINE_CHARACTERS:,} characters, the most that is read"
+                    raise BallastError(f"{self}, line {line}: {limit}; split it, or check the file's line ends")
                 if fenced := fenced or (number == 1 and block.startswith("```")):  # pasted from Markdown
                     block = re.sub(r"(?m)^```\w*$", "", block)
                 block, held = _cut_off(held + block, footer)
@@ -143,14 +149,13 @@ def numbered(number: int, block: str) -> Iterator[Numbered]:
 
 def _next_block(file: IO[str], size: int) -> str:
     """If it can, it ends outside quotes."""
-    block = file.read(size) + (rest := file.readline(MAX_LINE_CHARACTERS))
-    if len(rest) == MAX_LINE_CHARACTERS:
-        raise OSError(f"a line has over {MAX_LINE_CHARACTERS:,} characters")
-    if '"' in block and block.count('"') % 2:
-        for line in islice(file, 100):
-            block += line
-            if line.count('"') % 2:
-                break
+    block = file.read(size) + file.readline(MAX_LINE_CHARACTERS + 1)
+    for _ in range(100 if '"' in block and block.count('"') % 2 else 0):
+        if len(block) > size + MAX_LINE_CHARACTERS or not (line := file.readline(MAX_LINE_CHARACTERS + 1)):
+            break
+        block += line
+        if line.count('"') % 2:
+            break
     return block + "\n" if block and block[-1] != "\n" else block
 
 

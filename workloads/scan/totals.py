@@ -18,6 +18,8 @@ from dask_ballast.workloads.inputs.values import Spelling, present
 # How many of the last rows show what a row is usually like.
 FOOTER_ROWS = 50
 _SUMMARY = r"(?i)^((sub-?)?totals?\b.*|.*\b(sub)?total|average|mean|median|count|min(imum)?|max(imum)?|all) ?:?$"
+_SUBTOTAL = rf"{TOTAL}|^(sub[ -]?)?total \S+$|^\S+ (sub-?)?total$"
+_JUDGED_TOTALS = 50
 _NOTE = r"^[#*©(]|: |\S+ \S+ \S+"
 
 
@@ -58,23 +60,38 @@ def require_no_leading_total(table: Delimited, rows: Rows) -> None:
 
 
 def require_no_subtotal(table: Delimited, rows: Rows) -> None:
-    """A row that is called a total, and leaves empty a column of text that other rows fill."""
+    """A row that is called a total, and has a gap or the sum of the rows next to it, or says that it is a subtotal."""
     reading = table.file.reading
-    gapped = [column for column in rows.raw if 0 < 2 * column.null_count <= len(rows)]
-    if not gapped or reading.skip_footer == 0 or isinstance(reading.skip_rows, tuple):
+    if reading.skip_footer == 0 or isinstance(reading.skip_rows, tuple) or not len(rows):
         return
-    worded = [column for column in gapped if not NUMBER.fullmatch(column.drop_null()[0].as_py().strip())]
-    if not worded:
-        return
-    some = rows.take(np.any([column.is_null() for column in worded], axis=0))
-    labels = pc.utf8_trim_whitespace(pc.coalesce(*some.raw))
-    called = pc.match_substring_regex(labels, rf"{TOTAL}|^(sub-?)?total \S+$|^\S+ (sub-?)?total$").fill_null(False)
-    if called.true_count:
-        lines = some.lines[np.asarray(called)].tolist()
+    found: dict[int, str] = {}
+    for column in rows.raw:
+        # Only a column of words can hold a label.
+        if np.frombuffer(column.buffers()[2] or b"", np.uint8).max(initial=0) > ord("9"):
+            called = pc.match_substring_regex(pc.utf8_trim_whitespace(column), _SUBTOTAL).fill_null(False)
+            found |= {at: column[at].as_py() for at in np.flatnonzero(called)[:_JUDGED_TOTALS].tolist()}
+    if doubtful := [at for at in sorted(found) if _may_be_subtotal(rows, at, found[at])]:
+        lines = rows.lines[doubtful].tolist()
         raise BallastError(
-            f"{table.file}, line {lines[0]}: {labels.filter(called)[0].as_py()!r:.40} is a subtotal or a row of data; "
+            f"{table.file}, line {lines[0]}: {found[doubtful[0]]!r:.40} is a subtotal or a row of data; "
             f"set skip_rows to the lines to leave out, such as {lines[:10]}, or to [] for none"
         )
+
+
+def _may_be_subtotal(rows: Rows, at: int, label: str) -> bool:
+    cells = rows.cells(at)
+    if not (numbers := _numbers(cells)):
+        return False
+    gapped = any(not cell and 2 * column.null_count <= len(rows) for cell, column in zip(cells, rows.raw, strict=True))
+    if gapped or re.match(r"(?i) *(sub|sous|zwischen)", label):
+        return True
+    for column in numbers:
+        for mark, values in _readings(rows[column]).items():
+            values, places = np.asarray(values.fill_null(0)), len(cells[column].partition(mark)[2])
+            sums = np.r_[values[:at][::-1].cumsum(), values[at + 1 :].cumsum()]
+            if values[at] and (abs(sums - values[at]) <= 0.51 * 0.1**places).any():
+                return True
+    return False
 
 
 def _refusal(table: Delimited, line: int, cells: list[str], readings: str) -> BallastError:

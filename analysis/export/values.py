@@ -1,0 +1,37 @@
+"""Cells as JSON and Excel can hold them without a digit lost."""
+
+from __future__ import annotations
+
+import json
+import math
+from datetime import date, time, timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def plain(value: Any) -> Any:
+    """As one of JSON's types. pandas' own writer keeps 15 decimal places, and makes infinity null."""
+    if isinstance(value, np.ndarray | list | tuple):
+        return [plain(each) for each in value]
+    if isinstance(value, dict):
+        return {str(name): plain(each) for name, each in value.items()}
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return None
+    if isinstance(value, timedelta | np.timedelta64):
+        return pd.Timedelta(value).isoformat()
+    if isinstance(value, date | time | np.datetime64):
+        return (pd.Timestamp(value) if isinstance(value, np.datetime64) else value).isoformat().replace("+00:00", "Z")
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.hex()
+    is_json = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else str(value)
+
+
+def records_json(table: pd.DataFrame, indent: int | None = None) -> str:
+    columns = [[plain(value) for value in table.iloc[:, at].tolist()] for at in range(table.shape[1])]
+    return json.dumps(
+        [dict(zip(map(str, table), row, strict=True)) for row in zip(*columns, strict=True)], indent=indent
+    )

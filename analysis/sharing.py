@@ -1,0 +1,36 @@
+"""What leaves the store, as a report or an export, is masked by today's rules whenever it was recorded."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from dask_ballast.analysis.runs import StoredRuns, infos
+from dask_ballast.store.masked_rows import masked_copy
+
+
+@contextmanager
+def shareable(store: StoredRuns, runs: pd.DataFrame) -> Iterator[tuple[StoredRuns, pd.DataFrame]]:
+    """The store and these rows of it, with masked copies in place of the older runs of their experiments."""
+    known, experiments = infos(store), set(runs["experiment"].dropna())
+    older = {
+        run_id
+        for run_id, info in known.items()
+        if "source" not in info and (info.get("experiment") in experiments or run_id in set(runs["run_id"]))
+    }
+    if not older:
+        yield store, runs
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for entry in store.path.iterdir():
+            if entry.stem in older and entry.is_file():
+                if entry == store.run(entry.stem).path:
+                    masked_copy(entry, Path(folder, entry.name))
+            else:
+                Path(folder, entry.name).symlink_to(entry)
+        copy = StoredRuns(Path(folder))
+        yield copy, runs.assign(error=runs["run_id"].map(copy.runs.set_index("run_id")["error"]))
