@@ -152,8 +152,8 @@ async def decision_microseconds(strategy, queued, completions=2000):
         scheduler.client_desires_keys(keys=keys, client="benchmark")
         scheduler.transitions(dict.fromkeys(reversed(keys), "waiting"), "benchmark")
 
-        dispatcher, spent, placed = placement._session.dispatcher, 0.0, scheduler.n_tasks
-        decide = dispatcher._decide
+        placer, spent, placed = placement._adapter.core, 0.0, scheduler.n_tasks
+        decide = placer._decide
 
         def timed(*args, **options):
             nonlocal spent
@@ -162,7 +162,7 @@ async def decision_microseconds(strategy, queued, completions=2000):
             spent += time.perf_counter() - began
             return decision
 
-        dispatcher._decide = timed
+        placer._decide = timed
         began = time.perf_counter()
         for key in keys[:completions]:
             finished = {"nbytes": 1000, "type": b"", "typename": "int", "startstops": []}

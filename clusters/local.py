@@ -16,12 +16,12 @@ import dask.config
 import distributed
 from distributed import Nanny, Scheduler, SpecCluster, Worker
 from distributed.core import Server as BaseServer
-from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.clusters.deadlines import interrupts_deferred
 from dask_ballast.clusters.processes import descendants, stop
 from dask_ballast.clusters.scaling import ByMemory, limit_bytes
 from dask_ballast.clusters.shapes import WorkerLike, parse_shape
+from dask_ballast.monitor.memory.cgroups import host_memory_bytes
 from dask_ballast.monitor.origins import noting
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape
@@ -30,10 +30,10 @@ from dask_ballast.store.units import size
 
 class LocalCluster(SpecCluster):
     def __init__(self, shape: Shape, silence_logs: int = logging.WARNING, **worker_options: Any) -> None:
-        if (total := sum(worker.memory_bytes for worker in shape)) > MEMORY_LIMIT:
+        if (total := sum(worker.memory_bytes for worker in shape)) > host_memory_bytes():
             warnings.warn(
                 f"the workers' limits add up to {size(total)}, and this machine has "
-                f"{size(MEMORY_LIMIT)}; it may run out before any worker reaches its limit",
+                f"{size(host_memory_bytes())}; it may run out before any worker reaches its limit",
                 stacklevel=3,
             )
         require_options(worker_options, Nanny)
@@ -64,7 +64,7 @@ class LocalCluster(SpecCluster):
             for index, worker in enumerate(shape)
         }
         self._kinds = [kind["options"] for kind in workers.values()]
-        least = min(workers.values(), key=lambda kind: limit_bytes(kind) or MEMORY_LIMIT)
+        least = min(workers.values(), key=lambda kind: limit_bytes(kind) or host_memory_bytes())
         options = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
         # Dask cannot close a cluster that is half started.
         with interrupts_deferred(then=self.close), _children_deaf():

@@ -10,9 +10,9 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed.system import MEMORY_LIMIT
 from distributed.worker_memory import parse_memory_limit
 
+from dask_ballast.monitor.memory.cgroups import host_memory_bytes
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, WorkerShape
 
@@ -45,7 +45,9 @@ def asked_shape(options: Mapping[str, Any], threads: int | None) -> Shape:
     threads = threads or math.ceil(CPU_COUNT / count)
     limit = options.get("memory_limit", "auto")
     try:
-        memory = MEMORY_LIMIT // count if limit == "auto" else parse_memory_limit(limit, threads, logger=logger) or 0
+        memory = (
+            host_memory_bytes() // count if limit == "auto" else parse_memory_limit(limit, threads, logger=logger) or 0
+        )
     except ValueError:
         memory = limit
     return parse_shape([{"memory": memory, "count": count}], threads)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -14,6 +13,7 @@ from dask.sizeof import sizeof
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
+from dask_ballast.monitor.bounded import keep_newest
 from dask_ballast.monitor.frames import BY_VALUE, layer_of
 from dask_ballast.monitor.messages import MAX_NAMES, METADATA_KEY, Spot
 from dask_ballast.monitor.patches import Patches
@@ -66,9 +66,7 @@ class Locator:
         futures = (span_metadata or {}).get("collections") == [{"type": "Future"}]
         self.call = Call(self.call.number + 1, at, own and futures, bool(noted))
         if notes := list(notes):
-            for table in (self._names, self._layers):
-                for name in list(itertools.islice(table, max(0, len(table) - MAX_NAMES))):
-                    del table[name]
+            keep_newest(self._names, MAX_NAMES)
             for name, place, overrules in zip(notes[::3], notes[1::3], notes[2::3], strict=True):
                 if overrules or name not in self._names:
                     self._names[name] = place
@@ -112,6 +110,7 @@ class Locator:
             layer = self._layer(key)
         elif (layer := self._layers.get(key[0])) is None:  # type: ignore[assignment]
             layer = self._layers[key[0]] = self._layer(key)
+            keep_newest(self._layers)
         if layer.at:
             return Origin(call.number or None, layer.at, layer.guessed)
         return Origin(call.number or None, call.at, call.at and not layer_of(key).startswith("finalize"))  # type: ignore[arg-type]

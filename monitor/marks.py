@@ -5,17 +5,16 @@ The marks are memory-mapped, so one costs no system call and survives SIGKILL.
 
 from __future__ import annotations
 
-import faulthandler
 import hashlib
 import json
 import mmap
-import signal
 import struct
 from contextlib import suppress
 from pathlib import Path
 
 from dask_ballast.monitor.frames import candidates, written_frames
 from dask_ballast.monitor.messages import Mark, Spot
+from dask_ballast.monitor.signals import stack_dumps
 
 KEY_BYTES, _SPOT_BYTES = 990, 1022
 _MARK = struct.Struct(f"<dqqqH{KEY_BYTES}sH")
@@ -47,12 +46,7 @@ class MarkFile:
             remove_marks(path)
             raise
         self._free = list(reversed(range(_SLOTS)))
-        # These handlers need no GIL, so they see an allocation that never lets go of it.
-        if hasattr(faulthandler, "register"):
-            faulthandler.register(signal.SIGTERM, self._stacks, chain=True)
-        self._handles_faults = not faulthandler.is_enabled()
-        if self._handles_faults:
-            faulthandler.enable(self._stacks, all_threads=False)
+        stack_dumps().write_to(self._stacks)
 
     def put(self, mark: Mark) -> int | None:
         if not self._free:
@@ -74,10 +68,7 @@ class MarkFile:
             self._free.append(slot)
 
     def remove(self) -> None:
-        if hasattr(faulthandler, "unregister"):
-            faulthandler.unregister(signal.SIGTERM)
-        if self._handles_faults:
-            faulthandler.disable()
+        stack_dumps().stop()
         self._stacks.close()
         self._map.close()
         remove_marks(self._path)

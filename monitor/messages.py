@@ -29,6 +29,8 @@ HELD_METRIC, WIRE_METRIC = "ballast_held_tasks", "ballast_wire_bytes"
 CPU_ACTIVITY_METRIC = "ballast_cpu_activity_percent"
 # In a heartbeat: what the worker has overflowed to disk now.
 OVERFLOW_METRIC = "ballast_overflow_bytes"
+# In a heartbeat: the size of the results that lie on a GPU.
+DEVICE_METRIC = "ballast_device_bytes"
 # Stands for the address at which a worker reaches the scheduler, which the scheduler may not know.
 SCHEDULER_PEER = "scheduler"
 # Annotations on the tasks of built-in workloads.
@@ -87,6 +89,8 @@ class Attempt(NamedTuple):
     # The most of its memory that was on disk, and the time that this cost at most.
     overflow_bytes: int = 0
     overflow_seconds: float = 0.0
+    # Its output lies on a GPU.
+    on_device: bool = False
 
 
 class Mark(NamedTuple):

@@ -17,18 +17,11 @@ from dask.utils import parse_bytes
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
+from dask_ballast.monitor.bounded import keep_newest
+from dask_ballast.monitor.functions import own_function
 from dask_ballast.monitor.messages import PIN_ANNOTATION
 
 _TASKS_PER_ROW = 10_000
-
-
-def own_function(task: TaskState) -> str | None:
-    """Where the user's own function that the task calls is defined, if it is plain to see."""
-    function = getattr(task.run_spec, "func", None)
-    code = getattr(function, "__code__", None)
-    if code is None or (function.__module__ or "").partition(".")[0] in ("dask", "distributed"):
-        return None
-    return f"{code.co_filename}:{code.co_firstlineno}"
 
 
 @lru_cache(maxsize=256)
@@ -43,7 +36,7 @@ class Submissions:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._count = 0
-        self._functions: dict[str, int] = {}
+        self._functions: dict[int, int] = {}
         self.numbers: dict[Any, int] = {}
         self.wanted: set[Any] = set()
         self._let_go: dict[str, list[int]] = {}
@@ -94,8 +87,10 @@ class Submissions:
             rootish[group] = len(group) * few
         # Dask queues a task whose kin outnumber twice the cluster's threads.
         notes: dict[str, Any] = {"kin": 2**31 if getattr(task.run_spec, "data_producer", False) else rootish[group]}
-        if function := own_function(task):
-            notes["function"] = self._functions.setdefault(function, len(self._functions))
+        if function := own_function(task.run_spec):
+            # A function has the number of the first task that called it.
+            notes["function"] = self._functions.setdefault(function, self.numbers[task.key])
+            keep_newest(self._functions)
         if task.worker_restrictions or task.host_restrictions or task.resource_restrictions:
             notes["on"] = [str(worker.name) for worker in scheduler.valid_workers(task) or scheduler.running]
         if annotations := task.annotations:

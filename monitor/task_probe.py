@@ -16,13 +16,16 @@ from weakref import WeakSet
 from distributed import Worker, WorkerPlugin
 from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEvent
 
+from dask_ballast.monitor.bounded import keep_newest
 from dask_ballast.monitor.children import Children
 from dask_ballast.monitor.cpu import CpuMeter
+from dask_ballast.monitor.devices import device_bytes, goes_to_device
 from dask_ballast.monitor.marks import MarkFile, marks_path
 from dask_ballast.monitor.memory.overflow import process_overflow
 from dask_ballast.monitor.memory.peaks import Span, process_meter
 from dask_ballast.monitor.messages import (
     ATTEMPT_TOPIC,
+    DEVICE_METRIC,
     METADATA_KEY,
     OVERFLOW_METRIC,
     WORKER_EVENT_TOPIC,
@@ -62,8 +65,11 @@ def clock_offset(worker: Worker) -> float:
 
 def managed_bytes(worker: Worker) -> int:
     """The size of the results that the worker holds in memory."""
-    spilled = getattr(worker.data, "spilled_total", None)
-    return max(0, worker.state.nbytes - (spilled.memory if spilled else 0))
+    if spilled := getattr(worker.data, "spilled_total", None):
+        return max(0, worker.state.nbytes - int(spilled.memory))
+    # Another buffer than Dask's own, such as dask-cuda's, has host memory as its fast part.
+    weight = getattr(getattr(worker.data, "fast", None), "total_weight", None)
+    return max(0, worker.state.nbytes - device_bytes(worker)) if weight is None else int(weight)
 
 
 def send(worker: Worker, topic: str, message: object) -> None:
@@ -95,6 +101,8 @@ class TaskProbe(WorkerPlugin):
         self._patches.wrap(worker, "execute", self._measured)
         self._patches.attribute(worker.monitor, "get_process_memory", self._meter.rss_bytes)
         self._patches.item(worker.metrics, OVERFLOW_METRIC, lambda _: self._meter.sizes()[1])
+        if hasattr(worker.data, "device"):
+            self._patches.item(worker.metrics, DEVICE_METRIC, device_bytes)
 
     def teardown(self, worker: Worker) -> None:
         self._patches.undo()
@@ -118,6 +126,7 @@ class TaskProbe(WorkerPlugin):
             marks.note(slot, spot)
         elif self._rises.is_actor(key) and spot.rise_bytes > 1.1 * self._actor_bytes.get(key, _WORTH_DIVIDING_BYTES):
             self._actor_bytes[key] = spot.rise_bytes
+            keep_newest(self._actor_bytes)
             facts = {"rise_bytes": spot.rise_bytes, "at": spot.at, "guessed": not spot.sure}
             event = {"kind": EventKind.ACTOR_GREW, "task": key, "facts": facts}
             self._worker.loop.add_callback(send, self._worker, WORKER_EVENT_TOPIC, event)
@@ -205,6 +214,7 @@ class TaskProbe(WorkerPlugin):
             arrow_bytes=arrow_bytes,
             overflow_bytes=overflow,
             overflow_seconds=overflow_seconds,
+            on_device=succeeded and goes_to_device(worker, event.value),
         )
         if succeeded and task.state in ("executing", "long-running"):
             # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.

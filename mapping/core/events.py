@@ -23,11 +23,19 @@ class Ready(Task):
     foreign: bool = False
     # Stands for the user's own function that it calls, if that is plain to see.
     function: Hashable = None
+    # Stands for all the user's functions in it. With the prefix, it makes the task's kind.
+    code: Hashable = None
+    # The priority that the user gave it, and whether Dask would let it wait on the scheduler.
+    user_priority: float = 0
+    queueable: bool = True
+    actor: bool = False
     declared_bytes: int | None = None
     # The worker that a built-in workload chose for it.
     pin: str | None = None
     # The running workers that an actor or a task with restrictions may use. Dask's queue cannot hold those.
     allowed: Sequence[Worker] | None = None
+    # If it only prefers those, all that it may use.
+    fallback: Sequence[Worker] | None = None
 
     def notes_for(self, worker: Worker) -> tuple[int, bool, bool]:
         """What the worker's admission is told: the expected need, whether it is declared, and whether it may move."""
@@ -47,6 +55,7 @@ class Culprit(NamedTuple):
     other_bytes: int
     # The file and line that took it.
     place: str | None = None
+    code: Hashable = None
 
 
 class Cluster(Protocol[T]):

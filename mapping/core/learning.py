@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from copy import deepcopy
 from typing import NamedTuple
 
+from dask_ballast.monitor.bounded import keep_newest
 from dask_ballast.monitor.messages import Attempt
 
 # Below this, input says nothing about a task's memory: the noise of measuring is as large.
@@ -27,10 +28,13 @@ class Observation(NamedTuple):
     shared: bool
     # Samples may have missed its peak, so it must not wear down what a death has taught.
     sampled: bool = False
+    # Stands for the user's functions in the task. With the prefix, it makes the kind.
+    code: Hashable = None
 
     @classmethod
-    def of(cls, prefix: str, it: Attempt) -> Observation:
-        return cls(prefix, it.input_bytes, it.need_bytes or 0, it.output_bytes or 0, it.peak_shared, it.sampled)
+    def of(cls, prefix: str, code: Hashable, it: Attempt) -> Observation:
+        output_bytes = 0 if it.on_device else it.output_bytes or 0
+        return cls(prefix, it.input_bytes, it.need_bytes or 0, output_bytes, it.peak_shared, it.sampled, code)
 
 
 class Estimate(NamedTuple):
@@ -98,24 +102,34 @@ def size_class(input_bytes: int) -> int:
     return (input_bytes // _SMALL_INPUT_BYTES).bit_length()
 
 
+def _add(classes: dict[int, _SizeClass], seen: Observation) -> None:
+    if (index := size_class(seen.input_bytes)) not in classes:
+        classes[index] = _SizeClass()
+    classes[index].add(seen)
+
+
 class Knowledge:
     def __init__(self, earlier: Iterable[Observation] = ()) -> None:
-        self._kinds: defaultdict[str, dict[int, _SizeClass]] = defaultdict(dict)
-        self._prefixes: defaultdict[Hashable, set[str]] = defaultdict(set)
-        for observation in earlier:
-            self.learn(observation)
+        # A stored run knows only prefixes. Each kind starts from what it has for that prefix.
+        self._earlier: dict[str, dict[int, _SizeClass]] = {}
+        self._kinds: dict[tuple[str, Hashable], dict[int, _SizeClass]] = {}
+        self._names: dict[Hashable, set[tuple[str, Hashable]]] = {}
+        for seen in earlier:
+            _add(self._earlier.setdefault(seen.prefix, {}), seen)
 
     def learn(self, seen: Observation, function: Hashable = None) -> None:
-        classes, index = self._kinds[seen.prefix], size_class(seen.input_bytes)
-        if index not in classes:
-            classes[index] = _SizeClass()
-        classes[index].add(seen)
-        if function is not None and len(self._prefixes[function]) < 16:
-            self._prefixes[function].add(seen.prefix)
+        kind = (seen.prefix, seen.code)
+        # Put last, so that the kinds longest unused are forgotten first.
+        self._kinds[kind] = classes = self._kinds.pop(kind, None) or deepcopy(self._earlier.get(seen.prefix, {}))
+        _add(classes, seen)
+        keep_newest(self._kinds)
+        if function is not None and len(names := self._names.setdefault(function, set())) < 16:
+            names.add(kind)
+            keep_newest(self._names)
 
-    def estimate(self, prefix: str, input_bytes: int) -> Estimate | None:
+    def estimate(self, prefix: str, input_bytes: int, code: Hashable = None) -> Estimate | None:
         """None where nothing comparable has been measured."""
-        if not (classes := self._kinds.get(prefix)):
+        if not (classes := self._kinds.get((prefix, code)) or self._earlier.get(prefix)):
             return None
         index = size_class(input_bytes)
         if index in classes:
@@ -127,8 +141,8 @@ class Knowledge:
 
     def estimate_by_function(self, function: Hashable, input_bytes: int) -> Estimate | None:
         """For a new name on a function that has been light under every earlier name."""
-        prefixes = self._prefixes.get(function, ())
-        found = [estimate for prefix in prefixes if (estimate := self.estimate(prefix, input_bytes))]
+        kinds = self._names.get(function, ())
+        found = [estimate for prefix, code in kinds if (estimate := self.estimate(prefix, input_bytes, code))]
         if len(found) < _NAMES_TO_TRUST:
             return None
         worst = max(found, key=sum)

@@ -31,7 +31,7 @@ class Needs(Knowledge):
         self.lessons: defaultdict[Hashable, Lesson] = defaultdict(Lesson)
 
     def fill_in(self, item: Hashable, task: Ready) -> None:
-        estimate = self.estimate(task.prefix, task.input_bytes)
+        estimate = self.estimate(task.prefix, task.input_bytes, task.code)
         if estimate := estimate or self.estimate_by_function(task.function, task.input_bytes):
             task.peak_bytes, task.output_bytes = estimate
         if task.declared_bytes is not None:
@@ -43,11 +43,11 @@ class Needs(Knowledge):
 
     def died(self, limit_bytes: int, reached_bytes: int, culprits: Sequence[Culprit]) -> None:
         alone = len(culprits) == 1
-        for item, prefix, input_bytes, taken_bytes, other_bytes, place in culprits:
+        for item, prefix, input_bytes, taken_bytes, other_bytes, place, code in culprits:
             lesson = self.lessons[item]
             lesson.too_small_bytes = max(lesson.too_small_bytes, limit_bytes)
             if taken_bytes is not None:
-                self.learn(Observation(prefix, input_bytes, taken_bytes, 0, not alone))
+                self.learn(Observation(prefix, input_bytes, taken_bytes, 0, not alone, code=code))
                 lesson.deaths_alone += alone
                 # The second time, its need was known and room was made.
                 plainly = other_bytes < NEARLY_EMPTY * limit_bytes or taken_bytes >= limit_bytes

@@ -11,12 +11,14 @@ from dask_ballast.mapping.core.events import Cluster, Decision, Ready
 from dask_ballast.mapping.core.held_up import Rescues
 from dask_ballast.mapping.core.learning import Observation, size_class
 from dask_ballast.mapping.core.needs import Needs
+from dask_ballast.mapping.core.priorities import Levels
 from dask_ballast.mapping.core.promises import Promises
 from dask_ballast.mapping.core.waiting import WaitingTasks
 from dask_ballast.mapping.memory import limit_for
 from dask_ballast.mapping.strategies.buckets import apportion
 from dask_ballast.mapping.strategies.lookup import named
 from dask_ballast.mapping.strategies.strategy import Reason, Strategy, TaskTooLarge, Wait, Worker
+from dask_ballast.monitor.bounded import keep_newest
 from dask_ballast.store.enums import EventKind
 
 T = TypeVar("T", bound=Hashable)
@@ -44,8 +46,10 @@ class Placer(Generic[T]):
         self._left_to_dask: set[T] = set()
         self._keeping: dict[T, Worker] = {}
         self._rescues = Rescues()
+        # Of the tasks that wait or are on a worker, and of those that wait though Dask would have sent them.
+        self._live, self._delayed = Levels(), Levels()
         self._large_since: dict[str, tuple[float, float]] = {}
-        self._reported: set[Hashable] = set()
+        self._reported: dict[Hashable, None] = {}
         self._progress_at = cluster.now()
         # The last description, which serves again for the event that follows its decision.
         self._last: tuple[T, Ready] | None = None
@@ -63,6 +67,9 @@ class Placer(Generic[T]):
         self._rescues.waiting_since[item] = self._cluster.now()
         self.waiting.add(item, self._group(item, task), task.priority)
         self.waiting.note(item, self._why)
+        self._live.add(item, task.user_priority)
+        if not task.queueable:
+            self._delayed.add(item, task.user_priority)
         if task.home is not None and not task.root:
             home = self._cluster.accounts[task.home].worker
             if task.input_bytes >= _BACKLOG_SHARE * home.memory_limit_bytes:
@@ -71,6 +78,8 @@ class Placer(Generic[T]):
 
     def withdrawn(self, item: T) -> None:
         self.waiting.discard(item)
+        self._live.discard(item)
+        self._delayed.discard(item)
         self._rescues.waiting_since.pop(item, None)
         self._keep_room(item, None)
         if home := self._backlog.pop(item, None):
@@ -78,19 +87,21 @@ class Placer(Generic[T]):
 
     def placed(self, item: T, worker: str, fetch_bytes: int, seconds: float, by_dask: bool) -> Ready | None:
         """Returns the task as it was promised, under a strategy that learns."""
-        task = None
+        task = self._described(item)
         now = self._progress_at = self._cluster.now()
         if by_dask:
             self._left_to_dask.add(item)
-        if self.strategy.learns and (account := self._cluster.accounts.get(worker)):
-            self._promises.promise(item, task := self._described(item), account, fetch_bytes, seconds, now)
-        self._last = None
+        self._live.add(item, task.user_priority)
+        if not (self.strategy.learns and (account := self._cluster.accounts.get(worker))):
+            return None
+        self._promises.promise(item, task, account, fetch_bytes, seconds, now)
         return task
 
     def ended(self, item: T) -> None:
         """It is no longer on its worker, for whatever reason."""
         self._progress_at = self._cluster.now()
         self._left_to_dask.discard(item)
+        self._live.discard(item)
         self._promises.release(item)
 
     def measured(self, seen: Observation, function: Hashable) -> None:
@@ -127,6 +138,7 @@ class Placer(Generic[T]):
         if waits and any(worker.assigned < worker.threads for worker in self._cluster.running):
             for wait in waits:
                 self.waits[wait] += seconds
+            keep_newest(self.waits)
 
     def retry(self, look_past: int = _LOOK_PAST, insist: bool = False) -> list[tuple[str, Reason]]:
         """Offer the waiting tasks again. Returns the kinds that still wait, and why."""
@@ -144,15 +156,20 @@ class Placer(Generic[T]):
             instant, self._last = taken and task.is_instant, None
             return taken
 
+        def go_on() -> bool:
+            return instant or cluster.has_free_slot() or self.is_overtaken()
+
         if self.waiting:
-            self.waiting.offer(
-                take, cluster.is_idle if insist else lambda: instant or cluster.has_free_slot(), look_past
-            )
+            self.waiting.offer(take, cluster.is_idle if insist else go_on, look_past)
         if not insist and self.waiting and cluster.is_idle():
             everyone_runs = len(cluster.running) == len(cluster.expected)
             if everyone_runs or cluster.now() - self._progress_at > PATIENCE_SECONDS:
                 self.retry(look_past, insist=True)
         return waits
+
+    def is_overtaken(self) -> bool:
+        """Whether a task waits that Dask would have sent, and one of lower priority is about to start before it."""
+        return self._delayed.outranks(self._live)
 
     def is_left_to_dask(self, item: T) -> bool:
         return item in self._left_to_dask
@@ -194,7 +211,7 @@ class Placer(Generic[T]):
                 return _ABSENT if task.killed_limit_bytes < task.largest_limit_bytes else Wait(Reason.LARGER)
             if self._outgrows(task):
                 return Wait(Reason.LARGER)
-            if arriving and self.waiting and self.waiting.has_before(self._group(item, task), task.priority):
+            if arriving and self.waiting and self._is_behind(item, task):
                 return Wait(Reason.QUEUE)
             return self._choose(item, task, workers, insist)
         except TaskTooLarge:
@@ -206,6 +223,14 @@ class Placer(Generic[T]):
             self.failed(error, item)
             return error
 
+    def _is_behind(self, item: T, task: Ready) -> bool:
+        if self._delayed.any_above(task.user_priority):
+            return True
+        return self.waiting.has_before(self._group(item, task), task.priority) and not self._is_urgent(task)
+
+    def _is_urgent(self, task: Ready) -> bool:
+        return not task.queueable and self._live.any_below(task.user_priority)
+
     def _choose(self, item: T, task: Ready, workers: Sequence[Worker], insist: bool) -> Decision:
         self._keep_room(item, None)
         choice = self.strategy.choose(task, workers)
@@ -214,6 +239,7 @@ class Placer(Generic[T]):
         if insist:
             detail = "nothing else could run, so it was placed although its strategy would wait"
             self._report_once(EventKind.FORCED, task.prefix, item, detail)
+        if insist or self._is_urgent(task):
             return self._checked(self.strategy.insist(task, workers), workers)
         wait, cluster = _BUSY if choice is None else choice, self._cluster
         awaited = cluster.accounts[wait.worker].worker if wait.worker else None
@@ -263,6 +289,7 @@ class Placer(Generic[T]):
         since, asked = self._large_since.get(task.prefix, (now, now))
         since = now if now - asked > _FORGET_SECONDS else since
         self._large_since[task.prefix] = (since, now)
+        keep_newest(self._large_since)
         coming = self._cluster.coming_limit_bytes >= limit_for(task.certain_bytes)
         if task.allowed is None and (coming or (task.declared_bytes and now - since < patience)):
             how = "for a larger one" if coming else f"up to {patience:g} s for a larger one (ballast.worker-wait)"
@@ -279,11 +306,25 @@ class Placer(Generic[T]):
         return MemoryError(detail)
 
     def _restricted(self, task: Ready, workers: Sequence[Worker]) -> str:
-        if not workers or (len(workers) == 1 and not task.certain_bytes):
+        if task.fallback is not None:
+            workers = self._instead_of(task, workers, task.fallback)
+        # Dask spreads actors by their number, which says more than the memory that they take to start.
+        plain = not (task.certain_bytes or task.killed_limit_bytes)
+        if not workers or (plain and (task.actor or (len(workers) == 1 and task.fallback is None))):
             return Strategy.DASK
         if len(self._cluster.running) == len(self._cluster.expected):
             task.largest_limit_bytes = max(worker.memory_limit_bytes for worker in workers)
         return self._checked(self.strategy.choose(task, workers) or self.strategy.insist(task, workers), workers)
+
+    def _instead_of(self, task: Ready, preferred: Sequence[Worker], others: Sequence[Worker]) -> Sequence[Worker]:
+        """The workers for a task that fits none that it prefers. With none, Dask places it, and may steal it."""
+
+        def holds(worker: Worker) -> bool:
+            limit = worker.memory_limit_bytes
+            return limit > task.killed_limit_bytes and worker.load(task).fits_alone(limit, worker.thresholds)
+
+        fits = any(map(holds, preferred)) if preferred else all(map(holds, others))
+        return () if fits or not self.strategy.guards else others
 
     def _pinned(self, name: str, insist: bool) -> Decision:
         running = self._cluster.running
@@ -324,11 +365,13 @@ class Placer(Generic[T]):
         """Tasks of one group are so alike that the first one's wait speaks for all."""
         apart = item if item in self.suspects or item in self.needs.lessons else None
         allowed = None if task.allowed is None else tuple(task.allowed)
-        return task.prefix, task.home, size_class(task.input_bytes), task.certain_bytes, task.pin, allowed, apart
+        kind = (task.prefix, task.code, size_class(task.input_bytes))
+        return kind, task.home, task.queueable, task.certain_bytes, task.pin, allowed, apart
 
     def _report_once(
         self, kind: EventKind, about: Hashable, item: T | None, detail: str, error: Exception | None = None
     ) -> None:
         if (kind, about) not in self._reported:
-            self._reported.add((kind, about))
+            self._reported[kind, about] = None
+            keep_newest(self._reported)
             self._cluster.report(kind, item, detail, error)

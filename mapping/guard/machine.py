@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from dask_ballast.mapping.core.held_up import BLOCKED_SECONDS, is_overdue
 from dask_ballast.mapping.core.learning import Knowledge, Observation
 from dask_ballast.mapping.guard import policy
 from dask_ballast.mapping.memory import TRIFLE, Load, Thresholds
+from dask_ballast.monitor.bounded import keep_newest
 
 
 class Reading(NamedTuple):
@@ -47,11 +48,17 @@ class Ready:
     told_bytes: int = 0
     declared: bool = False
     movable: bool = False
+    # Stands for the user's functions in it.
+    code: Hashable = None
     # The machine's own notes.
     need_bytes: int = 0
     unmeasured: bool = False
     started_at: float = 0.0
     seceded: bool = False
+
+    @property
+    def kind(self) -> Hashable:
+        return self.prefix, self.code
 
 
 class Ended(NamedTuple):
@@ -116,7 +123,7 @@ class Admission:
         self.running: dict[Any, Ready] = {}
         self.waiting: list[Ready] = []
         self._knowledge = Knowledge()
-        self._usual_seconds: dict[str, float] = {}
+        self._usual_seconds: dict[Hashable, float] = {}
         # The process without its results, when it last ran no task.
         self._resting_bytes = 0
         self._ended_at = self._shuffle_moved_at = -math.inf
@@ -164,7 +171,7 @@ class Admission:
     def is_held_up(self, reading: Reading) -> bool:
         """Whether every running task looks as if it waited for something, which may be a task that is held here."""
         return all(
-            is_overdue(reading.now - task.started_at, self._usual_seconds.get(task.prefix), reading.cpu_percent)
+            is_overdue(reading.now - task.started_at, self._usual_seconds.get(task.kind), reading.cpu_percent)
             for task in self.active()
         )
 
@@ -176,7 +183,8 @@ class Admission:
         self._ended_at = self._shuffle_moved_at = now
         if event.seen:
             self._knowledge.learn(event.seen)
-            self._usual_seconds[task.prefix] = max(now - task.started_at, self._usual_seconds.get(task.prefix, 0) / 2)
+            self._usual_seconds[task.kind] = max(now - task.started_at, self._usual_seconds.pop(task.kind, 0) / 2)
+            keep_newest(self._usual_seconds)
 
     def _advance(self, reading: Reading) -> list[Instruction]:
         instructions: list[Instruction] = []
@@ -236,13 +244,13 @@ class Admission:
 
     def _estimate(self, task: Ready, reading: Reading) -> None:
         input_bytes = sum(task.inputs.values())
-        estimate = self._knowledge.estimate(task.prefix, input_bytes)
+        estimate = self._knowledge.estimate(task.prefix, input_bytes, task.code)
         task.unmeasured = not (estimate or task.told_bytes)
         task.need_bytes = max(task.told_bytes, sum(estimate or ()))
         if task.unmeasured:
             # It may well be like those of its kind that run here.
             active = self.active()
-            alike = [other for other in active if other.unmeasured and other.prefix == task.prefix]
+            alike = [other for other in active if other.unmeasured and other.kind == task.kind]
             taken = reading.process_bytes - reading.results_bytes - self._resting_bytes
             taken -= sum([other.need_bytes for other in active if other not in alike])
             least = policy.unmeasured_need_bytes(input_bytes, self._limit_bytes)
@@ -254,7 +262,7 @@ class Admission:
             return False
         if reading.process_bytes > self._growth[1] + TRIFLE * self._limit_bytes:
             self._growth = (reading.now, reading.process_bytes)
-        young = (reading.now - other.started_at for other in self.active() if other.prefix == task.prefix)
+        young = (reading.now - other.started_at for other in self.active() if other.kind == task.kind)
         is_young = min(young, default=math.inf) < policy.LONGEST_PROBE_SECONDS
         return is_young and reading.now - self._growth[0] < 0.9 * policy.PROBE_SECONDS
 

@@ -18,6 +18,8 @@ from dask_ballast.mapping.guard.cpu_activity import CpuActivity
 from dask_ballast.mapping.guard.spilling import Spilling
 from dask_ballast.mapping.guard.transfers import Transfers
 from dask_ballast.mapping.guard.worker_memory import WorkerMemory, give_back
+from dask_ballast.monitor.devices import on_device
+from dask_ballast.monitor.functions import code_of
 from dask_ballast.monitor.memory.overflow import is_networked, process_overflow
 from dask_ballast.monitor.messages import (
     CPU_ACTIVITY_METRIC,
@@ -107,16 +109,18 @@ class Guard(WorkerPlugin):
 
     async def _execute(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
         task = self._worker.state.tasks[key]
-        inputs = {each.key: each.nbytes or 0 for each in task.dependencies}
+        elsewhere = on_device(self._worker)
+        inputs = {each.key: each.nbytes or 0 for each in task.dependencies if each.key not in elsewhere}
         told = (task.annotations or {}).get(NEED_ANNOTATION) or ()
         ready = machine.Ready(key, task.prefix, task.priority or (), inputs, *told)
+        ready.code = code_of(key, task.run_spec)
         try:
             if not await self._admit(ready):
                 return RescheduleEvent(key=key, stimulus_id=stimulus_id)
             return await execute(key, stimulus_id=stimulus_id)
         finally:
             fields = task.metadata.get(METADATA_KEY)
-            ended = machine.Ended(key, Observation.of(task.prefix, Attempt(*fields)) if fields else None)
+            ended = machine.Ended(key, Observation.of(task.prefix, ready.code, Attempt(*fields)) if fields else None)
             self._large_since.pop(key, None)
             self._admission.note(ended, time.monotonic())
             if self._answers:

@@ -21,8 +21,10 @@ from dask_ballast.mapping.scheduler.hooks import AS_DASK, Hooks, Order
 from dask_ballast.mapping.scheduler.overflows import OverflowWarnings, line_of
 from dask_ballast.mapping.scheduler.workers import Workers, overdue
 from dask_ballast.mapping.strategies.strategy import Demand, Strategy, Table, Wait
+from dask_ballast.monitor.bounded import keep_newest
+from dask_ballast.monitor.functions import code_of, own_function
 from dask_ballast.monitor.messages import EVENT_TOPIC, NEED_ANNOTATION, PIN_ANNOTATION, Attempt, Departure
-from dask_ballast.monitor.submissions import declared_bytes, own_function
+from dask_ballast.monitor.submissions import declared_bytes
 from dask_ballast.monitor.watch import Listener
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 
@@ -40,8 +42,9 @@ class SchedulerAdapter(Workers, Listener):
         self._only_for = only_for
         self._own: set[Hashable] = set()
         self._stimulus = "ballast"
+        self._catching_up = False
         self.notices: list[Callable[[], None]] = []
-        self._unread: set[str] = set()
+        self._unread: dict[str, None] = {}
         self._placed: tuple[TaskState, Ready] | None = None
         self.core: Placer[TaskState] = Placer(strategy, self, profile)
         self.warnings = OverflowWarnings(scheduler)
@@ -64,7 +67,11 @@ class SchedulerAdapter(Workers, Listener):
                 name = str(holder.name)
                 local[name] = local.get(name, 0) + size
         task = Ready(state.key, state.prefix.name, total, local, root=self._scheduler.is_rootish(state))
-        task.priority, task.function, task.foreign = state.priority, own_function(state), not self.governs(state.key)
+        task.priority, task.foreign = state.priority, not self.governs(state.key)
+        task.user_priority = -state.priority[0] if state.priority else 0
+        task.queueable = task.root and self.hooks.may_queue(state)
+        task.function = own_function(state.run_spec)
+        task.code = task.function or code_of(state.key, state.run_spec)
         task.bytes_per_second = self._scheduler.bandwidth
         task.seconds = seconds if (seconds := state.prefix.duration_average) >= 0 else None
         if notes := state.annotations:
@@ -72,11 +79,15 @@ class SchedulerAdapter(Workers, Listener):
             if (declared := notes.get("memory")) is not None:
                 task.declared_bytes = declared_bytes(text := str(declared))
                 if task.declared_bytes is None and text not in self._unread:
-                    self._unread.add(text)
+                    self._unread[text] = None
+                    keep_newest(self._unread)
                     logger.warning('Ballast ignores the annotation memory=%s; it reads a size such as "600MB"', text)
         if state.worker_restrictions or state.host_restrictions or state.resource_restrictions or state.actor:
             allowed = self.hooks.valid_workers(state)
             task.allowed = running if allowed is None else self.among(allowed)
+            task.actor = state.actor
+            if state.loose_restrictions and allowed is not None:
+                task.fallback = task.allowed if state.resource_restrictions else running
         return task
 
     def carry_out(self, state: TaskState, decision: str | BaseException) -> bool:
@@ -109,6 +120,15 @@ class SchedulerAdapter(Workers, Listener):
 
     def hold(self, state: TaskState) -> None:
         (self.balancer.hold if self.balancer.claims(state) else self.core.held)(state)
+        if not self._catching_up and self.core.is_overtaken():
+            # Not at once, since this is called inside a transition.
+            self._catching_up = True
+            self._scheduler.loop.add_callback(self._catch_up)
+
+    def _catch_up(self) -> None:
+        self._catching_up = False
+        if not self.hooks.closed:
+            self.retry(stimulus_id="ballast-priority")
 
     def placed(self, state: TaskState, worker: WorkerState, by_dask: bool) -> None:
         # What another assigned task fetches is promised already. Dask may have counted this one.
@@ -194,7 +214,9 @@ class SchedulerAdapter(Workers, Listener):
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         if attempt.status == TaskStatus.OK and (state := self._scheduler.tasks.get(key)):
-            self.core.measured(Observation.of(state.prefix.name, attempt), own_function(state))
+            function = own_function(state.run_spec)
+            code = function or code_of(key, state.run_spec)
+            self.core.measured(Observation.of(state.prefix.name, code, attempt), function)
         if attempt.overflow_bytes and is_large_overflow(attempt.overflow_bytes, worker.memory_limit):
             self.warnings.overflowed(worker, key, attempt.overflow_bytes, attempt.spots)
         self.measured(worker, attempt.unmanaged_bytes, attempt.peak_shared)
@@ -217,7 +239,8 @@ class SchedulerAdapter(Workers, Listener):
                 taken = max(seen, reached - mark.rss_bytes) if of_memory else seen if near_limit else None
                 if state := assigned.get(mark.key):
                     at = line_of(self._scheduler, state.key, mark.spot) or _last_line(departure)
-                    culprits.append(Culprit(state, state.prefix.name, mark.input_bytes, taken, others, at))
+                    code = code_of(state.key, state.run_spec)
+                    culprits.append(Culprit(state, state.prefix.name, mark.input_bytes, taken, others, at, code))
             self.core.needs.died(limit, reached, culprits)
         self.retry(stimulus_id="ballast-verdict")
 

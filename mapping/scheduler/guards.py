@@ -7,6 +7,7 @@ import logging
 import time
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from distributed import Scheduler
 from distributed.core import Status
@@ -30,7 +31,7 @@ class Guards:
         self._scheduler, self._adapter = scheduler, adapter
         self._one_at_a_time = asyncio.Lock()
         # Results that a renewal has cost. To lose them twice would be to go round in circles.
-        self._lost: set[Any] = set()
+        self._lost: WeakSet[TaskState] = WeakSet()
         self._said: set[str] = set()
 
     async def answer(self, question: str, worker: str, facts: Any) -> bool:
@@ -68,10 +69,10 @@ class Guards:
             await self._hand_over(state, results)
             left = _only_here(state)
             # A result that is lost is computed again, which only a worker that cannot go on is worth.
-            stays = any(can_overflow or not task.run_spec or task.key in self._lost for task in left)
+            stays = any(can_overflow or not task.run_spec or task in self._lost for task in left)
             if stays or state.address not in scheduler.workers:
                 return False
-            self._lost.update(task.key for task in left)
+            self._lost.update(left)
             moved = [task for task in results if task not in left]
             facts = {"results": len(moved), "moved_bytes": sum(task.get_nbytes() for task in moved)}
             detail = (

@@ -53,6 +53,7 @@ class Hooks:
         self.valid_workers: Callable[[TaskState], set[WorkerState] | None] = scheduler.valid_workers
         self._dask_send = scheduler.send_task_to_worker
         self._decided: tuple[Order, bool] = (None, False)
+        self.closed = False
         self._patches = Patches()
         table = {
             **scheduler._TRANSITIONS_TABLE,
@@ -75,6 +76,7 @@ class Hooks:
     def close(self, stimulus_id: str) -> None:
         """Give the scheduler back as it was, with the tasks that only placement would have queued."""
         scheduler = self._scheduler
+        self.closed = True
         self._patches.undo()
         foreign = [task for task in scheduler.queued if not self.dask_would_queue(task)]
         foreign.sort(key=lambda task: task.priority or (), reverse=True)
@@ -82,8 +84,10 @@ class Hooks:
         scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus_id)
 
     def dask_would_queue(self, task: TaskState) -> bool:
-        scheduler = self._scheduler
-        return task._queueable and math.isfinite(scheduler.WORKER_SATURATION) and scheduler.is_rootish(task)
+        return self.may_queue(task) and self._scheduler.is_rootish(task)
+
+    def may_queue(self, task: TaskState) -> bool:
+        return task._queueable and math.isfinite(self._scheduler.WORKER_SATURATION)
 
     def expected_seconds(self, task: TaskState) -> float:
         return self._scheduler._get_prefix_duration(task.prefix)

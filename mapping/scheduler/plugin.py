@@ -161,6 +161,8 @@ class _Session:
             self._patches.handler(scheduler.handlers, "ballast_guard", Guards(scheduler, adapter).answer)
         self._scaling = Scaling(scheduler, adapter)
         self._patches.handler(scheduler.handlers, "adaptive_target", self._scaling.target)
+        # dask-gateway and the HTTP API, which dask-kubernetes uses, call the method itself.
+        self._patches.attribute(scheduler, "adaptive_target", self._scaling.target)
         self.timer = PeriodicCallback(self._tick, _TICK_SECONDS * 1000)
         self.timer.start()
 

@@ -17,11 +17,12 @@ from dask_ballast.monitor.messages import DEMAND_KEY
 class Scaling:
     def __init__(self, scheduler: Scheduler, adapter: SchedulerAdapter) -> None:
         self._scheduler, self._adapter = scheduler, adapter
+        self._by_threads = scheduler.adaptive_target
 
     def target(self, target_duration: float | None = None) -> int:
         """Dask counts threads, and those that stand idle for want of memory look like enough."""
         scheduler, adapter = self._scheduler, self._adapter
-        states, target = scheduler.workers.values(), scheduler.adaptive_target(target_duration)
+        states, target = scheduler.workers.values(), self._by_threads(target_duration)
         # How many tasks wait, and the seconds of each.
         waits = [(held, state.occupancy / len(state.processing)) for state in states if (held := held_tasks(state))]
         for task, count, reason in adapter.core.waiting.summary():

@@ -11,14 +11,13 @@ from dask.utils import parse_timedelta
 from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
-from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.mapping.core.held_up import is_overdue
 from dask_ballast.mapping.core.promises import TRIAL_SECONDS, Account
 from dask_ballast.mapping.strategies.lookup import by_name
 from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.monitor.memory.cgroups import host_memory_bytes
-from dask_ballast.monitor.messages import CPU_ACTIVITY_METRIC, HELD_METRIC, OFFER_KEY
+from dask_ballast.monitor.messages import CPU_ACTIVITY_METRIC, DEVICE_METRIC, HELD_METRIC, OFFER_KEY
 from dask_ballast.monitor.versions import call_on_workers
 
 # How long a worker that died is expected back under its name.
@@ -51,6 +50,8 @@ class Workers:
             self.rebuild()
         for state, worker, slots in self._live:
             worker.held_bytes = state.nbytes
+            if DEVICE_METRIC in state.metrics:
+                worker.held_bytes -= min(state.nbytes, state.metrics[DEVICE_METRIC])
             worker.assigned = assigned = len(state.processing) - len(state.long_running)
             worker.free_slots = slots - assigned
         return self.running
@@ -160,7 +161,8 @@ def held_tasks(state: WorkerState) -> int:
 
 def in_memory_bytes(state: WorkerState) -> int:
     metrics = state.metrics
-    return int(max(0, metrics.get("managed_bytes", 0) - metrics.get("spilled_bytes", {}).get("memory", 0)))
+    elsewhere = metrics.get("spilled_bytes", {}).get("memory", 0) + metrics.get(DEVICE_METRIC, 0)
+    return int(max(0, metrics.get("managed_bytes", 0) - elsewhere))
 
 
 def unmanaged_bytes(state: WorkerState) -> int:
@@ -169,7 +171,8 @@ def unmanaged_bytes(state: WorkerState) -> int:
 
 def _open(state: WorkerState) -> Account:
     # Dask does not tell the scheduler a host's memory, so the scheduler's own stands in until the worker does.
-    worker = Worker(str(state.name), state.memory_limit or MEMORY_LIMIT, state.nthreads, metrics=state.metrics)
+    limit = state.memory_limit or host_memory_bytes()
+    worker = Worker(str(state.name), limit, state.nthreads, metrics=state.metrics)
     account = Account(worker)
     account.observe_unmanaged(unmanaged_bytes(state), bool(state.processing))
     return account

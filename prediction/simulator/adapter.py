@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from dask_ballast.mapping.core.events import Culprit, Ready
-from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.strategies.baselines import Dask
 from dask_ballast.mapping.strategies.lookup import Indexed, by_name, named
@@ -56,6 +55,7 @@ class SimulatorAdapter:
                 local[node.name] = local.get(node.name, 0) + need.output_bytes
         task = Ready(work.key or work.priority, work.prefix, work.input_bytes, local, root=self._dask.is_root(work))
         task.priority, task.function, task.declared_bytes = work.priority, work.function, work.declared_bytes or None
+        task.code = work.function
         task.bytes_per_second, task.seconds = self._dask.bytes_per_second, self._dask.seconds.get(work.prefix)
         task.allowed = named(self.running, set(work.on)) if work.on else None
         return task
@@ -94,15 +94,14 @@ class SimulatorAdapter:
 
     def finished(self, work: Work, shared: bool) -> None:
         if self.strategy.learns:
-            seen = Observation(work.prefix, work.input_bytes, work.need_bytes, work.output_bytes, shared)
-            self.core.measured(seen, work.function)
+            self.core.measured(work.observation(shared), work.function)
 
     def killed(self, node: Node) -> None:
         limit, held = node.worker.memory_limit_bytes, node.worker.held_bytes
-        culprits = [
-            Culprit(work, work.prefix, work.input_bytes, taken, limit if work.shuffle else held - work.input_bytes)
-            for work, taken in node.running.items()
-        ]
+        culprits = []
+        for work, taken in node.running.items():
+            others = limit if work.shuffle else held - work.input_bytes
+            culprits.append(Culprit(work, work.prefix, work.input_bytes, taken, others, code=work.function))
         self.core.needs.died(limit, limit, culprits)
 
     def _give(self, work: Work, node: Node, by_dask: bool) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dask_ballast.mapping.core.learning import Observation
+
 RELEASED, WAITING, READY, ASSIGNED, DONE = range(5)
 
 
@@ -58,6 +60,11 @@ class Work:
     @property
     def input_bytes(self) -> int:
         return sum([need.output_bytes for need in self.needs])
+
+    def observation(self, shared: bool) -> Observation:
+        """What placement and admission learn when it ends."""
+        sizes = (self.input_bytes, self.need_bytes, self.output_bytes)
+        return Observation(self.prefix, *sizes, shared, code=self.function)
 
 
 @dataclass(eq=False)

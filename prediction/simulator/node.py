@@ -9,7 +9,6 @@ from collections import Counter, deque
 from random import Random
 from typing import Any, Protocol
 
-from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.promises import Account
 from dask_ballast.mapping.guard import machine
 from dask_ballast.mapping.guard.policy import DEFAULT_OVERFLOW_LIMITS
@@ -154,7 +153,9 @@ class Node:
             work.started = True
             if admission:
                 inputs = {need: need.output_bytes for need in work.needs}
-                self._handle(machine.Ready(work, work.prefix, work.priority, inputs, *work.notes))
+                ready = machine.Ready(work, work.prefix, work.priority, inputs, *work.notes)
+                ready.code = work.function
+                self._handle(ready)
             else:
                 self._begin(work)
 
@@ -259,8 +260,7 @@ class Node:
             if self.memory.rss_bytes > SPILL * self.worker.memory_limit_bytes:
                 self.memory.relieve(self._in_use())
             if self._admission:
-                seen = Observation(work.prefix, work.input_bytes, work.need_bytes, work.output_bytes, shared)
-                self._admission.note(machine.Ended(work, seen), self._clock.now)
+                self._admission.note(machine.Ended(work, work.observation(shared)), self._clock.now)
             self._simulation.report(self, work, self._clock.now - began, shared)
             self.start_tasks()
 

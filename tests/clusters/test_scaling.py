@@ -2,6 +2,7 @@
 
 import dask
 import pytest
+from distributed import Scheduler
 from support import cluster_client, hold, until
 
 import dask_ballast as ballast
@@ -19,7 +20,8 @@ def test_tasks_that_take_turns_ask_for_more_workers_where_dask_sees_threads_enou
         with dask.annotate(memory="200MB"):
             futures = client.map(hold, [1] * 12, seconds=1.5, pure=False)
         until(lambda: client.sync(client.scheduler.adaptive_target, target_duration=2) > 1)
-        assert client.cluster.scheduler.adaptive_target(2) == 1
+        assert Scheduler.adaptive_target(client.cluster.scheduler, 2) == 1
+        until(lambda: client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.adaptive_target(2)) > 1)
         client.cluster.adapt(minimum=1, maximum=3, interval="200ms", target_duration="1s")
         until(lambda: limits(client) == [400] * 3)
         assert client.gather(futures) == [1] * 12

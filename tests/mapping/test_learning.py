@@ -1,4 +1,5 @@
 from dask_ballast.mapping.core.learning import Knowledge, Observation
+from dask_ballast.monitor.bounded import MOST_KINDS
 
 MB = 2**20
 
@@ -55,3 +56,19 @@ def test_peaks_that_sampling_may_have_missed_do_not_wear_down_a_deaths_lesson():
     for _ in range(50):
         knowledge.learn(Observation("kind", 0, 10**6, 0, False, sampled=True))
     assert knowledge.estimate("kind", 0).peak_bytes == 500 * 10**6
+
+
+def test_functions_of_one_name_start_from_the_profile_and_then_go_their_own_ways():
+    knowledge = Knowledge([seen(100)])
+    knowledge.learn(seen(900)._replace(code="hungry"))
+    assert [knowledge.estimate("f", 0, code).peak_bytes for code in ("hungry", "other")] == [900 * MB, 100 * MB]
+
+
+def test_the_kinds_longest_unused_are_forgotten():
+    knowledge = Knowledge()
+    for number in range(3 * MOST_KINDS):
+        knowledge.learn(seen(1, prefix=f"once{number}"), function=number)
+        knowledge.learn(seen(100))
+    assert knowledge.estimate("once0", 0) is None
+    assert knowledge.estimate("f", 0).peak_bytes == 100 * MB
+    assert sum(knowledge.estimate(f"once{number}", 0) is not None for number in range(3 * MOST_KINDS)) <= MOST_KINDS

@@ -1,18 +1,25 @@
 """Fails when distributed changes a private name that Ballast relies on. CI runs it on the lowest and newest release."""
 
+import ast
 import asyncio
 import inspect
 import itertools
+import pkgutil
+import re
 from operator import attrgetter
+from pathlib import Path
 from types import SimpleNamespace
 
+import distributed.deploy
 import pytest
-from distributed import Nanny, Scheduler, SpecCluster, Worker
+from distributed import Nanny, Scheduler, Worker
 from distributed.scheduler import TaskState, WorkerState
 from distributed.spans import Span
+from distributed.worker_memory import NannyMemoryManager
 
+import dask_ballast
 from dask_ballast import BallastError
-from dask_ballast.monitor.patches import Patches, require_known_dask
+from dask_ballast.monitor.patches import NAMES, RELIED_ON, Patches, require_known_dask
 from dask_ballast.monitor.threads import _POOL
 
 
@@ -40,9 +47,35 @@ def test_wrappers_of_one_name_are_undone_in_any_order(order):
     assert owner.execute is str
 
 
-def test_the_other_private_methods_take_what_ballast_gives_them():
-    assert list(inspect.signature(SpecCluster._update_worker_status).parameters) == ["self", "op", "msg"]
-    assert list(inspect.signature(SpecCluster._close).parameters) == ["self"]
+def test_an_attribute_that_a_constructor_no_longer_sets_is_noticed(monkeypatch):
+    monkeypatch.setattr(NannyMemoryManager, "__init__", lambda self: None)
+    with pytest.raises(BallastError, match="changed _last_terminated_pid, which"):
+        require_known_dask.__wrapped__()
+
+
+def test_every_private_name_that_the_source_takes_from_dask_is_listed():
+    nodes = [
+        node
+        for module in pkgutil.walk_packages(dask_ballast.__path__, "dask_ballast.")
+        if (origin := Path(module.module_finder.find_spec(module.name).origin)).suffix == ".py"
+        for node in ast.walk(ast.parse(origin.read_text()))
+    ]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
+    own |= {node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"}
+    own |= {node.target.id for node in nodes if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)}
+    standard = {"_asdict", "_fields", "_make", "_replace", "_exit", "_getframe"}
+    used = {node.attr for node in attributes if re.match("_[^_]", node.attr)} - own - standard
+    # A method of one of Dask's classes that a subclass replaces.
+    for node in nodes:
+        for base in node.bases if isinstance(node, ast.ClassDef) else ():
+            inherited = dir(getattr(distributed.deploy, ast.unparse(base), None))
+            methods = {getattr(each, "name", "") for each in node.body}
+            used |= {name for name in methods.intersection(inherited) if re.match("_[^_]", name)}
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] in ("dask", "distributed"):
+            used |= {alias.name for alias in node.names if "._" in f"{node.module}.{alias.name}"}
+    assert {"_queueable", "_execute_subgraph", "_close"} <= used
+    assert used - NAMES - {owner.partition(":")[2] for owner in RELIED_ON} == set()
 
 
 def test_the_scheduler_has_the_state_that_ballast_reads(pytestconfig):

@@ -34,10 +34,10 @@ from typing import Any
 import dask
 import numpy as np
 from distributed import Client, Future, KilledWorker, get_worker, secede
-from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.mapping.guard.worker_memory import give_back
 from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
+from dask_ballast.monitor.memory.cgroups import host_memory_bytes
 from dask_ballast.workloads import upkeep
 from dask_ballast.workloads.supersteps.link import Lap, Link, Roster
 from dask_ballast.workloads.supersteps.parts import Mapping
@@ -133,7 +133,7 @@ class Crew:
 def _report(*inputs: Any) -> tuple[str, str, int]:
     worker = get_worker()
     office_of(worker).sweep()
-    return str(worker.name), worker.address, worker.memory_manager.memory_limit or MEMORY_LIMIT
+    return str(worker.name), worker.address, worker.memory_manager.memory_limit or host_memory_bytes()
 
 
 def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *args: Any) -> tuple[Any, list[Lap]]:

@@ -12,9 +12,9 @@ from typing import Any
 import dask
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future
-from distributed.system import MEMORY_LIMIT
 
 from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.monitor.memory.cgroups import host_memory_bytes
 from dask_ballast.monitor.messages import PIN_ANNOTATION, STEP_ANNOTATION
 from dask_ballast.monitor.spans import SPAN
 from dask_ballast.workloads.supersteps.parts import Held, Mapping
@@ -80,5 +80,5 @@ def map_buckets(client: Client, homes: list[str], demand: Demand) -> Mapping:
 def memory_limits(client: Client) -> dict[str, int]:
     """Each worker's limit by its name, in natural order of names."""
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    limits = {str(worker["name"]): worker["memory_limit"] or MEMORY_LIMIT for worker in workers}
+    limits = {str(worker["name"]): worker["memory_limit"] or host_memory_bytes() for worker in workers}
     return {name: limits[name] for name in sorted(limits, key=lambda name: (len(name), name))}
