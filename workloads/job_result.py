@@ -34,7 +34,8 @@ def _frame(answer: Any) -> pd.DataFrame:
     if hasattr(answer, "__array__") and (array := np.asanyarray(answer)).ndim:
         if array.ndim == 2 or array.dtype.names:
             return pd.DataFrame(array)
-        cells = pd.MultiIndex.from_product(map(range, array.shape), names=[f"axis_{at}" for at in range(array.ndim)])
+        axes = [range(length) for length in array.shape]
+        cells = pd.MultiIndex.from_product(axes, names=[f"axis_{at}" for at in range(array.ndim)])
         return pd.DataFrame({"value": array.ravel()}, cells if array.ndim > 1 else None)
     if isinstance(answer, Mapping):
         columns = all(isinstance(each, list | np.ndarray) and np.ndim(each[:1]) == 1 for each in answer.values())
@@ -43,7 +44,7 @@ def _frame(answer: Any) -> pd.DataFrame:
         return pd.DataFrame({"key": _column(list(answer)), "value": _column(list(answer.values()))})
     if not isinstance(answer, list | tuple | set | frozenset | range):
         return pd.DataFrame({"value": _column([answer[()] if isinstance(answer, np.ndarray) else answer])})
-    rows = list(answer)
+    rows: list[Any] = list(answer)
     if rows and all(isinstance(row, Mapping) for row in rows):
         names = dict.fromkeys(name for row in rows for name in row)
         return pd.DataFrame({name: _column([row.get(name) for row in rows]) for name in names})

@@ -62,7 +62,7 @@ def write_workbook(tables: dict[str, pd.DataFrame], output: Path) -> None:
                 raise BallastError(f"{name} has a text in {column!r} longer than a cell holds; use the format parquet")
     with output.open("wb") as file, xlsxwriter.Workbook(file) as book:
         moments = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd"}
-        styles = {kind: book.add_format({"num_format": form}) for kind, form in moments.items()}
+        styles: dict[type, object] = {kind: book.add_format({"num_format": form}) for kind, form in moments.items()}
         for name, table in tables.items():
             sheet = book.add_worksheet(name)
             sheet.freeze_panes(1, 0)

@@ -104,9 +104,18 @@ class Simulation:
             if collecting:
                 gc.enable()
         meter = self.meter
-        figures = max(meter.peak_bytes, meter.total_bytes), self.network.sent_bytes, meter.spilled_bytes
-        ends = self._deaths, failure, self._count, self._client_seconds, meter.overflow_bytes
-        return Outcome(self.clock.now, *figures, meter.worker_peaks, *ends)
+        return Outcome(
+            seconds=self.clock.now,
+            peak_memory_bytes=max(meter.peak_bytes, meter.total_bytes),
+            network_bytes=self.network.sent_bytes,
+            spilled_bytes=meter.spilled_bytes,
+            worker_peaks=meter.worker_peaks,
+            deaths=self._deaths,
+            failure=failure,
+            tasks=self._count,
+            client_seconds=self._client_seconds,
+            overflow_bytes=meter.overflow_bytes,
+        )
 
     def hold(self, work: Work, name: str) -> Work:
         """A result that is there before the job."""
