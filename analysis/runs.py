@@ -15,7 +15,7 @@ from dask_ballast.analysis.explain.lines import lines
 from dask_ballast.store import reader
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.store.schema import FIGURES, WORKLOAD_FIGURES
+from dask_ballast.store.schema import FIGURES, OTHER_FIGURES
 from dask_ballast.store.tables import FRAMES, TABLES
 
 # The tables that a user reads and exports. Submissions are shown as the dependencies that they hold.
@@ -108,7 +108,7 @@ class StoredRuns:
             for run_id, meta in infos(self).items()
         ]
         runs = pd.DataFrame(rows)
-        own = [name for name in WORKLOAD_FIGURES if name in runs]
+        own = [name for name in OTHER_FIGURES if name in runs]
         runs = runs.reindex(columns=_LEADING + swept_columns(runs) + own + _TRAILING)
         runs[list(FIGURES)] = runs[list(FIGURES)].apply(pd.to_numeric)
         return runs.assign(started=pd.to_datetime(runs["started"], unit="s", utc=True))
@@ -150,5 +150,5 @@ def last_of(store: StoredRuns, name: str) -> Run:
 
 def swept_columns(runs: pd.DataFrame) -> list[str]:
     """The swept keys that these runs have."""
-    fixed = {*_LEADING, *WORKLOAD_FIGURES, *_TRAILING}
+    fixed = {*_LEADING, *OTHER_FIGURES, *_TRAILING}
     return [name for name in runs.columns if name not in fixed and runs[name].notna().any()]

@@ -19,7 +19,7 @@ from distributed import Client, KilledWorker, Scheduler
 from dask_ballast.analysis.figures import figures
 from dask_ballast.analysis.overview import store_overview
 from dask_ballast.analysis.runs import Run
-from dask_ballast.clusters.sources import Sources
+from dask_ballast.clusters.sources import Sources, parse_ahead
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.clusters.viewer import dashboard_beside
 from dask_ballast.clusters.waits import WaitSpans
@@ -65,6 +65,7 @@ class Recording:
         except ImportError:
             theirs = None
         require_same(own, {"the scheduler": theirs})
+        parse_ahead()
         client.register_plugin(Recorder(client.id, own, interval, placement))
         self._begin(noting(getattr(client.scheduler, "address", "")))
 

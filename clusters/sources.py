@@ -49,6 +49,12 @@ class Sources:
             yield SourceRow(file, number, text.rstrip()[:MAX_LINE_LENGTH])
 
 
+def parse_ahead() -> None:
+    """Before a run's clock starts."""
+    for file in own_files():
+        Mask.of_code(_read(file))
+
+
 def _read(file: str) -> str:
     if Path(file).is_absolute():  # a relative name may have been read from another folder
         linecache.checkcache(file)

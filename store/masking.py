@@ -13,6 +13,7 @@ import tokenize
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -30,6 +31,7 @@ _NAME_PART = re.compile(
     r"(?:[a-z]{1,14}|[A-Z]{1,14}|(?:[a-z]+|[A-Z]{0,4})(?:[A-Z][a-z]{2,14})+)?\d{0,4}|\d+[a-zA-Z]{1,3}"
 )
 _UNSPOKEN = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}")
+_LONG_WORD = re.compile(r"(?!.*[^aeiouy]{4})[a-z]{15,20}")
 _PUNCTUATION = re.compile(r"[!#$%&*+?@^|~]\w")
 _NUMBER = re.compile(r"[+-]?\d[\d_.]*(e[+-]?\d+)?|True|False|None")
 _VALUE = r"""(?P<value>(?<=['"])[^'"]+|[^\s'",;&()\[\]{}<>]+)"""
@@ -73,7 +75,9 @@ class Mask:
             self._possible |= _spellings(value)
         for _, found in _positions(value):
             self._possible |= _spellings(found) if len(found) >= _LEAST_ODD and "://" in value else set()
-        for word in _WORD.findall(value):
+        for word in (words := _WORD.findall(value)):
+            if len(words) > 2 and _LONG_WORD.fullmatch(word):  # in a sentence
+                continue
             if len(word) >= _LEAST_ODD and not (is_name(word) or _NUMBER.fullmatch(word) or _is_path(word)):
                 pieces = [
                     piece for piece in re.split(r"[:@/?&]", word) if len(piece) >= _LEAST_ODD and not is_name(piece)
@@ -91,15 +95,23 @@ class Mask:
             self.learn(value, name, given=True)
 
     def learn_code(self, code: str) -> None:
+        learned = self.of_code(code)
+        self._certain |= learned._certain
+        self._possible |= learned._possible
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of_code(code: str) -> Mask:
+        """Kept, since every run needs all of the user's modules, and a large project takes seconds to parse."""
+        mask = Mask()
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(code)
+                literals = list(_literals(ast.parse(code)))
         except (SyntaxError, ValueError, RecursionError):  # a notebook's cell, or a file that was cut short
-            for token in _hidden_tokens(code):
-                self.learn(token.string, token.line)
-            return
-        for value, name, is_prose in _literals(tree):
-            self.learn(value, name, given=not is_prose and value.isalnum())
+            literals = [(token.string, token.line, True) for token in _hidden_tokens(code)]
+        for value, name, is_prose in literals:
+            mask.learn(value, name, given=not is_prose and value.isalnum())
+        return mask
 
     def message(self, text: str) -> str:
         """Of an error, or any text that the user's code wrote."""

@@ -31,8 +31,9 @@ MAX_WORKERS = 1000
 MIN_MEMORY_BYTES = 100_000_000
 
 FIGURES = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes", "worker_deaths")
-# Figures that only some workloads have.
-WORKLOAD_FIGURES = (
+# Figures that only some runs have, by their release or their workload.
+OTHER_FIGURES = (
+    "overflow_bytes",
     "queries_per_second",
     "latency_p50_seconds",
     "latency_p95_seconds",

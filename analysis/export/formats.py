@@ -110,8 +110,8 @@ def _parquet(selection: Selection, output: Path) -> None:
         # Runs may differ in a column's type, as ids and swept values do.
         mixed = [column for column in table if pd.api.types.infer_dtype(table[column]).startswith("mixed")]
         mixed = [column for column in mixed if len(set(map(type, table[column].dropna()))) > 1]
-        texts = {str(name): table[name].map(_as_text).astype("string") for name in mixed}
-        table.assign(**texts).to_parquet(path, index=False)
+        texts = _with_texts(table[mixed], _as_text).astype("string")
+        table.assign(**{str(name): texts[name] for name in mixed}).to_parquet(path, index=False)
 
 
 def _json(selection: Selection, output: Path) -> None:

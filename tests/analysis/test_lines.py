@@ -49,7 +49,7 @@ def fused():
 
 
 def test_the_hungry_part_of_a_fused_task_is_named_and_shown(client, tmp_path):
-    with ballast.record(client, store=tmp_path) as run:
+    with dask.config.set({"ballast.store-source": "verbatim"}), ballast.record(client, store=tmp_path) as run:
         fused().compute()  # first call
         client.submit(abs, -1, key="second").result()
     first = run.lines.iloc[0]

@@ -68,7 +68,7 @@ def test_a_cell_is_recorded_and_shows_its_summary(client, shell, tmp_path):
     assert (result.result, run.status, run.info["experiment"]) == (10**8, "ok", "cell")
     assert "block" in shell.user_ns
     assert run.run_id in str(shown.outputs[0].data)
-    assert run.lines.loc[0, ["line", "text"]].tolist() == [3, cell.splitlines()[1]]
+    assert run.lines.loc[0, ["line", "text"]].tolist() == [3, cell.splitlines()[1].replace("u1", "***")]
     with capture_output():
         failed = shell.run_cell(f"%%ballast --store {tmp_path}\n1 / 0")
     assert isinstance(failed.error_in_exec, ZeroDivisionError)

@@ -51,6 +51,7 @@ def test_a_plain_clients_work_is_recorded_and_the_metrics_agree_with_the_store(s
         futures = client.map(hungry, range(8))
         until(lambda: (now := metrics(scheduler))["waiting_tasks", "room"] and now["worker_promised_bytes", "w0"] > 1e8)
         assert client.gather(futures) == [1] * 8
+        assert client.submit(lambda: int(np.ones(450_000_000, np.uint8).min())).result() == 1
         block = client.submit(np.ones, 50_000_000, "u1", workers=["w0"])
         assert client.submit(len, block, workers=["w1"]).result() == 50_000_000
         until(lambda: metrics(scheduler)["worker_sent_bytes_total", "w0"] > 5e7)

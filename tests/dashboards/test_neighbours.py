@@ -18,13 +18,13 @@ from support import started, stock_cluster, until
 
 def test_the_page_in_dasks_dashboard_moves_with_a_job(page, tmp_path):
     def results():
-        return sum(column(page, "memory", "size")[1::3])
+        return sum(column(page, "memory", "size")[1::4])
 
     with stock_cluster(tmp_path, "600MB") as scheduler, Client(scheduler.address) as client:
         with urllib.request.urlopen(scheduler.pages + "individual-plots.json") as listed:  # as JupyterLab does
             assert "/individual-ballast" in json.load(listed).values()
         show(page, scheduler.pages + "individual-ballast")
-        assert (column(page, "memory", "worker"), results()) == (["w0"] * 3, 0)
+        assert (column(page, "memory", "worker"), results()) == (["w0"] * 4, 0)
         wait(block := client.submit(np.ones, 10**8, "u1"))
         until(lambda: results() == pytest.approx(100, abs=1))
         waiting = client.map(time.sleep, [1] * 50, pure=False)

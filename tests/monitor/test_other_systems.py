@@ -34,7 +34,7 @@ def test_peaks_are_sampled_and_keep_a_hungry_kind_on_the_large_worker(elsewhere,
         assert elsewhere.gather(elsewhere.map(hold, [700] * 4, seconds=0.1, pure=False)) == [1] * 4
     assert run.tasks["peak_bytes"].tolist() == pytest.approx([700e6] * 4, rel=0.1)
     assert set(run.tasks["worker"]) == {"w1"}
-    assert run.events.query("kind == 'unguarded'")["detail"].str.contains("only Linux").tolist() == [True]
+    assert run.events.query("kind == 'unguarded'")["detail"].str.contains("needs x86-64 Linux").tolist() == [True]
 
 
 def test_a_built_in_workload_runs(elsewhere, tmp_path):

@@ -61,9 +61,10 @@ def test_tfr_on_twitter_is_exact_and_strategies_differ_as_they_should(data, run_
     assert moved.tolist() == pytest.approx([2 * given, at_home["w1"] + given, at_home["w2"] + given], rel=0.03)
 
 
-def test_tfr_is_exact_under_every_model_and_strategy(edge_file, run_all):
+@pytest.mark.parametrize("strategies", [["adaptive"], pytest.param(list(BUILT_IN), marks=pytest.mark.long)])
+def test_tfr_is_exact_under_every_model_and_strategy(edge_file, run_all, strategies):
     wiki = edge_file(WIKI)
-    runs = run_all(wiki.parent, {"model": MODELS, "strategy": list(BUILT_IN)}, graph=wiki.name, sources=WIKI_SOURCES)
+    runs = run_all(wiki.parent, {"model": MODELS, "strategy": strategies}, graph=wiki.name, sources=WIKI_SOURCES)
     expected = recommendations(np.loadtxt(wiki, np.int64), WIKI_SOURCES, "tfr")
     for run in runs.values():
         assert_same(run.result, expected)
@@ -97,7 +98,13 @@ def test_the_other_recommenders_match_scipy(edge_file, run_all, algorithm, model
         assert_same(run.result, expected)
 
 
-@pytest.mark.parametrize("graph", ["dir", "undir", "example-directed", "example-undirected"])
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "dir",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("undir", "example-directed", "example-undirected")),
+    ],
+)
 @pytest.mark.parametrize("algorithm", ["bfs", "sssp", "wcc", "pagerank", "cdlp", "lcc"])
 def test_graphalytics_outputs_match_under_each_model(data, run_all, algorithm, graph):
     short = algorithm.replace("pagerank", "pr")

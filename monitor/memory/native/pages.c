@@ -1,7 +1,7 @@
 /* Changes what lies under a range of addresses, and keeps its contents. */
 #include "overflow.h"
 
-enum { CHUNK_PAGES = 512 };
+enum { CHUNK_PAGES = 512, POPULATE_READ = 22 /* Linux 5.14 */ };
 static const size_t SLAB_BYTES = 16 * MIB, OWN_FILE_BYTES = 16 * MIB;
 static const uint64_t PRESENT = 1ull << 63, SWAPPED = 1ull << 62, OF_FILE = 1ull << 61;
 
@@ -75,6 +75,16 @@ bool overflow_copy(uintptr_t start, uintptr_t end) {
     return false;
 }
 
+/* Pages that were in memory before they moved to a file would otherwise count as overflowed. */
+static void keep_resident(uintptr_t start, uintptr_t end) {
+    struct region r = *region_after(start);
+    off_t first = r.offset + (start - r.start), last = first + (end - start), at = first;
+    for (off_t hole; (at = lseek(r.file->fd, at, SEEK_DATA)) >= 0 && at < last; at = hole) {
+        if ((hole = MIN(lseek(r.file->fd, at, SEEK_HOLE), last)) <= at) return;
+        syscall(SYS_madvise, start + (at - first), hole - at, POPULATE_READ);
+    }
+}
+
 /* What is mostly touched stays, as ordinary memory: moving it gains little, and a device may have it pinned. */
 static void overflow_untouched(uintptr_t start, uintptr_t end) {
     for (uintptr_t run = start, chunk = start, next; chunk < end; chunk = next) {
@@ -82,7 +92,7 @@ static void overflow_untouched(uintptr_t start, uintptr_t end) {
         bool stays = next - chunk < HUGE_PAGE || touched_bytes(chunk, next) > HUGE_PAGE / 2;
         if (stays) remember((struct region){chunk, next, ANONYMOUS, READ_WRITE, NULL, 0});
         uintptr_t run_end = stays ? chunk : next;
-        if ((stays || next == end) && run < run_end) overflow_copy(run, run_end);
+        if ((stays || next == end) && run < run_end && overflow_copy(run, run_end)) keep_resident(run, run_end);
         if (stays) run = next;
     }
 }
