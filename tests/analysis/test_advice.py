@@ -57,6 +57,7 @@ def test_smaller_chunks_and_the_line_of_a_death(client, tmp_path):
     assert finishes(client, tmp_path, job, parse_bytes(advised))
 
 
+@pytest.mark.long
 def test_a_fat_partition_is_split(client, tmp_path):
     def work(part):
         return hold(len(part) // 50_000, 0.3 * (len(part) > 10**7))
@@ -71,6 +72,7 @@ def test_a_fat_partition_is_split(client, tmp_path):
     assert finishes(client, tmp_path, job, [10**6] * 23)
 
 
+@pytest.mark.long
 def test_a_result_is_computed_in_pieces(client, tmp_path):
     ones = da.ones(200_000_000, dtype="u1", chunks=20_000_000) + 1
     advice = died(client, tmp_path, lambda: client.compute(ones).result()).deaths[0].advice

@@ -175,7 +175,7 @@ def test_a_worker_that_warms_up_has_no_leak(client, tmp_path):
 
 
 def test_an_overflow_has_its_line_and_its_cost(client, tmp_path):
-    column = da.ones((15_000, 1), chunks=-1) * 2
+    column = da.ones((21_000, 1), chunks=-1) * 2
     with pytest.warns(UserWarning, match="Ballast"), ballast.record(client, "adaptive", store=tmp_path) as run:
         table = column - np.arange(10_000.0)  # overflows
         table.max(axis=1).sum().compute()
@@ -183,7 +183,7 @@ def test_an_overflow_has_its_line_and_its_cost(client, tmp_path):
     assert [(it.line, it.guessed) for it in found.places] == [(line_of("overflows"), False)]
     assert "which cost at most" in found.text
     assert run.lines.loc[0, "line"] == line_of("overflows")
-    assert run.lines.loc[0, "peak_bytes"] >= 1150 * MB
+    assert run.lines.loc[0, "peak_bytes"] >= 1630 * MB
     assert run.lines.loc[0, "overflow_bytes"] > 0 < run.lines.loc[0, "overflow_seconds"]
 
 

@@ -48,6 +48,7 @@ def experiment(folder, jobs, head="", cluster='workers = ["300MB"]'):
     return folder / "e.toml"
 
 
+@pytest.mark.long
 def test_failed_runs_are_results_and_the_next_starts_healthy(tmp_path, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
     file = experiment(tmp_path, ["hog", "stuck", "fine"], 'strategy = "dask"\ntimeout = "8s"')

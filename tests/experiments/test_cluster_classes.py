@@ -60,6 +60,7 @@ def test_a_class_with_two_kinds_of_worker(tmp_path):
     assert sorted(run.workers.drop_duplicates("worker")["memory_limit_bytes"]) == [500e6, 500e6, 1200e6]
 
 
+@pytest.mark.long
 def test_a_class_without_scale_gets_one_worker(tmp_path):
     cluster = f'class = "distributed.LocalCluster"\nwait = "60s"\noptions = {{ n_workers = 0, {LOOPBACK} }}'
     done = cli(

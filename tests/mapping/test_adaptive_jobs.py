@@ -66,6 +66,7 @@ def test_scattered_data_goes_where_it_can_be_held(unequal, tmp_path):
     assert run.info["figures"]["worker_deaths"] == 0
 
 
+@pytest.mark.long
 def test_large_shuffle_outputs_go_to_large_workers(unequal, tmp_path):
     def part(index):
         return pd.DataFrame({name: np.arange(500_000) for name in "kabc"})

@@ -265,7 +265,7 @@ def test_removal_gives_the_workers_back(equal, tmp_path):
     assert set(equal.run(overflows).values()) == {False}
 
 
-@pytest.mark.parametrize("limit", ["100MB", 0])
+@pytest.mark.parametrize("limit", ["100MB", pytest.param(0, marks=pytest.mark.long)])
 def test_a_worker_that_leaks_more_than_it_may_overflow_hands_over_its_results_and_starts_afresh(limit, tmp_path):
     shape = [{"memory": "300MB", "threads": 2, "count": 2}]
     with cluster_client(shape, **{"ballast.overflow-limit": limit}) as client, guarded(client, tmp_path) as run:

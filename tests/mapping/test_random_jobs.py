@@ -24,6 +24,7 @@ def test_under_pressure(seed, tmp_path):
     assert run.tasks["overflow_bytes"].max() > 0
 
 
+@pytest.mark.long
 def test_with_ample_memory_under_every_strategy(tmp_path):
     shape = Shape(3, ample=True)
     with shape.client() as client:

@@ -118,6 +118,7 @@ def test_a_peak_that_arrow_hides_still_counts_as_need(client, tmp_path):
     assert run.tasks["need_bytes"].min() > 150 * MB
 
 
+@pytest.mark.long
 def test_every_attempt_has_a_row(client, tmp_path):
     async def later():
         await asyncio.sleep(0)

@@ -93,6 +93,7 @@ def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_th
     assert [(r.machine, r.count) for r in adviser.rentals(machines, deadline, "adaptive")] == [("fit", 2), ("dear", 2)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("workload", "key", "values"),
     [
@@ -124,6 +125,7 @@ def test_a_new_workload_is_one_module_and_one_registration(client, tmp_path, mon
     assert predict(large, "6x2GB", "location").network_bytes == pytest.approx(3 * sent, rel=0.1)
 
 
+@pytest.mark.long
 def test_a_scans_copies_and_balancing_are_simulated(client, tmp_path):
     keys = {"table": {"rows": 4_000_000, "skew": 0.6}, "fragment_by": "key", "group_by": ["kind"]}
     (run,) = run_sweep(client, tmp_path, tmp_path, {}, kind="scan", **keys).values()
@@ -164,6 +166,7 @@ def test_a_shape_is_read_as_it_is_printed():
     assert parse_shape(describe_shape(shape)) == shape
 
 
+@pytest.mark.long
 def test_one_large_worker_is_advised_where_few_tasks_need_it(client, tmp_path):
     with ballast.record(client, store=tmp_path) as run:
         client.gather([client.submit(hold, 900, key="large"), *client.map(time.sleep, [0.1] * 30, pure=False)])

@@ -92,12 +92,14 @@ def test_the_kind_that_outgrows_a_worker_is_named_with_its_line_and_size(swept):
     assert f'memory="{limit / 1e9:g}GB"' in advice["jobqueue"]
 
 
+@pytest.mark.long
 def test_a_reduction_stays_a_tree_and_fits_where_it_did(swept):
     found = predict(AtScale(swept("more_chunks"), "test", 25), "2x500MB")
     assert found.is_safe
     assert "No kind" in found.outgrowing
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("job", "sizes", "why"),
     [("more_stages", (1, 2, 4), "more stages"), ("the_same", (1, 2), "no kind"), ("the_same", (1,), "two sizes")],

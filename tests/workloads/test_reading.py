@@ -210,6 +210,7 @@ def test_queries_and_machines_follow_the_same_rule(tmp_path):
         read_machines(written(tmp_path, "name;memory;cores;price\nbig;1TB;96;1.200\n"))
 
 
+@pytest.mark.long
 def test_workers_read_by_the_keys_and_a_run_says_how(tmp_path):
     written(tmp_path, "day;units\n04/02/2023;1.200\n")
     written(tmp_path, TOTALLED, "totalled.csv")

@@ -49,8 +49,9 @@ def by_duckdb(sql, file):
     return rows(pd.DataFrame(duckdb.sql(sql.format(f"'{file}'")).fetchall(), dtype=object))
 
 
-def test_every_architecture_and_fragmenting_gives_duckdbs_rows(client, folder, tmp_path):
-    sweep = {"architecture": ARCHITECTURES, "fragmenting": ["range", "hash", "round-robin"]}
+@pytest.mark.parametrize("fragmenting", [["range"], pytest.param(["hash", "round-robin"], marks=pytest.mark.long)])
+def test_every_architecture_and_fragmenting_gives_duckdbs_rows(client, folder, tmp_path, fragmenting):
+    sweep = {"architecture": ARCHITECTURES, "fragmenting": fragmenting}
     keys = {"table": "flights.parquet", "fragment_by": "dep_delay", **SELECTION}
     expected = by_duckdb(SELECTED, folder / "flights.parquet")
     for run in run_sweep(client, tmp_path, folder, sweep, kind="scan", **keys).values():
