@@ -22,6 +22,10 @@ mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys; m
 mkdir -p /dev/shm /small /memory; mount -t tmpfs none /dev/shm; mount -t tmpfs none /memory
 mount /dev/nvme0n2 /small; ip link set lo up; echo 127.0.0.1 localhost "(none)" > /etc/hosts
 echo +memory > /sys/fs/cgroup/cgroup.subtree_control
+# Emulated, Dask's own timers would take all the time, and its connections would time out.
+export DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL=5s
+export DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL=10s DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=300s
+export DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP=300s DASK_LOGGING__DISTRIBUTED=error
 PYTHONPATH=/packages {python} /guest.py --inside
 poweroff -f
 """
@@ -49,13 +53,14 @@ def scenario(name, scratch, limit, in_group, *call):
 
     import dask_ballast as ballast
 
+    print(f"> {name}...", flush=True)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     with LocalCluster(0, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
         join = (lambda: (GROUP / "cgroup.procs").write_text("0")) if in_group else None
         options = ["--nthreads", "1", "--memory-limit", f"{limit}MB", "--local-directory", scratch, "--no-dashboard"]
         command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *options]
-        with subprocess.Popen(command, preexec_fn=join, stderr=subprocess.DEVNULL) as worker:
-            client.wait_for_workers(1)
+        with subprocess.Popen(command, preexec_fn=join) as worker:
+            client.wait_for_workers(1, timeout=600)
             client.run(lambda: __import__("numpy").__name__)
             with ballast.record(client, "adaptive", store=f"/runs/{time.time()}") as run:
                 future = client.submit(*call)
@@ -63,7 +68,7 @@ def scenario(name, scratch, limit, in_group, *call):
             worker.terminate()
     events = run.events.query("kind in ('unguarded', 'memory-kill', 'crash', 'vanished')")
     kills = re.search(r"oom_kill (\d+)", (GROUP / "memory.events").read_text())[1]
-    print(f"> {name}: {end}; {run.info['figures']['overflow_bytes'] // MB} MB overflowed; {kills} OOM kills so far")
+    print(f">     {end}; {run.info['figures']['overflow_bytes'] // MB} MB overflowed; {kills} OOM kills so far")
     for kind, detail in events[["kind", "detail"]].to_numpy():
         print(f">     {kind}: {detail}", flush=True)
     Path(scratch, "other").unlink(missing_ok=True)

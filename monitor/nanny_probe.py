@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -13,11 +11,13 @@ import psutil
 from distributed import Nanny, NannyPlugin
 
 from dask_ballast.monitor.marks import last_lines, marks_path, read_marks, remove_marks
-from dask_ballast.monitor.memory.overflow import unevictable_bytes
+from dask_ballast.monitor.memory.overflow import overflowing
 from dask_ballast.monitor.messages import EXIT_TOPIC
 from dask_ballast.monitor.patches import Patches
 
 _TELLING_SECONDS = 2
+# Writes after a fork, or into a reservation, are in memory until the pager has moved them. On a busy host that takes time.
+_GRACE_CHECKS, _GRACE_FACTOR = 20, 1.5
 _checked: WeakKeyDictionary[Nanny, Patches] = WeakKeyDictionary()
 
 
@@ -62,21 +62,32 @@ class NannyProbe(NannyPlugin):
         self._patches.wrap(nanny, "close", report_signal)
         if (timer := nanny.periodic_callbacks.get("memory_monitor")) and nanny not in _checked:
             _checked[nanny] = Patches()
-            _checked[nanny].wrap(timer, "callback", partial(_check_memory, ref(nanny)))
+            _checked[nanny].wrap(timer, "callback", _MemoryCheck(nanny))
 
     def teardown(self, nanny: Nanny) -> None:
         self._patches.undo()
         # What has overflowed may outlive the probe.
-        if nanny in _checked and not (nanny.pid and unevictable_bytes(nanny.pid)):
+        if nanny in _checked and not (nanny.pid and overflowing(nanny.pid)):
             _checked.pop(nanny).undo()
 
 
-def _check_memory(owner: Callable[[], Any], check: Any) -> None:
+class _MemoryCheck:
     """Dask reads the resident size, which has overflowed pages in it until they are released."""
-    nanny = owner()
-    most = nanny.memory_manager.memory_limit * nanny.memory_manager.memory_terminate_fraction
-    with suppress(psutil.Error):
-        if nanny.pid and psutil.Process(nanny.pid).memory_info().rss > most:
-            kept = unevictable_bytes(nanny.pid)
-            if kept is None or kept > most:
+
+    def __init__(self, nanny: Nanny) -> None:
+        self._nanny: Any = ref(nanny)
+        self._checks_over = 0
+
+    def __call__(self, check: Any) -> None:
+        nanny, checks_over, self._checks_over = self._nanny(), self._checks_over, 0
+        most = nanny.memory_manager.memory_limit * nanny.memory_manager.memory_terminate_fraction
+        with suppress(psutil.Error):
+            if not nanny.pid or (process := psutil.Process(nanny.pid)).memory_info().rss <= most:
+                return
+            if (state := overflowing(nanny.pid)) and state.unevictable_bytes <= most:
+                return
+            # The worker is stopped while its pages are moved.
+            self._checks_over = checks_over + (process.status() != psutil.STATUS_STOPPED)
+            spared = state and state.has_room and state.unevictable_bytes <= _GRACE_FACTOR * most
+            if not spared or self._checks_over > _GRACE_CHECKS:
                 check()

@@ -9,13 +9,15 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from dask_ballast.monitor.system import is_linux
 from dask_ballast.store.units import size
 
-_PAGER_THREAD = "ballast-pager\n"
+# The names of the library's thread, and whether more may overflow under each.
+_PAGER_NAMES = {"ballast-pager\n": True, "ballast-full\n": False}
 _IN_MEMORY = ("tmpfs", "ramfs")
 _NETWORKED = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "cifs", "ceph")
 # A quarter of the disk's free space is left to others, within these bounds.
@@ -99,12 +101,19 @@ def is_networked(folder: str) -> bool:
     return file_system(folder) in _NETWORKED
 
 
-def unevictable_bytes(pid: int) -> int | None:
-    """The memory of a process that overflows, less the pages of files. None for any other process."""
+class Overflowing(NamedTuple):
+    # Its memory, less the pages of files.
+    unevictable_bytes: int
+    has_room: bool
+
+
+def overflowing(pid: int) -> Overflowing | None:
+    """Of another process, if the library is at work in it."""
     process = Path(f"/proc/{pid}")
     for name in process.glob("task/*/comm"):
         with suppress(OSError):  # it has ended
-            if name.read_text(errors="replace") == _PAGER_THREAD:
+            if (has_room := _PAGER_NAMES.get(name.read_text(errors="replace"))) is not None:
                 lines = (process / "status").read_bytes().splitlines()
-                return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith((b"RssAnon", b"RssShmem")))
+                kept = sum(int(line.split()[1]) * 1024 for line in lines if line.startswith((b"RssAnon", b"RssShmem")))
+                return Overflowing(kept, has_room)
     return None

@@ -99,11 +99,14 @@ static void give_up(void) {
 }
 
 static void *page(void *unused) {
-    prctl(PR_SET_NAME, "ballast-pager");
+    const char *name = NULL;
     for (bool going = true; going;) {
         lock();
         if (is_still_redirected()) tend();
         else give_up();
+        /* The nanny reads this. */
+        const char *state = settings.limit_bytes && !figures.exhausted ? "ballast-pager" : "ballast-full";
+        if (state != name) prctl(PR_SET_NAME, name = state);
         bool busy = usage.by_kind[OVERFLOWED] || usage.by_kind[FROZEN] || usage.by_kind[SHMEM_OVERFLOW];
         useconds_t pause = busy || is_tight() ? TIGHT_MICROSECONDS : CALM_MICROSECONDS;
         if (!(going = paging = redirected && (settings.limit_bytes || busy))) settings.resident_bytes = SIZE_MAX / 2;
