@@ -16,7 +16,7 @@ from dask_ballast.monitor.messages import EXIT_TOPIC
 from dask_ballast.monitor.patches import Patches
 
 _TELLING_SECONDS = 2
-# Writes after a fork, or into a reservation, are in memory until the pager has moved them. On a busy host that takes time.
+# Writes after a fork, or into a reservation, stay in memory until the pager moves them, which a busy host delays.
 _GRACE_CHECKS, _GRACE_FACTOR = 20, 1.5
 _checked: WeakKeyDictionary[Nanny, Patches] = WeakKeyDictionary()
 
