@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from dask._task_spec import _execute_subgraph
 from dask.task_spec import DataNode, Task
 
 from dask_ballast.monitor.bounded import keep_newest
+from dask_ballast.monitor.frames import BY_VALUE
 
 # How much of a task is searched, and how many layers of a collection are remembered.
 _MOST_PARTS, _MOST_ARGUMENTS, _MOST_LAYERS = 200, 8, 1000
@@ -19,7 +22,7 @@ _by_layer: dict[Any, int | None] = {}
 
 def own_function(spec: Any) -> int | None:
     """A digest of the function that the task calls, if that is the user's. It holds within this process only."""
-    return _digest(getattr(spec, "func", None))
+    return hash(function.__code__) if (function := _users(getattr(spec, "func", None))) else None
 
 
 def code_of(key: Any, spec: Any) -> int | None:
@@ -34,7 +37,34 @@ def code_of(key: Any, spec: Any) -> int | None:
     return _by_layer[key[0]]
 
 
-def _digest(function: object) -> int | None:
+def files_by_function(spec: Any) -> dict[str, str]:
+    """The files of the functions that were sent by value, whose code has lost them, by the functions' names."""
+    functions, files = list(_functions(spec)), dict[str, str]()
+    for function in islice(functions, _MOST_PARTS):
+        if function.__code__.co_filename == BY_VALUE and type(file := function.__globals__.get("__file__")) is str:
+            codes = [function.__code__]
+            for code in codes:
+                codes += [each for each in code.co_consts if type(each) is CodeType]
+                files.setdefault(code.co_name, file)
+            near = list(function.__globals__.values())
+            with suppress(ValueError):  # a cell is empty
+                near += [cell.cell_contents for cell in function.__closure__ or ()]
+            functions += [each for each in near if type(each) is FunctionType and each not in functions]
+    return files
+
+
+def keys_by_id(spec: Any) -> dict[int, Any]:
+    """For the task and each one inside it, by its id: its key, or that of the task in whose arguments it is."""
+    parts, keys = [(spec, None)], {}
+    for part, outer in islice(parts, 10 * _MOST_PARTS):
+        if issubclass(type(part), Task):
+            keys[id(part)] = key = outer if part.key is None else part.key
+            inner = part.args[0].values() if part.func is _execute_subgraph else part.args[:_MOST_ARGUMENTS]
+            parts += [(each, key) for each in inner]
+    return {at: key for at, key in keys.items() if key is not None}
+
+
+def _users(function: object) -> FunctionType | None:
     # By type, since reading an attribute of any other object may run the user's code.
     if type(function) is MethodType:
         function = function.__func__
@@ -42,11 +72,16 @@ def _digest(function: object) -> int | None:
         return None
     if type(wrapped := vars(function).get("__wrapped__")) is FunctionType:
         function = wrapped
-    return None if str(function.__module__).partition(".")[0] in ("dask", "distributed") else hash(function.__code__)
+    return None if str(function.__module__).partition(".")[0] in ("dask", "distributed") else function
 
 
 def _search(spec: Any) -> int | None:
-    parts, digests = [spec], set()
+    digests = frozenset([hash(function.__code__) for function in _functions(spec)])
+    return hash(digests) if digests else None
+
+
+def _functions(spec: Any) -> Iterator[FunctionType]:
+    parts = [spec]
     for part in islice(parts, _MOST_PARTS):
         kind = type(part)
         if issubclass(kind, Task) and part.func is _execute_subgraph:
@@ -56,7 +91,5 @@ def _search(spec: Any) -> int | None:
             parts += (part.func, *part.args[:_MOST_ARGUMENTS], *islice(named.values(), _MOST_ARGUMENTS))
         elif kind is DataNode:
             parts.append(part.value)
-        elif callable(part):
-            digests.add(_digest(part) or _digest(vars(kind).get("__call__")))
-    digests.discard(None)
-    return hash(frozenset(digests)) if digests else None
+        elif callable(part) and (function := _users(part) or _users(vars(kind).get("__call__"))):
+            yield function

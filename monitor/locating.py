@@ -125,8 +125,8 @@ class Locator:
         """With what the worker saw of the task, its hungriest spot first."""
         if not spots or (top := spots[0]).rise_bytes < _NOTABLE_RISE_BYTES:
             return origin
-        # Otherwise the looks missed most of what it took.
-        guessed = not (top.sure and 2 * top.rise_bytes >= (need_bytes or 0))
+        # Otherwise most of what it took has no place.
+        guessed = not (top.sure and 2 * sum(spot.rise_bytes for spot in spots) >= (need_bytes or 0))
         if origin.made_guessed and (at := self.place_of(top.part)):
             origin = origin._replace(made_at=at, made_guessed=guessed)
         return origin._replace(rose_at=top.at, rose_guessed=guessed) if top.at else origin

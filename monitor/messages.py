@@ -68,7 +68,7 @@ class Attempt(NamedTuple):
     peak_bytes: int | None
     peak_shared: bool
     peak_rss_bytes: int | None
-    # The task's own part of the peak, less inputs read back from disk, plus what an allocator may have hidden.
+    # The most that it held beyond its inputs.
     need_bytes: int | None
     transfer_seconds: float
     unmanaged_bytes: int
@@ -91,6 +91,8 @@ class Attempt(NamedTuple):
     overflow_seconds: float = 0.0
     # Its output lies on a GPU.
     on_device: bool = False
+    # Much of the need is a share of memory that could not be told from that of other tasks.
+    need_estimated: bool = False
 
 
 class Mark(NamedTuple):

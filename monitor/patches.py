@@ -32,6 +32,8 @@ RELIED_ON = {
     "distributed.stealing:WorkStealing": "remove_key_from_stealable(ts) move_task_request(ts,victim,thief)",
     "distributed:Worker": """execute(key,stimulus_id) batched_send(msg) gather_dep(worker,to_gather,total_nbytes)
         get_data(comm,keys,who,serializers) _instances""",
+    "distributed.worker:": """_run_task(task,data,execution_state,key)
+        _run_actor(func,args,kwargs,execution_state,key)""",
     "distributed.system_monitor:SystemMonitor": "get_process_memory()",
     "distributed.spill": "SpillBuffer.evict() Slow.__setitem__(key,value)",
     "distributed.protocol.serialize:": "maybe_compress(payload)",

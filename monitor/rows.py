@@ -110,7 +110,7 @@ class Rows:
             str(key), prefix, worker, intended, self._since(it.start), self._since(it.stop), it.status,
             it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes, it.need_bytes,
             it.transfer_seconds, step, it.cpu_seconds, it.blocked_seconds, it.child_bytes, it.fetched_bytes, *origin,
-            it.imported, it.arrow_bytes, it.overflow_bytes, it.overflow_seconds,
+            it.imported, it.arrow_bytes, it.overflow_bytes, it.overflow_seconds, it.need_estimated,
         )  # fmt: skip
         self._add(row)
 
@@ -142,7 +142,7 @@ class Rows:
                 need = min(peak, mark.spot.rise_bytes) if mark.spot else 0 if seen else peak // len(running)
             attempt = Attempt(
                 0, TaskStatus.LOST, mark.start, gone.time, mark.input_bytes, None, peak, len(running) > 1,
-                gone.rss_bytes, need, 0.0, 0,
+                gone.rss_bytes, need, 0.0, 0, need_estimated=len(running) > 1,
             )  # fmt: skip
             self.attempt(key, gone.worker, gone.worker, None, attempt, origins.get(mark.key, Origin()))
         waiting = heapq.nlargest(_MOST_WAITING, input_bytes.keys() - {m.key for m in running}, input_bytes.__getitem__)

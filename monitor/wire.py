@@ -6,6 +6,7 @@ The host's counters cannot tell workers apart, and Dask's transfer log leaves ou
 from __future__ import annotations
 
 from collections import defaultdict
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,8 @@ from dask_ballast.monitor.system import has_own_process
 
 HANDSHAKE_KEY = "ballast-worker"
 _LENGTH_PREFIX_BYTES = 8
+# An asyncio task that sets this gets the bytes that it receives, as each counter has them.
+received_in_context: ContextVar[dict[object, int] | None] = ContextVar("received_in_context", default=None)
 
 
 class WireCounter:
@@ -52,6 +55,8 @@ class WireCounter:
                 if peer:
                     readers[stream] = peer
             self._count(peer, 0, n)
+            if (received := received_in_context.get()) is not None:
+                received[self] = received.get(self, 0) + n
             return frame
 
         def named_handshake(handshake_info: Any, comm: Comm) -> dict[str, Any]:

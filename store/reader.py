@@ -82,6 +82,8 @@ def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.Da
         return db.execute(query, (after, limit)).fetchall() if stored else []
 
     frame = pd.DataFrame(read(path, rows), columns=[*columns(table)])
+    if table == "tasks":  # before allocations were counted, every shared peak was divided by estimate
+        frame["need_estimated"] = frame["need_estimated"].where(frame["need_estimated"].notna(), frame["peak_shared"])
     numeric = {name: _DTYPES[kind] for name, kind in columns(table).items() if kind != "TEXT"}
     return frame.astype({name: nulls if frame[name].hasnans else whole for name, (whole, nulls) in numeric.items()})
 

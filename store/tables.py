@@ -71,6 +71,7 @@ class TaskRow(NamedTuple):
     arrow_bytes: int | None = None
     overflow_bytes: int | None = None
     overflow_seconds: float | None = None
+    need_estimated: bool | None = None
 
 
 class SpotRow(NamedTuple):

@@ -76,7 +76,7 @@ def _hungry(run: Evidence) -> Iterator[Finding]:
     kinds = []
     for at, task in tops[named].iterrows():
         figure = size(task["need_bytes"])
-        figure = f"{figure} or more" if cut_off[at] else f"about {figure}" if task["peak_shared"] else figure  # type: ignore[call-overload]
+        figure = f"{figure} or more" if cut_off[at] else f"about {figure}" if task["need_estimated"] else figure  # type: ignore[call-overload]
         kinds.append(f"{task['prefix']} ({figure})")
     if kinds:
         text = f"Hungriest kinds of task, by the most that one task needed beyond its inputs: {', '.join(kinds)}."

@@ -24,8 +24,8 @@ class Observation(NamedTuple):
     input_bytes: int
     need_bytes: int
     output_bytes: int
-    # Another task ran beside it, so the need is only an estimate of its share.
-    shared: bool
+    # The need is a share of what several tasks took.
+    estimated: bool
     # Samples may have missed its peak, so it must not wear down what a death has taught.
     sampled: bool = False
     # Stands for the user's functions in the task. With the prefix, it makes the kind.
@@ -34,7 +34,7 @@ class Observation(NamedTuple):
     @classmethod
     def of(cls, prefix: str, code: Hashable, it: Attempt) -> Observation:
         output_bytes = 0 if it.on_device else it.output_bytes or 0
-        return cls(prefix, it.input_bytes, it.need_bytes or 0, output_bytes, it.peak_shared, it.sampled, code)
+        return cls(prefix, it.input_bytes, it.need_bytes or 0, output_bytes, it.need_estimated, it.sampled, code)
 
 
 class Estimate(NamedTuple):
@@ -71,12 +71,12 @@ class Ceiling:
 class _SizeClass:
     """The attempts of one kind whose inputs are within a factor of two."""
 
-    __slots__ = ("alone", "input_bytes", "output", "shared")
+    __slots__ = ("estimated", "exact", "input_bytes", "output")
 
     def __init__(self) -> None:
         self.input_bytes = 0
-        self.alone: Ceiling | None = None
-        self.shared = Ceiling(patience=12)
+        self.exact: Ceiling | None = None
+        self.estimated = Ceiling(patience=12)
         self.output = Ceiling(patience=12)
 
     def add(self, seen: Observation) -> None:
@@ -84,18 +84,18 @@ class _SizeClass:
         self.output.add(seen.output_bytes)
         peak = max(0, seen.need_bytes - seen.output_bytes)
         if seen.sampled:
-            peak = max(peak, (self.alone or self.shared).value)
-        if not seen.shared:
-            self.alone = self.alone or Ceiling(patience=12)
-            self.alone.add(peak)
-        elif self.alone is None:
-            self.shared.add(peak)
-        elif 2 * peak < self.alone.value:
-            self.alone.add(peak)
+            peak = max(peak, (self.exact or self.estimated).value)
+        if not seen.estimated:
+            self.exact = self.exact or Ceiling(patience=12)
+            self.exact.add(peak)
+        elif self.exact is None:
+            self.estimated.add(peak)
+        elif 2 * peak < self.exact.value:
+            self.exact.add(peak)
 
     def estimate(self, input_bytes: int) -> Estimate:
         scale = max(1.0, input_bytes / max(self.input_bytes, _SMALL_INPUT_BYTES))
-        return Estimate(int((self.alone or self.shared).value * scale), int(self.output.value * scale))
+        return Estimate(int((self.exact or self.estimated).value * scale), int(self.output.value * scale))
 
 
 def size_class(input_bytes: int) -> int:

@@ -24,8 +24,8 @@ def load_profile(store: Path, run: str) -> list[Observation]:
     tasks = tasks.groupby("prefix").tail(_ATTEMPTS_PER_KIND)
     # Largest last, so that an outlier is not forgotten: the same job will have it again.
     tasks = tasks.sort_values("need_bytes", kind="stable")
-    columns = tasks[["prefix", "input_bytes", "need_bytes", "output_bytes", "peak_shared"]]
+    columns = tasks[["prefix", "input_bytes", "need_bytes", "output_bytes", "need_estimated"]]
     return [
-        Observation(prefix, int(inputs), int(need), int(output), bool(shared))
-        for prefix, inputs, need, output, shared in columns.itertuples(index=False)
+        Observation(prefix, int(inputs), int(need), int(output), bool(estimated))
+        for prefix, inputs, need, output, estimated in columns.itertuples(index=False)
     ]

@@ -75,7 +75,7 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
 def _without_sharing_errors(tasks: pd.DataFrame) -> pd.Series[float]:
     """The largest need decides what fits, and the largest of many rough ones is mostly error."""
     needs, good = tasks["need_bytes"].astype(float), tasks["status"] == "ok"
-    shared = good & tasks["peak_shared"].fillna(True).astype(bool)
+    shared = good & tasks["need_estimated"].fillna(True).astype(bool)
     alike = [tasks["prefix"], (3 * np.log2(tasks["input_bytes"] + tasks["output_bytes"] + 2**24)).round()]
     alone = needs.where(good & ~shared).groupby(alike).transform("max")
     believed = np.fmax(alone, needs.where(shared).groupby(alike).transform("median"))

@@ -2,7 +2,6 @@
 
 import ast
 import asyncio
-import inspect
 import itertools
 import pkgutil
 import re
@@ -20,7 +19,6 @@ from distributed.worker_memory import NannyMemoryManager
 import dask_ballast
 from dask_ballast import BallastError
 from dask_ballast.monitor.patches import NAMES, RELIED_ON, Patches, require_known_dask
-from dask_ballast.monitor.threads import _POOL
 
 
 def test_a_dask_that_has_changed_a_wrapped_name_is_refused_at_the_start(monkeypatch):
@@ -96,7 +94,3 @@ def test_the_scheduler_has_the_state_that_ballast_reads(pytestconfig):
     assert all(hasattr(TaskState, name) for name in ("_queueable", "processing_on", "loose_restrictions", "run_spec"))
     assert all(hasattr(WorkerState, name) for name in ("needs_what", "long_running", "occupancy", "metrics"))
     assert hasattr(Span, "groups")
-
-
-def test_the_threads_that_run_tasks_are_known_by_their_name():
-    assert _POOL in inspect.getsource(Worker.__init__)

@@ -48,7 +48,7 @@ def test_a_tasks_own_work_is_not_counted_again_as_a_librarys(client, tmp_path):
 
 def test_a_collection_during_a_look_at_the_threads_does_not_freeze_the_worker(tmp_path):
     def linger(phase, _):
-        looker = threading.current_thread().name == "ballast-rises"
+        looker = threading.current_thread().name == "ballast-tracer"
         if phase == "start" and (looker or sys._getframe(1).f_code.co_name in ("trigger_profile", "_uncollected")):
             time.sleep(0.02)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-NATIVE = Path(__file__).parents[3] / "monitor" / "memory" / "native"
+NATIVE = Path(__file__).parents[3] / "monitor" / "memory" / "native" / "overflow"
 BUILDS = {"undefined": [], "address,undefined": ["-DDIRECT"]}
 
 

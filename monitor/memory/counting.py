@@ -1,0 +1,110 @@
+"""The Python face of the native library that counts each task's memory. See native/counting/counting.h."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from dask_ballast.monitor.memory.interpreter import find_layout
+from dask_ballast.monitor.system import is_linux
+
+
+class _Place(ctypes.Structure):
+    _fields_ = [
+        *[(name, ctypes.c_size_t) for name in ("held_bytes", "most_bytes", "part")],
+        ("text", ctypes.c_char * 600),
+        ("private", ctypes.c_size_t * 2),
+    ]
+
+
+class Allocation(NamedTuple):
+    """What a task has allocated at one place in the code."""
+
+    # The id of the innermost Dask task, and the file, line and function of each frame, innermost first.
+    part: int
+    frames: list[tuple[str, str, str]]
+    most_bytes: int
+    is_latest: bool
+
+
+class Ledger(ctypes.Structure):
+    _fields_ = [
+        *[(f"{name}_bytes", ctypes.c_size_t) for name in ("held", "peak", "located", "assigned")],
+        *[(name, ctypes.c_size_t) for name in ("place_count", "last")],
+        ("places", _Place * 32),
+    ]
+
+    def allocations(self) -> Iterator[Allocation]:
+        for place in self.places[: self.place_count]:
+            rows = (line.split(b"\t") for line in place.text.split(b"\n")[:-1])
+            frames = [(_decoded(file), line.decode(), _decoded(name)) for file, name, line in rows]
+            yield Allocation(place.part, frames, place.most_bytes, ctypes.addressof(place) == self.last)
+
+
+def _decoded(text: bytes) -> str:
+    return text.decode("unicode_escape", "replace")
+
+
+class Counter:
+    """This process's own. While it is on, it is also an import hook that finds nothing, to see new libraries at once."""
+
+    def __init__(self, path: str) -> None:
+        # The second keeps the GIL, which a task's thread would have to wait for again.
+        self._library, self._quick = ctypes.CDLL(path), ctypes.PyDLL(path)
+        for function in (self._quick.ballast_open, self._quick.ballast_close, self._quick.ballast_update):
+            function.argtypes, function.restype = [ctypes.POINTER(Ledger)], None
+        self._event_loop_bytes = ctypes.c_size_t.in_dll(self._library, "ballast_event_loop_bytes")
+        self._threads = threading.local()
+        self._layout = find_layout()
+        if self._layout:
+            self._library.ballast_describe_python(ctypes.byref(self._layout))
+
+    def start(self) -> None:
+        """From the worker's event loop."""
+        self._library.ballast_count(True)
+        self.hook_libraries()
+        sys.meta_path.insert(0, self)
+
+    def stop(self) -> None:
+        self._library.ballast_count(False)
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
+
+    def hook_libraries(self) -> None:
+        self._library.ballast_hook_libraries()
+
+    def find_spec(self, *args: Any, **options: Any) -> None:
+        self.hook_libraries()
+
+    @property
+    def event_loop_bytes(self) -> int:
+        """All that the event loop has allocated so far, as for fetches and for reading spilled results."""
+        return self._event_loop_bytes.value
+
+    def open(self) -> Ledger:
+        """For the calling thread, whose last ledger it overwrites."""
+        try:
+            ledger: Ledger = self._threads.ledger
+        except AttributeError:
+            ledger = self._threads.ledger = Ledger.from_buffer(bytearray(self._library.ballast_ledger_size()))
+        self._quick.ballast_open(ledger)
+        return ledger
+
+    def update(self, ledger: Ledger) -> None:
+        """Counts the pages that have been touched since they were allocated."""
+        self._quick.ballast_update(ledger)
+
+    def close(self, ledger: Ledger) -> None:
+        self._quick.ballast_close(ledger)
+
+
+@cache
+def process_counter() -> Counter | None:
+    built = is_linux() and find_spec(f"{__package__}._counting")
+    return Counter(built.origin) if built and built.origin else None
