@@ -5,11 +5,19 @@ from __future__ import annotations
 import pandas as pd
 
 from dask_ballast.analysis.runs import Run
+from dask_ballast.store import reader
 from dask_ballast.store.enums import DEATHS, Cause, EventKind
+
+# A task has failed if it raised, and no attempt succeeded.
+_TASK_COUNTS = """
+    SELECT count(*) AS tasks, coalesce(sum(failed), 0) AS failed
+    FROM (SELECT max(status = 'error') AND NOT max(status = 'ok') AS failed FROM tasks GROUP BY key)
+"""
 
 
 def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
     samples, events = run.samples, run.events
+    counts = reader.select(run.path, _TASK_COUNTS).iloc[0]
     measured = samples["sent_bytes"].notna().any()
     scanned = run.info.get("settings", {}).get("workload", {}).get("kind") == "scan"
     own = {"hand_overs": int((events["kind"] == EventKind.HAND_OVER).sum())} if scanned else {}
@@ -24,9 +32,17 @@ def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
             if len(samples)
             else None,
             "overflow_bytes": int(samples["peak_overflow_bytes"].fillna(0).max()) if len(samples) else None,
+            "peak_worker_bytes": int(peak_of_a_worker(samples)) if len(samples) else None,
+            "task_count": int(counts["tasks"]),
+            "failed_task_count": int(counts["failed"]),
             "worker_deaths": int(events["kind"].isin(DEATHS).sum()),
         }
     )
+
+
+def peak_of_a_worker(samples: pd.DataFrame) -> float:
+    """By the kernel's mark, so however short it was."""
+    return float(samples[["rss_bytes", "peak_rss_bytes"]].max().max())
 
 
 def between_workers(run: Run) -> pd.DataFrame:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
+
 import numpy as np
 import pandas as pd
 
-from dask_ballast.store.enums import Cause, TaskStatus
+from dask_ballast.store.enums import DEATHS, Cause, TaskStatus
 
 
 def lives(samples: pd.DataFrame, events: pd.DataFrame) -> list[pd.DataFrame]:
@@ -13,7 +15,18 @@ def lives(samples: pd.DataFrame, events: pd.DataFrame) -> list[pd.DataFrame]:
     left = events.loc[events["kind"].isin(list(Cause)) & events["worker"].isin(samples["worker"].head(1)), "time"]
     if left.empty:
         return [samples] if len(samples) else []
+    samples = pd.concat([samples, last_moments(samples, events)]).sort_values("time", kind="stable")
     return [life for _, life in samples.groupby(np.searchsorted(np.sort(left), samples["time"]))]
+
+
+def last_moments(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
+    """A sample for each death, with the memory at which the nanny killed the worker, or else its last."""
+    deaths, rows = events[events["kind"].isin(DEATHS)], []
+    for time, worker, facts in deaths[["time", "worker", "facts"]].itertuples(index=False):
+        last = samples[(samples["worker"] == worker) & (samples["time"] <= time)].tail(1)
+        killed_at = json.loads(facts).get("rss_bytes") if isinstance(facts, str) else None
+        rows.append(last.assign(time=time, **dict.fromkeys(("rss_bytes", "memory_bytes"), killed_at) if killed_at else {}))
+    return pd.concat(rows) if rows else samples.head(0)
 
 
 def occupancy(life: pd.DataFrame, bars: pd.DataFrame, threads: int) -> dict[str, np.ndarray]:

@@ -118,14 +118,15 @@ class StoredRuns:
         return Run(reader.find_run(self.path, run_id))
 
     def select(self, *names: str) -> pd.DataFrame:
-        """The rows of ``runs`` for run ids, ``"latest"``, experiments or ``"experiment:strategy"``; else all."""
+        """The rows of ``runs`` for run ids, ``"latest"``, experiments, ``"experiment:strategy"`` or series."""
         if not all(isinstance(name, str) for name in names):
             raise TypeError("runs are named by text, one to an argument; for a Run, give its run_id")
         runs = self.runs
         if runs.empty:
             raise BallastError(f"{self.path}: holds no runs; make one with 'ballast run' or 'ballast demo'")
         experiments = runs["experiment"].astype("string")
-        ways = [runs["run_id"], experiments, experiments + ":" + runs["strategy"].astype("string")]
+        series = runs["run_id"].map({run_id: info.get("series") for run_id, info in infos(self).items()})
+        ways = [runs["run_id"], experiments, experiments + ":" + runs["strategy"].astype("string"), series]
         chosen = pd.Series(not names, runs.index)
         for name in names:
             named = next((way.isin([name]) for way in ways if way.isin([name]).any()), None)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dask_ballast.cli.output import json_option, print_json, print_table, printable, store_option
+from dask_ballast.cli.output import EXIT_STATUSES, json_option, print_json, print_table, printable, store_option
 from dask_ballast.store.errors import BallastError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("a")
 @click.argument("b", required=False)
 @click.option(
-    "--fail-if-worse", metavar="PERCENT", help="Exit with 1 if B is surely worse by more than this, as in 10%."
+    "--fail-if-worse", metavar="PERCENT", help="Exit with 1 if B is worse by more than this, as in 10%, and with 3 if that cannot be told."
 )
 @store_option
 @json_option
@@ -33,6 +33,7 @@ def compare(a: str, b: str | None, fail_if_worse: str | None, store: Path, as_js
     from dask_ballast.analysis.compare.breakdown import part_table
     from dask_ballast.analysis.compare.conclusion import decide
     from dask_ballast.analysis.compare.pairs import figure_table
+    from dask_ballast.analysis.compare.verdict import outcome_of
     from dask_ballast.analysis.stores import open_store
 
     opened = open_store(store)
@@ -56,10 +57,10 @@ def compare(a: str, b: str | None, fail_if_worse: str | None, store: Path, as_js
             print_table(part_table(comparison.where))
         click.echo(printable(f"\n{comparison.conclusion}"))
     _warn(comparison.warnings)
-    worse = comparison.worse_by(float(fail_if_worse.rstrip("% ")) / 100) if fail_if_worse else []
-    if worse:
-        click.echo(f"ballast: B is worse in {', '.join(worse)}", err=True)
-    return int(bool(worse))
+    alarms = comparison.alarms(float(fail_if_worse.rstrip("% ")) / 100) if fail_if_worse else []
+    for alarm in alarms:
+        click.echo(printable(f"ballast: {alarm.kind.replace('-', ' ')}: {alarm.text}"), err=True)
+    return EXIT_STATUSES[outcome_of(alarms)]
 
 
 def print_decision(decision: Decision) -> None:

@@ -68,7 +68,8 @@ def _in_own_process(file: Path, store: Path, pipe: Connection) -> None:
 
 
 def _carry_out(file: Path, store: Path) -> dict[str, Any]:
-    from dask_ballast.analysis.compare.history import Alarm, alarms
+    from dask_ballast.analysis.compare.history import alarms
+    from dask_ballast.analysis.compare.verdict import Alarm, Outcome, outcome_of
     from dask_ballast.analysis.export.formats import FORMATS
     from dask_ballast.analysis.stores import open_store
     from dask_ballast.cli.run import run_all
@@ -81,7 +82,7 @@ def _carry_out(file: Path, store: Path) -> dict[str, Any]:
         return failure(str(error)) | {"bad_input": True}
     ids = run_all([experiment], store)
     opened = open_store(store)
-    found = alarms(opened, ids, experiment.tolerance)
+    found = alarms(opened, ids)
     folder = opened.path / FIRINGS / opened.run(ids[0]).info["series"]
     writings = [partial(write_report, opened, opened.select(*ids), folder / "report.html")] + [
         partial(opened.export, folder / f"runs{FORMATS[name][1]}", *ids, format=name) for name in experiment.exports
@@ -90,9 +91,9 @@ def _carry_out(file: Path, store: Path) -> dict[str, Any]:
         try:
             write()
         except BallastError as error:
-            found.append(Alarm("failure", str(error)))
+            found.append(Alarm(Outcome.FAILURE, str(error)))
     return {
-        "outcome": min((alarm.kind for alarm in found), default="ok"),
+        "outcome": outcome_of(found).value,
         "runs": ids,
         "report": str(folder / "report.html"),
         "findings": [asdict(alarm) for alarm in found],

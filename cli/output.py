@@ -20,6 +20,8 @@ from dask_ballast.clusters.deadlines import left_behind
 from dask_ballast.store.schema import DEFAULT_STORE
 
 _LEAVING_SECONDS = 5
+# By the outcome of a comparison. Bad input has 2.
+EXIT_STATUSES = {"ok": 0, "failure": 1, "regression": 1, "not-compared": 3}
 
 store_option = click.option(
     "--store",

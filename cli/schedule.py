@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dask_ballast.cli import firing
-from dask_ballast.cli.output import json_option, print_json, print_table, printable, store_option
+from dask_ballast.cli.output import EXIT_STATUSES, json_option, print_json, print_table, printable, store_option
 from dask_ballast.store.errors import BallastError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def schedule(files: tuple[Path, ...], listing: bool, once: bool, notify: str | N
     """Run each experiment at its schedule, and say when something got worse."""
     from dask_ballast.experiments.schedule import Schedule
 
-    command, firings, refused = _command(notify), [], []
+    command, firings, refused, statuses = _command(notify), [], [], set()
 
     def fire(entry: Entry) -> str:
         click.echo(printable(f"{entry.name}: firing"), err=True)
@@ -44,8 +44,10 @@ def schedule(files: tuple[Path, ...], listing: bool, once: bool, notify: str | N
             firings.append(found)
         else:
             click.echo(json.dumps(found) if as_json else _in_words(found))
-        if found["findings"]:
+        if (status := EXIT_STATUSES[found["outcome"]]) == 1:
             _notify(command, found)
+        # A first series has nothing to be held against, and is the baseline of the next.
+        statuses.add(status if status == 1 or any(each["run_before"] for each in found["findings"]) else 0)
         return str(found["outcome"])
 
     def complain(file: Path, message: str, news: bool) -> None:
@@ -67,7 +69,7 @@ def schedule(files: tuple[Path, ...], listing: bool, once: bool, notify: str | N
         plan.run_forever()
     for message in plan.broken.values():
         click.echo(printable(f"ballast: {message}"), err=True)
-    return 2 if plan.broken or refused else int(any(outcome != "ok" for outcome in outcomes))
+    return 2 if plan.broken or refused else min(statuses - {0}, default=0)
 
 
 def _command(given: str | None) -> list[str]:

@@ -13,8 +13,9 @@ _Ended = tuple[Step, float, float]
 
 
 class StepLog:
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+    def __init__(self, clock: Callable[[], float], origin: float) -> None:
+        """``origin`` is the run's start on the scheduler's clock, by which workers time their own steps."""
+        self._clock, self._origin = clock, origin
         self._count = 0
         self.outlines: list[dict[str, int]] = []
         self._ended: list[_Ended] = []
@@ -58,6 +59,7 @@ class StepLog:
         idle = (min(times[0] for times in step.timed.values()), max(times[1] for times in step.timed.values()), 0, 0)
         for worker in sorted(self._workers):
             start, stop, compute, transfer = step.timed.get(worker, idle)
+            start, stop = start - self._origin, stop - self._origin
             compute = min(stop - start, compute)
             transfer = min(stop - start - compute, transfer)
             wait, items, work = stop - start - compute - transfer, step.items[worker], step.work[worker]

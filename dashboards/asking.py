@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
+from bokeh.events import ValueSubmit
 from bokeh.models.widgets import Button, Select, TextInput
 
 from dask_ballast.analysis.runs import Run
@@ -30,6 +31,7 @@ class PredictionForm:
         self._strategy = Select(title="Strategy", value=chosen, options=names, margin=(4, 12, 4, 0))
         button = Button(label="Predict", align="end", margin=(4, 0))
         button.on_click(self._ask)
+        self._shape.on_event(ValueSubmit, lambda event: self._ask())
         form = [self._shape, self._strategy, button]
         self.blocks: list[Block] = [text("heading", "What if", _NOTE), form, self._shown]
 

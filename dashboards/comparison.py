@@ -12,6 +12,7 @@ from dask_ballast.dashboards import latency, spread
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.multiples import multiples
 from dask_ballast.store.enums import RunStatus
+from dask_ballast.store.units import counted
 
 # Tables hold everything. Past these, figures say what they leave out.
 _DRAWN_GROUPS, _DOTTED_VARIANTS, _DRAWN_VARIANTS, _GRID_RUNS, _LINKED_SERIES = 8, 120, 24, 30, 12
@@ -42,8 +43,16 @@ def comparison(store: StoredRuns, name: str, decision: Decision, linked: bool) -
 
 def two_sides(store: StoredRuns, a: str, b: str) -> list[Block]:
     found = compare(store, a, b)
-    blocks: list[Block] = [text("two_sides", a, b, found, figure_table(found))]
+    blocks: list[Block] = [text("two_sides", _side(store, a), _side(store, b), found, figure_table(found))]
     return [*blocks, text("where", part_table(found.where))] if found.where else blocks
+
+
+def _side(store: StoredRuns, name: str) -> tuple[str, str]:
+    """Its name, and what tells it from the other at sight."""
+    runs = store.select(name)
+    kinds = [", ".join(map(str, runs[column].dropna().unique())) for column in ("experiment", "strategy")]
+    began = f"{counted(len(runs), 'run')} from {runs['started'].min():%Y-%m-%d %H:%M} UTC"
+    return name, "; ".join(filter(None, [*kinds, began]))
 
 
 def _table(group: Group, linked: bool) -> Block:

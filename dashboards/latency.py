@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from bokeh.models import DataRange1d, FixedTicker, LogAxis, LogScale, NoOverlap, Plot, Quad
+from bokeh.models import BasicTicker, DataRange1d, FixedTicker, LogAxis, LogScale, NoOverlap, Plot, Quad
 
 from dask_ballast.analysis.compare.intervals import typical
 from dask_ballast.analysis.runs import Run
@@ -50,10 +50,12 @@ def of_run(run: Run) -> list[Block]:
 def _distribution(latencies: Mapping[str, Sequence[pd.Series[float]]], height: int) -> tuple[Plot, Block]:
     plot = panel("", "latency (s)", "answered within it (%)", DataRange1d(), height=height, zooms=True, x_axis=LogAxis)
     plot.x_scale = LogScale()
-    # Under two decades, Bokeh's own ticks are evenly spaced in value and leave the left half bare.
-    plot.xaxis.ticker, plot.xaxis.major_label_policy = FixedTicker(ticks=_TICKS), NoOverlap()
     lines = {}
     for label, runs in latencies.items():
         by_run = np.array([np.percentile(each, _PERCENTS) for each in runs])
         lines[label] = np.maximum([typical(column) for column in by_run.T], _LEAST_SECONDS), _PERCENTS
+    low, high = min(seconds[0] for seconds, _ in lines.values()), max(seconds[-1] for seconds, _ in lines.values())
+    # Under two decades, Bokeh's own ticks leave the left half bare. A far narrower range may have none of ours.
+    ticks = FixedTicker(ticks=_TICKS) if sum(low <= tick <= high for tick in _TICKS) >= 3 else BasicTicker()
+    plot.xaxis.ticker, plot.xaxis.major_label_policy = ticks, NoOverlap()
     return plot, curves(plot, lines, ("latency", "@x{s}"), ("queries", "@y{0.0}%"))

@@ -13,7 +13,7 @@ from bokeh.models.glyphs import Patches
 from bokeh.palettes import Cividis256
 
 from dask_ballast.analysis.explain.findings import pauses
-from dask_ballast.analysis.occupancy import lives, occupancy
+from dask_ballast.analysis.occupancy import last_moments, lives, occupancy
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import stretch_seconds
 from dask_ballast.dashboards.marks import Marks
@@ -43,6 +43,9 @@ _PARTS = {
 }
 
 
+_ON_DISK = {"overflowed": "overflow on disk now", "spilled": "spilled results on disk now"}
+
+
 class WorkerMemory:
     """What one worker's memory holds, stacked, against its own limit."""
 
@@ -62,7 +65,7 @@ class WorkerMemory:
         self._lines = columns("y", "dash", "colour")
         if not math.isnan(limit_bytes):
             plot.add_glyph(self._lines, HSpan(y="y", line_color="colour", line_dash="dash"), name="limits")
-        sizes = [(part, f"@{part}{{MB}}") for part in ("peak", *_PARTS)]
+        sizes = [(_ON_DISK.get(part, part), f"@{part}{{MB}}") for part in ("peak", *_PARTS)]
         hover(plot, [line], ("at", "@time{0,0.00} s"), *sizes, mode="vline")
         # Made at the first death: a renderer costs the browser time even when it is empty.
         self._marks: Marks | None = None
@@ -136,6 +139,7 @@ class MemoryMap:
 def with_gaps(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
     """With an empty row wherever a worker left, which breaks its line until it is back."""
     left = events.loc[events["kind"].isin(list(Cause)) & events["worker"].isin(samples["worker"]), ["time", "worker"]]
+    samples = pd.concat([samples, last_moments(samples, events)]) if len(left) else samples
     return pd.concat([samples, left], ignore_index=True).sort_values("time", kind="stable") if len(left) else samples
 
 

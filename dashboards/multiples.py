@@ -24,7 +24,10 @@ _STRETCHES = 3000  # in a figure, over all its workers
 
 
 def multiples(runs: dict[str, Overview], linked: bool) -> list[Block]:
-    limits = {name: limit for run in runs.values() for name, limit in run.limits.items()}
+    limits: dict[str, set[str]] = {}
+    for run in runs.values():
+        for name, limit in run.limits.items():
+            limits.setdefault(name, set()).add(units.size(limit))
     colours = colours_of(limits)
     samples = pd.concat([run.samples for run in runs.values()])
     if samples.empty:
@@ -37,7 +40,9 @@ def multiples(runs: dict[str, Overview], linked: bool) -> list[Block]:
     busy = from_zero(max(max(run.work["seconds"], default=0) for run in runs.values()))
     blocks: list[Block] = []
     if len(colours) <= _LEGEND_WORKERS:
-        blocks.append(text("legend", [(f"{name}, {units.size(limits[name])}", colours[name]) for name in colours]))
+        # Where variants differ in a worker's limit, only each figure's own dashes can give it.
+        labels = [", ".join([name, *sizes]) if len(sizes) == 1 else name for name, sizes in limits.items()]
+        blocks.append(text("legend", zip(labels, colours.values(), strict=True)))
     for label, run in runs.items():
         thinned = thin_samples(run.samples, max(16, _STRETCHES // max(1, len(run.limits))))
         lines = WorkerLines(panel("", "time (s)", "sent so far (MB)", time, traffic, height=200), sent, "MB", colours)
@@ -61,7 +66,7 @@ def _memory(run: Overview, samples: pd.DataFrame, colours: dict[str, str], time:
     plot.add_glyph(
         source, Text(x=0, y="y", text="label", x_offset=6, y_offset=13, text_font_size="11px", text_color=GREY)
     )
-    WorkerLines(plot, lambda part: part["memory_bytes"] / MEGABYTE, "MB", colours).draw(with_gaps(samples, run.events))
+    WorkerLines(plot, lambda part: part["memory_bytes"] / MEGABYTE, "MB", colours, "memory").draw(with_gaps(samples, run.events))
     ceiling = megabytes.end / 1.05
     Marks(plot, DEATHS).show(run, {name: min(ceiling, limit / MEGABYTE) for name, limit in run.limits.items()})
     return plot

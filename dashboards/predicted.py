@@ -13,6 +13,7 @@ from dask_ballast.dashboards.spread import AXES, value_tip
 from dask_ballast.dashboards.style import INK, PALETTE, columns, from_zero, hover, panel
 from dask_ballast.prediction.results import Prediction
 from dask_ballast.store import units
+from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.schema import WorkerShape
 
 _MOST = 12
@@ -33,17 +34,19 @@ def predicted(run: Overview, predictions: list[Prediction]) -> list[Block]:
         return []
     note = _NOTE + f" These are the last {_MOST} of {len(predictions)}." * (len(predictions) > _MOST)
     predictions, figures = predictions[-_MOST:], run.info.get("figures") or {}
+    status, time = run.info["status"], units.duration(figures.get("seconds"))
+    finished = status == RunStatus.OK
     measured = {
-        "time": units.duration(figures.get("seconds")),
+        "time": time if finished else f"ended as {status} after {time}",
         "spilled": units.size(figures.get("spilled_bytes")),
         "worker deaths": figures.get("worker_deaths") or "none",
     }
     setting = f"{shape_of(run)}, {run.info['strategy']}"
-    rows: list[Any] = [("measured", setting, measured, [])]
+    rows: list[Any] = [("measured" if finished else "recorded", setting, measured, [])]
     rows += [(f"predicted {at}", each.label, each.lines(), each.caveats) for at, each in enumerate(predictions, 1)]
-    labels = [f"measured: {setting}"]
+    labels = [f"measured: {setting}" if finished else f"{setting}: did not finish ({status})"]
     labels += [f"predicted {at}: {each.workers}, {each.strategy}" for at, each in enumerate(predictions, 1)]
-    plots = [_bars(name, figures.get(name), predictions, labels) for name in _FIGURES]
+    plots = [_bars(name, figures.get(name) if finished else None, predictions, labels) for name in _FIGURES]
     return [text("heading", "Predictions", note), text("predictions", rows), plots]
 
 

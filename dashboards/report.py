@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -46,9 +47,21 @@ def _write(store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | No
     script, divs = components(plots) if plots else ("", ())
     placed = iter(divs)
     info = store.run(runs["run_id"].iloc[-1]).info
+    contents: list[tuple[str, str]] = []
+
+    def anchored(heading: re.Match[str]) -> str:
+        contents.append((heading[1], re.sub("<.*?>", "", heading[2])))
+        return f'<h{heading[1]} id="part-{len(contents)}">{heading[2]}</h{heading[1]}>'
+
+    # Users' text in them is escaped, so every tag is ours.
+    laid_out = [
+        [next(placed) for _ in block] if isinstance(block, list) else re.sub(r"<h([12])>(.*?)</h\1>", anchored, block.text)
+        for block in blocks
+    ]
     page = TEMPLATES.get_template("report.html").render(
         title=", ".join(experiments),
-        blocks=[[next(placed) for _ in block] if isinstance(block, list) else block.text for block in blocks],
+        blocks=laid_out,
+        contents=contents,
         provenance=f"Recorded on {info['machine']['cores']} cores with distributed {info['versions']['distributed']}.",
         css=CSS,
         bokeh=Resources(mode="inline", components=["bokeh"]).render(),

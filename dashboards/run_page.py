@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import socket
 from typing import Any
 
 from bokeh.events import RangesUpdate, Reset
@@ -11,7 +13,7 @@ from dask_ballast.analysis.compare.conditions import series_goes_on
 from dask_ballast.analysis.detail import Detail
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.dashboards.asking import PredictionForm
-from dask_ballast.dashboards.blocks import Block
+from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.page import Page
 from dask_ballast.dashboards.predicted import shape_of
 from dask_ballast.dashboards.run_view import DETAILED_WORKERS, RunView, outline
@@ -32,7 +34,12 @@ class RunPage(Page):
         return "id" not in self._arguments
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
-        if not (wanted := next(reversed(known)) if known else self._arguments["id"]):
+        followed = [run_id for run_id, info in known.items() if self._follows(info)]
+        if known and not followed:
+            if self._changed("waiting"):
+                self._lay_out([text("heading", "Waiting for the run to begin", "Its cluster is starting.")])
+            return
+        if not (wanted := followed[-1] if known else self._arguments["id"]):
             raise BallastError("This address names no run. Choose one under Runs.")
         if self._shown != wanted:
             self._open(wanted)
@@ -49,6 +56,13 @@ class RunPage(Page):
             self._view.show_head(self._run, goes_on)
         self._went_on = goes_on
         self._form.show()
+
+    def _follows(self, info: dict[str, Any]) -> bool:
+        if "process" not in self._arguments:
+            return True
+        writer, after = info["writer"], self._arguments.get("after", "")
+        own = (str(writer["pid"]), writer["host"]) == (self._arguments["process"], socket.gethostname())
+        return own and bool(re.fullmatch(r"\d+\.?\d*", after)) and info["started"] >= float(after)
 
     def _open(self, run_id: str) -> None:
         self._run = run = Overview(self._store.run(run_id))

@@ -99,7 +99,7 @@ class RunView:
 
     def _figures(self, run: Overview) -> list[Block]:
         colours, time, names = self._colours, self.time, list(self._colours)
-        timeline = _plots(self._timed, Timeline(colours, time, needs_scheduler_row(run)))
+        timeline = _plots(self._timed, Timeline(colours, time, needs_scheduler_row(run), max(run.threads.values())))
         blocks: list[Block] = [text("heading", "Tasks", _TASKS_NOTE), timeline, self._waits]
         blocks.append(text("heading", "Network and work"))
         if len(names) <= _LEGEND_WORKERS:
@@ -164,7 +164,7 @@ def _totals(run: Overview) -> dict[str, str]:
         "time": units.duration(figures["seconds"]),
         "peak memory, all workers": units.size(figures["peak_memory_bytes"]),
         "sent between workers": units.size(figures["network_bytes"]),
-        "spilled": units.size(figures["spilled_bytes"]),
+        "written by spilling": units.size(figures["spilled_bytes"]),
         **({"overflowed, at most": units.size(most)} if (most := figures.get("overflow_bytes")) else {}),
         **counts,
         **{title: units.duration(figures[name]) for name, title in _QUERY_FIGURES.items() if figures.get(name)},

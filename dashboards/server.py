@@ -27,8 +27,10 @@ from bokeh.server.server import BaseServer
 from bokeh.server.tornado import BokehTornado
 from bokeh.server.views.static_handler import StaticHandler
 from tornado.httpserver import HTTPServer
+from tornado.httputil import HTTPHeaders
 from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
+from tornado.web import OutputTransform
 
 from dask_ballast.analysis.runs import StoredRuns
 from dask_ballast.dashboards import addresses
@@ -41,6 +43,19 @@ from dask_ballast.store.errors import BallastError
 _SESSION_MILLISECONDS = 10_000
 # The longest that an ending server waits for a browser that does not answer, and how often it asks.
 _LAST_LOOK_SECONDS, _ASKING_SECONDS = 10, 0.1
+# A killed parent's files close before it is seen to be dead, and its run to be interrupted.
+_DYING_SECONDS = 0.3
+
+
+class _NeverStored(OutputTransform):
+    """A page holds a token that expires, so the browser must ask for it again when the reader goes back."""
+
+    def transform_first_chunk(
+        self, status_code: int, headers: HTTPHeaders, chunk: bytes, finishing: bool
+    ) -> tuple[int, HTTPHeaders, bytes]:
+        if headers.get("Content-Type", "").startswith("text/html"):
+            headers["Cache-Control"] = "no-store"
+        return status_code, headers, chunk
 
 
 class Site(BokehTornado):
@@ -48,6 +63,7 @@ class Site(BokehTornado):
 
     def __init__(self, store: Path, origins: list[str], prefix: str, reopen: str) -> None:
         self._store, self._below, self._reopen = StoredRuns(store), prefix, reopen
+        self._parent, self._started = os.getppid(), time.time()
         self._pages: dict[Document, Page] = {}
         self._loading: set[Document] = set()
         super().__init__(
@@ -56,6 +72,7 @@ class Site(BokehTornado):
             unused_session_lifetime_milliseconds=_SESSION_MILLISECONDS,
             check_unused_sessions_milliseconds=_SESSION_MILLISECONDS // 5,
         )
+        self.add_transform(_NeverStored)
 
     def resources(self, *args: Any, **kwargs: Any) -> Resources:
         # Bokeh would also send WebGL and MathJax, which double the download and are never used.
@@ -74,9 +91,11 @@ class Site(BokehTornado):
         template, script = ((files(__package__) / name).read_text("utf-8") for name in ("live.html", "live.js"))
         document.template = template  # type: ignore[assignment]
         document.template_variables.update(css=CSS, script=script, prefix=self._below, reopen=self._reopen)
-        if self._reopen:
-            document.config.reconnect_session = document.config.notify_connection_status = False
+        # Bokeh would come back with the token of a session that is gone. The page reloads itself instead.
+        document.config.reconnect_session = document.config.notify_connection_status = False
         arguments = {name: given[-1].decode(errors="replace") for name, given in request.arguments.items()}
+        if self._reopen:  # the run to follow is one of the command that started this server
+            arguments |= {"process": str(self._parent), "after": str(self._started)}
         self._pages[document] = page(document, self._store, arguments)
         self._loading.add(document)
         document.on_event(DocumentReady, lambda event: self._loading.discard(document))
@@ -139,8 +158,9 @@ async def _serve_beside(store: Path, reopen: str) -> None:
     # Unbuffered, since Python cannot exit while a thread waits in a buffer.
     listen = partial(os.read, sys.stdin.fileno(), 1)
     threading.Thread(target=lambda: loop.call_soon_threadsafe(told.set_result, listen()), daemon=True).start()
-    if await told:
-        await site.last_look()
+    if not await told:
+        await asyncio.sleep(_DYING_SECONDS)
+    await site.last_look()
     logging.disable()  # Tornado would log each message that was still on its way
 
 

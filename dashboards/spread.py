@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -80,12 +81,26 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
     plot.add_glyph(
         columns(x=[least, most], y=[1, most / least]), Line(x="x", y="y", line_color=GREY, line_dash="dashed")
     )
-    means = runs["seconds"].groupby([variant_labels(runs, without="workers"), counts]).agg(typical).unstack()
-    lines = {str(label): (times.dropna().index, times[least] / times.dropna()) for label, times in means.iterrows()}
-    unbased = means.index[means[least].isna()]
-    lacking = f" No run of {'; '.join(unbased)} finished on {least}." * bool(len(unbased))
+    # Shapes of one size but other workers are not pooled. Each starts from its own kind, or the only kind there is.
+    kinds = runs["workers"].map(_kind) if (runs["workers"].groupby(counts).nunique() > 1).any() else counts.map(lambda _: "")
+    means = runs["seconds"].groupby([variant_labels(runs, without="workers"), kinds, counts]).agg(typical).unstack()
+    lines, unbased = {}, []
+    for (variant, kind), times in zip(means.index, means.to_numpy(float), strict=True):
+        bases, label = means.loc[variant, least].dropna(), f"{variant}{kind}"
+        if len(bases) == 1 or kind in bases:
+            known = ~np.isnan(times)
+            lines[label] = means.columns[known], bases.get(kind, bases.iloc[0]) / times[known]
+        else:
+            unbased.append(label)
+    lacking = f" No run of {'; '.join(unbased)} finished on {least}." * bool(unbased)
     heading = text("heading", "Speed-up", _SPEED_UP_NOTE + lacking, 3)
     return [heading, curves(plot, lines, ("workers", "@x"), ("speed-up", "@y{0.00}")), [plot]]
+
+
+def _kind(shape: str) -> str:
+    """The same for a shape and its multiples."""
+    common = math.gcd(*map(int, re.findall(r"(\d+)x", shape)))
+    return ", in units of " + re.sub(r"(\d+)x", lambda found: f"{int(found[1]) // common}x", shape)
 
 
 def value_tip(figure: str) -> tuple[str, str]:
@@ -113,5 +128,7 @@ def curves(plot: Plot, points: Mapping[str, tuple[object, object]], *tooltips: t
     for at, (label, (x, y)) in enumerate(points.items()):
         source = columns(x=np.asarray(x, float), y=np.asarray(y, float))
         lines.append(plot.add_glyph(source, Line(x="x", y="y", line_width=2, **line_style(at)), name=label))
+        if len(source.data["x"]) == 1:
+            lines.append(plot.add_glyph(source, Scatter(x="x", y="y", size=8, fill_color=line_style(at)["line_color"]), name=label))
     hover(plot, lines, ("variant", "$name"), *tooltips)
     return line_legend(list(points))

@@ -11,13 +11,14 @@ from bokeh.models import HBar
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import merge_bars
 from dask_ballast.dashboards.marks import KINDS, SCHEDULER, Marks
-from dask_ballast.dashboards.style import INK, MEGABYTE, caption, columns, hover, name_ticks, panel, slots
+from dask_ballast.dashboards.style import INK, MEGABYTE, caption, columns, hover, name_ticks, panel, shortened, slots
 from dask_ballast.store.enums import EventKind, TaskStatus
 from dask_ballast.store.units import counted
 
 WAITING = "#D55E00"
 HELD = "its worker had no room for it yet"
 _MOST_WAITS = 2000
+_ROW_HEIGHT, _MOST_LANES, _KEY_LETTERS = 0.72, 16, 80
 # Past this many bars an outline hides more than it tells, and doubles the time to paint.
 _OUTLINED_BARS = 2000
 
@@ -28,18 +29,18 @@ def needs_scheduler_row(run: Overview) -> bool:
 
 
 class Timeline:
-    def __init__(self, colours: dict[str, str], time: Any, scheduler_row: bool) -> None:
+    def __init__(self, colours: dict[str, str], time: Any, scheduler_row: bool, threads: int) -> None:
         self._colours = colours
         self._rows = {name: at for at, name in enumerate([SCHEDULER] * scheduler_row + list(colours))}
-        height, rows = min(560, 110 + 26 * len(self._rows)), slots(len(self._rows), downward=True)
+        height, rows = min(560, 110 + max(26, 9 * threads) * len(self._rows)), slots(len(self._rows), downward=True)
         rows.end = -0.6 - len(self._rows) * 18 / (height - 75)  # room for the caption
         self.plot = plot = panel("", "time (s)", "worker", time, rows, height, zooms=True)
         name_ticks(plot.yaxis, list(self._rows), 20)
         plot.ygrid.visible = False
         self._caption = caption(plot)
-        self._source = columns("y", "start", "stop", "colour", "edge", "alpha", "key", "count", "peak")
+        self._source = columns("y", "height", "start", "stop", "colour", "edge", "alpha", "key", "count", "peak")
         look: Any = {"fill_color": "colour", "fill_alpha": "alpha", "line_color": "edge", "line_width": 0.6}
-        self._bar = HBar(y="y", height=0.66, left="start", right="stop", **look)
+        self._bar = HBar(y="y", height="height", left="start", right="stop", **look)
         hover(
             plot, [plot.add_glyph(self._source, self._bar, name="tasks")],
             ("task", "@key"), ("peak memory", "@peak{MB}"),
@@ -60,15 +61,17 @@ class Timeline:
         # As RGBA numbers, which reach the browser as one buffer and need no parsing there.
         colour = bars["worker"].map({name: _rgba(each) for name, each in self._colours.items()}).to_numpy("uint32")
         self._bar.line_alpha = float(len(bars) <= _OUTLINED_BARS)
+        lane, lanes = _lanes(bars)
         self._source.data = {
-            "y": bars["worker"].map(self._rows).to_numpy("int32"),
+            "y": bars["worker"].map(self._rows).to_numpy(float) + _ROW_HEIGHT * ((lane + 0.5) / lanes - 0.5),
+            "height": _ROW_HEIGHT / lanes,
             "start": bars["start"].to_numpy("float64"),
             "stop": bars["stop"].to_numpy("float64"),
             "colour": np.where(bars["status"] == TaskStatus.OK, colour, _rgba(INK)).astype("uint32"),
             "edge": colour,
             "alpha": 0.25 + 0.55 * known / known.max(initial=1),
             "key": [
-                key[:80] if status == TaskStatus.OK else f"{key[:80]} ({status})"
+                shortened(key, _KEY_LETTERS) + f" ({status})" * (status != TaskStatus.OK)
                 for key, status in zip(bars["key"].tolist(), bars["status"].tolist(), strict=True)
             ],
             "count": bars["count"].to_numpy("int32"),
@@ -103,6 +106,20 @@ class Timeline:
             "reason": waits["status"].tolist(),
             "count": waits["count"].tolist(),
         }
+
+
+def _lanes(bars: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Attempts that overlap on a worker get a lane each. Returns each bar's, and how many its worker has."""
+    lane, lanes = np.zeros(len(bars)), np.ones(len(bars))
+    starts, stops = bars["start"].to_numpy(float), bars["stop"].to_numpy(float)
+    # A merged bar stands for several threads already.
+    for rows in bars.groupby("worker").indices.values() if bars["count"].max() == 1 else ():
+        ends: list[float] = []
+        for at in sorted(rows, key=starts.__getitem__):
+            free = next((index for index, end in enumerate(ends) if end <= starts[at]), len(ends) % _MOST_LANES)
+            ends[free : free + 1], lane[at] = [stops[at]], free
+        lanes[rows] = len(ends)
+    return lane, lanes
 
 
 def waiting(run: Overview) -> list[tuple[float, str, str]]:

@@ -55,14 +55,14 @@ def both_ways(pairs: pd.DataFrame) -> pd.DataFrame:
 class WorkerLines:
     """A line for each worker, in its colour."""
 
-    def __init__(self, plot: Plot, values: Values, unit: str, colours: dict[str, str]) -> None:
+    def __init__(self, plot: Plot, values: Values, unit: str, colours: dict[str, str], what: str = "sent") -> None:
         self.plot, self._values, self._colours = plot, values, colours
         self._caption: Label | None = None
         self._source = columns("xs", "ys", "worker", "colour")
         width = 2 if len(colours) <= 12 else 1
         glyph = MultiLine(xs="xs", ys="ys", line_color="colour", line_width=width)
         lines = plot.add_glyph(self._source, glyph, name="lines")
-        hover(plot, [lines], ("worker", "@worker"), ("at", "$snap_x{0.00} s"), ("sent", f"$snap_y{{{unit}}}"))
+        hover(plot, [lines], ("worker", "@worker"), ("at", "$snap_x{0.00} s"), (what, f"$snap_y{{{unit}}}"))
 
     def show(self, run: Overview) -> None:
         samples, (start, end) = run.samples, run.span

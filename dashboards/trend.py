@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 from bokeh.models import DataRange1d, DatetimeAxis, Line, Plot, Scatter
 
 from dask_ballast.analysis.compare.conditions import standing
-from dask_ballast.analysis.compare.history import Alarm, regressions
+from dask_ballast.analysis.compare.history import history, series_name
 from dask_ballast.analysis.compare.intervals import typical
 from dask_ballast.analysis.compare.summary import variant_labels
+from dask_ballast.analysis.compare.verdict import Alarm, Outcome, outcome_of
 from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.dashboards.blocks import Block, rows_of, text
 from dask_ballast.dashboards.spread import AXES, FAILED, line_legend, line_style, run_marker, value_tip
 from dask_ballast.dashboards.style import columns, from_zero, hover, panel
 from dask_ballast.store.enums import RunStatus
+from dask_ballast.store.units import counted
 
 _DRAWN_VARIANTS, _LISTED = 36, 20
 _NOTE = (
@@ -26,7 +30,8 @@ _NOTE = (
 def trend(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> list[Block]:
     known = infos(store)
     runs = standing(runs, known)
-    labels, alarms = variant_labels(runs), regressions(runs, known)
+    labels, by_series = variant_labels(runs), history(runs, known)
+    alarms = [alarm for found in by_series.values() for alarm in found if alarm.kind == Outcome.REGRESSION]
     runs = runs.assign(
         series=[known.get(run_id, {}).get("series", run_id) for run_id in runs["run_id"]],
         date=runs["started"].map(pd.Timestamp.timestamp) * 1000,
@@ -55,11 +60,32 @@ def trend(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> lis
         hover(plot, marks, ("variant", "$name"), ("run", "@run"), ("status", "@status"), value_tip(figure))
         _ring(plot, [alarm for alarm in alarms if alarm.figure == figure], runs.set_index("run_id")["date"], divisor)
         plots.append(plot)
-    by_id = runs.set_index("run_id")
-    listed = [(f"{by_id['started'][alarm.runs[0]]:%Y-%m-%d %H:%M}", alarm) for alarm in alarms[::-1]]
-    latest = sum(by_id["series"][alarm.runs[0]] == runs["series"].iloc[-1] for alarm in alarms)
-    head = text("trend_head", name, runs["series"].nunique(), latest, listed[:_LISTED], len(listed), note, linked)
+    began = runs.groupby("series")["started"].min()
+    listed = [
+        (f"{began[series]:%Y-%m-%d %H:%M}", alarm, alarm.run_before and series_name(known, alarm.run_before), series)
+        for series, found in reversed(by_series.items())
+        for alarm in found
+        if alarm.kind != Outcome.NOT_COMPARED or (series == next(reversed(by_series)) and len(by_series) > 1)
+    ]
+    alarming = outcome_of(next(reversed(by_series.values()), ())) in (Outcome.FAILURE, Outcome.REGRESSION)
+    head = text("trend_head", name, verdict(by_series), alarming, listed[:_LISTED], len(listed), note, linked)
     return [head, line_legend([str(label) for label, _ in variants]), *rows_of(plots, 2)]
+
+
+def verdict(by_series: dict[str, list[Alarm]]) -> str:
+    *earlier, last = list(by_series.values()) or [[]]
+    kinds = Counter(alarm.kind for alarm in last)
+    words = {
+        Outcome.FAILURE: f"In the last series, {counted(kinds[Outcome.FAILURE], 'run')} did not finish.",
+        Outcome.REGRESSION: f"The last series has {counted(kinds[Outcome.REGRESSION], 'regression')}.",
+        Outcome.NOT_COMPARED: "The last series could not be compared in full with those before it.",
+        Outcome.OK: "The last series was compared with those before it, and has no regression.",
+    }
+    if not earlier and outcome_of(last) != Outcome.FAILURE:
+        return "There is one series of runs, and nothing yet to hold it against."
+    past = Counter(alarm.kind for found in earlier for alarm in found)
+    had = [counted(past[kind], kind) for kind in (Outcome.REGRESSION, Outcome.FAILURE) if past[kind]]
+    return words[outcome_of(last)] + f" Earlier series had {' and '.join(had)}." * bool(had)
 
 
 def _ring(plot: Plot, alarms: list[Alarm], dates: pd.Series[float], divisor: float) -> None:

@@ -26,6 +26,14 @@ logger = logging.getLogger(__name__)
 VERDICT_SECONDS = 3.0
 ANSWER_SECONDS = 10.0
 _ASKED_TO_END = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM
+# The reasons that a worker gives when its cluster scales down. After a signal or a fault it gives others.
+_CLOSED_BY_A_CALL = ("nanny-close", "worker-close")
+
+
+def _is_retiring(event: dict[str, Any]) -> bool:
+    if event.get("action") == "closing-worker":
+        return event.get("reason") in _CLOSED_BY_A_CALL
+    return event.get("action") == "worker-status-change" and event["status"] == "closing_gracefully"
 
 
 class Listener:
@@ -179,11 +187,7 @@ class Watch(SchedulerPlugin):
         elif topic == "scheduler" and isinstance(msg, dict) and msg.get("action") == "worker-ttl-timed-out":
             for departure in filter(None, map(self._departure, msg["workers"])):
                 departure.cause = Cause.FROZEN
-        elif (
-            isinstance(msg, dict)
-            and msg.get("action") == "worker-status-change"
-            and msg["status"] == "closing_gracefully"
-        ):
+        elif isinstance(msg, dict) and topic in self._scheduler.workers and _is_retiring(msg):
             self._retiring.add(topic)
 
     def _tell(self, method: str, *args: object) -> None:

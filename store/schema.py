@@ -33,7 +33,10 @@ MIN_MEMORY_BYTES = 100_000_000
 FIGURES = ("seconds", "peak_memory_bytes", "network_bytes", "spilled_bytes", "worker_deaths")
 # Figures that only some runs have, by their release or their workload.
 OTHER_FIGURES = (
+    "peak_worker_bytes",
     "overflow_bytes",
+    "task_count",
+    "failed_task_count",
     "queries_per_second",
     "latency_p50_seconds",
     "latency_p95_seconds",

@@ -11,7 +11,9 @@ import numpy as np
 
 # Above 95%, so that identical pairs stay under 5% of false alarms when the noise is not quite log-normal.
 CONFIDENCE = 0.98
-Verdict = Literal["lower", "higher", "no-difference", "too-few-runs"]
+Verdict = Literal["lower", "higher", "no-difference", "inconclusive", "too-few-runs"]
+# An interval that has 1 in it shows sameness only if it lies within the first factor, and nothing past the second.
+_SAME_FACTOR, _USELESS_FACTOR = 1.25, 100
 # A's values and B's, for one variant that both have.
 Pair = tuple[Sequence[float], Sequence[float]]
 
@@ -69,5 +71,11 @@ def difference(pairs: Sequence[Pair]) -> Difference:
     if variances.sum() > 1e-24:
         freedom = variances.sum() ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, samples, strict=True))
         margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum()) / len(sides))
-    verdict: Verdict = "no-difference" if abs(change) <= margin + 1e-12 else "higher" if change > 0 else "lower"
-    return Difference(as_ratio(change), as_ratio(change - margin), as_ratio(change + margin), verdict, *values)
+    ratio, low, high = as_ratio(change), as_ratio(change - margin), as_ratio(change + margin)
+    boundless = high is None or high > _USELESS_FACTOR * max(1, ratio or 1)
+    if abs(change) > margin + 1e-12:
+        return Difference(ratio, low, None if boundless else high, "higher" if change > 0 else "lower", *values)
+    if low is None or high is None or boundless:
+        return Difference(ratio, None, None, "inconclusive", *values)
+    same = low >= 1 / _SAME_FACTOR and high <= _SAME_FACTOR
+    return Difference(ratio, low, high, "no-difference" if same else "inconclusive", *values)

@@ -11,15 +11,15 @@ from typing import Any
 import pandas as pd
 
 from dask_ballast.analysis.compare.breakdown import Part, breakdown
-from dask_ballast.analysis.compare.conditions import Info, series_of, standing, work_of
+from dask_ballast.analysis.compare.conditions import Info, Infos, series_of, standing, unlike_work
 from dask_ballast.analysis.compare.contest import Entrant, judge
 from dask_ballast.analysis.compare.intervals import CONFIDENCE, Difference, difference
-from dask_ballast.analysis.compare.summary import FORMS, variant_labels
+from dask_ballast.analysis.compare.summary import FORMS, TITLES, variant_labels
+from dask_ballast.analysis.compare.verdict import Alarm, Runs, assess
 from dask_ballast.analysis.runs import StoredRuns, infos, swept_columns
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.provenance import without_folders
-from dask_ballast.store.schema import FIGURES
 from dask_ballast.store.units import MISSING, counted
 
 
@@ -32,15 +32,13 @@ class Comparison:
     conclusion: str = ""
     # Where the time went, the greatest difference first.
     where: list[Part] = field(default_factory=list)
+    # For each of B's variants, its name and the runs of A and of B.
+    _variants: list[tuple[str, Runs, Runs]] = field(default_factory=list, repr=False)
+    _known: Infos = field(default_factory=dict, repr=False)
 
-    def worse_by(self, share: float) -> list[str]:
-        """What is surely higher in B, and by more than ``share``."""
-        worse = [
-            name
-            for name, found in self.figures.items()
-            if found.verdict == "higher" and (found.ratio is None or found.ratio > 1 + share)
-        ]
-        return worse + ["unfinished runs"] * (self.unfinished[1] > self.unfinished[0])
+    def alarms(self, tolerance: float) -> list[Alarm]:
+        """What failed in B, is surely worse there by more than this share, or could not be compared."""
+        return [alarm for variant in self._variants for alarm in assess(*variant, self._known, tolerance)]
 
 
 def compare(store: StoredRuns, a: str, b: str) -> Comparison:
@@ -55,7 +53,7 @@ def compare(store: StoredRuns, a: str, b: str) -> Comparison:
     warnings = []
     if lone := len(of_a.keys() ^ of_b.keys()):
         warnings.append(f"{counted(lone, 'variant')} on one side only, left out")
-    figures = {name: difference([(_finished(a, name), _finished(b, name)) for a, b in matched]) for name in FIGURES}
+    figures = {name: difference([(_finished(a, name), _finished(b, name)) for a, b in matched]) for name in FORMS}
     for label, runs in sides.items():
         if unfinished := int((runs["status"] != RunStatus.OK).sum()):
             warnings.append(
@@ -72,7 +70,11 @@ def compare(store: StoredRuns, a: str, b: str) -> Comparison:
     for label, runs in sides.items():
         if (series := series_of(runs, known).nunique()) > 1:
             conclusion += f" {label} pools {series} series."
-    return Comparison(figures, warnings, (first, second), conclusion, breakdown(store, *variants))
+    gated: list[tuple[str, Runs, Runs]] = [
+        (label, of_a[label].to_dict("records") if label in of_a else [], runs.to_dict("records"))
+        for label, runs in of_b.items()
+    ]
+    return Comparison(figures, warnings, (first, second), conclusion, breakdown(store, *variants), gated, known)
 
 
 def figure_table(comparison: Comparison) -> pd.DataFrame:
@@ -81,12 +83,17 @@ def figure_table(comparison: Comparison) -> pd.DataFrame:
     def ratio(value: float | None) -> str:
         return MISSING if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
+    def interval(found: Difference) -> str:
+        if found.low is None or found.high is None:
+            return MISSING if found.low is None else f"over {ratio(found.low)}"
+        return f"{ratio(found.low)} to {ratio(found.high)}"
+
     return pd.DataFrame(
         {
-            "figure": name,
+            "figure": TITLES[name],
             "verdict": found.verdict,
             "B / A": ratio(found.ratio),
-            f"{CONFIDENCE:.0%} interval": f"{ratio(found.low)} to {ratio(found.high)}",
+            f"{CONFIDENCE:.0%} interval": interval(found),
             "A": FORMS[name](found.a),
             "B": FORMS[name](found.b),
         }
@@ -95,8 +102,7 @@ def figure_table(comparison: Comparison) -> pd.DataFrame:
 
 
 def _other_work(a: list[Info], b: list[Info]) -> str | None:
-    work = pd.DataFrame(work_of(a + b)).fillna("none")
-    keys = [key for key in work.columns if set(work[key].iloc[: len(a)]) != set(work[key].iloc[len(a) :])]
+    keys = unlike_work(a, b, edits=True)
     return f"No winner is named: A and B did different work, by their {', '.join(keys)}." if keys else None
 
 
@@ -119,7 +125,7 @@ def _by_variant(runs: pd.DataFrame, keys: list[str]) -> dict[str, pd.DataFrame]:
 
 
 def _finished(runs: pd.DataFrame, figure: str) -> list[float]:
-    return runs.loc[runs["status"] == RunStatus.OK, figure].dropna().tolist()
+    return runs.loc[runs["status"] == RunStatus.OK, figure].dropna().tolist() if figure in runs else []
 
 
 def _differences(a: list[Info], b: list[Info]) -> list[str]:

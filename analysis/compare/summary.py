@@ -22,9 +22,18 @@ _OPTIONAL: dict[str, tuple[str, Callable[[float], str]]] = {
     "recovery_seconds": ("recovery", units.duration),
 }
 SIZES = {"peak_memory_bytes": "peak memory", "network_bytes": "network", "spilled_bytes": "spilled"}
-FORMS: dict[str, Callable[[Any], str]] = {
+# The figures by which two sides are compared.
+TITLES = {
+    "seconds": "time",
+    "peak_memory_bytes": "peak memory, all workers",
+    "peak_worker_bytes": "peak memory, one worker",
+    "network_bytes": "sent between workers",
+    "spilled_bytes": "written by spilling",
+    "overflow_bytes": "overflowed, at most",
+    "worker_deaths": "deaths",
+}
+FORMS: dict[str, Callable[[Any], str]] = dict.fromkeys(TITLES, units.size) | {
     "seconds": units.duration,
-    **dict.fromkeys(SIZES, units.size),
     "worker_deaths": lambda count: units.MISSING if pd.isna(count) else f"{round(count, 2):g}",
 }
 _TYPICAL = ("seconds", *SIZES, *_OPTIONAL)

@@ -71,7 +71,9 @@ def lines_with_tasks(run: Evidence) -> pd.DataFrame:
     seen = seen.merge(tasks[_SHOWN].astype({"key": "str"}), on=["key", "start"])
     ways = ((tasks, "made_at"), (tasks, "rose_at"), (seen, "part_at"), (seen, "ran_at"))
     each = pd.concat([rows[_SHOWN].assign(at=rows[column].astype(object)) for rows, column in ways]).dropna(subset="at")
-    each = each.sort_values("need_bytes", ascending=False).groupby("at").head(len(ways) * _MOST_SHOWN).drop_duplicates()
+    # An attempt that was lost had not shown all that it needed, and matters most.
+    each = each.assign(lost=each["status"] == TaskStatus.LOST).sort_values(["lost", "need_bytes"], ascending=False)
+    each = each.groupby("at").head(len(ways) * _MOST_SHOWN).drop_duplicates()
     shown = {at: rows[_SHOWN].head(_MOST_SHOWN).to_json(orient="values") for at, rows in each.groupby("at")}
     return table.assign(shown=[shown[f"{file}:{line}"] for file, line in table[["file", "line"]].to_numpy()])
 

@@ -57,7 +57,6 @@ class Experiment:
     profile: str | None
     faults: list[Fault]
     exports: list[str]
-    tolerance: float
     variants: list[Variant]
 
 
@@ -133,7 +132,7 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
         variants.append(Variant(swept, strategy, shape, workload, kept, inputs, fingerprint))
     return Experiment(
         file.name or default_name, file.repeats, file.seed, file.timeout, file.cluster, file.profile,
-        file.faults, file.exports, file.tolerance, variants,
+        file.faults, file.exports, variants,
     )  # fmt: skip
 
 

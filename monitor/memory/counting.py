@@ -6,7 +6,6 @@ import ctypes
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -73,8 +72,8 @@ class Counter:
 
     def stop(self) -> None:
         self._library.ballast_count(False)
-        with suppress(ValueError):
-            sys.meta_path.remove(self)
+        # A new list, since an import in another thread would skip a finder of one that shrank.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def hook_libraries(self) -> None:
         self._library.ballast_hook_libraries()

@@ -17,7 +17,7 @@ Combine = Literal["sum", "min"]
 # numba compiles a kernel per length of tuple, so blocks are merged this many at a time, padded with empty ones.
 _MERGE_WIDTH = 8
 # Below this many entries, pickling the arrays as such costs more than sending them.
-_WORTH_PACKING = 64
+WORTH_PACKING = 64
 _kept = threading.local()
 
 
@@ -104,7 +104,7 @@ class Block:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travels and spills as bitmaps and narrow integers, where that is smaller."""
-        if len(self) < _WORTH_PACKING:
+        if len(self) < WORTH_PACKING:
             kinds = self.indptr.dtype.str, self.vertices.dtype.str, self.values.dtype.str
             return _from_bytes, (*(array.tobytes() for array in self.arrays), kinds)
         vertices, values = self.vertices, self.values

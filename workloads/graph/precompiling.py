@@ -10,6 +10,7 @@ from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.algorithm import Algorithm
 from dask_ballast.workloads.graph.algorithms import ALGORITHMS
+from dask_ballast.workloads.graph.block import WORTH_PACKING, Block
 from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.graph.traversal import Task, traverse
@@ -24,6 +25,10 @@ def precompile(algorithm: Algorithm) -> None:
     task = Task(replace(algorithm, iterations=2), "dpm", 0, 3, sources, 4)
     table = np.resize(np.arange(2, dtype=np.uint16), (2, BUCKETS))
     run_in_process(traverse, built_here(PowerLaw(50, 400, seed=0), algorithm, 2), task, tables=lambda: table)
+    # Only a large block is packed as it travels, and none of the toy's is.
+    vertices = np.arange(WORTH_PACKING, dtype=np.int32)
+    rebuild, parts = Block(np.array([0, len(vertices)]), vertices, np.ones(len(vertices), algorithm.dtype)).__reduce__()
+    rebuild(*parts)
 
 
 def built_here(source: Source, algorithm: Algorithm, homes: int) -> list[tuple[fragment.Fragment, fragment.Atlas]]:
