@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A strict editable install links each file, so it is redone when a folder gains or loses one.
 SOURCES := pyproject.toml setup.py $(wildcard monitor/memory/native/*/*) \
-	$(shell find api analysis cli clusters dashboards experiments mapping monitor prediction store workloads -type d -not -name __pycache__)
+	$(shell find api analysis cli clusters dashboards experiments mapping monitor prediction pytest_plugin store workloads -type d -not -name __pycache__)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) \
 	--config-settings editable_mode=strict --editable
 

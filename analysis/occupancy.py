@@ -25,7 +25,9 @@ def last_moments(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
     for time, worker, facts in deaths[["time", "worker", "facts"]].itertuples(index=False):
         last = samples[(samples["worker"] == worker) & (samples["time"] <= time)].tail(1)
         killed_at = json.loads(facts).get("rss_bytes") if isinstance(facts, str) else None
-        rows.append(last.assign(time=time, **dict.fromkeys(("rss_bytes", "memory_bytes"), killed_at) if killed_at else {}))
+        rows.append(
+            last.assign(time=time, **dict.fromkeys(("rss_bytes", "memory_bytes"), killed_at) if killed_at else {})
+        )
     return pd.concat(rows) if rows else samples.head(0)
 
 

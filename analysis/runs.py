@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from dask_ballast.analysis.checking import STEADY_FIGURES, Checked, check
 from dask_ballast.analysis.explain.building import explain
 from dask_ballast.analysis.explain.evidence import Evidence
 from dask_ballast.analysis.explain.forms import Explanation
 from dask_ballast.analysis.explain.lines import lines
+from dask_ballast.analysis.usage.accounting import account
+from dask_ballast.analysis.usage.prices import prices
+from dask_ballast.analysis.usage.totals import totals
 from dask_ballast.store import reader
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError, unknown
@@ -19,7 +24,7 @@ from dask_ballast.store.schema import FIGURES, OTHER_FIGURES
 from dask_ballast.store.tables import FRAMES, TABLES
 
 # The tables that a user reads and exports. Submissions are shown as the dependencies that they hold.
-RUN_TABLES = [*("dependencies" if name == "submissions" else name for name in TABLES), "lines", *FRAMES]
+RUN_TABLES = [*("dependencies" if name == "submissions" else name for name in TABLES), "lines", "usage", *FRAMES]
 _LEADING = ["run_id", "experiment", "strategy", "status", *FIGURES]
 _TRAILING = ["repeat", "started", "error"]
 
@@ -73,16 +78,75 @@ class Run:
         """Why workers died, and where memory and time went."""
         return explain(self.run_id, evidence(self))
 
+    @property
+    def usage(self) -> pd.DataFrame:
+        """What the run's workers reserved and used, with a row for each user. ``Store.usage`` has other groupings."""
+        return totals(accounted(self), "user", prices())
+
+    def check(
+        self,
+        *,
+        baseline: Run | str | Path | None = None,
+        figures: Sequence[str] | None = None,
+        tolerance: str | float = "25%",
+        **budgets: str | float | None,
+    ) -> Checked:
+        """Raise ``AssertionError``, naming the line at fault, if the run failed or broke a budget.
+
+        Parameters
+        ----------
+        **budgets
+            The most allowed of ``peak_memory`` (of one worker), ``task_memory``, ``spill``, ``overflow`` and
+            ``traffic``, in bytes or as ``"1GB"``; of ``seconds``; and of ``deaths``.
+        baseline
+            A run, a run's file, or a store whose last finished run of the same experiment counts.
+        figures
+            Those of these names to hold against the baseline: by default each line's ``task_memory`` and ``deaths``.
+        tolerance
+            The rise over the baseline that passes.
+        """
+        __tracebackhide__ = True
+        if (result := checked(self, budgets, baseline, figures, tolerance)).failures:
+            raise AssertionError(str(result))
+        return result
+
+
+def accounted(run: Run) -> pd.DataFrame:
+    known = evidence(run)
+    return account(run.run_id, known.info, known.table)
+
+
+def checked(
+    run: Run,
+    budgets: Mapping[str, Any],
+    baseline: Run | str | Path | None,
+    figures: Sequence[str] | None,
+    tolerance: str | float,
+) -> Checked:
+    if figures and baseline is None:
+        raise BallastError("figures: are held against a baseline; name one")
+    if baseline is not None and not isinstance(baseline, Run):
+        baseline = _baseline(run, Path(baseline).expanduser())
+    figures = [figures] if isinstance(figures, str) else figures or STEADY_FIGURES
+    return check(run.run_id, evidence(run), budgets, evidence(baseline) if baseline else None, figures, tolerance)
+
+
+def _baseline(run: Run, path: Path) -> Run:
+    if path.is_file():
+        return Run(path)
+    name = run.info.get("experiment")
+    for other, info in reversed(reader.list_runs(path)):
+        if other.stem != run.run_id and (info.get("experiment"), info["status"]) == (name, RunStatus.OK):
+            return Run(other)
+    raise BallastError(f"{path}: has no other finished run of {name or 'no name'}; name a run's file as the baseline")
+
 
 def evidence(run: Run) -> Evidence:
     return Evidence(run.info, partial(_read, run))
 
 
 def _read(run: Run, table: str) -> pd.DataFrame:
-    if table in FRAMES:
-        return reader.read_frame(run.path, table)
-    rows, (_, order) = reader.read_table(run.path, table), TABLES[table]
-    return rows.sort_values(order, kind="stable", ignore_index=True) if order else rows
+    return reader.read_frame(run.path, table) if table in FRAMES else reader.read_sorted(run.path, table)
 
 
 for _table in set(RUN_TABLES) - set(vars(Run)):

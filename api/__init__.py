@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import dask.config
 import yaml
 
+from dask_ballast.monitor.identity import name_clients
+
 if TYPE_CHECKING:
     from dask_ballast.analysis.runs import Run as Run
     from dask_ballast.analysis.stores import Store as Store
@@ -46,6 +48,7 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 dask.config.update_defaults(yaml.safe_load((importlib.resources.files(__name__) / "ballast.yaml").read_bytes()))
+name_clients()
 
 
 def load_ipython_extension(shell: Any) -> None:

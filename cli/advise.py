@@ -42,9 +42,9 @@ def advise(
 ) -> None:
     """Find the smallest shape, the best strategy and the cheapest machines for a run."""
     from dask_ballast.analysis.stores import open_store
+    from dask_ballast.analysis.usage.machines import read_machines
     from dask_ballast.experiments.definition.keys import seconds_of
     from dask_ballast.prediction.advise import Adviser
-    from dask_ballast.prediction.machines import read_machines
     from dask_ballast.prediction.scale import predictor_for
 
     if deadline and not machines:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 @click.argument("a")
 @click.argument("b", required=False)
 @click.option(
-    "--fail-if-worse", metavar="PERCENT", help="Exit with 1 if B is worse by more than this, as in 10%, and with 3 if that cannot be told."
+    "--fail-if-worse",
+    metavar="PERCENT",
+    help="Exit with 1 if B is worse by more than this, as in 10%, and with 3 if that cannot be told.",
 )
 @store_option
 @json_option

@@ -10,7 +10,9 @@ from dask_ballast.cli.output import leave, take_over_process
 from dask_ballast.store.errors import BallastError
 
 # Each is a function of this name, in a module of this name.
-_COMMANDS = "demo run exec_ runs explain report compare export dashboard schedule prune calibrate predict advise"
+_COMMANDS = (
+    "demo run exec_ runs explain report compare check usage export dashboard schedule prune calibrate predict advise"
+)
 
 
 @click.group(commands=[getattr(import_module(f"dask_ballast.cli.{name}"), name) for name in _COMMANDS.split()])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+from dask.utils import parse_timedelta
 from distributed import Scheduler
 
 from dask_ballast.clusters.standing import StandingRecording
@@ -21,7 +22,9 @@ async def dask_setup(scheduler: Scheduler) -> None:
     await scheduler.register_scheduler_plugin(placement, name=placement.name, idempotent=False)
     await Observer(scheduler).open()
     if setting["record"]:
-        StandingRecording(scheduler, store, setting["name"]).open()
+        StandingRecording(
+            scheduler, store, setting["name"], parse_timedelta(dask.config.get("ballast.run-length"))
+        ).open()
 
 
 async def dask_teardown(scheduler: Scheduler) -> None:

@@ -32,6 +32,7 @@ def prune(
 ) -> None:
     """Remove old runs, after saying which."""
     from dask_ballast.analysis.stores import open_store
+    from dask_ballast.analysis.usage.ledger import keep_totals
     from dask_ballast.experiments.definition.keys import seconds_of
     from dask_ballast.store import pruning, reader, units
 
@@ -53,7 +54,8 @@ def prune(
     amount = f"{units.counted(len(chosen), 'run')} ({units.size(sum(path.stat().st_size for path, _ in chosen))})"
     asked = bool(chosen) and not (yes or dry_run) and sys.stdin.isatty()
     removes = (yes and not dry_run) or (asked and click.confirm(f"Remove {amount}?", err=True))
-    if removes:
+    if removes and chosen:
+        keep_totals(store, [path.stem for path, _ in chosen])
         pruning.remove(store, chosen)
     if as_json:
         click.echo(json.dumps({"runs": [path.stem for path, _ in chosen], "removed": removes}))

@@ -37,7 +37,7 @@ def schedule(files: tuple[Path, ...], listing: bool, once: bool, notify: str | N
 
     def fire(entry: Entry) -> str:
         click.echo(printable(f"{entry.name}: firing"), err=True)
-        found = {"experiment": entry.name, "file": str(entry.file)} | firing.fire(entry.file, store)
+        found: dict[str, Any] = {"experiment": entry.name, "file": str(entry.file)} | firing.fire(entry.file, store)
         if found.pop("bad_input", False) and once:
             refused.append(entry.file)
         if once and as_json:

@@ -66,14 +66,18 @@ class Recording:
             theirs = None
         require_same(own, {"the scheduler": theirs})
         parse_ahead()
-        client.register_plugin(Recorder(client.id, own, interval, placement))
+        self._recorder = Recorder(client.id, own, interval, placement)
+        client.register_plugin(self._recorder)
         self._begin(noting(getattr(client.scheduler, "address", "")))
 
     def _begin(self, notes: AbstractContextManager[None]) -> None:
-        self._notes, self._first = notes, self._call("ballast_fetch")
+        self._notes, self._first = notes, self._call("fetch")
         self._began = time.perf_counter()
         self._thresholds: dict[str, Any] = {}
-        self.steps = StepLog(self.clock)
+        self.origin: float = self._first["origin"]
+        self.recorded_seconds, self.has_tasks = 0.0, False
+        self.task_error: str | None = None
+        self.steps = StepLog(self.clock, self.origin)
         self._waits, self._wait_spans = None, WaitSpans()
         self.seconds: float | None = None
         self.strategy_error: str | None = None
@@ -93,6 +97,10 @@ class Recording:
         stopped = threading.Event()
         thread = threading.Thread(target=self._keep_fetching, args=(stopped,), name="ballast", daemon=True)
         try:
+            twice = (
+                self._first["site_store"] and Path(self._first["site_store"]).resolve() == writer.path.parent.resolve()
+            )
+            writer.update(RunInfo(origin=self.origin, recorded_seconds=0.0, also_in_site_run=bool(twice)))
             self._write(self._first)
             thread.start()
             began = time.perf_counter()
@@ -106,14 +114,19 @@ class Recording:
         finally:
             writer.mask.learn_environment(os.environ)  # the job may have added to it
             if not self.lost_scheduler:
-                self._fetch("ballast_finish")
+                self._fetch("finish")
+            writer.update(RunInfo(recorded_seconds=self.recorded_seconds))
+
+    def ending(self) -> tuple[RunStatus, str | None]:
+        """Of a run whose block has not raised: its status and its error."""
+        return RunStatus.OK, None
 
     def abandon(self) -> None:
         with suppress(OSError):
-            self._call("ballast_finish")
+            self._call("finish")
 
     def _keep_fetching(self, stopped: threading.Event) -> None:
-        while not stopped.wait(_FETCH_SECONDS) and self._fetch("ballast_fetch"):
+        while not stopped.wait(_FETCH_SECONDS) and self._fetch("fetch"):
             pass
 
     def _fetch(self, operation: str) -> bool:
@@ -124,7 +137,7 @@ class Recording:
             if ended:
                 self._writer.append(self.steps.rows(ended))
         except Exception as error:
-            if isinstance(error, TimeoutError) and operation == "ballast_fetch":
+            if isinstance(error, TimeoutError) and operation == "fetch":
                 # The scheduler was only busy, but it may have handed these rows to a caller that had left.
                 detail = f"the scheduler did not answer for {_CALL_SECONDS} s, so rows of that time may be missing"
                 self._writer.append([EventRow(self.clock(), None, EventKind.MISSING_DATA, detail=detail)])
@@ -137,8 +150,13 @@ class Recording:
 
     def _write(self, fetched: dict[str, Any]) -> None:
         rows = typed(fetched["rows"])
+        self.recorded_seconds = fetched["now"]
+        self.has_tasks |= bool(fetched["rows"].keys() & {"tasks", "calls"})
         for row in rows:
             self.steps.see(row)
+            self.has_tasks |= isinstance(row, EventRow) and row.kind == EventKind.CONTINUED
+            if isinstance(row, EventRow) and row.kind == EventKind.TASK_ERROR:
+                self.task_error = self.task_error or row.detail
             if isinstance(row, EventRow) and row.kind == EventKind.STRATEGY_ERROR:
                 self.strategy_error = self.strategy_error or row.detail
         self._writer.append(rows + self._sources.rows(rows, fetched["own_files"]))
@@ -154,7 +172,7 @@ class Recording:
         if self._client.scheduler is None:
             raise OSError("the client is closed")
         answer: dict[str, Any] = self._client.sync(
-            getattr(self._client.scheduler, operation), callback_timeout=_CALL_SECONDS
+            getattr(self._client.scheduler, self._recorder.handler(operation)), callback_timeout=_CALL_SECONDS
         )
         return answer
 
@@ -162,14 +180,23 @@ class Recording:
 class OnScheduler(Recording):
     """For a thread of the scheduler's own process, with the placement that it has."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, last: OnScheduler | None) -> None:
         self._scheduler = scheduler
-        recorder = Recorder(None, version(DISTRIBUTION), SAMPLE_SECONDS)
+        # The scheduler is closing with tasks still to do.
+        self.cut_off = False
+        self._recorder = recorder = Recorder(
+            None, version(DISTRIBUTION), SAMPLE_SECONDS, last=last._recorder if last else None
+        )
         self._on_loop(lambda: scheduler.register_scheduler_plugin(recorder, recorder.name, idempotent=False))
         self._begin(nullcontext())
 
+    def ending(self) -> tuple[RunStatus, str | None]:
+        if self.cut_off:
+            return RunStatus.INTERRUPTED, "the scheduler was closed with tasks still to do"
+        return (RunStatus.FAILED, self.task_error) if self.task_error else (RunStatus.OK, None)
+
     def _call(self, operation: str) -> dict[str, Any]:
-        answer: dict[str, Any] = self._on_loop(self._scheduler.handlers[operation])
+        answer: dict[str, Any] = self._on_loop(self._scheduler.handlers[self._recorder.handler(operation)])
         return answer
 
     def _on_loop(self, function: Callable[[], Any]) -> Any:
@@ -309,4 +336,5 @@ def stored(
             with suppress(BallastError):
                 error.add_note(str(run.explain()))
         raise
-    conclude(writer, RunStatus.OK, recording.seconds)
+    status, problem = recording.ending()
+    conclude(writer, status, recording.seconds, problem)

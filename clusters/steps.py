@@ -13,7 +13,7 @@ _Ended = tuple[Step, float, float]
 
 
 class StepLog:
-    def __init__(self, clock: Callable[[], float], origin: float) -> None:
+    def __init__(self, clock: Callable[[], float], origin: float = 0.0) -> None:
         """``origin`` is the run's start on the scheduler's clock, by which workers time their own steps."""
         self._clock, self._origin = clock, origin
         self._count = 0

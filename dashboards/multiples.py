@@ -66,7 +66,9 @@ def _memory(run: Overview, samples: pd.DataFrame, colours: dict[str, str], time:
     plot.add_glyph(
         source, Text(x=0, y="y", text="label", x_offset=6, y_offset=13, text_font_size="11px", text_color=GREY)
     )
-    WorkerLines(plot, lambda part: part["memory_bytes"] / MEGABYTE, "MB", colours, "memory").draw(with_gaps(samples, run.events))
+    WorkerLines(plot, lambda part: part["memory_bytes"] / MEGABYTE, "MB", colours, "memory").draw(
+        with_gaps(samples, run.events)
+    )
     ceiling = megabytes.end / 1.05
     Marks(plot, DEATHS).show(run, {name: min(ceiling, limit / MEGABYTE) for name, limit in run.limits.items()})
     return plot

@@ -9,12 +9,16 @@ import pandas as pd
 from dask_ballast.analysis.compare.conclusion import decide
 from dask_ballast.analysis.compare.conditions import series_goes_on
 from dask_ballast.analysis.compare.summary import UNNAMED
+from dask_ballast.analysis.usage import ledger
+from dask_ballast.analysis.usage.prices import prices
+from dask_ballast.analysis.usage.totals import between
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.comparison import comparison, two_sides
 from dask_ballast.dashboards.listing import Listing
 from dask_ballast.dashboards.page import Page
 from dask_ballast.dashboards.run_page import RunPage
 from dask_ballast.dashboards.trend import trend
+from dask_ballast.dashboards.usage import FILTERS, usage
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError, unknown
 
@@ -77,6 +81,22 @@ class TrendPage(ExperimentPage):
         return trend(self._store, name, runs, linked=True)
 
 
+class UsagePage(Page):
+    title = "Usage - Ballast"
+    period_seconds = 30
+
+    def _needs_list(self) -> bool:
+        return False
+
+    def _update(self, known: dict[str, dict[str, Any]]) -> None:
+        chosen = {"since": "30d"} | {
+            name: self._arguments[name] for name in ("since", "until", *FILTERS) if name in self._arguments
+        }
+        rows = between(ledger.of_store(self._store.path), chosen["since"] or None, chosen.get("until") or None)
+        if self._changed((len(rows), rows["stop"].max() if len(rows) else None)):
+            self._lay_out(usage(rows, prices(), chosen, ledger.run_ids(self._store.path)))
+
+
 def _run_before(known: dict[str, dict[str, Any]], run_id: str) -> str:
     alike = [each for each, info in known.items() if info.get("experiment") == known.get(run_id, {}).get("experiment")]
     if run_id not in alike[1:]:
@@ -90,4 +110,5 @@ ROUTES: dict[str, type[Page]] = {
     "/live": RunPage,
     "/compare": ComparePage,
     "/trend": TrendPage,
+    "/usage": UsagePage,
 }

@@ -14,12 +14,14 @@ from dask_ballast.analysis.compare.conclusion import decide
 from dask_ballast.analysis.compare.conditions import series_of
 from dask_ballast.analysis.compare.summary import by_experiment
 from dask_ballast.analysis.overview import Overview
-from dask_ballast.analysis.runs import StoredRuns, infos
+from dask_ballast.analysis.runs import StoredRuns, accounted, infos
 from dask_ballast.analysis.sharing import shareable
+from dask_ballast.analysis.usage.prices import prices
 from dask_ballast.dashboards.blocks import CSS, TEMPLATES, Block
 from dask_ballast.dashboards.comparison import comparison
 from dask_ballast.dashboards.run_view import RunView
 from dask_ballast.dashboards.trend import trend
+from dask_ballast.dashboards.usage import usage
 from dask_ballast.store.errors import BallastError
 
 
@@ -43,6 +45,7 @@ def _write(store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | No
         view = RunView(overview := Overview(store.run(decision.leading_run)), linked=False)
         view.show(overview)
         blocks += view.top + view.rest
+    blocks += usage(pd.concat([accounted(store.run(run_id)) for run_id in runs["run_id"]]), prices(), None, set())
     plots = [plot for block in blocks if isinstance(block, list) for plot in block]
     script, divs = components(plots) if plots else ("", ())
     placed = iter(divs)
@@ -55,7 +58,9 @@ def _write(store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | No
 
     # Users' text in them is escaped, so every tag is ours.
     laid_out = [
-        [next(placed) for _ in block] if isinstance(block, list) else re.sub(r"<h([12])>(.*?)</h\1>", anchored, block.text)
+        [next(placed) for _ in block]
+        if isinstance(block, list)
+        else re.sub(r"<h([12])>(.*?)</h\1>", anchored, block.text)
         for block in blocks
     ]
     page = TEMPLATES.get_template("report.html").render(

@@ -82,7 +82,11 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
         columns(x=[least, most], y=[1, most / least]), Line(x="x", y="y", line_color=GREY, line_dash="dashed")
     )
     # Shapes of one size but other workers are not pooled. Each starts from its own kind, or the only kind there is.
-    kinds = runs["workers"].map(_kind) if (runs["workers"].groupby(counts).nunique() > 1).any() else counts.map(lambda _: "")
+    kinds = (
+        runs["workers"].map(_kind)
+        if (runs["workers"].groupby(counts).nunique() > 1).any()
+        else counts.map(lambda _: "")
+    )
     means = runs["seconds"].groupby([variant_labels(runs, without="workers"), kinds, counts]).agg(typical).unstack()
     lines, unbased = {}, []
     for (variant, kind), times in zip(means.index, means.to_numpy(float), strict=True):
@@ -124,11 +128,15 @@ def line_legend(labels: list[str]) -> Block:
 
 def curves(plot: Plot, points: Mapping[str, tuple[object, object]], *tooltips: tuple[str, str]) -> Block:
     """Draws them, and returns their legend."""
-    lines = []
+    lines: list[Any] = []
     for at, (label, (x, y)) in enumerate(points.items()):
         source = columns(x=np.asarray(x, float), y=np.asarray(y, float))
         lines.append(plot.add_glyph(source, Line(x="x", y="y", line_width=2, **line_style(at)), name=label))
         if len(source.data["x"]) == 1:
-            lines.append(plot.add_glyph(source, Scatter(x="x", y="y", size=8, fill_color=line_style(at)["line_color"]), name=label))
+            lines.append(
+                plot.add_glyph(
+                    source, Scatter(x="x", y="y", size=8, fill_color=line_style(at)["line_color"]), name=label
+                )
+            )
     hover(plot, lines, ("variant", "$name"), *tooltips)
     return line_legend(list(points))

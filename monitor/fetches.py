@@ -21,7 +21,7 @@ class Fetches:
         patches.wrap(worker, "gather_dep", self._gather)
 
     async def _gather(self, gather: Any, *args: Any, **options: Any) -> Any:
-        received_in_context.set(received := {})
+        received_in_context.set(received := dict[object, int]())
         start = time.monotonic()
         event = await gather(*args, **options)
         tasks = self._worker.state.tasks

@@ -25,6 +25,7 @@ _LIBRARIES = tuple(
         *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")),
         *dask.__path__,
         *distributed.__path__,
+        Path(__file__).parents[2] / "pytest_ballast",
         # In an editable install these lie beside the examples and tests.
         *(Path(__file__).parents[1] / name for name in _BALLAST.split()),
     )

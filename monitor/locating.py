@@ -52,8 +52,9 @@ _NO_CALL = Call(0, None, False)
 
 
 class Locator:
-    def __init__(self, scheduler: Scheduler, patches: Patches) -> None:
-        self._scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, patches: Patches, takes_notes: bool) -> None:
+        """A client's notes are for its own recording alone."""
+        self._scheduler, self._takes_notes = scheduler, takes_notes
         self._names: dict[str, str] = {}
         self._layers: dict[Any, _Layer] = {}
         self._calls: dict[Any, Call] = {}
@@ -61,7 +62,7 @@ class Locator:
         patches.wrap(scheduler, "_create_taskstate_from_graph", self._arriving)
 
     def _arriving(self, create: Any, *, span_metadata: Any, **graph: Any) -> Any:
-        noted = (span_metadata or {}).pop(METADATA_KEY, None)
+        noted = (span_metadata or {}).pop(METADATA_KEY, None) if self._takes_notes else None
         at, own, notes = noted or (None, False, ())
         futures = (span_metadata or {}).get("collections") == [{"type": "Future"}]
         self.call = Call(self.call.number + 1, at, own and futures, bool(noted))

@@ -21,8 +21,8 @@ RELIED_ON = {
         decide_worker_rootish_queuing_enabled() send_task_to_worker(worker,ts) valid_workers(ts) remove_plugin(name)
         stimulus_queue_slots_maybe_opened(stimulus_id) remove_worker(address,expected) restart_workers(workers)
         _task_to_msg(ts) _reschedule(key,worker,stimulus_id) scatter(data,workers,client,broadcast)
-        handle_task_finished(key,worker) _create_taskstate_from_graph(span_metadata) adaptive_target(target_duration)
-        ._broker""",
+        handle_task_finished(key,worker) adaptive_target(target_duration) ._broker
+        _create_taskstate_from_graph(dsk,client,global_annotations,submitting_task,span_metadata)""",
     "distributed.scheduler:TaskState": "_queueable",
     "distributed.shuffle._core:": "barrier_key(shuffle_id)",
     "distributed.shuffle._comms:CommShardsBuffer": "write(data)",
@@ -45,7 +45,7 @@ RELIED_ON = {
     "cloudpickle:Pickler": "_dispatch_table",
     "distributed.threadpoolexecutor:ThreadPoolExecutor": "submit(fn)",
     "distributed:Nanny": "_on_worker_exit(exitcode) close(reason)",
-    "distributed:Client": "shutdown() _graph_to_futures(expr,keys,span_metadata)",
+    "distributed:Client": "shutdown() _send_to_scheduler(msg) _graph_to_futures(expr,keys,span_metadata)",
     "dask.highlevelgraph:HighLevelGraph": "from_collections(name,layer,dependencies)",
     "dask._expr:Expr": """__new__ simplify_once lower_once rewrite _substitute _tune_up _tune_down
         _simplify_up _simplify_down _lower _layer _name""",

@@ -16,14 +16,14 @@ from dask_ballast.monitor import messages
 from dask_ballast.monitor.frames import candidates, written_frames
 from dask_ballast.monitor.locating import Locator, Origin
 from dask_ballast.monitor.messages import Attempt, Departure, Spot
+from dask_ballast.monitor.owners import Owner, Owners
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.recovery import Recovery
 from dask_ballast.monitor.rows import Rows
-from dask_ballast.monitor.sampler import FINISH_HANDLER, Sampler
+from dask_ballast.monitor.sampler import Sampler
 from dask_ballast.monitor.submissions import Submissions
 from dask_ballast.monitor.versions import require_on_cluster
 from dask_ballast.monitor.watch import ANSWER_SECONDS, Listener, Watch, install, uninstall
-from dask_ballast.monitor.wire import HANDSHAKE_KEY
 from dask_ballast.store.enums import Cause, EventKind
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.tables import SampleRow, by_table
@@ -34,43 +34,51 @@ _STATUS_EVENTS = {("running", "paused"): EventKind.PAUSED, ("paused", "running")
 
 
 class Recorder(SchedulerPlugin, Listener):
-    """Records until ``ballast_finish`` is called or the client that owns it, if any, goes away.
+    """Records until its handler ``finish`` is called, or the client that owns it goes away.
 
     ``placement`` is installed for as long as the recording lasts, in place of any plugin of its name.
+    A cluster takes one recording of a client's, beside those without an owner, which are the site's.
     """
 
-    name = messages.RECORDER_PLUGIN
     idempotent = False
 
-    def __init__(self, owner: str | None, version: str, interval_seconds: float, placement: Any = None) -> None:
-        self._owner = owner
-        self._version = version
-        self._interval_seconds = interval_seconds
-        self._placement = placement
+    def __init__(
+        self,
+        owner: str | None,
+        version: str,
+        interval_seconds: float,
+        placement: Any = None,
+        last: Recorder | None = None,
+    ) -> None:
+        """It takes over from ``last``, which then keeps no more rows."""
+        self._owner, self._version, self._placement, self._last = owner, version, placement, last
         self._id = secrets.token_hex(4)
+        self._sampler = Sampler(interval_seconds, self._id, thins=owner is None)
+        self.name = messages.RECORDER_PLUGIN if owner else f"{messages.RECORDER_PLUGIN}-{self._id}"
+
+    def handler(self, operation: str) -> str:
+        """The name under which the scheduler offers ``fetch`` or ``finish``."""
+        return f"ballast_{operation}" if self._owner else f"ballast_{operation}_{self._id}"
 
     async def start(self, scheduler: Scheduler) -> None:
-        plugins: dict[str, Any] = scheduler.plugins
-        self._standing = plugins.get(messages.STANDING_PLUGIN) if self._owner else None
-        taken = getattr(scheduler.plugins.get(self.name), "_owner", None)
-        self._turn = await self._standing.give_way() if self._standing and not taken else 0
-        if "ballast_fetch" in scheduler.handlers:
+        if self.handler("fetch") in scheduler.handlers:
             raise BallastError("this cluster is being recorded already; let that record() end first")
         self._scheduler = scheduler
         self._patches = Patches()
-        self._patches.handler(scheduler.handlers, "ballast_fetch", self._fetch)
-        self._patches.handler(scheduler.handlers, "ballast_finish", self._finish)
+        self._patches.handler(scheduler.handlers, self.handler("fetch"), self._fetch)
+        self._patches.handler(scheduler.handlers, self.handler("finish"), self._finish)
         self._rows = Rows(time.time())
         self._recovery = Recovery(scheduler)
         self._submissions = Submissions(scheduler)
-        self._locator = Locator(scheduler, self._patches)
+        self._owners = Owners(scheduler)
+        self._locator = Locator(scheduler, self._patches, takes_notes=self._owner is not None)
         self._errors = 0
         # Once the cluster is seen to have other users, only the owner's files and errors are kept.
         self._shared = any(map(self._is_another, scheduler.clients))
         self._own_files: set[str] = set()
         self._thresholds: dict[str, Any] = {}
         # Of the tasks of each worker that is leaving, for Dask may forget them before its nanny has spoken.
-        self._stranded: dict[str, tuple[dict[str, Origin], dict[str, int]]] = {}
+        self._stranded: dict[str, tuple[dict[str, Origin], dict[str, int], dict[str, Owner]]] = {}
         self._watch: Watch | None = None
         self._displaced: Any = None
         self._closing: asyncio.Task[None] | None = None
@@ -79,21 +87,33 @@ class Recorder(SchedulerPlugin, Listener):
         self._host_reporters: dict[str, str] = {}
         self._plans: dict[Any, tuple[str, int | None]] = {}
         self._early_reports: list[tuple[str, dict[str, Any]]] | None = []
-        self._own_sockets = self._name_own_connections()
         try:
             await require_on_cluster(scheduler, self._version)
             self._watch = await Watch.join(scheduler, self)
+            self._owners, self._own_sockets = self._watch.owners, self._watch.own_sockets
             await self._place()
-            self._rows.origin = time.time()
+            self._rows = Rows(time.time())
+            if self._last:
+                self._last._stop_at(self._rows.origin)
+                self._last = None
             scheduler.plugins[self.name] = self  # now, so that no worker joins unseen
             for address in scheduler.workers:
                 self.add_worker(scheduler, address)
-            await install(scheduler, Sampler(self._interval_seconds, self._id))
+            await install(scheduler, self._sampler)
         except BaseException:
             await self._close()
             raise
         # Dask adds the plugin when this returns, and warns if it is there.
         del scheduler.plugins[self.name]
+
+    def _stop_at(self, now: float) -> None:
+        """The tasks that are running will have their rows in the next run. This one keeps whose threads they held."""
+        for worker in self._scheduler.workers.values():
+            for task, seconds in worker.executing.items():
+                if task in worker.processing:
+                    facts = {"seconds": seconds + now - worker.last_seen, **self._owners.of(task.key)._asdict()}
+                    self._rows.event(now, str(worker.name), EventKind.CONTINUED, str(task.key), facts=facts)
+        self._rows.until = now
 
     def _is_another(self, client: str) -> bool:
         inside = client.startswith("Client-worker-") or client == "fire-and-forget"
@@ -104,17 +124,6 @@ class Recorder(SchedulerPlugin, Listener):
             self._own_files.update(at.rpartition(":")[0] for at in places if at)
         return own
 
-    def _name_own_connections(self) -> set[str]:
-        """Let workers tell the scheduler's connections from a client's. Returns what they will call them."""
-        pool: Any = self._scheduler.rpc
-        handshake = {
-            **pool.connection_args.get("handshake_overrides", {}),
-            HANDSHAKE_KEY: messages.SCHEDULER_PEER,
-        }
-        self._patches.item(pool.connection_args, "handshake_overrides", handshake)
-        older = [comm for comms in (*pool.available.values(), *pool.occupied.values()) for comm in comms]
-        return {messages.SCHEDULER_PEER, *(comm.local_address for comm in older)}
-
     async def _place(self) -> None:
         if self._placement is not None:
             self._displaced = self._scheduler.plugins.get(self._placement.name)
@@ -124,7 +133,14 @@ class Recorder(SchedulerPlugin, Listener):
     def _fetch(self) -> dict[str, Any]:
         placement: Any = self._scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
         strategy = placement.strategy.name if placement else "dask"
-        fetched = {"rows": by_table(self._rows.take()), "now": time.time() - self._rows.origin, "strategy": strategy}
+        fetched: dict[str, Any] = {
+            "rows": by_table(self._rows.take()),
+            "origin": self._rows.origin,
+            "strategy": strategy,
+        }
+        fetched["now"] = (self._rows.until or time.time()) - self._rows.origin
+        site = self._scheduler.plugins.get(messages.STANDING_PLUGIN) if self._owner else None
+        fetched["site_store"] = site and str(getattr(site, "store", ""))
         fetched["own_files"] = list(self._own_files) if self._shared else None
         fetched["thresholds"], self._thresholds = self._thresholds, {}
         return fetched | placement.report() if placement else fetched
@@ -132,7 +148,9 @@ class Recorder(SchedulerPlugin, Listener):
     async def _finish(self) -> dict[str, Any]:
         scheduler = self._scheduler
         assert self._watch
-        request = scheduler.broadcast(msg={"op": FINISH_HANDLER}, workers=list(self._reporting), on_error="ignore")
+        request = scheduler.broadcast(
+            msg={"op": self._sampler.finish_handler}, workers=list(self._reporting), on_error="ignore"
+        )
         with suppress(TimeoutError):
             async with asyncio.timeout(ANSWER_SECONDS):
                 await request
@@ -145,6 +163,7 @@ class Recorder(SchedulerPlugin, Listener):
             self._rows.event(time.time(), self._names[address], EventKind.MISSING_DATA, detail=detail)
         placement: Any = scheduler.plugins.get(messages.PLACEMENT_PLUGIN)
         report = placement.report() if placement else {}
+        self._rows.until = self._rows.until or time.time()
         await self._close_once()
         return self._fetch() | report
 
@@ -165,15 +184,13 @@ class Recorder(SchedulerPlugin, Listener):
                 await self._displaced.start(scheduler)
                 scheduler.add_plugin(self._displaced, name=self._displaced.name)
             scheduler.plugins.pop(self.name, None)
-            await uninstall(scheduler, Sampler, Sampler.name)
+            await uninstall(scheduler, Sampler, self._sampler.name)
             if self._watch:
                 self._watch.leave(self)
                 await self._watch.settle()
             scheduler._broker.truncate(messages.REPORT_TOPIC)
         finally:
             self._patches.undo()
-            if self._standing:
-                scheduler.loop.add_callback(self._standing.resume, self._turn)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         state = scheduler.workers[worker]
@@ -237,7 +254,7 @@ class Recorder(SchedulerPlugin, Listener):
                     self._rows.spot(key, attempt, made_at, spot)
         if self._shared:
             self._is_own(key, origin.made_at, origin.rose_at)
-        self._rows.attempt(key, str(worker.name), intended, step, attempt, origin)
+        self._rows.attempt(key, str(worker.name), intended, step, attempt, origin, self._owners.of(key))
 
     def line_of(self, key: Any, spot: Spot | None) -> str | None:
         """The line that takes a task's memory, as far as it is known."""
@@ -251,12 +268,13 @@ class Recorder(SchedulerPlugin, Listener):
         self._stranded[departure.address] = (
             {text: self._locator.origin(key) for text, key in assigned},
             {text: _input_bytes(tasks[key]) for text, key in assigned},
+            {text: self._owners.of(key) for text, key in assigned},
         )
         if departure.cause != Cause.RETIRED and not self._recovery.died(self._scheduler.workers[departure.address]):
             self._rows.event(time.time(), departure.worker, EventKind.RECOVERED, detail="nothing was lost with it")
 
     def left(self, departure: Departure) -> None:
-        origins, input_bytes = self._stranded.pop(departure.address, ({}, {}))
+        origins, input_bytes, owners = self._stranded.pop(departure.address, ({}, {}, {}))
         running, line = departure.running or [], self._locator.line
         departure.last_lines = list(filter(None, map(line, departure.last_lines)))
         for mark in running:
@@ -270,7 +288,7 @@ class Recorder(SchedulerPlugin, Listener):
                 origin = origin._replace(rose_at=departure.last_lines[0], rose_guessed=True)
             origins[mark.key] = origin
             self._is_own(departure.assigned.get(mark.key), origin.made_at, origin.rose_at)
-        self._rows.departure(departure, origins, input_bytes)
+        self._rows.departure(departure, origins, input_bytes, owners)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == messages.REPORT_TOPIC:

@@ -13,6 +13,7 @@ from dask.utils import key_split
 
 from dask_ballast.monitor.locating import Call, Origin
 from dask_ballast.monitor.messages import Attempt, Departure, Spot
+from dask_ballast.monitor.owners import Owner
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 from dask_ballast.store.tables import (
     CallRow,
@@ -38,6 +39,8 @@ _CUMULATIVE = ("sent_bytes", "received_bytes", "spill_written_bytes", "spill_sec
 class Rows:
     def __init__(self, origin: float) -> None:
         self.origin = origin
+        # When another recording took over.
+        self.until: float | None = None
         self._waiting: list[Row] = []
         self._dropped = 0
         self._incarnations: Counter[str] = Counter()
@@ -54,6 +57,8 @@ class Rows:
         return rows
 
     def _add(self, row: Row) -> None:
+        if self.until:
+            return
         if len(self._waiting) < MAX_WAITING_ROWS:
             self._waiting.append(row)
         else:
@@ -99,7 +104,7 @@ class Rows:
                 self._add(HostRow(self._since(time), host, name, sent - sent_before, received - received_before))
 
     def attempt(
-        self, key: Any, worker: str, intended: str | None, step: int | None, it: Attempt, origin: Origin
+        self, key: Any, worker: str, intended: str | None, step: int | None, it: Attempt, origin: Origin, owner: Owner
     ) -> None:
         if it.status == TaskStatus.RESCHEDULED:
             self.event(it.stop, worker, EventKind.RESCHEDULED, str(key))
@@ -110,7 +115,7 @@ class Rows:
             str(key), prefix, worker, intended, self._since(it.start), self._since(it.stop), it.status,
             it.input_bytes, it.output_bytes, it.peak_bytes, it.peak_shared, it.peak_rss_bytes, it.need_bytes,
             it.transfer_seconds, step, it.cpu_seconds, it.blocked_seconds, it.child_bytes, it.fetched_bytes, *origin,
-            it.imported, it.arrow_bytes, it.overflow_bytes, it.overflow_seconds, it.need_estimated,
+            it.imported, it.arrow_bytes, it.overflow_bytes, it.overflow_seconds, it.need_estimated, *owner,
         )  # fmt: skip
         self._add(row)
 
@@ -127,8 +132,14 @@ class Rows:
     def submission(self, time: float, graph: str) -> None:
         self._add(SubmissionRow(self._since(time), graph))
 
-    def departure(self, gone: Departure, origins: Mapping[str, Origin], input_bytes: Mapping[str, int]) -> None:
-        """``origins`` and ``input_bytes`` are of its tasks, by the text of their keys."""
+    def departure(
+        self,
+        gone: Departure,
+        origins: Mapping[str, Origin],
+        input_bytes: Mapping[str, int],
+        owners: Mapping[str, Owner],
+    ) -> None:
+        """The other three are of its tasks, by the text of their keys."""
         assert gone.time is not None
         running = gone.running or []
         keys = [gone.assigned.get(mark.key, mark.key) for mark in running]
@@ -144,7 +155,15 @@ class Rows:
                 0, TaskStatus.LOST, mark.start, gone.time, mark.input_bytes, None, peak, len(running) > 1,
                 gone.rss_bytes, need, 0.0, 0, need_estimated=len(running) > 1,
             )  # fmt: skip
-            self.attempt(key, gone.worker, gone.worker, None, attempt, origins.get(mark.key, Origin()))
+            self.attempt(
+                key,
+                gone.worker,
+                gone.worker,
+                None,
+                attempt,
+                origins.get(mark.key, Origin()),
+                owners.get(mark.key, Owner()),
+            )
         waiting = heapq.nlargest(_MOST_WAITING, input_bytes.keys() - {m.key for m in running}, input_bytes.__getitem__)
         known = gone.running is not None
         facts = {

@@ -19,17 +19,17 @@ from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
 from dask_ballast.monitor.wire import WireCounter, is_countable, own_sockets
 from dask_ballast.store.tables import SampleRow
 
-FINISH_HANDLER = "ballast_last_report"
 _REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.25, 0.85
 _LEAP_BYTES = 64 * 2**20
+# A worker is quiet while it runs no task and its memory stays within this. Its samples then merge, for up to this long.
+_QUIET_BYTES, _QUIET_SECONDS = 2 * 2**20, 30
 
 
 class Sampler(WorkerPlugin):
-    name = "ballast-sampler"
-
-    def __init__(self, interval_seconds: float, recording: str) -> None:
-        self._interval_seconds = interval_seconds
-        self._recording = recording
+    def __init__(self, interval_seconds: float, recording: str, thins: bool) -> None:
+        """One that ``thins`` merges the samples of a worker on which nothing happens."""
+        self._interval_seconds, self._recording, self._thins = interval_seconds, recording, thins
+        self.name, self.finish_handler = f"ballast-sampler-{recording}", f"ballast_last_report_{recording}"
 
     def setup(self, worker: Worker) -> None:
         self._worker = worker
@@ -38,6 +38,8 @@ class Sampler(WorkerPlugin):
         self._spill_before = self._spill_totals()
         self._span = process_meter().open()
         self._samples: deque[SampleRow] = deque()
+        self._kept: tuple[SampleRow, int] | None = None
+        self._quiet: SampleRow | None = None
         self._hosts_at = self._reported_at = 0.0
         self._reported_bytes = 0
         self._spilled: deque[tuple[str, int]] = deque()
@@ -55,7 +57,7 @@ class Sampler(WorkerPlugin):
         self._thread = threading.Thread(target=self._keep_sampling, name=self.name, daemon=True)
         self._thread.start()
         self._patches = Patches()
-        self._patches.handler(worker.handlers, FINISH_HANDLER, self._finish)
+        self._patches.handler(worker.handlers, self.finish_handler, self._finish)
 
     def teardown(self, worker: Worker) -> None:
         self._finish()
@@ -67,6 +69,7 @@ class Sampler(WorkerPlugin):
         self._stopped.set()
         self._thread.join()
         self._on_spill.remove(self._note_spill)
+        self._thins = False
         self._sample()
         process_meter().close(self._span)
         self._hosts_at = 0.0
@@ -97,7 +100,7 @@ class Sampler(WorkerPlugin):
         ended, self._span = self._span, process_meter().open(instead_of=self._span)
         spilled = getattr(self._worker.data, "spilled_total", None)
         written, seconds = self._spill_totals()
-        self._samples.append(
+        self._keep(
             SampleRow(
                 time=time.time() + self._offset,
                 worker=str(self._worker.name),
@@ -114,6 +117,28 @@ class Sampler(WorkerPlugin):
                 peak_overflow_bytes=ended.peak_overflow_bytes,
             )
         )
+
+    def _keep(self, sample: SampleRow) -> None:
+        state, (quiet, self._quiet) = self._worker.state, (self._quiet, None)
+        last, executed = self._kept or (sample, -1)
+        same = (executed, last.managed_bytes) == (
+            state.executed_count,
+            sample.managed_bytes,
+        ) and not self._worker.active_keys
+        if not (self._thins and same and abs((sample.peak_rss_bytes or 0) - last.rss_bytes) < _QUIET_BYTES):
+            self._samples.extend(filter(None, (quiet, sample)))
+            self._kept = sample, state.executed_count
+            return
+        if quiet:
+            share = (quiet.time - last.time) / max(sample.time - last.time, 1e-3)
+            sample = sample._replace(
+                cpu_percent=share * (quiet.cpu_percent or 0) + (1 - share) * (sample.cpu_percent or 0)
+            )
+        if sample.time - last.time < _QUIET_SECONDS:
+            self._quiet = sample
+        else:
+            self._samples.append(sample)
+            self._kept = sample, executed
 
     def _cpu_percent(self) -> float:
         """psutil's own counts in ticks of 10 ms, and reads two files to do so."""

@@ -168,6 +168,8 @@ class TaskProbe(WorkerPlugin):
         child_bytes = self.children.peak_bytes.pop(key, 0)
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
         cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
+        if cpu_seconds is None and trace.thread_seconds is not None:  # its thread has ended, as one that seceded does
+            cpu_seconds, blocked_seconds = trace.thread_seconds, max(0.0, ran_seconds - trace.thread_seconds)
         if cpu_seconds is not None and blocked_seconds:
             helped = min(blocked_seconds, trace.library_seconds)
             cpu_seconds, blocked_seconds = cpu_seconds + helped, blocked_seconds - helped

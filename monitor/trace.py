@@ -25,6 +25,7 @@ class Trace:
     peak_bytes: int = 0
     assigned_bytes: int = 0
     allocations: list[Allocation] = field(default_factory=list)
+    thread_seconds: float | None = None
     # The rest comes from sampling its thread, and stays empty for a short task.
     samples: Counter[Place] | None = None
     library_seconds: float = 0.0
@@ -44,7 +45,9 @@ class Trace:
             return []
         counted, samples = self._counted(self.allocations), self.samples or Counter()
         rises = counted if 2 * counted.total() >= need_bytes else counted + (self.guesses or Counter())
-        places = sorted({*rises, *samples}, key=lambda place: (-rises[place], -samples[place], str(place)))[:_MOST_SPOTS]
+        places = sorted({*rises, *samples}, key=lambda place: (-rises[place], -samples[place], str(place)))[
+            :_MOST_SPOTS
+        ]
         sampled = sum(samples[place] for place in places)
         return [
             Spot(

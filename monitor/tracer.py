@@ -80,9 +80,11 @@ class Tracer:
         key, thread, counter = args[state_at + 1], threading.get_ident(), self._counter
         trace = self._running[thread] = self.traces.get(key) or Trace(key)
         ledger = trace.ledger = counter.open() if counter else None
+        began = time.thread_time()
         try:
             return run(*args)
         finally:
+            trace.thread_seconds = time.thread_time() - began
             del self._running[thread]
             if counter and ledger:
                 counter.close(ledger)

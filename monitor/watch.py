@@ -12,11 +12,22 @@ from distributed import NannyPlugin, Scheduler, SchedulerPlugin, WorkerPlugin
 from distributed.scheduler import WorkerState
 
 from dask_ballast.monitor.marks import marked_key
-from dask_ballast.monitor.messages import ATTEMPT_TOPIC, EXIT_TOPIC, METADATA_KEY, Attempt, Departure, Mark, Spot
+from dask_ballast.monitor.messages import (
+    ATTEMPT_TOPIC,
+    EXIT_TOPIC,
+    METADATA_KEY,
+    SCHEDULER_PEER,
+    Attempt,
+    Departure,
+    Mark,
+    Spot,
+)
 from dask_ballast.monitor.nanny_probe import NannyProbe
+from dask_ballast.monitor.owners import Owners
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.task_probe import TaskProbe
 from dask_ballast.monitor.versions import portable
+from dask_ballast.monitor.wire import HANDSHAKE_KEY
 from dask_ballast.store.enums import Cause
 from dask_ballast.store.errors import BallastError
 
@@ -86,6 +97,7 @@ class Watch(SchedulerPlugin):
         self._changing = asyncio.Lock()
         self._patches = Patches()
         self._installed = False
+        self.owners = Owners(scheduler)
         self._further: WorkerPlugin | None = None
         self._serials: dict[str, int] = {}
         self._departures: dict[str, Departure] = {}
@@ -142,6 +154,8 @@ class Watch(SchedulerPlugin):
 
     def _wrap(self) -> None:
         scheduler = self._scheduler
+        self.owners.wrap(self._patches)
+        self.own_sockets = self._name_own_connections()
         finished, remove = scheduler.stream_handlers["task-finished"], scheduler.remove_worker
 
         def task_finished(key: Any, worker: str, **message: Any) -> None:
@@ -168,6 +182,20 @@ class Watch(SchedulerPlugin):
         self._patches.handler(scheduler.stream_handlers, "task-finished", task_finished)
         self._patches.handler(scheduler.handlers, "unregister", remove_worker)
         self._patches.attribute(scheduler, "remove_worker", remove_worker)
+
+    def _name_own_connections(self) -> set[str]:
+        """Let workers tell the scheduler's connections from a client's. Returns what they will call them."""
+        pool: Any = self._scheduler.rpc
+        handshake = {**pool.connection_args.get("handshake_overrides", {}), HANDSHAKE_KEY: SCHEDULER_PEER}
+        self._patches.item(pool.connection_args, "handshake_overrides", handshake)
+        older = [comm for comms in (*pool.available.values(), *pool.occupied.values()) for comm in comms]
+        return {SCHEDULER_PEER, *(comm.local_address for comm in older)}
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        if finish == "forgotten":
+            self.owners.forget(key)
+        elif finish == "released" and start == "processing":
+            self.owners.cancelled(key)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == ATTEMPT_TOPIC:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from dask_ballast.analysis.usage.machines import Machine
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.registry import BUILT_IN
-from dask_ballast.prediction.machines import Machine
 from dask_ballast.prediction.predict import DEFAULT_LINK_BYTES_PER_SECOND, Predictor
 from dask_ballast.prediction.results import Prediction
 from dask_ballast.prediction.simulator.hardware import Hardware

@@ -54,6 +54,7 @@ class EventKind(StrEnum):
     FAULT = "fault"
     RECOVERED = "recovered"
     HAND_OVER = "hand-over"
+    CONTINUED = "continued"
     MISSING_DATA = "missing-data"
 
 

@@ -21,12 +21,15 @@ from dask_ballast.store.texts import from_json
 
 ERROR_LENGTH = 1000
 _ERRORS = (EventKind.TASK_ERROR, EventKind.STRATEGY_ERROR, Cause.CRASH)
-# Facts that are places in the user's code, which must stay as they are to be found.
-_PLACES = ("at", "made_at", "rose_at", "last_lines")
+# Facts that are places in the user's code, or users, which must stay as they are to be found.
+_PLACES = ("at", "made_at", "rose_at", "last_lines", "user")
 
 
 def masked_rows(mask: Mask, rows: Iterable[Row]) -> Iterator[Row]:
     rows = list(rows)
+    owners = {name for row in rows if type(row) is TaskRow for name in (row.client, row.span) if name}
+    if any(mask.key(name) != name for name in owners):
+        rows = [_with_masked_owner(mask, row) if type(row) is TaskRow else row for row in rows]
     keyed = mask.may_change("\n".join([row.key for row in rows if type(row) in (TaskRow, SpotRow, SpillRow)]))  # type: ignore[attr-defined]
     for row in rows:
         if isinstance(row, EventRow):
@@ -38,6 +41,12 @@ def masked_rows(mask: Mask, rows: Iterable[Row]) -> Iterator[Row]:
             yield row._replace(key=key, prefix=key_split(key)) if isinstance(row, TaskRow) else row._replace(key=key)
         else:
             yield row
+
+
+def _with_masked_owner(mask: Mask, row: TaskRow) -> TaskRow:
+    """Not its user, whose name is in the environment and may look like a secret, unless that is the client's name."""
+    client, span = (name and mask.key(name) for name in (row.client, row.span))
+    return row._replace(user=client if row.user == row.client else row.user, client=client, span=span)
 
 
 def masked_info(mask: Mask, info: Any) -> Any:

@@ -88,6 +88,11 @@ def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.Da
     return frame.astype({name: nulls if frame[name].hasnans else whole for name, (whole, nulls) in numeric.items()})
 
 
+def read_sorted(path: Path, table: str) -> pd.DataFrame:
+    rows, (_, order) = read_table(path, table), TABLES[table]
+    return rows.sort_values(order, kind="stable", ignore_index=True) if order else rows
+
+
 def select(path: Path, query: str, *values: Any) -> pd.DataFrame:
     """The answer to a query, for sums and excerpts of tables that are too long to read whole."""
 

@@ -16,6 +16,8 @@ FIRINGS = "firings"
 # Beside the runs: what the cluster was measured to cost, and a folder of predictions for each run.
 CALIBRATION = "calibration.json"
 PREDICTIONS = "predictions"
+# The folder with the usage that no run has: of pruned runs, and of a site's idle time.
+USAGE = "usage"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class RunInfo(TypedDict, total=False):
     thresholds: dict[str, tuple[float, float, float]]
     # How it keeps code: "masked", "verbatim" or "none". Runs of release 0.1.0 do not say.
     source: str
+    # The moment from which its times count, by the scheduler's clock, and for how long its workers were recorded.
+    origin: float
+    recorded_seconds: float
+    # The preload has recorded the same work into the same store.
+    also_in_site_run: bool
     # Of an experiment's runs alone.
     variant: dict[str, Any]
     repeat: int

@@ -72,6 +72,9 @@ class TaskRow(NamedTuple):
     overflow_bytes: int | None = None
     overflow_seconds: float | None = None
     need_estimated: bool | None = None
+    user: str | None = None
+    client: str | None = None
+    span: str | None = None
 
 
 class SpotRow(NamedTuple):

@@ -83,7 +83,9 @@ def work_of(described: list[Info]) -> list[dict[str, str]]:
 def unlike_work(a: list[Info], b: list[Info], edits: bool = False) -> list[str]:
     """The keys by which two sides were asked for other work. Only with ``edits`` do other code and files count."""
     work = work_of(a + b)
-    keys = [key for key in dict.fromkeys(key for each in work for key in each) if edits or key not in (_CONTENT, "script")]
+    keys = [
+        key for key in dict.fromkeys(key for each in work for key in each) if edits or key not in (_CONTENT, "script")
+    ]
     sides = work[: len(a)], work[len(a) :]
     return [key for key in keys if len({frozenset(each.get(key, "none") for each in side) for side in sides}) > 1]
 

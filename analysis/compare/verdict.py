@@ -62,7 +62,7 @@ def assess(variant: str, earlier: Runs, new: Runs, known: Infos, tolerance: floa
     lead, alarms = f"{variant}: " * bool(variant), []
     for run in new:
         if run["status"] not in (RunStatus.OK, RunStatus.RUNNING):
-            reason = f": {run['error']}" if pd.notna(run["error"]) else ""
+            reason = f": {run['error']}" if isinstance(run["error"], str) else ""
             text = f"{lead}run {run['run_id']} ended as {run['status']}{reason}"
             alarms.append(Alarm(Outcome.FAILURE, text, variant, runs=[run["run_id"]]))
     before, now = ([run for run in side if run["status"] == RunStatus.OK] for side in (earlier, new))

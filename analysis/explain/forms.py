@@ -116,13 +116,21 @@ class Explanation:
     headline: str
     deaths: list[Death]
     findings: list[Finding]
+    # The shares of the reserved threads that tasks computed on, and of the reserved memory that was in use.
+    cpu_efficiency: float | None = None
+    memory_efficiency: float | None = None
+
+    def _efficiencies(self) -> list[str]:
+        shares = {"CPU": self.cpu_efficiency, "memory": self.memory_efficiency}
+        used = [f"{share:.0%} of the {name}" for name, share in shares.items() if share is not None]
+        return [f"It used {' and '.join(used)} that its workers reserved."] * bool(used)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
         # A line of code is never wrapped.
-        paragraphs = [[_wrapped(self.headline, "")]]
+        paragraphs = [[_wrapped(self.headline, ""), *self._efficiencies()]]
         for verdict, places, lines in grouped(self.deaths):
             paragraphs.append([_wrapped(verdict, ""), *(f"  {x}" for x in places), *(_wrapped(x, "  ") for x in lines)])
         paragraphs.append(
@@ -139,7 +147,8 @@ class Explanation:
 
         deaths = "".join(f"<p>{html.escape(verdict)}</p>{listed(*rest)}" for verdict, *rest in grouped(self.deaths))  # type: ignore[arg-type]
         findings = "".join(f"<li>{html.escape(it.text)}{listed(it.places, [])}</li>" for it in self.findings)
-        return f"<div><p><strong>{html.escape(self.headline)}</strong></p>{deaths}<ul>{findings}</ul></div>"
+        head = " ".join([f"<strong>{html.escape(self.headline)}</strong>", *self._efficiencies()])
+        return f"<div><p>{head}</p>{deaths}<ul>{findings}</ul></div>"
 
 
 def _wrapped(text: str, lead: str) -> str:

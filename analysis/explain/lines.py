@@ -58,6 +58,7 @@ def lines(run: Evidence) -> pd.DataFrame:
     table = table.sort_values(["weight", "inside", "seconds"], ascending=False).reset_index()
     places = table["at"].str.rpartition(":")
     table = table.assign(file=places[0], line=places[2].astype(int), text=table["at"].map(run.texts.get))
+    table["guessed"] = table["guessed"].fillna(True)
     return table[COLUMNS].astype(dict.fromkeys(_SUMMED, "int64") | {"guessed": bool})
 
 

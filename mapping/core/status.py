@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from dask_ballast.mapping.strategies.strategy import Reason
@@ -23,6 +24,16 @@ class WorkerStatus(NamedTuple):
     overflow_bytes: int
 
 
+@dataclass(slots=True)
+class UserTotals:
+    """Of one user's task attempts."""
+
+    tasks: int = 0
+    reserved_core_seconds: float = 0.0
+    used_core_seconds: float = 0.0
+    used_byte_seconds: float = 0.0
+
+
 class Status(NamedTuple):
     strategy: str
     workers: Sequence[WorkerStatus]
@@ -32,3 +43,4 @@ class Status(NamedTuple):
     # Tasks that have overflowed, and the time that this cost them.
     overflows: int
     overflow_seconds: float
+    users: Mapping[str, UserTotals]

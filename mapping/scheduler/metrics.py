@@ -23,6 +23,12 @@ _WORKER_COUNTERS = {
     "sent_bytes": "Bytes that the worker's process has sent",
     "received_bytes": "Bytes that the worker's process has received",
 }
+_USER_COUNTERS = {
+    "tasks": "Task attempts that have ended",
+    "reserved_core_seconds": "Time for which they held a thread",
+    "used_core_seconds": "Their CPU time",
+    "used_byte_seconds": "Their inputs and needs, times their time",
+}
 
 
 class _Collector(Collector):
@@ -42,6 +48,9 @@ class _Collector(Collector):
             for field, meaning in fields.items():
                 values = {worker.name: getattr(worker, field) for worker in status.workers}
                 yield self._family(kind, f"worker_{field}", meaning, "worker", values)
+        for field, meaning in _USER_COUNTERS.items():
+            values = {user: getattr(totals, field) for user, totals in list(status.users.items())}
+            yield self._family(CounterMetricFamily, f"user_{field}", meaning, "user", values)
         waiting = {reason.name.lower(): count for reason, count in status.waiting.items()}
         yield self._family(GaugeMetricFamily, "waiting_tasks", "Ready tasks that are kept back", "reason", waiting)
         deaths = {cause.value: count for cause, count in status.deaths.items()}

@@ -8,13 +8,16 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
-from dask_ballast.mapping.core.status import Status, WorkerStatus
+from dask_ballast.mapping.core.status import Status, UserTotals, WorkerStatus
 from dask_ballast.mapping.scheduler.workers import held_tasks, in_memory_bytes, unmanaged_bytes
 from dask_ballast.mapping.strategies.strategy import Reason
 from dask_ballast.monitor.messages import OVERFLOW_METRIC, PLACEMENT_PLUGIN, WIRE_METRIC, Attempt, Departure
 from dask_ballast.monitor.watch import Listener, Watch, install
 from dask_ballast.monitor.wire import WireTotals
 from dask_ballast.store.enums import DEATHS
+
+# Each is a series in Prometheus, for good.
+_MOST_USERS = 1000
 
 
 class Observer(SchedulerPlugin, Listener):
@@ -24,12 +27,15 @@ class Observer(SchedulerPlugin, Listener):
         self._scheduler = scheduler
         self._deaths = dict.fromkeys(DEATHS, 0)
         self._overflows, self._overflow_seconds = 0, 0.0
+        self._users: dict[str, UserTotals] = {}
+        self._watch: Watch | None = None
         self._closers = ExitStack()
 
     async def open(self) -> None:
         scheduler = self._scheduler
         scheduler.add_plugin(self, name=self.name)
-        self._closers.callback((await Watch.join(scheduler, self)).leave, self)
+        self._watch = await Watch.join(scheduler, self)
+        self._closers.callback(self._watch.leave, self)
         await install(scheduler, WireTotals())
         with suppress(ImportError):  # as for Dask's own metrics, prometheus_client is the user's choice
             from dask_ballast.mapping.scheduler.metrics import published
@@ -47,6 +53,15 @@ class Observer(SchedulerPlugin, Listener):
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
         self._overflows += attempt.overflow_bytes > 0
         self._overflow_seconds += attempt.overflow_seconds
+        user = (self._watch and self._watch.owners.of(key).user) or "(unknown)"
+        if user not in self._users:
+            user = user if len(self._users) < _MOST_USERS else "(others)"
+            self._users.setdefault(user, UserTotals())
+        totals, seconds = self._users[user], attempt.stop - attempt.start
+        totals.tasks += 1
+        totals.reserved_core_seconds += seconds
+        totals.used_core_seconds += attempt.cpu_seconds or 0
+        totals.used_byte_seconds += seconds * (attempt.input_bytes + (attempt.need_bytes or 0))
 
     def status(self) -> Status:
         placement: Any = self._scheduler.plugins.get(PLACEMENT_PLUGIN)
@@ -63,4 +78,4 @@ class Observer(SchedulerPlugin, Listener):
             wire, overflow = state.metrics.get(WIRE_METRIC, (0, 0)), state.metrics.get(OVERFLOW_METRIC, 0)
             workers.append(WorkerStatus(str(state.name), *sizes, wire[0], wire[1], overflow))
         strategy = placement.strategy.name if adapter else "dask"
-        return Status(strategy, workers, waiting, self._deaths, self._overflows, self._overflow_seconds)
+        return Status(strategy, workers, waiting, self._deaths, self._overflows, self._overflow_seconds, self._users)

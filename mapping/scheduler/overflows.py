@@ -50,7 +50,9 @@ class OverflowWarnings:
 
 def line_of(scheduler: Scheduler, key: Any, spot: Spot | None) -> str | None:
     """The user's line inside the task or, if a recording knows it, the one that made the task."""
-    if recorder := scheduler.plugins.get(RECORDER_PLUGIN):
+    # A client's recording knows more lines than the site's, and its name is the shorter.
+    if names := sorted(name for name in scheduler.plugins if name.startswith(RECORDER_PLUGIN)):
+        recorder = scheduler.plugins[names[0]]
         return recorder.line_of(key, spot)  # type: ignore[attr-defined, no-any-return]
     return spot.at if spot else None
 

@@ -51,7 +51,7 @@ def _decoded(text: bytes) -> str:
 
 
 class Counter:
-    """This process's own. While it is on, it is also an import hook that finds nothing, to see new libraries at once."""
+    """This process's own. While on, it is also an import hook that finds nothing, to see new libraries at once."""
 
     def __init__(self, path: str) -> None:
         # The second keeps the GIL, which a task's thread would have to wait for again.

@@ -43,7 +43,9 @@ def find_layout() -> Layout | None:
         standard_library = os.fsencode(sysconfig.get_path("stdlib")) + b"/"
         # A `self` that inner functions use is in a cell, and not in the frame.
         call = Task.__call__.__code__
-        return Layout(*offsets, id(CodeType), 1 if "self" in call.co_cellvars else id(call), standard_library, *functions)
+        return Layout(
+            *offsets, id(CodeType), 1 if "self" in call.co_cellvars else id(call), standard_library, *functions
+        )
     return None
 
 

@@ -1,4 +1,4 @@
-"""The Python face of the native library, which serves memory that does not fit from files. See native/overflow/overflow.h."""
+"""The Python face of the native library that serves memory from files. See native/overflow/overflow.h."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ def test_variants_are_matched_and_failures_are_counted_not_averaged(tmp_path):
         "B: runs of one varia",
         "the runs differ in w",
     ]
-    assert comparison.worse_by(0.1) == ["unfinished runs"]
+    assert [alarm.kind for alarm in comparison.alarms(0.1)] == ["failure"]
 
 
 def test_the_command_fails_only_past_its_threshold(tmp_path):

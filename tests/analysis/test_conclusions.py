@@ -11,7 +11,7 @@ import dask_ballast as ballast
 from dask_ballast.analysis.compare.conclusion import decide
 from dask_ballast.analysis.compare.conditions import METHOD_KEYS
 from dask_ballast.analysis.compare.contest import Entrant, judge
-from dask_ballast.analysis.compare.history import regressions
+from dask_ballast.analysis.compare.history import history
 from dask_ballast.analysis.runs import infos
 from dask_ballast.cli.main import ballast as commands
 from dask_ballast.store.schema import RunInfo
@@ -164,7 +164,7 @@ def test_a_regression_comes_with_what_changed(tmp_path):
         facts = {"series": series, "settings": settings, "inputs": [code], "versions": {"dask": code}}
         ids = [stored(tmp_path, "dask", seconds * noise, **facts) for noise in NOISE]
     store = ballast.open_store(tmp_path)
-    (alarm,) = regressions(store.runs, infos(store))
+    (alarm,) = list(history(store.runs, infos(store)).values())[-1]
     assert (alarm.text, alarm.runs) == ("dask: seconds rose from 1.00 s to 2.00 s", ids)
     assert alarm.changed == ["dask from x to y", "the code (1 file)", "workers from 2x1GB to 1x1GB"]
 

@@ -3,6 +3,7 @@
 import time
 import urllib.request
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, wait
@@ -70,22 +71,24 @@ def test_a_plain_clients_work_is_recorded_and_the_metrics_agree_with_the_store(s
     assert sent == pytest.approx(run.samples.query("worker == 'w0'")["sent_bytes"].max(), rel=0.01)
 
 
-def test_it_gives_way_to_a_clients_own_recording_and_goes_on_afterwards(scheduler, tmp_path):
-    earlier = len(ballast.open_store(scheduler.store).runs.query("status == 'ok'"))
-    with Client(scheduler.address) as client:
-        with ballast.record(client, "round-robin", store=tmp_path) as own:
+def test_it_misses_nothing_of_a_clients_own_recording_and_usage_counts_that_once(scheduler):
+    store = ballast.open_store(scheduler.store)
+    earlier = len(store.runs.query("status == 'ok'"))
+    with dask.config.set({"ballast.user": "inside"}), Client(scheduler.address) as client:
+        with ballast.record(client, "round-robin", store=scheduler.store) as own:
             for index in range(4):
                 client.submit(abs, index).result()
-            with pytest.raises(ballast.BallastError, match="recorded already"), ballast.record(client, store=tmp_path):
+            with pytest.raises(ballast.BallastError, match="recorded already"), ballast.record(client):
                 pass
-        until(lambda: "running" in set(ballast.open_store(scheduler.store).runs["status"]))
         wait(client.submit(len, "after"))
     # A task of an earlier client may still have been running.
     first, second, *rest = own.tasks.query("prefix == 'abs'")["worker"]
     assert first != second
     assert rest == [first, second]
-    last = ended_runs(scheduler, earlier + 1)[-1]
-    assert (last.info["strategy"], last.tasks["prefix"].tolist()) == ("adaptive", ["len"])
+    site = ended_runs(scheduler, earlier + 2)[-2]
+    assert (site.info["strategy"], site.tasks["prefix"].tolist()) == ("adaptive", ["abs"] * 4 + ["len"])
+    assert store.usage().set_index("user").loc["inside", "tasks"] == 5
+    assert metrics(scheduler)["user_tasks_total", "inside"] == 5
 
 
 def test_a_scheduler_that_is_ended_completes_its_run(scheduler):

@@ -127,7 +127,7 @@ def test_the_live_view_follows_runs_marks_a_death_and_predicts_on_demand(store, 
             client.gather(client.map(time.sleep, [0.05] * 8, pure=False))
     page.get_by_role("heading", name="second: round-robin ok").wait_for()
     page.get_by_label("Shape").fill("4 large")
-    page.get_by_role("button", name="Predict").click()
+    page.get_by_label("Shape").press("Enter")
     page.get_by_text("cannot read the size '4 large'").wait_for()
     page.get_by_label("Shape").fill("4x1GB")
     page.get_by_label("Strategy").select_option("dask")
@@ -146,8 +146,8 @@ def test_a_dashboard_beside_a_run_ends_on_the_finished_run_however_late_it_redra
         "server.main()"
     )
     monkeypatch.setattr(viewer, "_SERVER", ("-c", slow))
-    writer = begun(tmp_path, "beside")
     with viewer.dashboard_beside(tmp_path, True):
+        writer = begun(tmp_path, "beside")
         show(page, capsys.readouterr().err.split()[-1])
         page.get_by_role("heading", name="beside: dask running").wait_for()
         conclude(writer, "ok", 1)

@@ -12,10 +12,10 @@ import pytest
 from support import cli, cluster_client, hold, quick_to_collect, run_sweep
 
 import dask_ballast as ballast
+from dask_ballast.analysis.usage.machines import Machine, read_machines
 from dask_ballast.clusters.shapes import parse_shape
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.advise import Adviser
-from dask_ballast.prediction.machines import Machine, read_machines
 from dask_ballast.prediction.models.measures import _without_sharing_errors
 from dask_ballast.prediction.models.plan import plan_of
 from dask_ballast.prediction.models.rehearsal import Rehearsal

@@ -12,8 +12,8 @@ import pytest
 from support import cluster_client, run_sweep
 from test_graph_files import read as edges_of
 
+from dask_ballast.analysis.usage.machines import read_machines
 from dask_ballast.experiments.definition.files import build_experiment
-from dask_ballast.prediction.machines import read_machines
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs import textfiles, values
 from dask_ballast.workloads.inputs.reading import Reading

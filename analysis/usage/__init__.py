@@ -1,0 +1,1 @@
+"""Who used the cluster, how well, and what it cost."""
