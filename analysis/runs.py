@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -109,6 +110,49 @@ class Run:
         if (result := checked(self, budgets, baseline, figures, tolerance)).failures:
             raise AssertionError(str(result))
         return result
+
+    def plot(self, figure: str = "memory", *, worker: str | None = None) -> Any:
+        """One of the dashboard's Bokeh figures, for ``bokeh.io.show`` or ``save_figure``.
+
+        Parameters
+        ----------
+        figure
+            ``"memory"``, ``"tasks"``, ``"network"``, ``"pairs"``, ``"work"``, ``"supersteps"`` or ``"latency"``.
+        worker
+            For memory: what this one worker holds, in place of a line for each.
+        """
+        return from_above("dashboards.plots:of_run")(self, figure, worker)
+
+    def predict(self, workers: Any = None, **options: Any) -> Any:
+        """Simulate this run on another shape. The answer has the fields of ``ballast predict --json``.
+
+        Parameters
+        ----------
+        workers
+            A shape, such as ``"8x2GB"``; by default the run's own.
+        **options
+            ``threads``, ``strategy``, ``network``, ``cores``, ``scale`` and ``group``, as for the command, and
+            ``changed``, a dict of the workload's keys.
+        """
+        return from_above("prediction.asking:predict")(self, workers, **options)
+
+    def advise(self, *, verify: bool = False, **options: Any) -> Any:
+        """Find the least memory that will do, and what more is worth. It has the fields of ``ballast advise --json``.
+
+        Parameters
+        ----------
+        verify
+            Run the advised shape too, if this run is of a script or an experiment.
+        **options
+            ``machines``, ``deadline``, ``network``, ``cores`` and ``scale``, as for the command, and ``changed``, a
+            dict of the workload's keys.
+        """
+        return from_above("experiments.repeating:verified" if verify else "prediction.asking:advise")(self, **options)
+
+
+def from_above(name: str) -> Any:
+    """A function of a layer that is built on this one. It is imported only when a user calls for it."""
+    return pkgutil.resolve_name(f"dask_ballast.{name}")
 
 
 def accounted(run: Run) -> pd.DataFrame:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from dask_ballast.clusters.local import local_cluster as local_cluster
     from dask_ballast.clusters.recording import record as record
     from dask_ballast.clusters.scaling import ByMemory as ByMemory
+    from dask_ballast.dashboards.printing import save_figure as save_figure
+    from dask_ballast.experiments.running import run as run
     from dask_ballast.mapping.scheduler.plugin import Placement as Placement
     from dask_ballast.mapping.strategies.criteria import Criteria as Criteria
     from dask_ballast.mapping.strategies.strategy import Strategy as Strategy
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
     from dask_ballast.workloads.graph.algorithm import Algorithm as Algorithm
     from dask_ballast.workloads.graph.algorithm import Hop as Hop
     from dask_ballast.workloads.graph.block import Block as Block
+    from dask_ballast.workloads.graph.library import Graph as Graph
+    from dask_ballast.workloads.graph.library import load_graph as load_graph
+    from dask_ballast.workloads.text.library import Index as Index
+    from dask_ballast.workloads.text.library import load_index as load_index
 
 # Imported on first use: every worker imports this package, and must not pay for pandas or numba.
 _MODULES = {
@@ -34,16 +40,22 @@ _MODULES = {
     "Block": "workloads.graph.block",
     "ByMemory": "clusters.scaling",
     "Criteria": "mapping.strategies.criteria",
+    "Graph": "workloads.graph.library",
     "Hop": "workloads.graph.algorithm",
+    "Index": "workloads.text.library",
     "Placement": "mapping.scheduler.plugin",
     "Run": "analysis.runs",
     "Store": "analysis.stores",
     "Strategy": "mapping.strategies.strategy",
     "Task": "mapping.strategies.strategy",
     "Worker": "mapping.strategies.strategy",
+    "load_graph": "workloads.graph.library",
+    "load_index": "workloads.text.library",
     "local_cluster": "clusters.local",
     "open_store": "analysis.stores",
     "record": "clusters.recording",
+    "run": "experiments.running",
+    "save_figure": "dashboards.printing",
 }
 __all__ = list(_MODULES)
 

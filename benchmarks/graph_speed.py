@@ -119,7 +119,7 @@ def large(millions):
     ):
         with ballast.record(client, "location", store=store):
             spec = FragmentSpec.of(edges, ALGORITHMS["bfs"](), False, "hash", (1.0, 1.0))
-            crew = graphs.load(client, spec, memory_limits(client), "w0").crew
+            crew = graphs.load(client, spec, memory_limits(client))[0].crew
         held_bytes = sum(worker.nbytes for worker in cluster.scheduler.workers.values())
         for name, peer in peers.items():
             ours, theirs = traversal(client, store, crew, name, source), timed(peer)

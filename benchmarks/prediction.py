@@ -18,7 +18,6 @@ from pictures import picture, scatter, speed_up
 
 import dask_ballast as ballast
 from dask_ballast.cli.calibrate import calibrate
-from dask_ballast.clusters.shapes import parse_shape
 from dask_ballast.experiments.calibration.query_timing import time_queries
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
@@ -29,6 +28,7 @@ from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.job import Work
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.reader import list_runs
+from dask_ballast.store.shapes import parse_shape
 
 ROUNDS = 3
 FIGURES = ("seconds", "peak_memory_bytes", "network_bytes")

@@ -16,11 +16,11 @@ from harness import load_job, row
 
 import dask_ballast as ballast
 from dask_ballast.cli.calibrate import calibrate
-from dask_ballast.clusters.shapes import parse_shape
 from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.predict import Predictor
 from dask_ballast.prediction.simulator.costs import read_calibration
 from dask_ballast.store.schema import WorkerShape
+from dask_ballast.store.shapes import parse_shape
 from dask_ballast.store.units import describe_shape
 
 

@@ -74,11 +74,11 @@ def calibrate(
 
 
 def _of_cluster(experiment: Path | None, workers: str | None, address: str | None, rounds: int) -> dict[str, Any]:
-    from dask_ballast.clusters.shapes import parse_shape
     from dask_ballast.experiments.calibration import cluster_costs
     from dask_ballast.experiments.definition.files import read_keys
     from dask_ballast.experiments.definition.keys import ClusterKeys
     from dask_ballast.experiments.sites import Site
+    from dask_ballast.store.shapes import parse_shape
 
     keys = read_keys(experiment).cluster if experiment else ClusterKeys(address=address, workers=workers)
     site = Site(keys)

@@ -12,7 +12,6 @@ import click
 
 from dask_ballast.cli.compare import print_decision
 from dask_ballast.cli.output import dashboard_option, json_option, print_json, printable, store_option
-from dask_ballast.cli.run import run_all
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted, duration
@@ -49,6 +48,7 @@ def demo(dashboard: bool, store: Path, as_json: bool) -> int:
     from dask_ballast.dashboards.report import write_report
     from dask_ballast.dashboards.script import script
     from dask_ballast.experiments.definition.files import build_experiment
+    from dask_ballast.experiments.running import run_all
 
     with dashboard_beside(store, dashboard):
         plain, guarded = (_run_script(store.absolute(), strategy) for strategy in ("dask", "adaptive"))

@@ -40,9 +40,9 @@ def exec_(
 
     from dask_ballast.analysis.stores import open_store
     from dask_ballast.clusters.scripts import last_run_of, run_script
-    from dask_ballast.clusters.shapes import parse_shape
     from dask_ballast.clusters.viewer import dashboard_beside
     from dask_ballast.mapping.strategies.registry import resolve
+    from dask_ballast.store.shapes import parse_shape
     from dask_ballast.store.writer import SOURCE_SETTING
 
     shape = None if workers is None else parse_shape(workers, threads or 1)

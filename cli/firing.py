@@ -72,9 +72,9 @@ def _carry_out(file: Path, store: Path) -> dict[str, Any]:
     from dask_ballast.analysis.compare.verdict import Alarm, Outcome, outcome_of
     from dask_ballast.analysis.export.formats import FORMATS
     from dask_ballast.analysis.stores import open_store
-    from dask_ballast.cli.run import run_all
     from dask_ballast.dashboards.report import write_report
     from dask_ballast.experiments.definition.files import read_experiment
+    from dask_ballast.experiments.running import run_all
 
     try:
         experiment = read_experiment(file)

@@ -18,6 +18,7 @@ import click
 
 from dask_ballast.clusters.deadlines import left_behind
 from dask_ballast.store.schema import DEFAULT_STORE
+from dask_ballast.store.texts import printable as printable
 
 _LEAVING_SECONDS = 5
 # By the outcome of a comparison. Bad input has 2.
@@ -78,8 +79,3 @@ def print_json(found: Any) -> None:
         click.echo(records_json(found, indent=2))
     else:
         click.echo(json.dumps(found, indent=2, default=asdict))
-
-
-def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
-    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,41 +23,10 @@ from dask_ballast.cli.what_if import cores_option, network_option, scale_option,
 @set_option
 @store_option
 @json_option
-def predict(
-    run: str,
-    workers: str | None,
-    threads: int | None,
-    group: int | None,
-    strategy: str | None,
-    scale: float | None,
-    link: float | None,
-    cores: int | None,
-    changed: dict[str, str],
-    store: Path,
-    as_json: bool,
-) -> None:
+def predict(run: str, workers: str | None, store: Path, as_json: bool, **options: Any) -> None:
     """Simulate a recorded run on another shape, network or strategy."""
+    from dask_ballast.analysis.runs import last_of
     from dask_ballast.analysis.stores import open_store
-    from dask_ballast.clusters.shapes import parse_shape
-    from dask_ballast.prediction import results
-    from dask_ballast.prediction.scale import predictor_for
 
-    predictor = predictor_for(open_store(store), run, scale)
-    shape = predictor.shape if workers is None else parse_shape(workers, predictor.shape[0].threads)
-    shape = tuple(
-        replace(worker, threads=threads or worker.threads, group=str(at // group) if group else worker.group)
-        for at, worker in enumerate(shape)
-    )
-    found = predictor.predict(predictor.hardware(shape, link, cores), strategy or predictor.strategy, changed)
-    results.save(found, store)
-    if as_json:
-        print_json(found)
-        return
-    click.echo(printable(f"Predicted, not measured: run {found.run_id} on {found.label}"))
-    lines = found.lines()
-    for name, value in lines.items():
-        click.echo(printable(f"  {name:<{max(map(len, lines))}}  {value}"))
-    if found.outgrowing:
-        click.echo(printable(found.outgrowing))
-    if found.caveats:
-        click.echo(printable(f"Outside what was validated: {'; '.join(found.caveats)}."))
+    found = last_of(open_store(store), run).predict(workers, **options)
+    print_json(found) if as_json else click.echo(printable(repr(found)))

@@ -21,12 +21,7 @@ from dask_ballast.cli.output import store_option
 @store_option
 def report(names: tuple[str, ...], output: Path, store: Path) -> None:
     """Write an HTML report of experiments or runs; by default, of the whole store."""
-    from dask_ballast.analysis.compare.conditions import ALL_SERIES
     from dask_ballast.analysis.stores import open_store
-    from dask_ballast.dashboards.report import write_report
 
-    opened = open_store(store)
-    runs = opened.select(*names)
-    # Runs that are named one by one are all wanted, whatever their series.
-    write_report(opened, runs, output, ALL_SERIES if runs["run_id"].isin(names).sum() > 1 else None)
+    open_store(store).report(output, *names)
     click.echo(f"Report: {output}")

@@ -2,25 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 import click
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.store.units import link_bytes_per_second
-
-
-def _speed(context: click.Context, option: click.Parameter, given: str | None) -> float | None:
-    try:
-        return None if given is None else link_bytes_per_second(given)
-    except ValueError:
-        raise BallastError(f"--network: cannot read {given!r}; write it like 1Gbit or 100MB/s") from None
-
-
-def _finite(context: click.Context, option: click.Parameter, given: float | None) -> float | None:
-    if given is not None and math.isnan(given):
-        raise BallastError("--scale: is not a number; write it like 10")
-    return given
 
 
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -29,14 +13,11 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in given)}
 
 
-network_option = click.option(
-    "--network", "link", metavar="SPEED", callback=_speed, help="Separate hosts, each with this link, such as 1Gbit."
-)
+network_option = click.option("--network", metavar="SPEED", help="Separate hosts, each with this link, such as 1Gbit.")
 scale_option = click.option(
     "--scale",
     type=click.FloatRange(1, 1e9),
     metavar="N",
-    callback=_finite,
     help="The job at N times the largest size that its experiment swept.",
 )
 cores_option = click.option("--cores", type=click.IntRange(1), help="The cores of a host, which its workers share.")

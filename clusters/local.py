@@ -20,11 +20,11 @@ from distributed.core import Server as BaseServer
 from dask_ballast.clusters.deadlines import interrupts_deferred
 from dask_ballast.clusters.processes import descendants, stop
 from dask_ballast.clusters.scaling import ByMemory, limit_bytes
-from dask_ballast.clusters.shapes import WorkerLike, parse_shape
 from dask_ballast.monitor.memory.cgroups import host_memory_bytes
 from dask_ballast.monitor.origins import noting
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape
+from dask_ballast.store.shapes import WorkerLike, parse_shape
 from dask_ballast.store.units import size
 
 

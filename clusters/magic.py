@@ -12,6 +12,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from dask_ballast.clusters.recording import record
+from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import DEFAULT_STORE
 
@@ -34,9 +35,13 @@ def register(shell: Any) -> None:
         """Record the cell on the current client, and show its summary. The run is left in ``ballast_run``.
 
         %%ballast [STRATEGY] [--name NAME] [--store FOLDER] [--profile RUN]
+
+        STRATEGY is a name, or a variable that holds a ``Strategy``.
         """
         options = vars(_PARSER.parse_args(shlex.split(line)))
         options["strategy"] = options.pop("given") or options["strategy"]
+        if isinstance(own := shell.user_ns.get(options["strategy"]), Strategy):
+            options["strategy"] = own
         try:
             client = default_client()
         except ValueError:

@@ -35,6 +35,7 @@ from dask_ballast.store.masking import Mask
 from dask_ballast.store.schema import DEFAULT_STORE, FIGURES, RunInfo
 from dask_ballast.store.tables import EventRow, typed
 from dask_ballast.store.writer import RunWriter
+from dask_ballast.workloads.workload import step_timers
 
 logger = logging.getLogger(__name__)
 
@@ -310,8 +311,15 @@ def recorded(
 ) -> Iterator[Run]:
     placement = None if strategy == "dask" else Placement(resolve(strategy), profile=profile, store=store)
     settings = settings | {"profile": profile, "interval": interval}
-    with stored(Recording(client, placement, interval), store, name, settings, mask) as run:
-        yield run
+    if isinstance(strategy, Strategy):
+        settings["parameters"] = strategy.parameters
+    recording, address = Recording(client, placement, interval), str(getattr(client.scheduler, "address", ""))
+    with stored(recording, store, name, settings, mask) as run:
+        step_timers[address] = recording.steps.step
+        try:
+            yield run
+        finally:
+            del step_timers[address]
 
 
 @contextmanager

@@ -20,11 +20,11 @@ from distributed import Client
 
 from dask_ballast.analysis.runs import Run
 from dask_ballast.clusters import script_host
+from dask_ballast.clusters.asked_shape import asked_shape
 from dask_ballast.clusters.local import LocalCluster
 from dask_ballast.clusters.processes import family_of, stop
 from dask_ballast.clusters.recording import StrategyError, recorded
 from dask_ballast.clusters.script_host import Request
-from dask_ballast.clusters.shapes import asked_shape
 from dask_ballast.store.masking import Mask, digest_of
 from dask_ballast.store.reader import list_runs, read_table
 from dask_ballast.store.schema import Shape

@@ -50,11 +50,11 @@ def multiples(runs: dict[str, Overview], linked: bool) -> list[Block]:
         work = Work("", {name: colours[name] for name in run.limits}, busy, height=200)
         work.show(run)
         blocks.append(text("variant_head", label, run.run.run_id, run.info, linked))
-        blocks.append([_memory(run, thinned, colours, time, memory), lines.plot, work.plot])
+        blocks.append([memory_lines(run, thinned, colours, time, memory), lines.plot, work.plot])
     return blocks
 
 
-def _memory(run: Overview, samples: pd.DataFrame, colours: dict[str, str], time: Any, megabytes: Any) -> Plot:
+def memory_lines(run: Overview, samples: pd.DataFrame, colours: dict[str, str], time: Any, megabytes: Any) -> Plot:
     plot = panel("", "time (s)", "memory (MB)", time, megabytes, 200)
     by_limit: dict[float, list[str]] = {}
     for name, limit in run.limits.items():

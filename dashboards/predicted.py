@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from bokeh.models import HBar, Plot, Range1d, Segment, Text
+from bokeh.models import HBar, Line, Plot, Range1d, Scatter, Segment, Text
 
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.spread import AXES, value_tip
-from dask_ballast.dashboards.style import INK, PALETTE, columns, from_zero, hover, panel
-from dask_ballast.prediction.results import Prediction
+from dask_ballast.dashboards.style import INK, MEGABYTE, PALETTE, columns, from_zero, hover, panel
+from dask_ballast.prediction.results import Point, Prediction
 from dask_ballast.store import units
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.schema import WorkerShape
@@ -48,6 +48,29 @@ def predicted(run: Overview, predictions: list[Prediction]) -> list[Block]:
     labels += [f"predicted {at}: {each.workers}, {each.strategy}" for at, each in enumerate(predictions, 1)]
     plots = [_bars(name, figures.get(name) if finished else None, predictions, labels) for name in _FIGURES]
     return [text("heading", "Predictions", note), text("predictions", rows), plots]
+
+
+def worth_of_memory(curve: list[Point]) -> list[Block]:
+    if not curve:
+        return []
+    knee, priced = next(point for point in curve if point.is_knee), curve[0].cost is not None
+    note = "Simulated by ballast advise, under adaptive. The ring is the knee: "
+    note += f"past {units.size(knee.limit_bytes)}, more memory saves under a tenth of the time."
+    limits, plots = [point.limit_bytes / MEGABYTE for point in curve], []
+    for name, title, unit in (
+        ("seconds", "Time", "(s)"),
+        ("cost", "Cost", "") if priced else ("gb_hours", "GB-hours reserved", ""),
+    ):
+        values = [getattr(point, name) for point in curve]
+        plot = panel(title, "each worker's limit (MB)", unit, from_zero(max(limits)), from_zero(1.05 * max(values)))
+        source = columns(x=limits, y=values, size=[16 if point.is_knee else 5 for point in curve])
+        plot.add_glyph(source, Line(x="x", y="y", line_color=PALETTE[0], line_width=2, line_dash="dashed"))
+        dots = plot.add_glyph(
+            source, Scatter(x="x", y="y", size="size", line_color=PALETTE[0], fill_alpha=0.2), name="curve"
+        )
+        hover(plot, [dots], ("limit", "@x{MB}"), (title.lower(), "@y{s}" if unit else "@y"))
+        plots.append(plot)
+    return [text("heading", "What memory is worth", note), plots]
 
 
 def _bars(name: str, measured: float | None, predictions: list[Prediction], labels: list[str]) -> Plot:

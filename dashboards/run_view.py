@@ -12,7 +12,7 @@ from dask_ballast.dashboards import latency, marks
 from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, Work
 from dask_ballast.dashboards.blocks import Block, html, rows_of, text
 from dask_ballast.dashboards.memory import MEMORY_NOTE, MemoryMap, WorkerMemory, most_pressed
-from dask_ballast.dashboards.predicted import predicted
+from dask_ballast.dashboards.predicted import predicted, worth_of_memory
 from dask_ballast.dashboards.script import script
 from dask_ballast.dashboards.style import colours_of, panel
 from dask_ballast.dashboards.timeline import WAITING, Timeline, needs_scheduler_row, waiting
@@ -92,9 +92,13 @@ class RunView:
 
     def conclude(self, run: Overview) -> bool:
         """Makes what only a run that has ended has. Returns whether that has changed."""
-        before, self._ending_of = self._ending_of, (run.running, results.stamps(run.run.path))
+        before, self._ending_of = (
+            self._ending_of,
+            (run.running, results.stamps(run.run.path), curve := results.saved_curve(run.run.path)),
+        )
         if before != self._ending_of and not run.running:
             self._ending = script(run) + latency.of_run(run.run) + predicted(run, results.saved(run.run.path))
+            self._ending += worth_of_memory(curve)
         return before != self._ending_of
 
     def _figures(self, run: Overview) -> list[Block]:

@@ -63,7 +63,7 @@ class Runner:
             check_faults(experiment.faults, names)
             placement = None
             if workload.built_in or variant.strategy != "dask":
-                strategy = resolve(variant.strategy, experiment.seed + repeat)
+                strategy = resolve(variant.own_strategy or variant.strategy, experiment.seed + repeat)
                 placement = Placement(strategy, profile=self._profile, store=self._store)
                 placement._only_for = client.id if experiment.cluster.borrowed else None
             try:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
+from dask_ballast.analysis.usage.accounting import HOUR
 from dask_ballast.analysis.usage.machines import Machine
+from dask_ballast.analysis.usage.prices import GB, Prices
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.registry import BUILT_IN
+from dask_ballast.prediction.advice import Advice, Rental, jobqueue, options, written
 from dask_ballast.prediction.predict import DEFAULT_LINK_BYTES_PER_SECOND, Predictor
-from dask_ballast.prediction.results import Prediction
+from dask_ballast.prediction.results import Point, Prediction
 from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.scheduler import TooLarge
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, WorkerShape
+from dask_ballast.store.units import duration
 
 # Room for what the simulation misses. The advised limit is this much above the least that was safe.
 _MARGIN = 1.12
@@ -24,17 +28,10 @@ _MOST_BYTES = 2**44
 _PAYS, _BEATS = 0.2, 0.03
 # A shape that takes this share longer is as good.
 _NEARLY = 0.1
+_CURVE_STEPS = 6
 # The safer first.
 _STRATEGIES = ("adaptive", *(name for name in BUILT_IN if name not in ("adaptive", "random")))
 _T = TypeVar("_T")
-
-
-@dataclass(frozen=True)
-class Rental:
-    machine: str
-    count: int
-    cost: float
-    prediction: Prediction
 
 
 class Adviser:
@@ -45,6 +42,50 @@ class Adviser:
         self._hosts = predictor.hardware(predictor.shape, link, cores)
         self._most_threads = max(self.threads, self._hosts.cores or 1)
         self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill)
+
+    def advice(self, machines: Sequence[Machine], deadline: float | None, prices: Prices | None) -> Advice:
+        # First, while the threads are still those of the run.
+        plain = self._least_bytes(self._predictor.plain_strategy)
+        plain_dask = (
+            self._predict(self._equal(_rounded_up(_MARGIN * plain)), self._predictor.plain_strategy)
+            if plain <= _MOST_BYTES
+            else None
+        )
+        limit, strategies = self.smallest()
+        best, shape = strategies[0], self._equal(limit)
+        roomy, unequal = self.roomy(limit, best), self.unequal(limit, best)
+        pays, scaling = self.scaling(limit, best.strategy)
+        rentals, notes = self.rentals(machines, deadline, best.strategy), {}
+        if unequal:
+            notes["unequal"] = [
+                f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}.",
+                f"  Ballast:        {options(unequal[0], 'adaptive')}\n  dask-jobqueue:  {jobqueue(unequal[0])}",
+            ]
+        if machines and not rentals:
+            notes["rentals"] = [
+                f"\nNo type runs it without spill or deaths{f' within {duration(deadline)}' if deadline else ''}."
+            ]
+        return Advice(
+            run_id=best.run_id, workers=written(shape), threads=self.threads, strategy=best.strategy,
+            seconds=best.seconds, options=options(shape, best.strategy), jobqueue=jobqueue(shape),
+            curve=self._curve(limit, max((roomy or best).worker_limit_bytes.values()), prices), roomy=roomy,
+            plain_dask=plain_dask, unequal=unequal[1] if unequal else None, outgrowing=best.outgrowing,
+            workers_that_pay=pays, strategies=strategies, scaling=scaling, rentals=rentals, notes=notes,
+        )  # fmt: skip
+
+    def _curve(self, fits: int, knee: int, prices: Prices | None) -> list[Point]:
+        """From well below the limit at which every task fits, where they overflow, to well past the knee."""
+        low = min(fits, max(_MARGIN * self._floor_bytes, fits / 4))
+        limits = {_rounded_up(low * (2 * knee / low) ** (step / _CURVE_STEPS)) for step in range(_CURVE_STEPS + 1)}
+        points = []
+        for limit in sorted({each for each in limits if not 0.9 < each / knee < 1.1} | {knee}):
+            if not (found := self._predict(self._equal(limit), "adaptive")).failure or limit == knee:
+                cores, memory = (self._count * found.seconds * each for each in (self.threads, limit))
+                cost = prices.cost(cores, memory) if prices else None
+                points.append(
+                    Point(limit, found.seconds, memory / GB / HOUR, cost, found.overflow_bytes, limit == knee)
+                )
+        return points
 
     def smallest(self) -> tuple[int, list[Prediction]]:
         """The least limit for as many equal workers as the run had, and each strategy there, the best first.

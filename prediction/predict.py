@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from dask_ballast.analysis.runs import Run
 from dask_ballast.mapping.strategies.registry import resolve
@@ -68,11 +69,7 @@ class Predictor:
             raise BallastError(f"run {run.run_id} has no finished recording of its job; predict from another")
         calibration = read_calibration(run.path.parent)
         self._calibrated, self._costs = "costs" in calibration, costs_of(calibration)
-        unmanaged = (samples["rss_bytes"] - samples["managed_bytes"]).groupby(samples["worker"])
-        tasks = run.tasks
-        # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
-        before = (tasks["peak_rss_bytes"] - tasks["peak_bytes"]).median()
-        self.idle_bytes = max(0, int(np.fmin(unmanaged.quantile(0.1).median(), before)))
+        self.idle_bytes = _base_bytes(samples, run.tasks)
         self._keys: Keys = self.info["settings"].get("workload", {})
         name = (registered := WORKLOADS.get(self._keys.get("kind", ""))) and registered.forecast
         self._recorded = recorded(run, calibration) if name else None
@@ -302,16 +299,33 @@ class Predictor:
         return bool((self.run.events["kind"] == "fault").any())
 
     def _caveats(self, hardware: Hardware, outcome: Outcome) -> list[str]:
+        recorded = self.info["strategy"]
         reasons = {
             f"more than {_VALIDATED_WORKERS} workers": len(hardware.shape) > _VALIDATED_WORKERS,
             "hardware other than the recorded host": hardware.link_bytes_per_second is not None
             or hardware.cores != self.info["machine"]["cores"],
             "default costs, since 'ballast calibrate' has not been run on this store": not self._calibrated,
+            f"a run under {recorded}, which cannot be simulated": self.strategy != recorded,
             "a run with planned faults, which are not simulated": self._faulted,
             "deaths, whose number and cost vary greatly from run to run": bool(outcome.deaths),
             f"the simulator cannot reproduce the recorded run: {self._fit.contradiction}": self._fit.contradiction,
         } | self._doubts
         return [reason for reason, holds in reasons.items() if holds]
+
+
+def _base_bytes(samples: pd.DataFrame, tasks: pd.DataFrame) -> int:
+    """What a worker held besides results and tasks, once the job's libraries were loaded."""
+    imports = tasks[tasks["imported"].astype("boolean").fillna(False) | ~tasks.duplicated("worker")]
+    loaded = imports.groupby("worker")["stop"].max()
+    # A worker that ran no task has loaded nothing.
+    later, after = (
+        samples[samples["time"] >= samples["worker"].map(loaded).astype(float)],
+        tasks["start"] >= tasks["worker"].map(loaded),
+    )
+    later = later if len(later) else samples
+    unmanaged = (later["rss_bytes"] - later["managed_bytes"]).groupby(later["worker"]).quantile(0.1).median()
+    # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
+    return max(0, int(np.fmin(unmanaged, (tasks["peak_rss_bytes"] - tasks["peak_bytes"])[after].median())))
 
 
 def _harm(outcomes: list[Outcome]) -> str | None:

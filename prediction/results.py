@@ -6,6 +6,7 @@ import hashlib
 import json
 import warnings
 from dataclasses import asdict, dataclass, field
+from html import escape
 from pathlib import Path
 
 from dask_ballast.store.schema import PREDICTIONS
@@ -61,6 +62,21 @@ class Prediction:
         """It finishes with no death, and each task fits in memory."""
         return not (self.failure or self.worker_deaths or self.overflow_bytes)
 
+    def __repr__(self) -> str:
+        lines = self.lines()
+        rows = [f"  {name:<{max(map(len, lines))}}  {value}" for name, value in lines.items()]
+        caveats = self.caveats and f"Outside what was validated: {'; '.join(self.caveats)}."
+        head = f"Predicted, not measured: run {self.run_id} on {self.label}"
+        return "\n".join([head, *rows, *(line for line in (self.outgrowing, caveats) if line)])
+
+    def _repr_html_(self) -> str:
+        head, *rest = repr(self).split("\n")
+        rows = "".join(
+            f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>" for name, value in self.lines().items()
+        )
+        notes = "".join(f"<p>{escape(line)}</p>" for line in rest if not line.startswith("  "))
+        return f"<p>{escape(head)}</p><table>{rows}</table>{notes}"
+
     def lines(self) -> dict[str, str]:
         time = f"{duration(self.seconds)} (likely {duration(self.seconds_low)} to {duration(self.seconds_high)})"
         dying = f"{counted(self.worker_deaths, 'death')}, among {', '.join(self.dying_workers[:8])}"
@@ -85,16 +101,51 @@ class Prediction:
         }
 
 
+@dataclass(frozen=True)
+class Point:
+    """Of the curve of time and cost against each worker's limit, under ``adaptive``."""
+
+    limit_bytes: int
+    seconds: float
+    gb_hours: float
+    cost: float | None
+    overflow_bytes: int
+    is_knee: bool
+
+
 def save(prediction: Prediction, store: Path) -> None:
     """It replaces an earlier answer to the same question."""
-    folder = store / PREDICTIONS / prediction.run_id
-    path = folder / f"{hashlib.blake2b(prediction.label.encode(), digest_size=8).hexdigest()}.json"
+    name = hashlib.blake2b(prediction.label.encode(), digest_size=8).hexdigest()
+    _write(store / PREDICTIONS / prediction.run_id / f"{name}.json", asdict(prediction))
+
+
+def save_curve(curve: list[Point], run: Path) -> None:
+    _write(curve_path(run), [asdict(point) for point in curve])
+
+
+def curve_path(run: Path) -> Path:
+    return run.parent / PREDICTIONS / run.stem / "advice" / "curve.json"
+
+
+def saved_curve(run: Path) -> list[Point]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".new").write_text(json.dumps(asdict(prediction)), "utf-8")
+        return [Point(**point) for point in json.loads(curve_path(run).read_bytes())]
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError, TypeError):
+        warnings.warn(f"{curve_path(run)}: is damaged; delete it", stacklevel=1)
+        return []
+
+
+def _write(path: Path, value: object) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".new").write_text(json.dumps(value), "utf-8")
         path.with_suffix(".new").replace(path)
     except OSError as error:
-        warnings.warn(f"{folder}: cannot be written ({error.strerror}), so no dashboard will show this", stacklevel=1)
+        warnings.warn(
+            f"{path.parent}: cannot be written ({error.strerror}), so no dashboard will show this", stacklevel=1
+        )
 
 
 def stamps(run: Path) -> list[tuple[int, Path]]:

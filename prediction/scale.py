@@ -44,10 +44,6 @@ class AtScale(Predictor):
         return f"The first kind to outgrow a worker of {size(limit)} is {first.kind}, at size {reached:,.10g}.{places}"
 
 
-def predictor_for(store: StoredRuns, name: str, scale: float | None) -> Predictor:
-    return Predictor(last_of(store, name)) if scale is None else AtScale(store, name, scale)
-
-
 def _by_size(store: StoredRuns, name: str) -> dict[float, Run]:
     """Of the runs that differ from the last in their size alone, the middle one in time for each size."""
     last = last_of(store, name).info

@@ -51,9 +51,19 @@ def _with_masked_owner(mask: Mask, row: TaskRow) -> TaskRow:
 
 def masked_info(mask: Mask, info: Any) -> Any:
     changed = {name: _texts(mask.key, info[name]) for name in ("waits", "wait_spans") if name in info}
+    if parameters := info.get("settings", {}).get("parameters"):
+        changed["settings"] = info["settings"] | {
+            "parameters": {name: _parameter(mask, name, value) for name, value in parameters.items()}
+        }
     if info.get("error"):
         changed["error"] = mask.message(info["error"])[:ERROR_LENGTH]
     return info | changed
+
+
+def _parameter(mask: Mask, name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        mask.learn(value, name)
+    return _texts(mask.key, value)
 
 
 def masked_copy(run: Path, copy: Path) -> None:

@@ -15,7 +15,7 @@ class Registered(NamedTuple):
 
 _HERE = "dask_ballast.workloads"
 WORKLOADS = {
-    "graph": Registered(f"{_HERE}.graph.workload:Graph", f"{_HERE}.graph.forecast:GraphForecast"),
+    "graph": Registered(f"{_HERE}.graph.workload:GraphWorkload", f"{_HERE}.graph.forecast:GraphForecast"),
     "queries": Registered(f"{_HERE}.text.workload:Queries", f"{_HERE}.text.forecast:QueryForecast"),
     "scan": Registered(f"{_HERE}.scan.workload:Scan", f"{_HERE}.scan.forecast:ScanForecast"),
     "python": Registered(f"{_HERE}.user_job:Job"),

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Annotated, Any, Literal
 
 import pandas as pd
+from dask.tokenize import tokenize
 from distributed import Client
 from pydantic import Field, ValidationInfo, field_validator, model_serializer
 
@@ -20,13 +21,35 @@ from dask_ballast.workloads.job_result import as_table
 from dask_ballast.workloads.upkeep import import_all
 from dask_ballast.workloads.workload import Settings, StepTimer, Workload
 
+# The functions and classes of experiments that were written in Python, by the references that stand for them.
+_objects: dict[str, Any] = {}
 
-def resolve_reference(reference: str, info: ValidationInfo) -> str:
+
+def reference_to(value: Any) -> str:
+    """A function that is defined again, as in a notebook, takes its name over. Lambdas differ by their code."""
+    name = getattr(value, "__qualname__", None) or f"{type(value).__name__}-{tokenize(value)[:6]}"
+    unnamed = "<lambda>" in name or getattr(value, "__closure__", None)
+    reference = f"<{getattr(value, '__module__', '')}>:{name}" + (f"-{tokenize(value)[:6]}" if unnamed else "")
+    _objects[reference] = value
+    return reference
+
+
+def file_of(reference: str) -> list[Path]:
+    return [] if reference in _objects else [Path(reference.rpartition(":")[0])]
+
+
+def reference_in(folder: Path, reference: str) -> str:
     """``file.py:name``, with the file made absolute."""
+    if reference in _objects:
+        return reference
     file, _, name = reference.rpartition(":")
     if not file or not name.isidentifier():
         raise ValueError(f'write it as "file.py:name", not {reference!r}')
-    return f"{Path((info.context or {}).get('folder', '.')).joinpath(file).absolute()}:{name}"
+    return f"{folder.joinpath(file).absolute()}:{name}"
+
+
+def resolve_reference(reference: str, info: ValidationInfo) -> str:
+    return reference_in(Path((info.context or {}).get("folder", ".")), reference)
 
 
 def load_reference(reference: str) -> tuple[Any, dict[str, Any]]:
@@ -34,6 +57,8 @@ def load_reference(reference: str) -> tuple[Any, dict[str, Any]]:
 
     The file is run and not imported, so its functions are pickled whole and workers need no copy of it.
     """
+    if reference in _objects:
+        return _objects[reference], {}
     file, _, name = reference.rpartition(":")
     if not Path(file).is_file():
         raise BallastError(f"{file}: no such file; paths are relative to the experiment file")
@@ -70,7 +95,7 @@ class Job(Workload):
 
     def __init__(self, settings: JobSettings, seed: int) -> None:
         self._function, names = load_reference(settings.job)
-        self._file = Path(settings.job.rpartition(":")[0])
+        self._files = file_of(settings.job)
         self._modules = [value.__name__ for value in names.values() if isinstance(value, ModuleType)]
         self._size = [] if settings.size is None else [settings.size]
         try:
@@ -83,7 +108,8 @@ class Job(Workload):
     def inputs(self) -> list[Path]:
         """Its file, and the modules beside it that have been imported."""
         files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-        return [self._file, *sorted(file for file in self._file.parent.glob("*.py") if str(file) in files)]
+        beside = (file for own in self._files for file in own.parent.glob("*.py"))
+        return [*self._files, *sorted(file for file in beside if str(file) in files)]
 
     def load(self, client: Client) -> None:
         client.run(import_all, self._modules)

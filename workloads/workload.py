@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -32,6 +32,12 @@ class Step:
 
 
 StepTimer = Callable[[], AbstractContextManager[Step]]
+# By a scheduler's address, the timer of this process's recording of it.
+step_timers: dict[str, StepTimer] = {}
+
+
+def untimed() -> AbstractContextManager[Step]:
+    return nullcontext(Step(0))
 
 
 def _beside_experiment(path: Path, info: ValidationInfo) -> Path:

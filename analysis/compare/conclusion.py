@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from dask_ballast.analysis.compare.conditions import ALL_SERIES, by_work, series_of, standing, told_apart
 from dask_ballast.analysis.compare.contest import FAILURES, Entrant, Outcome, judge
 from dask_ballast.analysis.compare.pairs import mixtures
-from dask_ballast.analysis.compare.summary import summarise, variant_labels
+from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError, unknown
@@ -40,6 +41,22 @@ class Decision:
     def text(self) -> str:
         outcomes = [f"For {g.work}: {g.outcome.text}" if g.work else g.outcome.text for g in self.groups]
         return " ".join(outcomes + self.notes)
+
+    @property
+    def winner(self) -> str | None:
+        """None if none is clear, or if the variants did different work."""
+        return self.groups[0].outcome.winner if len(self.groups) == 1 else None
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row of figures for each variant."""
+        return summarise(self.runs)
+
+    def __repr__(self) -> str:
+        return f"{readable(self.table).to_string(index=False)}\n{self.text}"
+
+    def _repr_html_(self) -> str:
+        return f"{readable(self.table).to_html(index=False)}<p>{html.escape(self.text)}</p>"
 
     @property
     def leading_run(self) -> str:

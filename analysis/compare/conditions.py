@@ -28,6 +28,10 @@ METHOD_KEYS = frozenset({
 _CONTENT = "content"
 
 
+def _is_method(key: str) -> bool:
+    return key in METHOD_KEYS or key.startswith("parameters.")
+
+
 def standing(runs: pd.DataFrame, known: Infos) -> pd.DataFrame:
     """Without the runs that ``--resume`` made again. One whose scheduler was lost counts as interrupted."""
     described = [known.get(run_id, {}) for run_id in runs["run_id"]]
@@ -76,7 +80,7 @@ def work_of(described: list[Info]) -> list[dict[str, str]]:
             "faults": settings.get("faults"),
             _CONTENT: _digest(_contents(info)),
         }
-        found.append({key: _text(value) for key, value in work.items() if key not in METHOD_KEYS})
+        found.append({key: _text(value) for key, value in work.items() if not _is_method(key)})
     return found
 
 
@@ -127,7 +131,7 @@ def told_apart(runs: pd.DataFrame, known: Infos) -> pd.DataFrame:
 
 def by_work(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Runs that ``told_apart`` gave, grouped by the words that tell their work from the others'."""
-    keys = [key for key in swept_columns(runs) if key not in METHOD_KEYS and runs[key].map(str).nunique() > 1]
+    keys = [key for key in swept_columns(runs) if not _is_method(key) and runs[key].map(str).nunique() > 1]
     names = [
         ", ".join(key_words(key, run[key]) for key in keys if pd.notna(run[key])) for run in runs.to_dict("records")
     ]

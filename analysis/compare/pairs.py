@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,6 +36,13 @@ class Comparison:
     # For each of B's variants, its name and the runs of A and of B.
     _variants: list[tuple[str, Runs, Runs]] = field(default_factory=list, repr=False)
     _known: Infos = field(default_factory=dict, repr=False)
+
+    def __repr__(self) -> str:
+        return "\n".join([figure_table(self).to_string(index=False), self.conclusion, *self.warnings])
+
+    def _repr_html_(self) -> str:
+        words = "".join(f"<p>{html.escape(text)}</p>" for text in (self.conclusion, *self.warnings))
+        return figure_table(self).to_html(index=False) + words
 
     def alarms(self, tolerance: float) -> list[Alarm]:
         """What failed in B, is surely worse there by more than this share, or could not be compared."""

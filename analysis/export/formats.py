@@ -146,6 +146,33 @@ def _markdown(selection: Selection, output: Path) -> None:
     output.write_text("\n".join(lines), encoding="utf-8")
 
 
+def _latex(selection: Selection, output: Path) -> None:
+    """A table for each experiment, for the package booktabs."""
+    named = {
+        "\\": "textbackslash",
+        "~": "textasciitilde",
+        "^": "textasciicircum",
+        "<": "textless",
+        ">": "textgreater",
+        "|": "textbar",
+    }
+    escapes = {mark: f"\\{name}{{}}" for mark, name in named.items()} | {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    # After a row's end, LaTeX would take these for an option.
+    escapes |= {mark: f"{{{mark}}}" for mark in "[*"}
+
+    def escaped(text: object) -> str:
+        return "".join(escapes.get(letter, letter) for letter in " ".join(str(text).split()))
+
+    lines = []
+    for name, runs in by_experiment(selection.runs).items():
+        table = readable((decision := decide(selection.store, runs)).table)
+        head, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in [table.columns, *table.to_numpy()])
+        lines += [r"\begin{table}", rf"\caption{{{escaped(f'{name}. {decision.text}')}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}", r"\toprule", head, r"\midrule", *rows]
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+    output.write_text("\n".join(lines), encoding="utf-8")
+
+
 def _trace(selection: Selection, output: Path) -> None:
     write_trace(selection.last, output)
 
@@ -172,6 +199,7 @@ FORMATS: dict[str, tuple[Callable[[Selection, Path], None], str]] = {
     "json": (_json, ".json"),
     "xlsx": (_xlsx, ".xlsx"),
     "markdown": (_markdown, ".md"),
+    "latex": (_latex, ".tex"),
     "trace": (_trace, ".trace.json"),
     "trec": (_trec, ".trec"),
 }

@@ -15,19 +15,22 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from dask_ballast.clusters.shapes import parse_shape
 from dask_ballast.experiments.definition.keys import MAX_RUNS, ClusterKeys, Fault, FileKeys
-from dask_ballast.experiments.definition.validation import validated
-from dask_ballast.mapping.strategies.registry import resolve
+from dask_ballast.experiments.definition.strategies import Chosen, choose
+from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.provenance import without_folders
 from dask_ballast.store.schema import Shape
+from dask_ballast.store.shapes import parse_shape
 from dask_ballast.store.units import describe_shape
 from dask_ballast.workloads.inputs.digests import digests
 from dask_ballast.workloads.registry import WORKLOADS
+from dask_ballast.workloads.validation import validated
 from dask_ballast.workloads.workload import Settings, Workload
 
 _MAX_FILE_BYTES = 50_000_000
+# A variant before its input is read: its swept keys, strategy, shape, kind of workload and settings.
+_Draft = tuple[dict[str, Any], Chosen, Shape | None, type[Workload], Settings]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Variant:
     inputs: list[str]
     # Equal where a run of one can stand for a run of the other.
     fingerprint: str
+    # The strategy itself, where it is the user's own.
+    own_strategy: Strategy | None = None
 
     @property
     def label(self) -> str:
@@ -104,9 +109,13 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
     combinations = [dict(zip(file.sweep, values, strict=True)) for values in itertools.product(*file.sweep.values())]
     # All the cheap checks come before the first input file is read.
     drafts = [_draft(file, combination, folder) for combination in combinations]
+    has_parameters = file.parameters or any(key.startswith("parameters.") for key in file.sweep)
+    if has_parameters and not any(draft[1].own for draft in drafts):
+        raise BallastError('parameters: are for a strategy of your own; name one, as in strategy = "mine.py:Class"')
+    drafts = _told_apart(drafts)
     workloads: dict[str, Workload] = {}
     variants = []
-    for swept, strategy, shape, kind, settings in drafts:
+    for swept, chosen, shape, kind, settings in drafts:
         if (key := f"{settings.model_dump_json()} {shape if kind.shapes_cluster else None}") not in workloads:
             workloads[key] = kind(settings, file.seed)
         workload, given = workloads[key], shape
@@ -124,12 +133,17 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
         } | file.model_dump(include={"seed", "profile", "timeout", "faults"})
         if given and kind.shapes_cluster:
             kept["given_workers"] = [asdict(worker) for worker in given]
-        inputs = digests(workload.inputs())
+        kept |= {"parameters": chosen.parameters} if chosen.own else {}
+        strategy, inputs = chosen.name, digests(workload.inputs())
         portable = kept | {"workload": without_folders(settings.model_dump(mode="json"))}
-        decisive = json.dumps([swept, strategy, portable, inputs, repr(shape), file.cluster.size], sort_keys=True)
+        decisive = json.dumps(
+            [swept, strategy, portable, inputs, repr(shape), file.cluster.size, *digests(chosen.files)],
+            sort_keys=True,
+            default=str,
+        )
         kept |= {"repeats": file.repeats, "schedule": file.schedule, "tolerance": file.tolerance}
         fingerprint = hashlib.sha256(decisive.encode()).hexdigest()[:32]
-        variants.append(Variant(swept, strategy, shape, workload, kept, inputs, fingerprint))
+        variants.append(Variant(swept, strategy, shape, workload, kept, inputs, fingerprint, chosen.own))
     return Experiment(
         file.name or default_name, file.repeats, file.seed, file.timeout, file.cluster, file.profile,
         file.faults, file.exports, variants,
@@ -160,13 +174,35 @@ def _check_whole(file: FileKeys) -> None:
         raise BallastError(f"sweep: makes {runs:,} runs, and the limit is {MAX_RUNS:,}; split the experiment")
 
 
-def _draft(
-    file: FileKeys, combination: dict[str, Any], folder: Path
-) -> tuple[dict[str, Any], str, Shape | None, type[Workload], Settings]:
+def _told_apart(drafts: list[_Draft]) -> list[_Draft]:
+    """Strategies of one name are told apart by their parameters. One that has none runs once, whatever is swept."""
+    values: dict[tuple[str, str], set[str]] = {}
+    for _, chosen, *_ in drafts:
+        for name, value in chosen.parameters.items():
+            values.setdefault((chosen.name, name), set()).add(repr(value))
+    found: list[_Draft] = []
+    for swept, chosen, *rest in drafts:
+        varied = {name: value for name, value in chosen.parameters.items() if len(values[chosen.name, name]) > 1}
+        labelled = {key: value for key, value in swept.items() if not key.startswith("parameters.")}
+        labelled |= {f"parameters.{name}": _label(value) for name, value in varied.items()}
+        if labelled.keys() == swept.keys() or not any((labelled, chosen.name) == (it[0], it[1].name) for it in found):
+            found.append((labelled, chosen, *rest))  # type: ignore[arg-type]
+    return found
+
+
+def _label(value: Any) -> Any:
+    """A DataFrame's file is in a folder that lasts no longer than the experiment."""
+    if isinstance(value, str) and re.search(r"DataFrame-\w{8}\.parquet$", value):
+        return Path(value).stem
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _draft(file: FileKeys, combination: dict[str, Any], folder: Path) -> _Draft:
     keys = dict(combination)
-    strategy = keys.pop("strategy", file.strategy)
-    resolve(strategy)
-    swept = {key: value if isinstance(value, str | int | float) else str(value) for key, value in keys.items()}
+    given = keys.pop("strategy", file.strategy)
+    swept = {key: _label(value) for key, value in keys.items()}
+    parameters = {key.removeprefix("parameters."): keys.pop(key) for key in swept if key.startswith("parameters.")}
+    strategy = choose(given, file.parameters | parameters, folder)
     workers = keys.pop("workers", file.cluster.workers)
     shape = None if workers is None else parse_shape(workers)
     if shape and "workers" in swept:

@@ -5,28 +5,15 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal
 
-from dask.utils import parse_timedelta
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dask_ballast.analysis.export.formats import FORMATS
 from dask_ballast.experiments.definition.timetable import parse_cron, parse_zone
 from dask_ballast.store.errors import unknown
+from dask_ballast.store.units import seconds_of
 from dask_ballast.workloads.workload import InputPath, Settings
 
 MAX_RUNS = 100_000
-
-
-def seconds_of(given: Any) -> float:
-    if re.fullmatch(r"[\d. ]+M", str(given)):
-        raise ValueError(f'{given!r} may be minutes or months; write it like "10m" or "30d"')
-    try:
-        # Dask reads a bare unit as one of it.
-        seconds = float(parse_timedelta(given)) if re.search(r"\d", str(given)) else -1
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError):
-        seconds = -1
-    if not 0 <= seconds < 1e10:
-        raise ValueError(f'cannot read {given!r} as a time; write it like "90s", "10m" or "30d"')
-    return seconds
 
 
 def _share(given: Any) -> float:
@@ -110,12 +97,22 @@ class FileKeys(Settings):
     timezone: str | None = None
     exports: list[str] = Field(default_factory=list)
     tolerance: Annotated[float, BeforeValidator(_share)] = 0.2
-    strategy: str = "dask"
+    strategy: Any = "dask"
+    parameters: dict[str, Any] = Field(default_factory=dict)
     profile: str | None = None
     cluster: ClusterKeys = ClusterKeys()
     faults: list[Fault] = Field(default_factory=list, max_length=1000)
     workload: dict[str, Any]
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
+
+    @field_validator("sweep", mode="before")
+    @classmethod
+    def _with_dotted_keys(cls, given: Any) -> Any:
+        """TOML reads ``parameters.share = [1, 2]`` as a table."""
+        if not (isinstance(given, dict) and isinstance(inner := given.get("parameters"), dict)):
+            return given
+        others = {key: values for key, values in given.items() if key != "parameters"}
+        return others | {f"parameters.{name}": values for name, values in inner.items()}
 
     @field_validator("schedule")
     @classmethod

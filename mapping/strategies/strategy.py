@@ -161,6 +161,13 @@ class Strategy:
     def name(self) -> str:
         return type(self).__name__
 
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """What a run keeps of it: its public attributes that are numbers or text."""
+        return {
+            name: value for name, value in vars(self).items() if name[0] != "_" and isinstance(value, int | float | str)
+        }
+
     def choose(self, task: Task, workers: Sequence[Worker]) -> str | Wait | None:
         """The name of the worker that gets the task, or None to wait and be asked again.
 

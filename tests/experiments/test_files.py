@@ -3,10 +3,10 @@ import tomllib
 
 import pytest
 
-from dask_ballast.clusters.shapes import WorkerShape, parse_shape
 from dask_ballast.experiments.definition.files import build_experiment, read_experiment
 from dask_ballast.experiments.series import run_order
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.shapes import WorkerShape, parse_shape
 
 GOOD = """
 repeats = 2

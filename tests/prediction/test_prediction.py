@@ -13,7 +13,6 @@ from support import cli, cluster_client, hold, quick_to_collect, run_sweep
 
 import dask_ballast as ballast
 from dask_ballast.analysis.usage.machines import Machine, read_machines
-from dask_ballast.clusters.shapes import parse_shape
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.models.measures import _without_sharing_errors
@@ -24,6 +23,7 @@ from dask_ballast.prediction.predict import Predictor
 from dask_ballast.prediction.simulator.costs import Costs, costs_of, read_calibration
 from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.scheduler import Simulation
+from dask_ballast.store.shapes import parse_shape
 from dask_ballast.store.units import describe_shape
 from dask_ballast.workloads.registry import WORKLOADS, Registered
 

@@ -6,9 +6,9 @@ import pytest
 from support import cli, cluster_client, run_sweep
 
 import dask_ballast as ballast
-from dask_ballast.clusters.shapes import parse_shape
 from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.scale import AtScale
+from dask_ballast.store.shapes import parse_shape
 
 JOBS = """
 import time

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from distributed import Client
+from distributed import Client, Future
 
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.block import Block
-from dask_ballast.workloads.graph.fragment import FragmentSpec
+from dask_ballast.workloads.graph.fragment import Atlas, FragmentSpec, Survey
+from dask_ballast.workloads.graph.partitions import Partitioned
 from dask_ballast.workloads.graph.traversal import Task, traverse
+from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.exchange import Crew
 from dask_ballast.workloads.supersteps.submitting import Superstep
 from dask_ballast.workloads.workload import StepTimer
@@ -20,24 +22,30 @@ class Loaded:
     """The graph on the cluster. Workers are numbered as ``limits`` lists them."""
 
     crew: Crew
-    limits: list[int]
-    parent: int
+    limits: dict[str, int]
+    _atlas: Future[Atlas]
+
+    def out_degrees(self) -> Array:
+        return self._atlas.result().degrees["out"]
 
 
-def load(client: Client, spec: FragmentSpec, limits: dict[str, int], parent: str) -> Loaded:
-    names, step = list(limits), Superstep(client)
-    surveyed = step.add("graph-survey", max(limits, key=limits.__getitem__), fragment.survey, spec)
-    fragments = [
-        step.add("graph-load", name, fragment.build_fragment, spec, surveyed, own) for own, name in enumerate(names)
-    ]
+def load(client: Client, spec: FragmentSpec, limits: dict[str, int]) -> tuple[Loaded, Future[Survey]]:
+    names, step, largest = list(limits), Superstep(client), max(limits, key=limits.__getitem__)
+    if isinstance(spec.source, Partitioned):
+        surveyed, fragments = spec.source.add_tasks(client, step, spec, names, largest)
+    else:
+        surveyed = step.add("graph-survey", largest, fragment.survey, spec)
+        fragments = [
+            step.add("graph-load", name, fragment.build_fragment, spec, surveyed, own) for own, name in enumerate(names)
+        ]
     degrees = [
         step.add("graph-degrees", name, fragment.degrees_of, f) for name, f in zip(names, fragments, strict=True)
     ]
     # A key per worker: Dask drops replicas of one key within seconds.
     atlases = [step.add("graph-atlas", name, fragment.build_atlas, surveyed, degrees) for name in names]
-    futures = step.submit(fragments + atlases)
+    *futures, survey = step.submit([*fragments, *atlases, surveyed])
     inputs = list(zip(futures[: len(names)], futures[len(names) :], strict=True))
-    return Loaded(Crew(client, names, inputs), list(limits.values()), names.index(parent))
+    return Loaded(Crew(client, names, inputs), limits, futures[-1]), survey
 
 
 def run(crew: Crew, task: Task, timer: StepTimer | None) -> list[list[Block]]:

@@ -20,7 +20,7 @@ from dask_ballast.workloads.graph.dialect import COMMENT, Dialect, column_positi
 from dask_ballast.workloads.graph.edge_list import EdgeList, ids_of
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
 from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, Rows, prepared
-from dask_ballast.workloads.inputs.locating import files_in, here
+from dask_ballast.workloads.inputs.locating import here, parquet_files
 from dask_ballast.workloads.inputs.reading import PLAIN, Reading
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, require_file
 
@@ -152,31 +152,26 @@ class Adjacency(Source):
         self.account = self._file.account(f"{counted(count, 'list')} of {'text' if self.text_ids else 'integer'} ids")
 
 
-class Parquet(Source):
-    def __init__(self, path: Path, columns: Sequence[str] | None, text_ids: bool) -> None:
-        self._path = path
-        try:
-            if not (files := self._files()):
-                raise BallastError(f"{path}: is an empty folder; name a file, or a folder of Parquet files")
-            schema = pq.read_schema(files[0])
-        except (pa.ArrowException, OSError) as error:
-            raise self._unreadable(error) from None
+class Columnar(Source):
+    """Edges in Arrow's batches."""
+
+    def __init__(self, name: str, schema: Any, columns: Sequence[str] | None, text_ids: bool) -> None:
+        self._name = name
         names = [name for name in schema.names if not name.startswith("__index_level_")]
         if len(names) < 2:
-            raise BallastError(f"{path}: has fewer than two columns; it needs a source and a target")
-        positions = column_positions(path, names, columns)
-        self._names, self.doubt = [names[at] for at in positions], doubt_of_weights(names, positions)
-        types = [getattr(kind := schema.field(name).type, "value_type", kind) for name in self._names[:2]]
+            raise BallastError(f"{self}: has fewer than two columns; it needs a source and a target")
+        positions = column_positions(Path(name), names, columns)
+        self.names, self.doubt = [names[at] for at in positions], doubt_of_weights(names, positions)
+        types = [getattr(kind := schema.field(name).type, "value_type", kind) for name in self.names[:2]]
         self.text_ids = text_ids or not all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in types)
 
     def __str__(self) -> str:
-        return str(self._path)
+        return self._name
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
-        names, row = self._names if weighted else self._names[:2], 1
+        names, row = self.names if weighted else self.names[:2], 1
         try:
-            parts = (pq.ParquetFile(file).iter_batches(batch_size=500_000, columns=names) for file in self._files())
-            for batch in chain.from_iterable(parts):
+            for batch in self._record_batches(names):
                 for name in names:
                     self._require(batch[name].is_valid(), row, f"{name!r} is empty; fill it in or drop the row")
                 weights = np.asarray(batch[names[2]].cast(pa.float64())) if len(names) > 2 else None
@@ -185,14 +180,12 @@ class Parquet(Source):
                 yield EdgeBatch(self._ids(batch[names[0]]), self._ids(batch[names[1]]), weights)
                 row += len(batch)
             kind = "text" if self.text_ids else "integer"
-            self.account = f"{self._path.name}: {counted(row - 1, 'edge')} of {', '.join(names)}, with {kind} ids"
+            self.account = f"{Path(self._name).name}: {counted(row - 1, 'edge')} of {', '.join(names)}, with {kind} ids"
         except (pa.ArrowException, OSError, KeyError) as error:
-            raise self._unreadable(error) from None
+            raise _unreadable(self, error) from None
 
-    def _files(self) -> list[Path]:
-        """A folder, as Dask and Spark write one, also holds such files as _metadata."""
-        path = here(self._path)
-        return [file for file in files_in(path) if file == path or not file.name.startswith(("_", "."))]
+    def _record_batches(self, names: list[str]) -> Iterator[Any]:
+        raise NotImplementedError
 
     def _ids(self, column: Any) -> Ids:
         if self.text_ids:
@@ -203,8 +196,24 @@ class Parquet(Source):
 
     def _require(self, good: Any, first_row: int, problem: str) -> None:
         if len(bad := np.flatnonzero(~np.asarray(good))):
-            raise BallastError(f"{self._path}, row {first_row + bad[0]}: {problem}")
+            raise BallastError(f"{self}, row {first_row + bad[0]}: {problem}")
 
-    def _unreadable(self, error: Exception) -> BallastError:
-        reason = " ".join(str(error).split())
-        return BallastError(f"{self._path}: cannot be read as Parquet edges ({reason}); check the file and `columns`")
+
+class Parquet(Columnar):
+    def __init__(self, path: Path, columns: Sequence[str] | None, text_ids: bool) -> None:
+        self._path = path
+        try:
+            if not (files := parquet_files(here(path))):
+                raise BallastError(f"{path}: is an empty folder; name a file, or a folder of Parquet files")
+            super().__init__(str(path), pq.read_schema(files[0]), columns, text_ids)
+        except (pa.ArrowException, OSError) as error:
+            raise _unreadable(path, error) from None
+
+    def _record_batches(self, names: list[str]) -> Iterator[Any]:
+        files = map(pq.ParquetFile, parquet_files(here(self._path)))
+        return chain.from_iterable(file.iter_batches(batch_size=500_000, columns=names) for file in files)
+
+
+def _unreadable(source: object, error: Exception) -> BallastError:
+    reason = " ".join(str(error).split())
+    return BallastError(f"{source}: cannot be read as Parquet edges ({reason}); check the file and `columns`")

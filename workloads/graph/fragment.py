@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from dask_ballast.workloads.graph import layouts
 from dask_ballast.workloads.graph.algorithm import Algorithm
 from dask_ballast.workloads.graph.numbering import Numbering
-from dask_ballast.workloads.graph.source import Source
+from dask_ballast.workloads.graph.source import EdgeBatch, Source
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 
 _NO_WEIGHTS = np.empty(0)
@@ -80,6 +81,8 @@ class Atlas:
 
 
 Survey = tuple[Numbering, Array]
+# By direction, pieces of one home's edges: each as its row and its neighbour in one number, and their weights.
+Kept = dict[str, tuple[list[Array], list[Array]]]
 
 
 def survey(spec: FragmentSpec) -> Survey:
@@ -89,23 +92,33 @@ def survey(spec: FragmentSpec) -> Survey:
 
 
 def build_fragment(spec: FragmentSpec, surveyed: Survey, own: int) -> Fragment:
-    numbering, home = surveyed
-    is_own = home == own
-    read = {"out", "in"} if "both" in spec.directions else set(spec.directions)
-    keys: dict[str, list[Array]] = {direction: [np.empty(0, np.int64)] for direction in read}
-    weights: dict[str, list[Array]] = {direction: [_NO_WEIGHTS] for direction in read}
-    for tails, heads, batch_weights in numbering.edges(spec.source, spec.weighted, spec.symmetric):
-        for direction in read:
-            rows, neighbours = (tails, heads) if direction == "out" else (heads, tails)
-            kept = np.flatnonzero(is_own[rows] if spec.loops else is_own[rows] & (tails != heads))
-            keys[direction].append(rows[kept].astype(np.int64) << 32 | neighbours[kept])
-            if batch_weights is not None:
-                weights[direction].append(batch_weights[kept])
-    vertices = np.flatnonzero(is_own).astype(np.int32)
-    built = {
-        direction: _rows(vertices, np.concatenate(keys.pop(direction)), np.concatenate(weights.pop(direction)))
-        for direction in read
+    batches = surveyed[0].edges(spec.source, spec.weighted, spec.symmetric)
+    return assemble(spec, surveyed, own, [kept_edges(spec, surveyed[1] == own, batches)], consumes=True)
+
+
+def kept_edges(spec: FragmentSpec, is_own: Array, batches: Iterable[EdgeBatch]) -> Kept:
+    kept: Kept = {
+        direction: ([], []) for direction in (("out", "in") if "both" in spec.directions else spec.directions)
     }
+    for tails, heads, batch_weights in batches:
+        for direction, (keys, weights) in kept.items():
+            rows, neighbours = (tails, heads) if direction == "out" else (heads, tails)
+            chosen = np.flatnonzero(is_own[rows] if spec.loops else is_own[rows] & (tails != heads))
+            keys.append(rows[chosen].astype(np.int64) << 32 | neighbours[chosen])
+            if batch_weights is not None:
+                weights.append(batch_weights[chosen])
+    return kept
+
+
+def assemble(spec: FragmentSpec, surveyed: Survey, own: int, parts: list[Kept], consumes: bool = False) -> Fragment:
+    """One that ``consumes`` its parts frees each as soon as it is joined."""
+    vertices, built = np.flatnonzero(surveyed[1] == own).astype(np.int32), {}
+    for direction in list(parts[0]):
+        keys = np.concatenate([np.empty(0, np.int64), *(each for part in parts for each in part[direction][0])])
+        weights = np.concatenate([_NO_WEIGHTS, *(each for part in parts for each in part[direction][1])])
+        for part in parts if consumes else ():
+            del part[direction]
+        built[direction] = _rows(vertices, keys, weights)
     return {name: built.get(name) or _both(built["out"], built["in"]) for name in spec.directions}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.settings import GraphSettings, HighestDegree
-from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.inputs.delimited import tidy
 from dask_ballast.workloads.inputs.reading import Reading
 from dask_ballast.workloads.inputs.textfiles import open_text
@@ -19,13 +19,15 @@ from dask_ballast.workloads.supersteps.compiled import Array
 _HEADERS = {"id", "ids", "source", "sources", "user", "users", "vertex", "node"}
 
 
-def choose_sources(settings: GraphSettings, wanted: str, graph: str, numbering: Numbering, edges: Edges) -> Array:
+def choose_sources(
+    settings: GraphSettings, wanted: str, graph: str, numbering: Numbering, out_degrees: Callable[[], Array]
+) -> Array:
     """Their numbers, each once, in the order given."""
     given, name = settings.sources, settings.algorithm
     if wanted in ("none", "each"):
         return np.empty(0, np.int64)  # any that are given are for the other algorithms of a sweep
     if isinstance(given, HighestDegree):
-        found = list(np.argsort(-edges.out_degrees(), kind="stable")[: given.highest_degree])
+        found = list(np.argsort(-out_degrees(), kind="stable")[: given.highest_degree])
     else:
         listed = (
             _read(given, settings.reading())

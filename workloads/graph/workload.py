@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import warnings
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,31 +12,23 @@ import pandas as pd
 from distributed import Client
 
 from dask_ballast.store.errors import BallastError, unknown
-from dask_ballast.workloads.graph import engine
-from dask_ballast.workloads.graph.algorithm import Algorithm
-from dask_ballast.workloads.graph.algorithms import ALGORITHMS, WITHOUT_SOURCES
-from dask_ballast.workloads.graph.algorithms.who_to_follow import WhoToFollow
+from dask_ballast.workloads.graph import answers, library
+from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.block import Block
-from dask_ballast.workloads.graph.engine import Loaded
 from dask_ballast.workloads.graph.formats import Graphalytics, open_graph
-from dask_ballast.workloads.graph.fragment import FragmentSpec
 from dask_ballast.workloads.graph.generator import PowerLaw
+from dask_ballast.workloads.graph.library import algorithm_of, require_layout
 from dask_ballast.workloads.graph.models import GraphOutline
 from dask_ballast.workloads.graph.numbering import Numbering
-from dask_ballast.workloads.graph.precompiling import precompile
 from dask_ballast.workloads.graph.settings import Generated, GraphSettings
-from dask_ballast.workloads.graph.sizing import default_batch
 from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.graph.starts import choose_sources
-from dask_ballast.workloads.graph.traversal import Task
 from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
 from dask_ballast.workloads.inputs.locating import stamp
 from dask_ballast.workloads.inputs.reading import Reading
 from dask_ballast.workloads.supersteps.compiled import Array
-from dask_ballast.workloads.supersteps.submitting import memory_limits
-from dask_ballast.workloads.upkeep import trim
-from dask_ballast.workloads.user_job import load_reference
+from dask_ballast.workloads.user_job import file_of
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 # Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
@@ -63,14 +54,13 @@ def _read(
     return source, numbering, Edges(len(numbering), batches, parts=1 + min(63, len(numbering) // 100_000))
 
 
-class Graph(Workload):
+class GraphWorkload(Workload):
     settings_type = GraphSettings
 
     def __init__(self, settings: GraphSettings, seed: int) -> None:
         self._settings = settings
-        self._algorithm = algorithm = _algorithm(settings)
-        if settings.layout == "min-cut" and not importlib.util.find_spec("pymetis"):
-            raise BallastError('layout "min-cut" needs pymetis; install dask-ballast[metis]')
+        self._algorithm = algorithm = algorithm_of(settings)
+        require_layout(settings)
         graph, changed = settings.graph, 0
         if isinstance(graph, Path):
             changed = stamp(graph)
@@ -81,13 +71,14 @@ class Graph(Workload):
         text_ids = None if settings.ids is None else settings.ids == "text"
         form = (settings.format, columns, settings.header, text_ids, settings.reading())
         self._source, self._numbering, self._edges = _read(graph, changed, form, symmetric, algorithm.weighted)
-        self._symmetric = symmetric or self._source.symmetric
-        self._sources = choose_sources(settings, algorithm.sources, str(self._source), self._numbering, self._edges)
+        self._sources = choose_sources(
+            settings, algorithm.sources, str(self._source), self._numbering, self._edges.out_degrees
+        )
 
     def inputs(self) -> list[Path]:
         settings = self._settings
         listed = [settings.sources] if isinstance(settings.sources, Path) else []
-        own = [] if settings.algorithm in ALGORITHMS else [Path(settings.algorithm.rpartition(":")[0])]
+        own = [] if settings.algorithm in ALGORITHMS else file_of(settings.algorithm)
         return [*self.worker_inputs(), *listed, *own]
 
     def worker_inputs(self) -> list[Path]:
@@ -103,48 +94,19 @@ class Graph(Workload):
         if self._settings.parent not in (None, *names):
             raise BallastError(f"parent: {unknown('worker', str(self._settings.parent), names)}")
 
-    def load(self, client: Client) -> Loaded:
-        settings, algorithm = self._settings, self._algorithm
-        limits = memory_limits(client)
-        weights = tuple(float(limit) if settings.balance == "memory" else 1.0 for limit in limits.values())
-        spec = FragmentSpec.of(self._source, algorithm, self._symmetric, settings.layout, weights)
-        precompile(algorithm)  # first here, so that local workers find the kernels in numba's cache
-        client.run(precompile, algorithm)
-        parent = settings.parent or max(limits, key=limits.__getitem__)
-        loaded = engine.load(client, spec, limits, parent)
-        client.run(trim)
-        return loaded
+    def load(self, client: Client) -> library.Graph:
+        graph = library.Graph(client, self._source, self._settings, self._numbering)
+        graph.prepare(self._algorithm)
+        return graph
 
-    def run(self, client: Client, loaded: Loaded, step: StepTimer) -> list[list[Block]]:
-        settings = self._settings
-        size = settings.batch or default_batch(loaded.limits, loaded.parent, len(self._numbering), settings.model)
-        task = Task(self._algorithm, settings.model, loaded.parent, settings.top, self._sources, size)
-        return engine.run(loaded.crew, task, step)
+    def run(self, client: Client, loaded: library.Graph, step: StepTimer) -> list[list[Block]]:
+        return loaded.traverse(self._algorithm, self._settings, self._sources, len(self._numbering), step)
 
     def collect(self, client: Client, batches: list[list[Block]]) -> pd.DataFrame:
-        """The answer in vertex numbers."""
-        if self._algorithm.sources != "many":
-            values = np.full(len(self._numbering), self._algorithm.unreached, self._algorithm.dtype)
-            for block in batches[0]:
-                values[block.vertices] = block.values
-            return pd.DataFrame({"value": values})
-        lengths = np.concatenate([np.diff(block.indptr) for (block,) in batches])
-        lanes = np.repeat(np.arange(len(lengths)), lengths)
-        vertices = np.concatenate([block.vertices for (block,) in batches])
-        scores = np.concatenate([block.values for (block,) in batches])
-        order = np.lexsort((vertices, -scores, lanes))
-        ranks = np.arange(1, len(lanes) + 1) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        return pd.DataFrame(
-            {"source": self._sources[lanes], "rank": ranks, "vertex": vertices[order], "score": scores[order]}
-        )
+        return answers.in_numbers(batches, self._algorithm, self._sources, len(self._numbering))
 
     def result(self, answer: pd.DataFrame) -> pd.DataFrame:
-        ids_of = self._numbering.ids_of
-        if self._algorithm.sources == "many":
-            return answer.assign(source=ids_of(answer["source"].to_numpy()), vertex=ids_of(answer["vertex"].to_numpy()))
-        values = answer["value"].to_numpy()
-        labels = ids_of(values) if self._algorithm.values_are_vertices else values
-        return pd.DataFrame({"vertex": ids_of(np.arange(len(values))), "value": labels})
+        return answers.with_ids(answer, self._algorithm, self._numbering)
 
     def verify(self, answer: pd.DataFrame) -> str | None:
         for source, expected in self._expected.items():
@@ -178,13 +140,3 @@ class Graph(Workload):
 
     def _id(self, vertex: int | None) -> Any:
         return self._numbering.ids_of(np.array([vertex]))[0]
-
-
-def _algorithm(settings: GraphSettings) -> Algorithm:
-    whole = WITHOUT_SOURCES.get(settings.algorithm) if settings.sources is None else None
-    kind = whole or ALGORITHMS.get(settings.algorithm) or load_reference(settings.algorithm)[0]
-    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
-        raise BallastError(f"{settings.algorithm} must be a subclass of dask_ballast.Algorithm")
-    if kind is WhoToFollow:
-        return WhoToFollow(settings.iterations, settings.damping, settings.circle)
-    return kind(settings.iterations, settings.damping)

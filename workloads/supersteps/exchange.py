@@ -87,6 +87,11 @@ class Crew:
             _record(timer, roster.names, laps)
         return list(values)
 
+    def whereabouts(self) -> tuple[list[str], list[list[Any]]]:
+        """Each part's address, and the keys of its inputs."""
+        self._roster = self._roster or self._muster()
+        return self._roster.addresses, [[future.key for future in its] for its in self._inputs]
+
     def _muster(self) -> Roster:
         """Waits until each home's inputs exist, and learns where."""
         step = Superstep(self._client)

@@ -29,6 +29,12 @@ class Superstep:
         self._token = secrets.token_hex(16)
         self._tasks: dict[Any, Task] = {}
         self._notes: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+        self._kept: list[Future[Any]] = []
+
+    def keep(self, futures: list[Future[Any]]) -> list[Future[Any]]:
+        """For as long as this lives, so that they are still there when the tasks that use them arrive."""
+        self._kept += futures
+        return futures
 
     def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Held:
         """Arguments may be futures, what ``add`` returned, or lists of those."""

@@ -35,8 +35,13 @@ class IndexSpec:
     seed: int
 
 
-def add_index(step: Superstep, spec: IndexSpec, names: list[str], largest: str) -> tuple[list[Held], list[Held]]:
-    """Add the tasks. Returns each worker's shard, and its copy of the lexicon."""
+def add_index(
+    step: Superstep, spec: IndexSpec, names: list[str], largest: str, shares: list[Held] | None = None
+) -> tuple[list[Held], list[Held]]:
+    """Add the tasks. Returns each worker's shard, and its copy of the lexicon.
+
+    ``shares`` are each worker's own documents, where they do not read the corpus for themselves.
+    """
     workers = len(names)
 
     def on_each(name: str, function: Any, inputs: list[Held], *shared: Any) -> list[Held]:
@@ -59,7 +64,7 @@ def add_index(step: Superstep, spec: IndexSpec, names: list[str], largest: str) 
         lexicon = step.add("index-lexicon", largest, _lexicon, spec, workers, corpus, owners, bounds)
         return on_each("copy", copy.copy, [lexicon] * workers)
 
-    counted = numbered("count", indexing.count_terms, [spec.corpus] * workers, spec.analyzer)
+    counted = numbered("count", indexing.count_terms, shares or [spec.corpus] * workers, spec.analyzer)
     corpus = step.add(
         "index-terms", largest, indexing.join_vocabularies, on_each("vocabulary", attrgetter("vocabulary"), counted)
     )

@@ -12,17 +12,20 @@ from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.delimited import Delimited
-from dask_ballast.workloads.inputs.locating import files_in, here
+from dask_ballast.workloads.inputs.locating import files_in, here, parquet_files
 from dask_ballast.workloads.inputs.reading import PLAIN, Reading
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, not_text, open_text
 from dask_ballast.workloads.text import records
 from dask_ballast.workloads.text.records import OF_DOCUMENTS, Record, Records, Wanted
+from dask_ballast.workloads.text.tables import ParquetCorpus
 
 Corpus = Callable[[Wanted], Iterator[Record]]
 _TREC_HEADS = ("title", "headline", "head", "hl", "lp", "leadpara")
 
 
-def open_corpus(path: Path, reading: Reading = PLAIN) -> Records:
+def open_corpus(path: Path, reading: Reading = PLAIN) -> Corpus:
+    if path.exists() and {each.suffix.lower() for each in parquet_files(path)} in ({".parquet"}, {".pq"}):
+        return ParquetCorpus(path)
     file = TextFile(path, reading)
     if path.is_dir():
         return Records(partial(_folder, path, reading), file, "as many files")

@@ -61,7 +61,7 @@ def first_lines(file: TextFile) -> list[str]:
     return [line.strip() for _, line in file.head(50) if line.strip(FILLER)]
 
 
-def _roles(names: Iterable[str], read: Fields) -> tuple[int | None, list[int]]:
+def roles(names: Iterable[str], read: Fields) -> tuple[int | None, list[int]]:
     """Among these field names, the position of the id, and those of the texts."""
     bare = list(map(bare_name, names))
     found = [next((bare.index(name) for name in role if name in bare), None) for role in (_ID_NAMES, *read)]
@@ -70,8 +70,8 @@ def _roles(names: Iterable[str], read: Fields) -> tuple[int | None, list[int]]:
 
 def unread_beside_title(names: Sequence[str]) -> list[str]:
     """Where a document's only known text is its title, the fields that may hold the rest."""
-    id_at, text_at = _roles(names, OF_DOCUMENTS)
-    if not text_at or _roles(names, OF_DOCUMENTS[1:])[1]:
+    id_at, text_at = roles(names, OF_DOCUMENTS)
+    if not text_at or roles(names, OF_DOCUMENTS[1:])[1]:
         return []
     return [name.strip() for at, name in enumerate(names) if at not in (id_at, *text_at) and name.strip()]
 
@@ -81,7 +81,7 @@ def names_a_text(names: list[str]) -> bool:
 
 
 def json_lines(file: TextFile, read: Fields, wanted: Wanted) -> Iterator[Record]:
-    roles: dict[tuple[str, ...], tuple[int | None, list[int]]] = {}
+    known: dict[tuple[str, ...], tuple[int | None, list[int]]] = {}
     for position, (number, line) in enumerate(pair for pair in file.lines() if pair[1] and not pair[1].isspace()):
         if not wanted(position):
             continue
@@ -92,7 +92,7 @@ def json_lines(file: TextFile, read: Fields, wanted: Wanted) -> Iterator[Record]
             problem = getattr(error, "msg", "too deeply nested or too long a number")
             raise BallastError(f"{place}: is not JSON ({problem}); write one object on each line") from None
         names = tuple(fields) if isinstance(fields, dict) else ()
-        id_at, text_at = roles.get(names) or roles.setdefault(names, _roles(names, read))
+        id_at, text_at = known.get(names) or known.setdefault(names, roles(names, read))
         texts = [fields[names[at]] or "" for at in text_at]
         if id_at is None or not isinstance(fields[names[id_at]], str | int) or not texts:
             raise BallastError(f'{place}: needs an object with "_id" and "text"; add what is missing')
@@ -103,12 +103,12 @@ def table(file: TextFile, read: Fields, numbered: bool = False) -> Records | Non
     """CSV or TSV whose header names an id and a text. If it may be ``numbered`` from 1, it needs no id."""
 
     def is_header(names: list[str]) -> bool:
-        id_at, text_at = _roles(names, read)
+        id_at, text_at = roles(names, read)
         return id_at is not None and bool(text_at)
 
     separator, rows = layout.sample(file, is_header)
     if (at := layout.find_header(rows, is_header)) is not None:
-        id_at, text_at = _roles(rows[at].fields, read)
+        id_at, text_at = roles(rows[at].fields, read)
     elif numbered and rows and names_a_text(rows[0].fields) and not any(map(str.isdecimal, rows[0].fields)):
         at, id_at, text_at = 0, None, [[names_a_text([name]) for name in rows[0].fields].index(True)]
         separator = separator if len(rows[0].fields) > 1 else "\t"  # in a single column, a comma is text

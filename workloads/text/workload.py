@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,47 +10,30 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from dask.sizeof import sizeof
 from distributed import Client
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.locating import stamp
 from dask_ballast.workloads.inputs.reading import Reading
-from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
-from dask_ballast.workloads.supersteps.exchange import Crew
-from dask_ballast.workloads.supersteps.submitting import Superstep, finish, memory_limits
+from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.text import costs, verify
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
-from dask_ballast.workloads.text.building import IndexSpec, add_index
+from dask_ballast.workloads.text.building import IndexSpec
 from dask_ballast.workloads.text.corpus import Corpus, open_corpus
 from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
+from dask_ballast.workloads.text.library import Index, default_batch, hit_table, hits_of, spec_of
 from dask_ballast.workloads.text.messages import Hits
-from dask_ballast.workloads.text.precompiling import precompile
 from dask_ballast.workloads.text.queries import accounts, read_queries
 from dask_ballast.workloads.text.records import Record, distinct, everything
-from dask_ballast.workloads.text.searching import Scoring
-from dask_ballast.workloads.text.server import Rules
-from dask_ballast.workloads.text.serving import Served, clock_lead, serve_all
+from dask_ballast.workloads.text.serving import Served
 from dask_ballast.workloads.text.settings import GeneratedCorpus, GeneratedQueries, QuerySettings
 from dask_ballast.workloads.text.shard import SCALE
-from dask_ballast.workloads.text.steps import BROKER, QueryOutline
-from dask_ballast.workloads.upkeep import trim
+from dask_ballast.workloads.text.steps import QueryOutline
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 _CHECKED_QUERIES = 100
 # Generated queries draw on the words of this many documents.
 _SURVEYED_DOCUMENTS = 5000
-# By default a batch has this many queries, or fewer if it would then have more than this many hits.
-_BATCH_QUERIES, _BATCH_HITS = 5000, 500_000
-
-
-@dataclass(frozen=True)
-class Index:
-    names: list[str]
-    crew: Crew
-    clock_lead: float
-    lexicon_bytes: int
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -106,12 +88,9 @@ class Queries(Workload):
         self._accounts = accounts(corpus, len(self._reference.ids), self._queries)
         self._texts = [query.text for query in self._queries]
         documents = len(self._reference.ids)
-        self._top = min(settings.top, documents)
-        self._batch = settings.batch or max(1, min(_BATCH_QUERIES, _BATCH_HITS // self._top))
-        self._spec = IndexSpec(
-            corpus, documents, analyzer, settings.layout, settings.terms == "hashed", settings.block,
-            settings.k1, settings.b, self._top, seed,
-        )  # fmt: skip
+        self._spec = spec_of(settings, corpus, documents, seed)
+        self._top = self._spec.top
+        self._batch = settings.batch or default_batch(self._top)
         self._arrivals: Array = np.zeros(len(self._queries))
         if settings.rate:
             self._arrivals = (
@@ -133,42 +112,20 @@ class Queries(Workload):
         return replace(self._spec, layout="local"), self._texts
 
     def load(self, client: Client) -> Index:
-        precompile(self._settings.layout)  # first here, so that local workers find the kernels in numba's cache
-        client.run(precompile, self._settings.layout)
-        limits, step, began = memory_limits(client), Superstep(client), time.perf_counter()
-        names = list(limits)
-        shards, lexicons = add_index(step, self._spec, names, max(limits, key=limits.__getitem__))
-        *held, size = step.submit([*shards, *lexicons, step.add("index-size", names[0], _size_of, lexicons[0])])
-        finish(held)
-        seconds = time.perf_counter() - began
-        crew = Crew(client, names, [held[own :: len(names)] for own in range(len(names))])
-        client.run(trim)
-        return Index(names, crew, clock_lead(client, names[BROKER]), size.result(), seconds)
+        index = Index(client, self._settings)
+        index.build(self._spec)
+        return index
 
     def run(self, client: Client, loaded: Index, step: StepTimer) -> Answer:
-        whole = self._settings.layout == "local" or len(loaded.names) == 1
-        scoring: Scoring = "whole" if whole else "truncated" if self._truncated else "relay"
-        rules = Rules(len(loaded.names), self._top, scoring, self._spec.analyzer)
-        served = serve_all(loaded.crew, rules, self._texts, self._arrivals, self._batch, loaded.clock_lead, step)
+        served = loaded.serve(self._texts, self._arrivals, self._top, self._batch, step)
         return Answer(loaded.names, served, loaded.seconds, loaded.lexicon_bytes)
 
     def collect(self, client: Client, answer: Answer) -> Answer:
-        reports = itertools.chain.from_iterable(answer.served.reports)
-        hits = Hits.joined([part for report in reports for _, part in report.answers])
-        return replace(answer, hits=hits.take(np.argsort(hits.queries, kind="stable")))
+        return replace(answer, hits=hits_of(answer.served))
 
     def result(self, answer: Answer) -> pd.DataFrame:
-        hits = answer.hits
-        assert hits
-        positions = np.arange(len(hits.queries))
-        return pd.DataFrame(
-            {
-                "query": self._query_ids().take(hits.queries),
-                "rank": positions - np.maximum.accumulate(positions * first_of_each(hits.queries)) + 1,
-                "document": pd.array(self._reference.ids, dtype=str).take(hits.documents),
-                "score": hits.scores / SCALE,
-            }
-        )
+        assert answer.hits
+        return hit_table(answer.hits, self._query_ids(), pd.array(self._reference.ids, dtype=str))
 
     def verify(self, answer: Answer) -> str | None:
         for query in self._reference.sampled:
@@ -210,8 +167,3 @@ class Queries(Workload):
             hits.scores[rows] / SCALE,
             self._reference.scores(query, self._settings.k1, self._settings.b),
         )
-
-
-def _size_of(value: object) -> int:
-    """Dask cannot always hash ``sizeof`` itself, which holds every function that was registered with it."""
-    return int(sizeof(value))

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import logging
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed.worker_memory import parse_memory_limit
 
-from dask_ballast.monitor.memory.cgroups import host_memory_bytes
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, WorkerShape
-
-logger = logging.getLogger(__name__)
 
 WorkerLike = str | int | Mapping[str, Any]
 _WRITTEN = re.compile(r"(?:(\d{1,9})\s*[xX]\s*)?([^(]+)(?:\(\s*(\d{1,9})\s*threads?\s*\))?")
@@ -36,21 +29,6 @@ def parse_shape(workers: str | Sequence[WorkerLike], threads: int = 1) -> Shape:
             )
         shape += [worker] * count
     return tuple(shape)
-
-
-def asked_shape(options: Mapping[str, Any], threads: int | None) -> Shape:
-    """What ``distributed.LocalCluster`` would make of a script's options; a worker per core if it gives none."""
-    threads = threads or options.get("threads_per_worker")
-    count = options.get("n_workers") or max(1, CPU_COUNT // (threads or 1))
-    threads = threads or math.ceil(CPU_COUNT / count)
-    limit = options.get("memory_limit", "auto")
-    try:
-        memory = (
-            host_memory_bytes() // count if limit == "auto" else parse_memory_limit(limit, threads, logger=logger) or 0
-        )
-    except ValueError:
-        memory = limit
-    return parse_shape([{"memory": memory, "count": count}], threads)
 
 
 def _parse_entry(entry: WorkerLike, threads: int) -> tuple[WorkerShape, int]:
