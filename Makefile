@@ -6,13 +6,17 @@ SOURCES := pyproject.toml setup.py $(wildcard monitor/memory/native/*/*) \
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) \
 	--config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-quick test-long lint
+.PHONY: demo docs test test-quick test-long lint
 
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/for-use
 	$(BIN)/ballast demo
+
+# A broken link or anchor fails the build.
+docs: .venv/for-checks
+	$(BIN)/mkdocs build
 
 # More processes than cores, since tests on clusters mostly wait.
 test: .venv/for-checks
@@ -38,5 +42,5 @@ lint: .venv/for-checks
 	touch $@
 
 .venv/for-checks: $(SOURCES) | .venv/pyvenv.cfg
-	$(INSTALL) ".[test,lint]"
+	$(INSTALL) ".[test,lint,docs]"
 	touch $@ .venv/for-use

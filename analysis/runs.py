@@ -31,7 +31,15 @@ _TRAILING = ["repeat", "started", "error"]
 
 
 class Run:
-    """One run. Each table is read from its file when asked for, so a live run's tables grow."""
+    """One run, as ``record`` and ``Store.run`` give it.
+
+    Each table is a pandas DataFrame that is read from the file when asked for, so a live run's tables grow.
+
+    Parameters
+    ----------
+    path
+        The run's SQLite file.
+    """
 
     if TYPE_CHECKING:  # each of RUN_TABLES is made a property below
 
@@ -54,10 +62,12 @@ class Run:
 
     @property
     def status(self) -> str:
+        """One of ``running``, ``ok``, ``wrong``, ``failed``, ``timeout`` and ``interrupted``."""
         return str(self.info["status"])
 
     @property
     def tasks(self) -> pd.DataFrame:
+        """A row for each attempt of each task, with its worker, times, memory and traffic."""
         tasks = _read(self, "tasks")
         tasks.insert(1, "attempt", tasks.groupby("key").cumcount() + 1)
         return tasks

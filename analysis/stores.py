@@ -20,8 +20,16 @@ from dask_ballast.store.schema import DEFAULT_STORE
 
 
 class Store(StoredRuns):
+    """A folder of runs, as ``open_store`` returns it. It lists, compares, draws and exports them."""
+
     def compare(self, a: str, b: str) -> Comparison:
-        """B against A, each named as for ``select``."""
+        """Each figure's ratio of ``b`` to ``a``, with its interval and verdict.
+
+        Parameters
+        ----------
+        a, b
+            A run's id, ``"latest"``, an experiment, ``"experiment:strategy"`` or a series' id.
+        """
         return compare(self, a, b)
 
     def conclusion(self, experiment: str, series: str | None = None) -> Decision:
@@ -49,7 +57,15 @@ class Store(StoredRuns):
         return from_above("dashboards.plots:of_runs")(self, figure, names)
 
     def report(self, output: str | Path, *names: str) -> None:
-        """Write the HTML report of the named runs, or of all, to ``output``."""
+        """Write an HTML report that needs no network.
+
+        Parameters
+        ----------
+        output
+            The file to write.
+        *names
+            The runs, as for ``select``; by default all.
+        """
         runs = self.select(*names)
         # Runs that are named one by one are all wanted, whatever their series.
         series = ALL_SERIES if runs["run_id"].isin(names).sum() > 1 else None
@@ -72,13 +88,36 @@ class Store(StoredRuns):
         return totals(between(ledger.of_store(self.path), since, until), by, prices(machines))
 
     def export(self, output: str | Path, *names: str, format: str, tables: Sequence[str] = ()) -> None:
-        """Write the named runs, or all, as csv, parquet, json, xlsx, markdown, latex, trace or trec.
+        """Write runs in another format.
 
-        The first four hold every table, or only ``tables``.
+        Parameters
+        ----------
+        output
+            A folder for ``"csv"`` and ``"parquet"``, and a file for the others.
+        *names
+            The runs, as for ``select``; by default all.
+        format
+            ``"csv"``, ``"parquet"``, ``"json"``, ``"xlsx"``, ``"markdown"``, ``"latex"``, ``"trace"`` or ``"trec"``.
+        tables
+            For the first four formats, the tables to keep; by default all.
         """
         named = [tables] if isinstance(tables, str) else tables
         export(Selection(self, self.select(*names), named), format, Path(output).expanduser())
 
 
 def open_store(path: str | Path = DEFAULT_STORE) -> Store:
+    """Open a folder of stored runs.
+
+    Parameters
+    ----------
+    path
+        The folder that ``record`` or a command was given as its store.
+
+    Examples
+    --------
+    >>> with ballast.record(client, store="sums", name="nightly"):
+    ...     total = client.submit(sum, range(20)).result()
+    >>> ballast.open_store("sums").runs["experiment"].tolist()
+    ['nightly']
+    """
     return Store(Path(path).expanduser())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import dask.config
 import yaml
 
-from dask_ballast.monitor.identity import name_clients
+from dask_ballast.monitor.recording.identity import name_clients
 
 if TYPE_CHECKING:
     from dask_ballast.analysis.runs import Run as Run

@@ -18,7 +18,7 @@ from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.fragment import FragmentSpec
 from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.precompiling import precompile
-from dask_ballast.workloads.graph.traversal import Task
+from dask_ballast.workloads.graph.traversal import TraversalSpec
 from dask_ballast.workloads.supersteps.submitting import memory_limits
 from dask_ballast.workloads.upkeep import trim
 
@@ -77,16 +77,16 @@ def tfr():
         )
 
 
-def traversal(client, store, crew, name, source):
+def traversal(client, store, group, name, source):
     """A contender. NetworKit checks its answer, which spares the minutes that the serial verifier would take."""
-    task = Task(ALGORITHMS[name](), "dpm", 0, 1, np.array([source] if name == "bfs" else [], int), 1)
+    task = TraversalSpec(ALGORITHMS[name](), "dpm", 0, 1, np.array([source] if name == "bfs" else [], int), 1)
     precompile(task.algorithm)
     client.run(precompile, task.algorithm)
     client.run(trim)
 
     def once():
         with ballast.record(client, "location", store=store) as run:
-            (once.blocks,) = graphs.run(crew, task, StepLog(time.time).step)
+            (once.blocks,) = graphs.run(group, task, StepLog(time.time).step)
         once.peak_bytes = run.info["figures"]["peak_memory_bytes"]
         return run.info["figures"]["seconds"]
 
@@ -119,10 +119,10 @@ def large(millions):
     ):
         with ballast.record(client, "location", store=store):
             spec = FragmentSpec.of(edges, ALGORITHMS["bfs"](), False, "hash", (1.0, 1.0))
-            crew = graphs.load(client, spec, memory_limits(client))[0].crew
+            group = graphs.load(client, spec, memory_limits(client))[0].group
         held_bytes = sum(worker.nbytes for worker in cluster.scheduler.workers.values())
         for name, peer in peers.items():
-            ours, theirs = traversal(client, store, crew, name, source), timed(peer)
+            ours, theirs = traversal(client, store, group, name, source), timed(peer)
             seconds = interleave({"Ballast": ours, "NetworKit": theirs}, ROUNDS if millions > 10 else 3 * ROUNDS)
             values = np.full(count, float(count))
             for block in ours.blocks:

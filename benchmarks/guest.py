@@ -12,6 +12,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 MB = 10**6
@@ -38,7 +39,8 @@ def fill(megabytes, take_disk=None):
     for at in range(0, len(block), 10 * MB):
         block[at : at + 10 * MB] = 3
         if take_disk and at == 100 * MB:
-            with Path(take_disk, "other").open("wb") as other:
+            # It keeps what it got, also if the overflow has taken some of that meanwhile.
+            with Path(take_disk, "other").open("wb") as other, suppress(OSError):
                 os.posix_fallocate(other.fileno(), 0, shutil.disk_usage(take_disk).free)
     return int(block[:: MB // 100].sum()) // 300
 
@@ -55,14 +57,16 @@ def scenario(name, scratch, limit, in_group, *call):
 
     print(f"> {name}...", flush=True)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    with LocalCluster(0, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
         join = (lambda: (GROUP / "cgroup.procs").write_text("0")) if in_group else None
         options = ["--nthreads", "1", "--memory-limit", f"{limit}MB", "--local-directory", scratch, "--no-dashboard"]
         command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *options]
         with subprocess.Popen(command, preexec_fn=join) as worker:
             client.wait_for_workers(1, timeout=600)
+            print(">     the worker has joined", flush=True)
             client.run(lambda: __import__("numpy").__name__)
             with ballast.record(client, "adaptive", store=f"/runs/{time.time()}") as run:
+                print(">     the guard is on", flush=True)
                 future = client.submit(*call)
                 end = repr(future.exception() or future.result())
             worker.terminate()
@@ -115,8 +119,23 @@ def outside(kernel):
             subprocess.run(["mke2fs", "-q", "-t", "ext4", "-m", "0", *source, folder / f"{number}", size], check=True)
             drives += ["-drive", f"file={folder}/{number},format=raw,if=none,id=d{number},cache=unsafe"]
             drives += ["-device", f"nvme-ns,drive=d{number},nsid={number}"]
-        machine = ["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2G", "-nic", "none", "-nographic", "-no-reboot"]
-        boot = ["-kernel", kernel, "-append", "console=ttyS0 root=/dev/nvme0n1 rootwait rw init=/init quiet panic=-1"]
+        machine = [
+            "-accel",
+            "tcg",
+            "-cpu",
+            "Nehalem",
+            "-smp",
+            "1",
+            "-m",
+            "2G",
+            "-nic",
+            "none",
+            "-nographic",
+            "-no-reboot",
+        ]
+        options = "console=ttyS0 root=/dev/nvme0n1 rootwait rw init=/init quiet panic=-1"
+        # Emulated, another clock or page-table isolation makes every system call very slow.
+        boot = ["-kernel", kernel, "-append", f"{options} clocksource=tsc tsc=reliable mitigations=off"]
         command = ["qemu-system-x86_64", *machine, "-device", "nvme,serial=1", *drives, *boot]
         subprocess.run(command, stdin=subprocess.DEVNULL, timeout=3600, check=True)
 

@@ -21,7 +21,7 @@ from distributed import Client, KilledWorker
 from harness import interleave, interval, ratios, row, spread
 
 import dask_ballast as ballast
-from dask_ballast.monitor.origins import noting
+from dask_ballast.monitor.lines.origins import noting
 from dask_ballast.workloads.upkeep import import_all
 
 SCRIPTS = tomllib.loads(Path(__file__).with_name("hungry_scripts.toml").read_text())

@@ -1,4 +1,4 @@
-"""What recording and placement cost: overhead.py [recording] [empty] [decision] [memory]"""
+"""What recording and placement cost: overhead.py [recording] [empty] [streaming] [decision] [memory]"""
 
 import asyncio
 import logging
@@ -94,6 +94,10 @@ def empty():
         wait(client.map(abs, range(20_000), pure=False))
 
     against_plain("20,000 empty tasks", job, ["adaptive"], 3)
+
+
+def streaming():
+    against_plain("streaming_sum", load_job("streaming_sum")["job"], ["dask", "adaptive"], 9)
 
 
 def memory():
@@ -201,4 +205,4 @@ def decision():
 if __name__ == "__main__":
     row("job", "strategy", "Dask", "with Ballast", "ratio")
     for part in sys.argv[1:] or ["recording", "empty", "memory", "decision"]:
-        {"recording": recording, "empty": empty, "memory": memory, "decision": decision}[part]()
+        {each.__name__: each for each in (recording, empty, streaming, memory, decision)}[part]()

@@ -25,7 +25,7 @@ from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.predict import Predictor
 from dask_ballast.prediction.simulator.costs import Costs, read_calibration
 from dask_ballast.prediction.simulator.hardware import Hardware
-from dask_ballast.prediction.simulator.job import Work
+from dask_ballast.prediction.simulator.job import SimulatedTask
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.shapes import parse_shape
@@ -127,11 +127,14 @@ def million(store, plots):
         """Producers, a consumer of each, and a tree of sums."""
         chance, count = np.random.default_rng(0), 470_600
         works = [
-            Work("make", (), seconds, 0, 10**7, 10**8, kin=count) for seconds in chance.uniform(0.5, 2, count).tolist()
+            SimulatedTask("make", (), seconds, 0, 10**7, 10**8, kin=count)
+            for seconds in chance.uniform(0.5, 2, count).tolist()
         ]
-        works += (level := [Work("use", [work], 0.3, 0, 10**3, 10**7) for work in works])
+        works += (level := [SimulatedTask("use", [work], 0.3, 0, 10**3, 10**7) for work in works])
         while len(level) > 1:
-            works += (level := [Work("sum", level[at : at + 9], 0.01, 0, 10**3) for at in range(0, len(level), 9)])
+            works += (
+                level := [SimulatedTask("sum", level[at : at + 9], 0.01, 0, 10**3) for at in range(0, len(level), 9)]
+            )
         for at, work in enumerate(works):
             work.priority = (0, at) if at < count else (-1, at)
         simulation.submit(works, level)

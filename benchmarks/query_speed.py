@@ -18,7 +18,7 @@ from harness import DATA, interleave, need, ratios, row, spread, timed
 import dask_ballast as ballast
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.experiments.definition.files import build_experiment
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.supersteps.submitting import AtOnce, Superstep, finish, memory_limits
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.broker import plan_for
@@ -38,7 +38,7 @@ ROUNDS = 5
 
 def queries(log):
     file = need(DATA / "query-logs" / LOGS[log])
-    return [query.text for query in read_queries(file, Reading(undecodable="replace"))]
+    return [query.text for query in read_queries(file, ReadOptions(undecodable="replace"))]
 
 
 def documents():

@@ -18,7 +18,7 @@ import dask_ballast as ballast
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
-from dask_ballast.workloads.scan.tables import Generated
+from dask_ballast.workloads.scan.tables import SyntheticTable
 
 ROWS, ROUNDS = next((int(word) for word in sys.argv[1:] if word.isdigit()), 50_000_000), 9
 QUERY = {
@@ -93,7 +93,7 @@ def eight():
 
 
 def in_duckdb(columns):
-    source = Generated(ROWS, 0.0, 0)
+    source = SyntheticTable(ROWS, 0.0, 0)
     table = pa.Table.from_batches(source.batches(source.schema(columns)))
     database = duckdb.connect(config={"threads": 2})
     database.register("arrow", table)

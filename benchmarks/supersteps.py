@@ -12,7 +12,7 @@ from harness import interleave, row, spread
 import dask_ballast as ballast
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.experiments.definition.files import build_experiment
-from dask_ballast.workloads.supersteps.exchange import Crew
+from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.submitting import Superstep, memory_limits
 
 STEPS, ROUNDS = 50, 3
@@ -50,10 +50,10 @@ def measure(client, folder):
     keys = {"kind": "graph", "graph": "path.txt", "algorithm": "bfs", "sources": [0], "model": "dpm"}
     bfs = build_experiment({"cluster": {"workers": "1GB"}, "workload": keys}, folder, "path").variants[0].workload
     names = list(memory_limits(client))
-    crew, loaded = Crew(client, names, [()] * len(names)), bfs.load(client)
+    group, loaded = WorkerGroup(client, names, [()] * len(names)), bfs.load(client)
     contenders = {
-        "a barrier": lambda: crew.run("empty", barriers)[0],
-        "a message between every pair": lambda: crew.run("empty", all_pairs)[0],
+        "a barrier": lambda: group.run("empty", barriers)[0],
+        "a message between every pair": lambda: group.run("empty", all_pairs)[0],
         "a hop of BFS along a path": lambda: bfs.run(client, loaded, StepLog(time.time).step) and STEPS,
         "a task on each worker": partial(through_scheduler, client, names),
     }

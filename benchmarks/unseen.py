@@ -52,7 +52,7 @@ def judge(store, name, errors, advise, roomy):
     job = load_job(name)
     for shape, strategy in settings(job):
         if (shape, strategy) not in by_setting(store, name):
-            promise.once(job, workers_of(shape), strategy, patient=False)
+            promise.once(job, workers_of(shape), strategy)
     runs, own = by_setting(store, name), settings(job)[1 if roomy else 0]
     predictor = Predictor(runs[own][0])
     for (shape, strategy), its in runs.items():
@@ -60,8 +60,9 @@ def judge(store, name, errors, advise, roomy):
             continue
         found = predictor.predict(predictor.hardware(shape), strategy)
         finished, cells = all(map(finishes, its)), ["", "", "", ""]
-        errors["called"].append(found.is_safe == finished)
-        if finished and found.is_safe and (shape, strategy) != own:
+        foreseen = not (found.failure or found.worker_deaths)
+        errors["called"].append(foreseen == finished)
+        if finished and foreseen and (shape, strategy) != own:
             seconds, peak = (
                 statistics.median(run.info["figures"][figure] for run in its)
                 for figure in ("seconds", "peak_memory_bytes")
@@ -77,15 +78,13 @@ def judge(store, name, errors, advise, roomy):
                 f"{peak / 1e6:,.0f}",
                 f"{errors['memory'][-1]:+.0%}",
             ]
-        words = ["yes" if each else "no" for each in (finished, found.is_safe)]
+        words = ["yes" if each else "no" for each in (finished, foreseen)]
         row(f"`{name}`", describe_shape(shape), strategy, len(its), *words, *cells)
     if advise:
-        limit, (best, *_) = Adviser(predictor, None, None, {}).smallest()
-        shape = parse_shape(best.workers)
-        # It has at most 1.25 times the least memory if the job does not end with that much less.
-        less = [WorkerShape(int(limit / 1.25), worker.threads) for worker in shape]
-        ends = [promise.once(job, workers_of(each), best.strategy, patient=False) for each in (shape, less)]
-        row(f"`{name}`", "advised", best.workers, best.strategy, *(f"{it.end}, {it.deaths} deaths" for it in ends))
+        _, (best, *_) = Adviser(predictor, None, None, {}).smallest()
+        end = promise.once(job, workers_of(parse_shape(best.workers)), best.strategy)
+        error = (best.seconds + best.one_time_seconds) / end.seconds - 1
+        row(f"`{name}`", "advised", best.workers, best.strategy, f"{end.end}, {end.deaths} deaths", f"{error:+.0%}")
 
 
 if __name__ == "__main__":

@@ -75,13 +75,13 @@ def calibrate(
 
 def _of_cluster(experiment: Path | None, workers: str | None, address: str | None, rounds: int) -> dict[str, Any]:
     from dask_ballast.experiments.calibration import cluster_costs
+    from dask_ballast.experiments.cluster_lease import ClusterLease
     from dask_ballast.experiments.definition.files import read_keys
     from dask_ballast.experiments.definition.keys import ClusterKeys
-    from dask_ballast.experiments.sites import Site
     from dask_ballast.store.shapes import parse_shape
 
     keys = read_keys(experiment).cluster if experiment else ClusterKeys(address=address, workers=workers)
-    site = Site(keys)
+    site = ClusterLease(keys)
     try:
         with site.client(None if keys.borrowed or keys.class_name else parse_shape(keys.workers or "2x1GB")) as client:
             return cluster_costs.calibrate(client, rounds, keys.borrowed)

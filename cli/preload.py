@@ -10,7 +10,7 @@ import dask.config
 from dask.utils import parse_timedelta
 from distributed import Scheduler
 
-from dask_ballast.clusters.standing import StandingRecording
+from dask_ballast.clusters.preload_recording import PreloadRecording
 from dask_ballast.mapping.scheduler.observer import Observer
 from dask_ballast.mapping.scheduler.plugin import Placement
 
@@ -22,13 +22,13 @@ async def dask_setup(scheduler: Scheduler) -> None:
     await scheduler.register_scheduler_plugin(placement, name=placement.name, idempotent=False)
     await Observer(scheduler).open()
     if setting["record"]:
-        StandingRecording(
+        PreloadRecording(
             scheduler, store, setting["name"], parse_timedelta(dask.config.get("ballast.run-length"))
         ).open()
 
 
 async def dask_teardown(scheduler: Scheduler) -> None:
-    for name in (StandingRecording.name, Observer.name):
+    for name in (PreloadRecording.name, Observer.name):
         plugin: Any = scheduler.plugins.get(name)
         if plugin:
             await plugin.remove()

@@ -33,14 +33,14 @@ def prune(
     """Remove old runs, after saying which."""
     from dask_ballast.analysis.stores import open_store
     from dask_ballast.analysis.usage.ledger import keep_totals
-    from dask_ballast.store import pruning, reader, units
+    from dask_ballast.store import durations, pruning, reader, units
 
     if older_than is None and keep is None:
         raise BallastError("say what to remove, with --older-than 30d, --keep 100, or both")
     if older_than is not None and not older_than[-1:].isalpha():
         raise BallastError(f"--older-than: {older_than!r} has no unit; write it like 30d")
     try:
-        before = None if older_than is None else time.time() - units.seconds_of(older_than)
+        before = None if older_than is None else time.time() - durations.seconds_of(older_than)
     except ValueError as error:
         raise BallastError(f"--older-than: {error}") from None
     runs = reader.list_runs(store)

@@ -20,8 +20,8 @@ from distributed.core import Server as BaseServer
 from dask_ballast.clusters.deadlines import interrupts_deferred
 from dask_ballast.clusters.processes import descendants, stop
 from dask_ballast.clusters.scaling import ByMemory, limit_bytes
+from dask_ballast.monitor.lines.origins import noting
 from dask_ballast.monitor.memory.cgroups import host_memory_bytes
-from dask_ballast.monitor.origins import noting
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.shapes import WorkerLike, parse_shape
@@ -52,7 +52,7 @@ class LocalCluster(SpecCluster):
             preload = worker_options.get("preload") or dask.config.get("distributed.worker.preload")
             argv = worker_options.get("preload_argv") or dask.config.get("distributed.worker.preload-argv")
             preload = [preload] if isinstance(preload, str) else list(preload)
-            worker_options["preload"] = [*preload, "dask_ballast.clusters.sheltered"]
+            worker_options["preload"] = [*preload, "dask_ballast.clusters.ignore_interrupts"]
             # One list of arguments would go to every preload.
             each = argv if argv and not isinstance(argv[0], str) else [argv] * len(preload)
             worker_options["preload_argv"] = [*each, []]
@@ -123,10 +123,23 @@ def require_options(options: Mapping[str, Any], cluster: Any) -> None:
 
 
 def local_cluster(workers: str | Sequence[WorkerLike], *, threads: int = 1, **options: Any) -> SpecCluster:
-    """Worker processes ``w0``, ``w1``, ... on loopback, each under a nanny that enforces its own limit.
+    """Start the workers ``w0``, ``w1``, ... on loopback, each under a nanny that enforces its own limit.
 
-    ``workers`` is a list such as ``["500MB", {"memory": "3GB", "threads": 2, "count": 2}]``, or a text
-    such as ``"2x500MB,2x3GB"``. Other keywords go to each ``distributed.Nanny``.
+    Parameters
+    ----------
+    workers
+        A text such as ``"2x500MB,2x3GB"``, or a list such as
+        ``["500MB", {"memory": "3GB", "threads": 2, "count": 2}]``.
+    threads
+        The threads of each worker that does not give its own.
+    **options
+        Given to each ``distributed.Nanny``.
+
+    Examples
+    --------
+    >>> with ballast.local_cluster("1x500MB,1x1GB") as cluster:
+    ...     sorted(cluster.workers)
+    ['w0', 'w1']
     """
     cluster = LocalCluster(parse_shape(workers, threads), **options)
     cluster.until_closed.enter_context(noting())  # for graphs that are built before record() begins

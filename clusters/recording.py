@@ -26,8 +26,8 @@ from dask_ballast.clusters.waits import WaitSpans
 from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
-from dask_ballast.monitor.origins import noting
-from dask_ballast.monitor.recorder import Recorder
+from dask_ballast.monitor.lines.origins import noting
+from dask_ballast.monitor.recording.recorder import Recorder
 from dask_ballast.monitor.versions import DISTRIBUTION, require_same
 from dask_ballast.store.enums import EventKind, RunStatus
 from dask_ballast.store.errors import BallastError
@@ -242,7 +242,7 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:_ERROR_LENGTH]
 
 
-class Block(ContextDecorator):
+class RecordingContext(ContextDecorator):
     """For ``with`` and ``async with``. To another thread than its loop's, an asynchronous client is a blocking one."""
 
     def __init__(self, make: Callable[[], AbstractContextManager[Run]]) -> None:
@@ -276,14 +276,35 @@ def record(
     profile: str | None = None,
     interval: float = SAMPLE_SECONDS,
     dashboard: bool = False,
-) -> Block:
-    """Record all that the cluster does inside the block, and place its tasks by ``strategy``.
+) -> RecordingContext:
+    """Record all that the cluster does inside a ``with`` block, which gives the ``Run``.
 
-    The default strategy only watches. ``name`` is the experiment under which the run is listed.
-    ``profile`` is an earlier run in the store, by id or as ``"latest"``, that placement starts from.
-    ``interval`` is the time between samples, in seconds.
-    With ``dashboard``, the dashboard runs until the block ends, and its address is printed.
     For an asynchronous client, write ``async with``.
+
+    Parameters
+    ----------
+    client
+        Any Dask client whose scheduler and workers have Ballast.
+    strategy
+        What places the tasks: a name such as ``"adaptive"``, or a ``Strategy``. The default only watches.
+    store
+        The folder that keeps the runs.
+    name
+        The experiment under which the run is listed.
+    profile
+        An earlier run in the store, by id or as ``"latest"``, whose measurements placement starts from.
+    interval
+        The time between samples, in seconds.
+    dashboard
+        Serve the dashboard until the block ends, and print its address.
+
+    Examples
+    --------
+    >>> with ballast.record(client, "adaptive") as run:
+    ...     client.submit(sum, range(10)).result()
+    45
+    >>> run.tasks["status"].tolist()
+    ['ok']
     """
     folder = Path(store).expanduser()
 
@@ -295,7 +316,7 @@ def record(
         ):
             yield run
 
-    return Block(block)
+    return RecordingContext(block)
 
 
 @contextmanager

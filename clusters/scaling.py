@@ -49,10 +49,19 @@ def limit_bytes(kind: Spec) -> int:
 
 
 class ByMemory(Adaptive):
-    """For ``cluster.adapt(Adaptive=ByMemory, kinds=[{"memory": "64GB"}], maximum=20)``.
+    """Dask's adaptive scaling, which also starts a larger worker when a task fits no other.
 
-    It scales as Dask does, and starts the smallest of ``kinds`` that will do when a task fits no worker. A kind is the
-    options in which it differs from the cluster's usual worker or job.
+    Use it as ``cluster.adapt(Adaptive=ByMemory, kinds=[{"memory": "64GB"}], maximum=20)``.
+
+    Parameters
+    ----------
+    cluster
+        The cluster to scale, which ``adapt`` passes.
+    kinds
+        The larger workers, each as the options in which it differs from the cluster's usual worker or job. The
+        smallest that will do is started.
+    **options
+        Those of ``distributed.Adaptive``, such as ``minimum`` and ``maximum``.
     """
 
     def __init__(self, cluster: Any, *, kinds: Sequence[Mapping[str, Any]] = (), **options: Any) -> None:

@@ -24,8 +24,8 @@ from distributed.core import Status, rpc
 from distributed.deploy import Cluster
 from distributed.objects import SchedulerInfo
 
-from dask_ballast.monitor.frames import own_files
-from dask_ballast.monitor.origins import noting
+from dask_ballast.monitor.lines.frames import own_files
+from dask_ballast.monitor.lines.origins import noting
 from dask_ballast.monitor.patches import Patches
 from dask_ballast.store.masking import Mask
 

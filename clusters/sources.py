@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from dask_ballast.monitor.frames import own_files
+from dask_ballast.monitor.lines.frames import own_files
 from dask_ballast.store.masking import Mask, masked_code
 from dask_ballast.store.tables import CallRow, EventRow, Row, SourceRow, SpotRow, TaskRow
 from dask_ballast.store.texts import from_json

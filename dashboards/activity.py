@@ -16,7 +16,7 @@ _MOST_STEPS = 200
 _EACH_STEP = "Each superstep, mean over the workers"
 
 
-class Work:
+class WorkPerWorker:
     def __init__(self, title: str, colours: dict[str, str], seconds: Any = None, height: int = 230) -> None:
         self._colours = colours
         self.plot = plot = panel(title, "worker", "time in tasks (s)", slots(len(colours)), seconds, height=height)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dask_ballast.analysis.compare.breakdown import breakdown, part_table
-from dask_ballast.analysis.compare.conclusion import Decision, Group
+from dask_ballast.analysis.compare.conclusion import Decision, Ranking
 from dask_ballast.analysis.compare.pairs import compare, figure_table
 from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.overview import Overview
@@ -55,7 +55,7 @@ def _side(store: StoredRuns, name: str) -> tuple[str, str]:
     return name, "; ".join(filter(None, [*kinds, began]))
 
 
-def _table(group: Group, linked: bool) -> Block:
+def _table(group: Ranking, linked: bool) -> Block:
     grid = {
         label: (list(runs[["run_id", "status"]].tail(_GRID_RUNS).itertuples(index=False)), len(runs) - _GRID_RUNS)
         for label, runs in group.runs.groupby(variant_labels(group.runs))
@@ -65,7 +65,7 @@ def _table(group: Group, linked: bool) -> Block:
     return text("variants", group.work, table, grid, linked)
 
 
-def _where(store: StoredRuns, group: Group) -> list[Block]:
+def _where(store: StoredRuns, group: Ranking) -> list[Block]:
     """Of a user's job, the two variants that lead. Built-in workloads have their supersteps for this."""
     kind = store.run(group.runs["run_id"].iloc[0]).info["settings"].get("workload", {}).get("kind", "python")
     if kind != "python" or len(group.outcome.order) < 2:
@@ -75,7 +75,7 @@ def _where(store: StoredRuns, group: Group) -> list[Block]:
     return [text("where", part_table(parts, second, first))] if parts else []
 
 
-def _figures(store: StoredRuns, group: Group) -> list[Block]:
+def _figures(store: StoredRuns, group: Ranking) -> list[Block]:
     runs, labels, note = group.runs, variant_labels(group.runs), _DOTS_NOTE
     variants = group.summary["variant"].head(_DOTTED_VARIANTS)
     if len(variants) < len(group.summary):

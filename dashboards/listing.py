@@ -8,7 +8,7 @@ import pandas as pd
 from bokeh.models import CustomJSCompare
 from bokeh.models.widgets import DataTable, HTMLTemplateFormatter, Select, TableColumn, TextInput
 
-from dask_ballast.analysis.compare.conditions import series_goes_on, standing
+from dask_ballast.analysis.compare.conditions import series_goes_on, without_superseded
 from dask_ballast.analysis.compare.contest import FAILURES
 from dask_ballast.analysis.compare.summary import FORMS, SIZES, UNNAMED, by_experiment, variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos
@@ -74,7 +74,7 @@ class Listing:
 
 
 def _progress(name: str, newest_first: pd.DataFrame, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    runs = standing(newest_first, known)
+    runs = without_superseded(newest_first, known)
     described = [known[run_id] for run_id in runs["run_id"] if run_id in known] or [{}]
     series = [info for info in described if info.get("series") == described[0].get("series")]
     running = sum(info.get("status") == RunStatus.RUNNING for info in series)

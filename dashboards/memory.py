@@ -46,7 +46,7 @@ _PARTS = {
 _ON_DISK = {"overflowed": "overflow on disk now", "spilled": "spilled results on disk now"}
 
 
-class WorkerMemory:
+class MemoryStack:
     """What one worker's memory holds, stacked, against its own limit."""
 
     def __init__(self, name: str, limit_bytes: float, colour: str, time: Any, drags: bool) -> None:

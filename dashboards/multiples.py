@@ -10,7 +10,7 @@ from bokeh.models import HSpan, Plot, Text
 
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import thin_samples
-from dask_ballast.dashboards.activity import Work
+from dask_ballast.dashboards.activity import WorkPerWorker
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.marks import Marks
 from dask_ballast.dashboards.memory import with_gaps
@@ -47,7 +47,7 @@ def multiples(runs: dict[str, Overview], linked: bool) -> list[Block]:
         thinned = thin_samples(run.samples, max(16, _STRETCHES // max(1, len(run.limits))))
         lines = WorkerLines(panel("", "time (s)", "sent so far (MB)", time, traffic, height=200), sent, "MB", colours)
         lines.draw(thinned)
-        work = Work("", {name: colours[name] for name in run.limits}, busy, height=200)
+        work = WorkPerWorker("", {name: colours[name] for name in run.limits}, busy, height=200)
         work.show(run)
         blocks.append(text("variant_head", label, run.run.run_id, run.info, linked))
         blocks.append([memory_lines(run, thinned, colours, time, memory), lines.plot, work.plot])

@@ -32,7 +32,7 @@ class Page:
         document.add_root(self._root)
         document.add_periodic_callback(self._tick, int(1000 * self.period_seconds))
 
-    def last_look(self) -> None:
+    def final_refresh(self) -> None:
         """Draws what there is. The browser takes messages in order, so its answer to the last says that it has all."""
         self._rest_until = 0.0
         self._tick()

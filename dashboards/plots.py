@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bokeh.models import Legend, LegendItem, Plot
+from bokeh.models import Plot
+from bokeh.models.annotations.legends import Legend, LegendItem
 
 from dask_ballast.analysis.compare.conclusion import decide
 from dask_ballast.analysis.compare.summary import variant_labels
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.runs import Run, StoredRuns
 from dask_ballast.dashboards import latency, spread
-from dask_ballast.dashboards.activity import Supersteps, Work
+from dask_ballast.dashboards.activity import Supersteps, WorkPerWorker
 from dask_ballast.dashboards.blocks import Block
-from dask_ballast.dashboards.memory import WorkerMemory
+from dask_ballast.dashboards.memory import MemoryStack
 from dask_ballast.dashboards.multiples import memory_lines
 from dask_ballast.dashboards.run_view import time_range
 from dask_ballast.dashboards.style import MEGABYTE, colours_of, from_zero, panel
@@ -42,7 +43,7 @@ def of_run(stored: Run, name: str, worker: str | None) -> Plot:
             top = max([run.samples["memory_bytes"].max(), *(limit for limit in run.limits.values() if limit > 0)])
             return _finished(memory_lines(run, run.samples, colours, time, from_zero(top / MEGABYTE)))
         case "memory":
-            part = WorkerMemory(str(worker), run.limits[str(worker)], colours[str(worker)], time, drags=True)
+            part = MemoryStack(str(worker), run.limits[str(worker)], colours[str(worker)], time, drags=True)
         case "tasks":
             part = Timeline(colours, time, needs_scheduler_row(run), max(run.threads.values()))
         case "network":
@@ -50,7 +51,7 @@ def of_run(stored: Run, name: str, worker: str | None) -> Plot:
         case "pairs":
             part = Pairs(list(colours), 340)
         case "work":
-            part = Work("Work per worker", colours)
+            part = WorkPerWorker("Work per worker", colours)
         case "supersteps":
             part = Supersteps()
         case _:
@@ -77,7 +78,7 @@ def _first_plot(blocks: list[Block]) -> Plot:
 
 def _finished(plot: Plot) -> Plot:
     """With a legend of its own, which on a page is text above several figures."""
-    items, renderers = [], list[Any](plot.renderers)  # type: ignore[call-overload]
+    items, renderers = [], list[Any](plot.renderers)
     for renderer in renderers:
         if renderer.name == "lines":
             workers = enumerate(renderer.data_source.data["worker"])

@@ -9,9 +9,9 @@ from bokeh.models import DataRange1d, Plot, Range1d, Spacer
 from dask_ballast.analysis.compare.summary import UNNAMED
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.dashboards import latency, marks
-from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, Work
+from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, WorkPerWorker
 from dask_ballast.dashboards.blocks import Block, html, rows_of, text
-from dask_ballast.dashboards.memory import MEMORY_NOTE, MemoryMap, WorkerMemory, most_pressed
+from dask_ballast.dashboards.memory import MEMORY_NOTE, MemoryMap, MemoryStack, most_pressed
 from dask_ballast.dashboards.predicted import predicted, worth_of_memory
 from dask_ballast.dashboards.script import script
 from dask_ballast.dashboards.style import colours_of, panel
@@ -53,7 +53,7 @@ class RunView:
         # The panels that have a time axis, those that sum up the run, and each worker's memory.
         self._timed: list[Any] = []
         self._summed: list[Any] = []
-        self._workers: dict[str, WorkerMemory] = {}
+        self._workers: dict[str, MemoryStack] = {}
         self.top: list[Block] = [self._head, self._totals]
         if run.limits:
             self.top.append(text("heading", "Memory", MEMORY_NOTE))
@@ -80,7 +80,7 @@ class RunView:
         self.detailed = [name for name in limits if name in detailed]
         drags = len(limits) <= DETAILED_WORKERS  # else the map above them does, and the page is quicker
         self._workers = {
-            name: WorkerMemory(name, limits[name], self._colours[name], self.time, drags) for name in self.detailed
+            name: MemoryStack(name, limits[name], self._colours[name], self.time, drags) for name in self.detailed
         }
         each = [memory.plot for memory in self._workers.values()]
         per_row = 3 if len(each) in (5, 6) else min(4, len(each)) or 1
@@ -115,7 +115,7 @@ class RunView:
                 WorkerLines(panel("Sending", "time (s)", "(MB/s)", time), rate, "MB/s", colours),
                 WorkerLines(panel("Sent so far", "time (s)", "(MB)", time, zooms=True), sent, "MB", colours),
             ),
-            _plots(self._summed, Pairs(names, height), Work("Work per worker", colours, height=height)),
+            _plots(self._summed, Pairs(names, height), WorkPerWorker("Work per worker", colours, height=height)),
             self._pairs,
         ]
         if len(run.steps):

@@ -42,7 +42,7 @@ from dask_ballast.store.errors import BallastError
 # A page has this long to connect, and its session ends this long after it is closed.
 _SESSION_MILLISECONDS = 10_000
 # The longest that an ending server waits for a browser that does not answer, and how often it asks.
-_LAST_LOOK_SECONDS, _ASKING_SECONDS = 10, 0.1
+_FINAL_REFRESH_SECONDS, _ASKING_SECONDS = 10, 0.1
 # A killed parent's files close before it is seen to be dead, and its run to be interrupted.
 _DYING_SECONDS = 0.3
 
@@ -58,7 +58,7 @@ class _NeverStored(OutputTransform):
         return status_code, headers, chunk
 
 
-class Site(BokehTornado):
+class DashboardApp(BokehTornado):
     """``reopen`` is the command that pages name once a server that ends with its run has ended."""
 
     def __init__(self, store: Path, origins: list[str], prefix: str, reopen: str) -> None:
@@ -105,22 +105,22 @@ class Site(BokehTornado):
         del self._pages[document]
         self._loading.discard(document)
 
-    async def last_look(self) -> None:
+    async def final_refresh(self) -> None:
         """Returns when every page that is open, or on its way, shows what the store holds now."""
-        deadline = time.monotonic() + _LAST_LOOK_SECONDS
+        deadline = time.monotonic() + _FINAL_REFRESH_SECONDS
         while time.monotonic() < deadline:
             sessions = [session for route in ROUTES for session in self.get_sessions(route)]
             expected = [each.document for each in sessions if each.connection_count or each.document in self._loading]
             if not (behind := [document for document in expected if not self._pages[document].seen]):
                 return
             for document in behind:
-                document.add_next_tick_callback(self._pages[document].last_look)
+                document.add_next_tick_callback(self._pages[document].final_refresh)
             await asyncio.sleep(_ASKING_SECONDS)
 
 
 def start(
     store: Path, host: str, port: int, prefix: str = "", origins: Sequence[str] = (), reopen: str = ""
-) -> tuple[BaseServer, Site, str]:
+) -> tuple[BaseServer, DashboardApp, str]:
     """Serve on the running event loop. Returns the server, its site and its address."""
     prefix, origins = addresses.prefix(prefix), [addresses.origin(each) for each in origins]
     try:
@@ -128,7 +128,7 @@ def start(
     except OSError as error:
         raise BallastError(f"cannot listen on {host}, port {port} ({error.strerror}); choose another --port") from None
     port = sockets[0].getsockname()[1]
-    site = Site(store, [*addresses.own_origins(host, port), *origins], prefix, reopen)
+    site = DashboardApp(store, [*addresses.own_origins(host, port), *origins], prefix, reopen)
     http = HTTPServer(site)
     http.add_sockets(sockets)
     server = BaseServer(IOLoop.current(), site, http)
@@ -160,7 +160,7 @@ async def _serve_beside(store: Path, reopen: str) -> None:
     threading.Thread(target=lambda: loop.call_soon_threadsafe(told.set_result, listen()), daemon=True).start()
     if not await told:
         await asyncio.sleep(_DYING_SECONDS)
-    await site.last_look()
+    await site.final_refresh()
     logging.disable()  # Tornado would log each message that was still on its way
 
 

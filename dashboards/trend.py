@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from bokeh.models import DataRange1d, DatetimeAxis, Line, Plot, Scatter
 
-from dask_ballast.analysis.compare.conditions import standing
+from dask_ballast.analysis.compare.conditions import without_superseded
 from dask_ballast.analysis.compare.history import history, series_name
 from dask_ballast.analysis.compare.intervals import typical
 from dask_ballast.analysis.compare.summary import variant_labels
@@ -29,7 +29,7 @@ _NOTE = (
 
 def trend(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> list[Block]:
     known = infos(store)
-    runs = standing(runs, known)
+    runs = without_superseded(runs, known)
     labels, by_series = variant_labels(runs), history(runs, known)
     alarms = [alarm for found in by_series.values() for alarm in found if alarm.kind == Outcome.REGRESSION]
     runs = runs.assign(

@@ -82,7 +82,7 @@ def _over_time(rows: pd.DataFrame) -> list[Any]:
     memory = {"used": (used, PALETTE[2]), "unused": ((reserved - used).clip(lower=0), _PART_LOOKS[PARTS[-1]][1])}
     return [
         _stacked(f"Core-hours reserved, each {per}", "cores", edges, dates, cores),
-        _stacked(f"GB-hours reserved, each {per}: used (green) and unused", "memory", edges, dates, memory),
+        _stacked(f"GB-hours reserved, each {per}: used (green) and unused", "gb-hours", edges, dates, memory),
     ]
 
 

@@ -13,9 +13,9 @@ from dask_ballast.analysis.runs import Run
 from dask_ballast.clusters.deadlines import OutOfTime, within
 from dask_ballast.clusters.processes import descendants, stop
 from dask_ballast.clusters.recording import Recording, StrategyError, conclude, one_line
+from dask_ballast.experiments.cluster_lease import ClusterLease
 from dask_ballast.experiments.definition.files import Experiment, Variant, check_faults
 from dask_ballast.experiments.faults.injecting import injected
-from dask_ballast.experiments.sites import Site
 from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.store.enums import RunStatus
@@ -38,14 +38,14 @@ class Runner:
             raise BallastError(f"{store}: cannot be made ({error.strerror}); choose another store") from None
         self._store = store
         self._before_job: set[psutil.Process] | None = None
-        self._site = Site(experiment.cluster)
+        self._site = ClusterLease(experiment.cluster)
         self.turn_to(experiment)
 
     def turn_to(self, experiment: Experiment) -> None:
         """Go on with another experiment, on the same cluster if it asks for the same."""
         if experiment.cluster != self._site.keys:
             self._site.discard()
-            self._site = Site(experiment.cluster)
+            self._site = ClusterLease(experiment.cluster)
         self._site.another_workload()
         self._experiment = experiment
         self._profile = self._starting_profile()

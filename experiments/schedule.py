@@ -19,7 +19,7 @@ from dask_ballast.store.errors import BallastError
 
 _STATE_FORMAT = 1
 # An edit to a file is noticed within this time.
-_LOOK_SECONDS = 20.0
+_POLL_SECONDS = 20.0
 # A single pass is started after the time it is meant for, so with no state it looks this far back.
 _FIRST_PASS_SECONDS = 24 * 3600.0
 
@@ -103,7 +103,7 @@ class Schedule:
             self.run_due(look_back_seconds=0)
             known, now = self._read()["experiments"], self._clock()
             times = [entry.timetable.after(known.get(entry.name, {}).get("since", now)) for entry in self.entries()]
-            self._sleep(max(0.2, min([_LOOK_SECONDS, *(upcoming - now for upcoming in times)])))
+            self._sleep(max(0.2, min([_POLL_SECONDS, *(upcoming - now for upcoming in times)])))
 
     def _is_due(self, entry: Entry, known: dict[str, Any]) -> bool:
         now = self._clock()

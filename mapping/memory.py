@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 # Less than this share of a limit is not worth a wait or a move.
-TRIFLE = 0.005
+NEGLIGIBLE_SHARE = 0.005
 # Kept clear below the line at which a worker is killed, for what no task accounts for.
 _MARGIN, _LEAST_MARGIN_BYTES, _MOST_MARGIN_BYTES = 0.015, 8 * 2**20, 256 * 2**20
 
@@ -55,8 +55,8 @@ class Load(NamedTuple):
 
     def must_wait(self, limit_bytes: int, thresholds: Thresholds) -> bool:
         """Tasks share a worker up to where Dask would pause it. The rest is for errors in the estimates."""
-        trifling = self.need_bytes <= TRIFLE * limit_bytes
-        most = thresholds.ceiling_bytes(limit_bytes) if trifling else thresholds.pause * limit_bytes
+        negligible = self.need_bytes <= NEGLIGIBLE_SHARE * limit_bytes
+        most = thresholds.ceiling_bytes(limit_bytes) if negligible else thresholds.pause * limit_bytes
         return self.beside_bytes > 0 and self._alone_bytes(thresholds) + self.beside_bytes > most
 
     def spill_bytes(self, line_bytes: float) -> int:

@@ -19,7 +19,7 @@ WORKER_EVENT_TOPIC = "ballast-worker"
 
 PLACEMENT_PLUGIN = "ballast-placement"
 RECORDER_PLUGIN = "ballast-recorder"
-STANDING_PLUGIN = "ballast-standing"
+PRELOAD_RECORDING_PLUGIN = "ballast-preload-recording"
 METADATA_KEY = "ballast"
 # In the scheduler's metadata: the largest limit that the cluster can start, and the least that a task waits for.
 OFFER_KEY, DEMAND_KEY = "ballast-offer", "ballast-demand"

@@ -55,7 +55,7 @@ class Advice:
 
     def parts(self) -> list[str | pd.DataFrame]:
         """Lines of text, and tables."""
-        best, knee = self.strategies[0], self.roomy or self.strategies[0]
+        best, knee, plain = self.strategies[0], self.roomy or self.strategies[0], self.plain_dask
         at_size = f", at size {float(best.changed['size']):,.10g}" if "size" in best.changed else ""
         parts: list[str | pd.DataFrame | None] = [
             f"Predicted, not measured, from run {self.run_id}{at_size}.\n",
@@ -63,8 +63,7 @@ class Advice:
             f"  Ballast:        {self.options}\n  dask-jobqueue:  {self.jobqueue}",
             self._verified(),
             self.outgrowing,
-            self.plain_dask
-            and f"Plain Dask would need {self.plain_dask.workers}, and take {duration(self.plain_dask.seconds)}.",
+            f"Plain Dask would need {plain.workers}, and take {duration(plain.seconds)}." if plain else None,
             *self.notes.get("unequal", ()),
             f"On {best.hardware}:",
             pd.DataFrame([{"strategy": each.strategy} | _figures(each) for each in self.strategies]),
@@ -112,7 +111,7 @@ class Advice:
             | ({} if point.cost is None else {"cost": amount(point.cost)})
             | {
                 "overflow": size(point.overflow_bytes),
-                "": ("#" * round(_BAR_LETTERS * point.seconds / longest)).ljust(_BAR_LETTERS),
+                "": ("#" * round(_BAR_LETTERS * point.seconds / longest)).ljust(_BAR_LETTERS, "."),
             }
             for point in self.curve
         )

@@ -17,9 +17,10 @@ from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.predict import Predictor
 from dask_ballast.prediction.results import Prediction
 from dask_ballast.prediction.scale import AtScale
+from dask_ballast.store.durations import seconds_of
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.shapes import parse_shape
-from dask_ballast.store.units import link_bytes_per_second, seconds_of
+from dask_ballast.store.units import link_bytes_per_second
 
 
 def predict(

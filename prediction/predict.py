@@ -20,7 +20,7 @@ from dask_ballast.prediction.models.replay import Replay
 from dask_ballast.prediction.results import Prediction
 from dask_ballast.prediction.simulator.costs import Costs, costs_of, read_calibration
 from dask_ballast.prediction.simulator.hardware import Hardware
-from dask_ballast.prediction.simulator.scheduler import Outcome, Simulation
+from dask_ballast.prediction.simulator.scheduler import Simulation, SimulationResult
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape, WorkerShape
 from dask_ballast.store.units import counted, describe_shape, duration, size
@@ -37,7 +37,6 @@ _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
 _MOSTLY_OVERHEAD = 0.35
 # Of users' jobs, which mostly stream through memory.
 _CROWDING = 0.12
-_LIGHTER = ((0.75, 1.0), (0.5, 1.0), (0.5, 0.9), (0.25, 0.8), (0.25, 0.65), (0.0, 0.5))
 # About how far the simulator is off, in the time that a job takes with ample memory and in what too little adds.
 _AMPLE_ERROR, _PRESSURE_ERROR, _AMPLE_BYTES = 0.07, 0.6, 2**44
 _CORRECTED = ("seconds", "peak_memory_bytes", "network_bytes")
@@ -49,8 +48,7 @@ class _Fit:
 
     costs: Costs
     scales: Scales = field(default_factory=dict)
-    # For a job of the user's: what all needs are multiplied by, and how much of them tasks hold at once.
-    need_factor: float = 1.0
+    # For a job of the user's: the share of its need that a task holds while another is at its peak.
     overlap: float = 1.0
     # How the simulation of the recorded run contradicts that run.
     contradiction: str | None = None
@@ -182,11 +180,11 @@ class Predictor:
     def _once_seconds(self) -> float:
         return float(self._measures.once_seconds) if self._measures else 0.0
 
-    def _client_seconds(self, outcomes: list[Outcome]) -> float:
+    def _client_seconds(self, outcomes: list[SimulationResult]) -> float:
         """They were measured, and take no correction. A built-in workload's script waits for its own stages."""
         return _median(outcomes, "client_seconds") if self._measures else 0.0
 
-    def _link_seconds(self, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[Outcome]) -> float:
+    def _link_seconds(self, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[SimulationResult]) -> float:
         """The time that a slow link adds. It takes no correction, since a link's speed is given."""
         link, seconds = hardware.link_bytes_per_second, _median(outcomes, "seconds")
         if not link or _median(outcomes, "network_bytes") / link < 0.1 * seconds:
@@ -197,7 +195,7 @@ class Predictor:
         return max(0.0, seconds - unhindered[0].seconds)
 
     def _pressure_seconds(
-        self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, outcomes: list[Outcome]
+        self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, outcomes: list[SimulationResult]
     ) -> float:
         """What waiting for room, spilling and overflow add."""
         if not all(limits := [worker.memory_bytes for worker in hardware.shape]):
@@ -213,18 +211,18 @@ class Predictor:
 
     def _simulate(
         self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, keys: Keys, seeds: int
-    ) -> tuple[list[Outcome], Rehearsal]:
+    ) -> tuple[list[SimulationResult], Rehearsal]:
         """Each seed's outcome, and the last one's cluster."""
-        outcomes: list[Outcome] = []
+        outcomes: list[SimulationResult] = []
         for seed in range(seeds):
             simulation = Simulation(hardware, resolve(strategy, seed), fit.costs, self.idle_bytes, seed, fit.overlap)
-            cluster = Rehearsal(simulation, fit.scales, fit.need_factor)
+            cluster = Rehearsal(simulation, fit.scales)
             outcomes.append(simulation.run(job.script(cluster, keys)))
             if sum(outcome.tasks for outcome in outcomes) >= _SEEDED_TASKS:
                 break
         return outcomes, cluster
 
-    def _again(self, fit: _Fit, seeds: int) -> tuple[list[Outcome], Rehearsal]:
+    def _again(self, fit: _Fit, seeds: int) -> tuple[list[SimulationResult], Rehearsal]:
         """Simulate the recorded run."""
         hardware = replace(self.hardware(self.shape), shape=self._forecast.reshape(self.shape, self._keys))
         return self._simulate(self._recorded_job, fit, hardware, self.strategy, self._keys, seeds)
@@ -245,9 +243,7 @@ class Predictor:
         if self.info["status"] != "ok":
             return fit
         if harm := _harm(outcomes):
-            if not (lighter := self._without_harm(fit)):
-                return replace(fit, contradiction=f"it finished with no death, and here {harm}")
-            fit, outcomes = lighter
+            return replace(fit, contradiction=f"it finished with no death, and here {harm}")
         measured["seconds"] -= self._once_seconds
         if outcomes[0].tasks < _SEEDED_TASKS:
             fit, excess = self._with_own_pressure(fit, outcomes, measured["seconds"])
@@ -262,12 +258,10 @@ class Predictor:
                 corrections[name] = min(2.0, max(0.5, ratio := float(measured[name] - given) / (found - given)))
                 if name == "seconds" and ratio != corrections[name]:
                     contradiction = f"it took {duration(measured[name])}, and here {duration(found)}"
-        if self._measures:  # whether its peaks met in that one run was partly chance
-            corrections["peak_memory_bytes"] **= 0.5
         false_spill = max(0, int(_median(outcomes, "spilled_bytes") - (measured.get("spilled_bytes") or 0)))
         return replace(fit, corrections=corrections, contradiction=contradiction, false_spill_bytes=false_spill)
 
-    def _with_own_pressure(self, fit: _Fit, outcomes: list[Outcome], measured: float) -> tuple[_Fit, float]:
+    def _with_own_pressure(self, fit: _Fit, outcomes: list[SimulationResult], measured: float) -> tuple[_Fit, float]:
         """The part of the miss that is put down to too little memory, which other shapes may not have."""
         simulated, hardware = _median(outcomes, "seconds"), self.hardware(self.shape)
         added = (
@@ -278,14 +272,6 @@ class Predictor:
         doubt, other = (_PRESSURE_ERROR * added) ** 2, (_AMPLE_ERROR * (simulated - added)) ** 2
         excess = min(2.0, max(-1.0, (measured - simulated) * doubt / (doubt + other) / added))
         return replace(fit, pressure_excess=excess), excess * added
-
-    def _without_harm(self, fit: _Fit) -> tuple[_Fit, list[Outcome]] | None:
-        """The run has shown that its tasks fit, so their shared peaks overlap less, or were divided too generously."""
-        for overlap, need_factor in _LIGHTER if self._measures else ():
-            lighter = replace(fit, overlap=overlap * fit.overlap, need_factor=need_factor)
-            if not _harm(outcomes := self._again(lighter, _SEEDS)[0]):
-                return lighter, outcomes
-        return None
 
     def _with_own_overhead(self, fit: _Fit, simulated: float, measured: float) -> _Fit:
         """A run that was mostly overhead knows the overhead better than a calibration of another day."""
@@ -298,7 +284,7 @@ class Predictor:
     def _faulted(self) -> bool:
         return bool((self.run.events["kind"] == "fault").any())
 
-    def _caveats(self, hardware: Hardware, outcome: Outcome) -> list[str]:
+    def _caveats(self, hardware: Hardware, outcome: SimulationResult) -> list[str]:
         recorded = self.info["strategy"]
         reasons = {
             f"more than {_VALIDATED_WORKERS} workers": len(hardware.shape) > _VALIDATED_WORKERS,
@@ -328,13 +314,13 @@ def _base_bytes(samples: pd.DataFrame, tasks: pd.DataFrame) -> int:
     return max(0, int(np.fmin(unmanaged, (tasks["peak_rss_bytes"] - tasks["peak_bytes"])[after].median())))
 
 
-def _harm(outcomes: list[Outcome]) -> str | None:
+def _harm(outcomes: list[SimulationResult]) -> str | None:
     """What goes wrong under any seed."""
     worst = max(outcomes, key=lambda outcome: (bool(outcome.failure), outcome.deaths.total()))
     return worst.failure or (f"{counted(worst.deaths.total(), 'worker')} would die" if worst.deaths else None)
 
 
-def _median(outcomes: list[Outcome], name: str) -> float:
+def _median(outcomes: list[SimulationResult], name: str) -> float:
     return float(statistics.median(getattr(outcome, name) for outcome in outcomes))
 
 

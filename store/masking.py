@@ -9,6 +9,7 @@ import json
 import os
 import re
 import secrets
+import sys
 import tokenize
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -72,7 +73,8 @@ class Mask:
         if named and (given or value.split() != [value] or not is_name(value) or len(value) > _LEAST_ODD):
             self._certain |= _spellings(value)
         elif given and len(value) >= _LEAST_GIVEN and not (_is_path(value) or _NUMBER.fullmatch(value)):
-            self._possible |= _spellings(value)
+            # The name of a library is no secret, and errors are full of it.
+            self._possible |= set() if value in sys.modules else _spellings(value)
         for _, found in _positions(value):
             self._possible |= _spellings(found) if len(found) >= _LEAST_ODD and "://" in value else set()
         for word in (words := _WORD.findall(value)):

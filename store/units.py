@@ -53,18 +53,3 @@ def link_bytes_per_second(text: str) -> float:
     return (
         float(found[1]) * 10.0 ** (3 * " kmgt".index(found[2].lower() or " ")) / (1 if found[3] in ("B", "B/s") else 8)
     )
-
-
-def seconds_of(given: Any) -> float:
-    from dask.utils import parse_timedelta  # here, so that --help does not wait for it
-
-    if re.fullmatch(r"[\d. ]+M", str(given)):
-        raise ValueError(f'{given!r} may be minutes or months; write it like "10m" or "30d"')
-    try:
-        # Dask reads a bare unit as one of it.
-        seconds = float(parse_timedelta(given)) if re.search(r"\d", str(given)) else -1
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError):
-        seconds = -1
-    if not 0 <= seconds < 1e10:
-        raise ValueError(f'cannot read {given!r} as a time; write it like "90s", "10m" or "30d"')
-    return seconds

@@ -124,13 +124,13 @@ def write_experiment(folder, job, head="", cluster='workers = ["400MB"]', name="
 
 
 @contextmanager
-def stock_cluster(folder, *limits, threads=1, worker_options=(), **settings):
+def stock_cluster(folder, *limits, threads=1, worker_options=(), scheduler_options=(), **settings):
     """``dask scheduler`` with the preload and these of Ballast's settings, and a ``dask worker`` for each limit."""
     file, dask_cli = folder / "scheduler.json", (sys.executable, "-m", "dask")
     local = ("--scheduler-file", file, "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
     environment = os.environ | {f"DASK_BALLAST__{name.upper()}": str(value) for name, value in settings.items()}
     with ExitStack() as stack:
-        command = (*dask_cli, "scheduler", *local, "--port", 0, "--preload", "dask_ballast.preload")
+        command = (*dask_cli, "scheduler", *local, "--port", 0, "--preload", "dask_ballast.preload", *scheduler_options)
         scheduler = stack.enter_context(started(*command, env=environment, cwd=folder))
         for at, limit in enumerate(limits):
             own = ("--name", f"w{at}", "--memory-limit", limit, "--nthreads", threads, "--local-directory", folder)

@@ -18,5 +18,5 @@ WORKLOADS = {
     "graph": Registered(f"{_HERE}.graph.workload:GraphWorkload", f"{_HERE}.graph.forecast:GraphForecast"),
     "queries": Registered(f"{_HERE}.text.workload:Queries", f"{_HERE}.text.forecast:QueryForecast"),
     "scan": Registered(f"{_HERE}.scan.workload:Scan", f"{_HERE}.scan.forecast:ScanForecast"),
-    "python": Registered(f"{_HERE}.user_job:Job"),
+    "python": Registered(f"{_HERE}.user_job:UserJob"),
 }

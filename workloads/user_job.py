@@ -89,7 +89,7 @@ class JobSettings(Settings):
         return {key: value for key, value in dump(self).items() if value is not None}
 
 
-class Job(Workload):
+class UserJob(Workload):
     settings_type = JobSettings
     built_in = False
 

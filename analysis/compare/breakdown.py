@@ -27,7 +27,7 @@ _HELD = "SELECT total(json_extract(facts, '$.seconds')) FROM events WHERE kind =
 
 
 @dataclass(frozen=True)
-class Part:
+class TimeShare:
     """Seconds in a run of each side, summed over its threads."""
 
     name: str
@@ -35,17 +35,17 @@ class Part:
     b_seconds: float
 
 
-def breakdown(store: StoredRuns, a: Sequence[pd.DataFrame], b: Sequence[pd.DataFrame]) -> list[Part]:
+def breakdown(store: StoredRuns, a: Sequence[pd.DataFrame], b: Sequence[pd.DataFrame]) -> list[TimeShare]:
     """Each side is its runs, variant by variant. The greatest difference comes first."""
     table = pd.DataFrame({"a": _mean(store, a), "b": _mean(store, b)}).fillna(0.0)
     kinds = _by_difference(table[table.index.astype(str).str.startswith(_KIND)])
     if len(rest := kinds.iloc[_KINDS:]) > 1:
         table = table.drop(rest.index)
         table.loc[f"{len(rest)} other kinds of task"] = rest.sum()
-    return [Part(str(name), a, b) for name, a, b in _by_difference(table).itertuples() if a or b]
+    return [TimeShare(str(name), a, b) for name, a, b in _by_difference(table).itertuples() if a or b]
 
 
-def part_table(parts: list[Part], a: str = "A", b: str = "B") -> pd.DataFrame:
+def part_table(parts: list[TimeShare], a: str = "A", b: str = "B") -> pd.DataFrame:
     """As text, for a terminal or a page."""
     rows = [
         (part.name, duration(part.a_seconds), duration(part.b_seconds), _signed(part.b_seconds - part.a_seconds))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.conditions import ALL_SERIES, by_work, series_of, standing, told_apart
-from dask_ballast.analysis.compare.contest import FAILURES, Entrant, Outcome, judge
+from dask_ballast.analysis.compare.conditions import ALL_SERIES, by_work, series_of, told_apart, without_superseded
+from dask_ballast.analysis.compare.contest import FAILURES, ContestResult, Entrant, judge
 from dask_ballast.analysis.compare.pairs import mixtures
 from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos
@@ -18,13 +18,13 @@ from dask_ballast.store.units import counted, size
 
 
 @dataclass(frozen=True)
-class Group:
+class Ranking:
     """The variants that did one piece of work. ``work`` is empty where all did the same."""
 
     work: str
     runs: pd.DataFrame
     summary: pd.DataFrame
-    outcome: Outcome
+    outcome: ContestResult
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Decision:
     runs: pd.DataFrame
     series: str
     all_series: list[str]
-    groups: list[Group]
+    groups: list[Ranking]
     notes: list[str]
     warnings: list[str]
 
@@ -68,7 +68,7 @@ class Decision:
 def decide(store: StoredRuns, runs: pd.DataFrame, series: str | None = None) -> Decision:
     """Of one experiment's runs: those of the named series, of ``ALL_SERIES``, or else of the last."""
     known = infos(store)
-    runs = runs if len(runs) == 1 else standing(runs, known)
+    runs = runs if len(runs) == 1 else without_superseded(runs, known)
     each, ended = series_of(runs, known), runs["status"] != RunStatus.RUNNING
     all_series = list(dict.fromkeys(each))
     if series is None:
@@ -84,12 +84,12 @@ def decide(store: StoredRuns, runs: pd.DataFrame, series: str | None = None) -> 
     return Decision(runs, series, all_series, groups, notes, mixtures(store, runs))
 
 
-def _group(work: str, runs: pd.DataFrame) -> Group:
+def _group(work: str, runs: pd.DataFrame) -> Ranking:
     variants = runs.groupby(variant_labels(runs), sort=False)
-    return Group(work, runs, summarise(runs), judge([Entrant.of(str(label), [each]) for label, each in variants]))
+    return Ranking(work, runs, summarise(runs), judge([Entrant.of(str(label), [each]) for label, each in variants]))
 
 
-def _notes(runs: pd.DataFrame, groups: list[Group]) -> list[str]:
+def _notes(runs: pd.DataFrame, groups: list[Ranking]) -> list[str]:
     notes = []
     if len(groups) > 1:
         notes.append(f"The variants did {len(groups)} different pieces of work, and each is ranked by itself.")

@@ -32,7 +32,7 @@ def _is_method(key: str) -> bool:
     return key in METHOD_KEYS or key.startswith("parameters.")
 
 
-def standing(runs: pd.DataFrame, known: Infos) -> pd.DataFrame:
+def without_superseded(runs: pd.DataFrame, known: Infos) -> pd.DataFrame:
     """Without the runs that ``--resume`` made again. One whose scheduler was lost counts as interrupted."""
     described = [known.get(run_id, {}) for run_id in runs["run_id"]]
     cut = runs["status"].eq(RunStatus.INTERRUPTED) | pd.Series(

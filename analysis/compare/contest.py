@@ -47,14 +47,14 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ContestResult:
     winner: str | None
     # Those that failed least come first, and among them the fastest.
     order: list[str]
     text: str
 
 
-def judge(entrants: Sequence[Entrant]) -> Outcome:
+def judge(entrants: Sequence[Entrant]) -> ContestResult:
     """The first wins if it beats every other: by surely failing less, or by being surely faster and failing no more."""
     ranked = sorted(
         (each for each in entrants if each.runs), key=lambda e: (e.failure_share, e.seconds if e.finished else 0)
@@ -62,7 +62,7 @@ def judge(entrants: Sequence[Entrant]) -> Outcome:
     absent = [each for each in entrants if not each.runs]
     order = [each.label for each in (*ranked, *absent)]
     if not ranked or not ranked[0].finished:
-        return Outcome(None, order, "No run finished.")
+        return ContestResult(None, order, "No run finished.")
     best, others = ranked[0], ranked[1:]
     rivals = [other for other in others if not _beats(best, other)]
     if not others:
@@ -72,7 +72,7 @@ def judge(entrants: Sequence[Entrant]) -> Outcome:
         text = _undecided(best, rivals) if rivals else _won(best, others)
     if absent:
         text += f" No run of {_some(absent)} came to an end."
-    return Outcome(best.label if others and not rivals else None, order, text)
+    return ContestResult(best.label if others and not rivals else None, order, text)
 
 
 def _against(best: Entrant, other: Entrant) -> Difference:

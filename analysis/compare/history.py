@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.conditions import Infos, standing, unlike_work
+from dask_ballast.analysis.compare.conditions import Infos, unlike_work, without_superseded
 from dask_ballast.analysis.compare.summary import variant_labels
 from dask_ballast.analysis.compare.verdict import Alarm, assess
 from dask_ballast.analysis.runs import StoredRuns, infos
@@ -21,7 +21,7 @@ _TOLERANCE = 0.2
 def alarms(store: StoredRuns, run_ids: Sequence[str]) -> list[Alarm]:
     """Of the series that these runs are."""
     runs, known = store.runs, infos(store)
-    runs = standing(runs[runs["experiment"] == known[run_ids[0]]["experiment"]], known)
+    runs = without_superseded(runs[runs["experiment"] == known[run_ids[0]]["experiment"]], known)
     return history(runs, known)[series_name(known, run_ids[0])]
 
 

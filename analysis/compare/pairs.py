@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.breakdown import Part, breakdown
-from dask_ballast.analysis.compare.conditions import Info, Infos, series_of, standing, unlike_work
+from dask_ballast.analysis.compare.breakdown import TimeShare, breakdown
+from dask_ballast.analysis.compare.conditions import Info, Infos, series_of, unlike_work, without_superseded
 from dask_ballast.analysis.compare.contest import Entrant, judge
 from dask_ballast.analysis.compare.intervals import CONFIDENCE, Difference, difference
 from dask_ballast.analysis.compare.summary import FORMS, TITLES, variant_labels
@@ -32,7 +32,7 @@ class Comparison:
     unfinished: tuple[float, float]
     conclusion: str = ""
     # Where the time went, the greatest difference first.
-    where: list[Part] = field(default_factory=list)
+    where: list[TimeShare] = field(default_factory=list)
     # For each of B's variants, its name and the runs of A and of B.
     _variants: list[tuple[str, Runs, Runs]] = field(default_factory=list, repr=False)
     _known: Infos = field(default_factory=dict, repr=False)
@@ -52,7 +52,7 @@ class Comparison:
 def compare(store: StoredRuns, a: str, b: str) -> Comparison:
     """B against A. Each is a run, an experiment, or ``"experiment:strategy"``."""
     named, known = {"A": store.select(a), "B": store.select(b)}, infos(store)
-    sides = {label: runs if len(runs) == 1 else standing(runs, known) for label, runs in named.items()}
+    sides = {label: runs if len(runs) == 1 else without_superseded(runs, known) for label, runs in named.items()}
     # Only what varies within a side, so that two strategies can be compared over the same sweep.
     keys = list(dict.fromkeys(key for runs in sides.values() for key in _varying(runs)))
     of_a, of_b = (_by_variant(runs, keys) for runs in sides.values())

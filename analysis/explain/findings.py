@@ -143,6 +143,10 @@ def _growth(run: Evidence) -> Iterator[str]:
         for incarnation, life in samples.groupby(np.searchsorted(joins, samples["time"])):
             began, ended = life["time"].min(), life["time"].max()
             own = tasks[tasks["stop"].between(began, ended)]
+            if len(own) > 2 * _GROWTH_PERIODS:
+                # The first task imports its libraries, which is slow and is no leak.
+                began = own["stop"].min()
+                life = life[life["time"] >= began]
             # What one task takes slowly is its peak, and no leak; nor are a shuffle's buffers.
             finished = np.histogram(own["stop"], _GROWTH_PERIODS, (began, ended))[0]
             brief = ended - began < _YOUNG_SECONDS

@@ -24,6 +24,8 @@ from dask_ballast.store.schema import SUFFIX, USAGE
 from dask_ballast.store.writer import new_id
 
 _INDEX = "index.parquet"
+# The first reading of a large store takes minutes, and one that is interrupted keeps what it has done.
+_RUNS_PER_SAVE = 200
 _TYPES: dict[str, Any] = dict.fromkeys(COLUMNS, "string") | dict.fromkeys(["start", "stop", *AMOUNTS, *SHAPE], float)
 
 
@@ -52,6 +54,7 @@ def _of_runs(store: Path, ids: set[str]) -> pd.DataFrame:
     index = _joined([])
     with suppress(BallastError):  # there is none yet, or it is damaged
         index = _read(store / USAGE / _INDEX)
+    index = index[index["run"].isin(ids)]
     ended, going = list[pd.DataFrame](), list[pd.DataFrame]()
     for run_id in ids - set(index["run"].unique()):
         path = store / f"{run_id}{SUFFIX}"
@@ -65,11 +68,16 @@ def _of_runs(store: Path, ids: set[str]) -> pd.DataFrame:
         if info.get("also_in_site_run"):
             rows = rows.tail(1).assign(**dict.fromkeys(AMOUNTS, 0.0))
         (going if info["status"] == RunStatus.RUNNING else ended).append(rows)
-    index = _joined([index[index["run"].isin(ids)], _joined(ended)])
+        if len(ended) == _RUNS_PER_SAVE:
+            index, ended = _extended(index, ended, store), []
+    return _joined([_extended(index, ended, store) if ended else index, *going])
+
+
+def _extended(index: pd.DataFrame, ended: list[pd.DataFrame], store: Path) -> pd.DataFrame:
+    index = _joined([index, _joined(ended)])
     with suppress(OSError):  # the store may be someone else's
-        if ended:
-            _write(index, store / USAGE / _INDEX)
-    return _joined([index, *going])
+        _write(index, store / USAGE / _INDEX)
+    return index
 
 
 def _idle(store: Path) -> Iterator[pd.DataFrame]:

@@ -16,7 +16,7 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import MIN_MEMORY_BYTES
 from dask_ballast.store.units import link_bytes_per_second
 from dask_ballast.workloads.inputs.layout import open_table
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.inputs.textfiles import TextFile
 from dask_ballast.workloads.inputs.values import Column, present
 
@@ -40,7 +40,7 @@ def read_machines(path: Path) -> list[Machine]:
     if not path.is_file():
         raise BallastError(f"{path}: no such file; name a CSV file of machine types")
     table = open_table(
-        TextFile(path, Reading(prefix=None)), lambda names: {"name", "price"} <= set(map(str.casefold, names))
+        TextFile(path, ReadOptions(prefix=None)), lambda names: {"name", "price"} <= set(map(str.casefold, names))
     )
     columns = {name.casefold(): at for at, name in enumerate(table.names) if name.casefold() in _EXAMPLES}
     if lacking := [name for name in _EXAMPLES if name not in columns and name != "network"]:

@@ -19,7 +19,7 @@ from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.prediction.simulator.costs import spread_of
 from dask_ballast.store.writer import RunWriter
-from dask_ballast.workloads.supersteps.exchange import Crew
+from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.parts import Held
 from dask_ballast.workloads.supersteps.submitting import Superstep, finish, map_buckets, memory_limits
 
@@ -61,7 +61,7 @@ def _round(client: Client, names: Sequence[str], size: int) -> dict[str, float]:
     if len(names) > 1:
         costs["fetch_seconds"] = (_timed(_chain, client, names) - barrier) / _CHAIN - link
         costs["letter_seconds"] = max(
-            Crew(client, names, [()] * len(names)).run("calibrate", worker_tasks.swap_seconds)
+            WorkerGroup(client, names, [()] * len(names)).run("calibrate", worker_tasks.swap_seconds)
         )
         step = Superstep(client)
         finish(block := step.submit([step.add("calibrate-block", names[0], worker_tasks.block, size)]))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.text import query_model
-from dask_ballast.workloads.text.messages import Plan
+from dask_ballast.workloads.text.messages import QueryPlan
 from dask_ballast.workloads.text.query_model import PHASES, relative_deviation
 from dask_ballast.workloads.text.query_work import Vector
 from dask_ballast.workloads.text.sequential import Sequential
@@ -60,7 +60,7 @@ def time_queries(workload: Queries, folder: Path, seed: int = 0) -> dict[str, An
     return found
 
 
-def _times(engine: Sequential, plans: list[Plan], chance: np.random.Generator) -> NDArray[Any]:
+def _times(engine: Sequential, plans: list[QueryPlan], chance: np.random.Generator) -> NDArray[Any]:
     """By repeat, group and phase."""
     engine.cpu_seconds(plans[0])  # compiles
     times = np.zeros((2 * _REPEATS, len(plans), len(PHASES)))
@@ -72,7 +72,7 @@ def _times(engine: Sequential, plans: list[Plan], chance: np.random.Generator) -
 
 
 def _disk(
-    engine: Sequential, plans: list[Plan], tested: int, folder: Path, chance: np.random.Generator
+    engine: Sequential, plans: list[QueryPlan], tested: int, folder: Path, chance: np.random.Generator
 ) -> tuple[Vector, NDArray[Any]]:
     """The tested groups' simulated reading, and two measurements of every group's."""
     lists = [engine.blocks(plan) for plan in plans]

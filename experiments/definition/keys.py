@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dask_ballast.analysis.export.formats import FORMATS
 from dask_ballast.experiments.definition.timetable import parse_cron, parse_zone
+from dask_ballast.store.durations import seconds_of
 from dask_ballast.store.errors import unknown
-from dask_ballast.store.units import seconds_of
 from dask_ballast.workloads.workload import InputPath, Settings
 
 MAX_RUNS = 100_000
@@ -31,7 +31,7 @@ class Tls(Settings):
     key: InputPath | None = None
 
 
-class Kind(Settings):
+class WorkerKind(Settings):
     options: dict[str, Any]
     scale: int = Field(default=0, ge=0)
 
@@ -50,7 +50,7 @@ class ClusterKeys(Settings):
     options: dict[str, Any] = Field(default_factory=dict)
     scale: int | None = Field(default=None, ge=1)
     wait: Seconds | None = None
-    kinds: list[Kind] = Field(default_factory=list, max_length=100)
+    kinds: list[WorkerKind] = Field(default_factory=list, max_length=100)
     adapt: Adapt | None = None
 
     @property

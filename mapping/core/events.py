@@ -16,7 +16,7 @@ Decision = str | Wait | BaseException
 
 
 @dataclass(slots=True)
-class Ready(Task):
+class ReadyTask(Task):
     """A task as a scheduler sees it. The core adds what it has learned before a strategy reads it."""
 
     # Of a client whose tasks are left to Dask.
@@ -74,7 +74,7 @@ class Cluster(Protocol[T]):
 
     def now(self) -> float: ...
 
-    def describe(self, item: T) -> Ready:
+    def describe(self, item: T) -> ReadyTask:
         """Also brings the workers' records up to date."""
 
     def has_free_slot(self) -> bool: ...

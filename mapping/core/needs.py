@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from dask_ballast.mapping.core.events import Culprit, Ready
+from dask_ballast.mapping.core.events import Culprit, ReadyTask
 from dask_ballast.mapping.core.learning import Knowledge, Observation
 from dask_ballast.store.units import size
 
@@ -15,7 +15,7 @@ NEARLY_EMPTY = 0.1
 
 
 @dataclass(slots=True)
-class Lesson:
+class DeathHistory:
     """What has been learned of one task, beyond its kind."""
 
     too_small_bytes: int = 0
@@ -28,9 +28,9 @@ class Lesson:
 class Needs(Knowledge):
     def __init__(self, profile: Iterable[Observation]) -> None:
         super().__init__(profile)
-        self.lessons: defaultdict[Hashable, Lesson] = defaultdict(Lesson)
+        self.lessons: defaultdict[Hashable, DeathHistory] = defaultdict(DeathHistory)
 
-    def fill_in(self, item: Hashable, task: Ready) -> None:
+    def fill_in(self, item: Hashable, task: ReadyTask) -> None:
         estimate = self.estimate(task.prefix, task.input_bytes, task.code)
         if estimate := estimate or self.estimate_by_function(task.function, task.input_bytes):
             task.peak_bytes, task.output_bytes = estimate
@@ -55,7 +55,7 @@ class Needs(Knowledge):
                     lesson.certain_bytes = max(lesson.certain_bytes, reached_bytes, input_bytes + taken_bytes)
                     lesson.place = place or lesson.place
 
-    def why_too_large(self, item: Hashable, task: Ready, overflow_bytes: int) -> str:
+    def why_too_large(self, item: Hashable, task: ReadyTask, overflow_bytes: int) -> str:
         """``overflow_bytes`` is how much the largest worker may overflow."""
         place = lesson.place if (lesson := self.lessons.get(item)) else None
         return (

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from dask_ballast.mapping.core.events import Cluster, Decision, Ready
+from dask_ballast.mapping.core.events import Cluster, Decision, ReadyTask
 from dask_ballast.mapping.core.held_up import Rescues
 from dask_ballast.mapping.core.learning import Observation, size_class
 from dask_ballast.mapping.core.needs import Needs
@@ -52,7 +52,7 @@ class Placer(Generic[T]):
         self._reported: dict[Hashable, None] = {}
         self._progress_at = cluster.now()
         # The last description, which serves again for the event that follows its decision.
-        self._last: tuple[T, Ready] | None = None
+        self._last: tuple[T, ReadyTask] | None = None
         self._why = Reason.BUSY
 
     def ready(self, item: T) -> Decision:
@@ -85,7 +85,7 @@ class Placer(Generic[T]):
         if home := self._backlog.pop(item, None):
             home.backlog -= 1
 
-    def placed(self, item: T, worker: str, fetch_bytes: int, seconds: float, by_dask: bool) -> Ready | None:
+    def placed(self, item: T, worker: str, fetch_bytes: int, seconds: float, by_dask: bool) -> ReadyTask | None:
         """Returns the task as it was promised, under a strategy that learns."""
         task = self._described(item)
         now = self._progress_at = self._cluster.now()
@@ -195,7 +195,7 @@ class Placer(Generic[T]):
         detail = f"strategy {self.strategy.name} raised {error!r}"
         self._report_once(EventKind.STRATEGY_ERROR, type(error).__name__, item, detail, error)
 
-    def _decide(self, item: T, task: Ready, arriving: bool = False, insist: bool = False) -> Decision:
+    def _decide(self, item: T, task: ReadyTask, arriving: bool = False, insist: bool = False) -> Decision:
         """Never raises: an exception in a transition would cost the cluster a healthy worker."""
         workers = self._cluster.running
         try:
@@ -223,15 +223,15 @@ class Placer(Generic[T]):
             self.failed(error, item)
             return error
 
-    def _is_behind(self, item: T, task: Ready) -> bool:
+    def _is_behind(self, item: T, task: ReadyTask) -> bool:
         if self._delayed.any_above(task.user_priority):
             return True
         return self.waiting.has_before(self._group(item, task), task.priority) and not self._is_urgent(task)
 
-    def _is_urgent(self, task: Ready) -> bool:
+    def _is_urgent(self, task: ReadyTask) -> bool:
         return not task.queueable and self._live.any_below(task.user_priority)
 
-    def _choose(self, item: T, task: Ready, workers: Sequence[Worker], insist: bool) -> Decision:
+    def _choose(self, item: T, task: ReadyTask, workers: Sequence[Worker], insist: bool) -> Decision:
         self._keep_room(item, None)
         choice = self.strategy.choose(task, workers)
         if choice is not None and not isinstance(choice, Wait):
@@ -259,19 +259,19 @@ class Placer(Generic[T]):
             self._keeping = {other: kept for other, kept in self._keeping.items() if kept is not worker}
             self._keeping[item], worker.kept_for = worker, priority
 
-    def _rescue(self, item: T, task: Ready, workers: Sequence[Worker], waited: float) -> str | None:
+    def _rescue(self, item: T, task: ReadyTask, workers: Sequence[Worker], waited: float) -> str | None:
         if name := self._rescues.worker_for(item, task, workers, self._cluster.now(), waited):
             detail = "a running task seemed to wait for another, so it was placed although its strategy would wait"
             self._report_once(EventKind.FORCED, task.prefix, item, detail)
         return name
 
-    def _awaits_larger(self, task: Ready, workers: Sequence[Worker]) -> bool:
+    def _awaits_larger(self, task: ReadyTask, workers: Sequence[Worker]) -> bool:
         """Whether a worker larger than one that was too small for it is to come, and no such runs."""
         coming = max(task.largest_limit_bytes, self._cluster.coming_limit_bytes)
         too_small = task.killed_limit_bytes
         return 0 < too_small < coming and all(worker.memory_limit_bytes <= too_small for worker in workers)
 
-    def _outgrows(self, task: Ready) -> bool:
+    def _outgrows(self, task: ReadyTask) -> bool:
         """Whether it would overflow on every worker, and one on which it would not can be started."""
         coming = self._cluster.offered_limit_bytes
         if not (self.strategy.guards and coming > task.largest_limit_bytes):
@@ -279,7 +279,7 @@ class Placer(Generic[T]):
         need = task.input_bytes + (task.peak_bytes or 0) + task.output_bytes
         return task.largest_limit_bytes < limit_for(need) <= coming
 
-    def _too_large(self, item: T, task: Ready) -> Decision | None:
+    def _too_large(self, item: T, task: ReadyTask) -> Decision | None:
         """None if it is to run all the same, and overflow."""
         now, patience = self._cluster.now(), self._cluster.worker_wait_seconds
         largest = [w for w in self._cluster.expected if w.memory_limit_bytes == task.largest_limit_bytes]
@@ -305,7 +305,7 @@ class Placer(Generic[T]):
         self.needs.lessons.pop(item, None)  # the user may retry it on a larger cluster
         return MemoryError(detail)
 
-    def _restricted(self, task: Ready, workers: Sequence[Worker]) -> str:
+    def _restricted(self, task: ReadyTask, workers: Sequence[Worker]) -> str:
         if task.fallback is not None:
             workers = self._instead_of(task, workers, task.fallback)
         # Dask spreads actors by their number, which says more than the memory that they take to start.
@@ -316,7 +316,7 @@ class Placer(Generic[T]):
             task.largest_limit_bytes = max(worker.memory_limit_bytes for worker in workers)
         return self._checked(self.strategy.choose(task, workers) or self.strategy.insist(task, workers), workers)
 
-    def _instead_of(self, task: Ready, preferred: Sequence[Worker], others: Sequence[Worker]) -> Sequence[Worker]:
+    def _instead_of(self, task: ReadyTask, preferred: Sequence[Worker], others: Sequence[Worker]) -> Sequence[Worker]:
         """The workers for a task that fits none that it prefers. With none, Dask places it, and may steal it."""
 
         def holds(worker: Worker) -> bool:
@@ -340,7 +340,7 @@ class Placer(Generic[T]):
         # Restrictions and pauses win over a strategy that names a worker it was not offered.
         return name if name != Strategy.DASK and named(offered, [name]) else Strategy.DASK
 
-    def _describe(self, item: T) -> Ready:
+    def _describe(self, item: T) -> ReadyTask:
         cluster = self._cluster
         task = cluster.describe(item)
         if local := task.local_bytes:
@@ -356,12 +356,12 @@ class Placer(Generic[T]):
         self._last = (item, task)
         return task
 
-    def _described(self, item: T) -> Ready:
+    def _described(self, item: T) -> ReadyTask:
         task = self._last[1] if self._last and self._last[0] is item else self._describe(item)
         self._last = None
         return task
 
-    def _group(self, item: T, task: Ready) -> Hashable:
+    def _group(self, item: T, task: ReadyTask) -> Hashable:
         """Tasks of one group are so alike that the first one's wait speaks for all."""
         apart = item if item in self.suspects or item in self.needs.lessons else None
         allowed = None if task.allowed is None else tuple(task.allowed)

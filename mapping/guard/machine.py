@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from dask_ballast.mapping.core.held_up import BLOCKED_SECONDS, is_overdue
 from dask_ballast.mapping.core.learning import Knowledge, Observation
 from dask_ballast.mapping.guard import policy
-from dask_ballast.mapping.memory import TRIFLE, Load, Thresholds
+from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE, Load, Thresholds
 from dask_ballast.monitor.bounded import keep_newest
 
 
-class Reading(NamedTuple):
+class WorkerSnapshot(NamedTuple):
     """The worker at the moment of an event."""
 
     now: float
@@ -132,7 +132,7 @@ class Admission:
         self._growth = (-math.inf, 0)
         self._restarting, self._kept_leak_bytes = False, 0
 
-    def handle(self, event: Event, reading: Reading) -> list[Instruction]:
+    def handle(self, event: Event, reading: WorkerSnapshot) -> list[Instruction]:
         if reading.shuffle_bytes != self._shuffle_bytes:
             self._shuffle_bytes, self._shuffle_moved_at = reading.shuffle_bytes, reading.now
         if isinstance(event, Resumed):
@@ -158,7 +158,7 @@ class Admission:
         """Inputs that would stay in memory though they were spilled."""
         return {key: size for task in (*self.running.values(), *more) for key, size in task.inputs.items()}
 
-    def expected_bytes(self, reading: Reading) -> int:
+    def expected_bytes(self, reading: WorkerSnapshot) -> int:
         """The size that the process will reach with what has started."""
         needs = sum([task.need_bytes for task in self.active()])
         promised = self._resting_bytes + reading.shuffle_bytes + reading.results_bytes + needs if self.running else 0
@@ -168,7 +168,7 @@ class Admission:
     def _lasting_bytes(self) -> int:
         return self._thresholds.lasting_bytes(self._resting_bytes, self._limit_bytes)
 
-    def is_held_up(self, reading: Reading) -> bool:
+    def is_held_up(self, reading: WorkerSnapshot) -> bool:
         """Whether every running task looks as if it waited for something, which may be a task that is held here."""
         return all(
             is_overdue(reading.now - task.started_at, self._usual_seconds.get(task.kind), reading.cpu_percent)
@@ -186,7 +186,7 @@ class Admission:
             self._usual_seconds[task.kind] = max(now - task.started_at, self._usual_seconds.pop(task.kind, 0) / 2)
             keep_newest(self._usual_seconds)
 
-    def _advance(self, reading: Reading) -> list[Instruction]:
+    def _advance(self, reading: WorkerSnapshot) -> list[Instruction]:
         instructions: list[Instruction] = []
         # Only the first may start: those behind it would take the room that it waits for.
         while self.waiting:
@@ -203,7 +203,7 @@ class Admission:
                 return [*instructions, WakeUp(0.0)]  # the reading is out of date
         return instructions
 
-    def _decide(self, task: Ready, reading: Reading) -> list[Instruction]:
+    def _decide(self, task: Ready, reading: WorkerSnapshot) -> list[Instruction]:
         limit, thresholds = self._limit_bytes, self._thresholds
         moving = reading.shuffle_bytes if reading.now - self._shuffle_moved_at < BLOCKED_SECONDS else 0
         if not self.running:
@@ -222,8 +222,10 @@ class Admission:
             return self._break_deadlock(task, reading) if self.is_held_up(reading) else []
         excess = load.spill_bytes(self._pause_bytes)
         # Spilling is a write and a read. A little overflow, if the estimate is even right, costs less.
-        slack = thresholds.ceiling_bytes(limit) - self._pause_bytes if reading.can_overflow else TRIFLE * limit
-        if (excess <= TRIFLE * limit or sum(load) - self._pause_bytes <= slack) and not leaking:
+        slack = (
+            thresholds.ceiling_bytes(limit) - self._pause_bytes if reading.can_overflow else NEGLIGIBLE_SHARE * limit
+        )
+        if (excess <= NEGLIGIBLE_SHARE * limit or sum(load) - self._pause_bytes <= slack) and not leaking:
             return [Start(task.key)]
         if (left := self._ended_at + policy.SETTLE_SECONDS - reading.now) > policy.SETTLE_SECONDS / 10:
             return [WakeUp(left)]
@@ -232,7 +234,7 @@ class Admission:
             return [Restart(self._resting_bytes)]
         return [Spill(reading.process_bytes - excess, self.in_use(task), task.key), Start(task.key)]
 
-    def _break_deadlock(self, task: Ready, reading: Reading) -> list[Instruction]:
+    def _break_deadlock(self, task: Ready, reading: WorkerSnapshot) -> list[Instruction]:
         """An estimate must not hang a job. Child processes cannot overflow, so beside them it looks elsewhere."""
         most = self._thresholds.ceiling_bytes(self._limit_bytes) - task.need_bytes - reading.children_bytes
         in_use = self.in_use(task)
@@ -242,7 +244,7 @@ class Admission:
             return [GiveBack(task.key)]
         return [Spill(most, in_use, task.key), Start(task.key)]
 
-    def _estimate(self, task: Ready, reading: Reading) -> None:
+    def _estimate(self, task: Ready, reading: WorkerSnapshot) -> None:
         input_bytes = sum(task.inputs.values())
         estimate = self._knowledge.estimate(task.prefix, input_bytes, task.code)
         task.unmeasured = not (estimate or task.told_bytes)
@@ -256,17 +258,17 @@ class Admission:
             least = policy.unmeasured_need_bytes(input_bytes, self._limit_bytes)
             task.need_bytes = max(least, taken // len(alike)) if alike else least
 
-    def _is_probing(self, task: Ready, reading: Reading) -> bool:
+    def _is_probing(self, task: Ready, reading: WorkerSnapshot) -> bool:
         """Whether a task of its kind is still showing what it needs."""
         if not task.unmeasured or self._pause_bytes - self._resting_bytes > policy.PROBING_ROOM_BYTES:
             return False
-        if reading.process_bytes > self._growth[1] + TRIFLE * self._limit_bytes:
+        if reading.process_bytes > self._growth[1] + NEGLIGIBLE_SHARE * self._limit_bytes:
             self._growth = (reading.now, reading.process_bytes)
         young = (reading.now - other.started_at for other in self.active() if other.kind == task.kind)
         is_young = min(young, default=math.inf) < policy.LONGEST_PROBE_SECONDS
         return is_young and reading.now - self._growth[0] < 0.9 * policy.PROBE_SECONDS
 
-    def _load(self, task: Ready, expected_bytes: int, reading: Reading) -> Load:
+    def _load(self, task: Ready, expected_bytes: int, reading: WorkerSnapshot) -> Load:
         inputs = self.in_use(task)
         on_disk = sum([size for key, size in inputs.items() if key in reading.spilled])
         results = max(0, reading.results_bytes - (sum(inputs.values()) - on_disk))

@@ -18,8 +18,8 @@ from dask_ballast.mapping.guard.cpu_activity import CpuActivity
 from dask_ballast.mapping.guard.spilling import Spilling
 from dask_ballast.mapping.guard.transfers import Transfers
 from dask_ballast.mapping.guard.worker_memory import WorkerMemory, give_back
-from dask_ballast.monitor.devices import on_device
-from dask_ballast.monitor.functions import code_of
+from dask_ballast.monitor.lines.functions import code_of
+from dask_ballast.monitor.memory.devices import on_device
 from dask_ballast.monitor.memory.overflow import is_networked, process_overflow
 from dask_ballast.monitor.messages import (
     CPU_ACTIVITY_METRIC,
@@ -30,7 +30,7 @@ from dask_ballast.monitor.messages import (
     Attempt,
 )
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.task_probe import TaskProbe, send
+from dask_ballast.monitor.tasks.task_probe import TaskProbe, send
 from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import size
 
@@ -149,9 +149,9 @@ class Guard(WorkerPlugin):
         if (answer := self._answers.pop(key, None)) and not answer.done():
             answer.set_result(starts)
 
-    def _read(self) -> machine.Reading:
+    def _read(self) -> machine.WorkerSnapshot:
         memory, transfers = self._memory, self._transfers
-        return machine.Reading(
+        return machine.WorkerSnapshot(
             time.monotonic(), memory.process_bytes(), memory.results_bytes(), memory, transfers.arriving_bytes,
             transfers.shuffle_bytes(), self._probe.children.now_bytes, self._cpu.percent, memory.can_overflow,
         )  # fmt: skip

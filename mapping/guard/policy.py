@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dask_ballast.mapping.memory import TRIFLE, Thresholds
+from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE, Thresholds
 
 # The scheduler frees a finished task's inputs about this soon, which is better than spilling them.
 SETTLE_SECONDS = 0.025
@@ -24,8 +24,8 @@ def limit_without_overflow(process_bytes: float) -> int:
 
 
 def unmeasured_need_bytes(input_bytes: int, limit_bytes: int) -> int:
-    """A kind never seen is taken to make an output and a copy, and to be no trifle."""
-    return max(2 * input_bytes, int(TRIFLE * limit_bytes) + 1)
+    """A kind never seen is taken to make an output and a copy, and never to be negligible."""
+    return max(2 * input_bytes, int(NEGLIGIBLE_SHARE * limit_bytes) + 1)
 
 
 def tolerated_leak_bytes(limit_bytes: int, thresholds: Thresholds, can_overflow: bool) -> int:

@@ -11,7 +11,7 @@ from distributed.comm import tcp
 from distributed.shuffle._buffer import ShardsBuffer
 from distributed.shuffle._comms import CommShardsBuffer
 
-from dask_ballast.mapping.guard.machine import Admission, Reading
+from dask_ballast.mapping.guard.machine import Admission, WorkerSnapshot
 from dask_ballast.mapping.guard.worker_memory import WorkerMemory
 from dask_ballast.monitor.patches import Patches
 
@@ -23,7 +23,9 @@ _SHUFFLE_SHARES = (0.25, 0.04)
 
 
 class Transfers:
-    def __init__(self, worker: Worker, memory: WorkerMemory, admission: Admission, read: Callable[[], Reading]) -> None:
+    def __init__(
+        self, worker: Worker, memory: WorkerMemory, admission: Admission, read: Callable[[], WorkerSnapshot]
+    ) -> None:
         self._worker, self._memory, self._admission, self._read = worker, memory, admission, read
         shuffles = worker.plugins.get("shuffle")
         names = ("memory_limiter_comms", "memory_limiter_disk") if shuffles else ()

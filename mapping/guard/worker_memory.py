@@ -19,7 +19,7 @@ from dask_ballast.monitor.memory.overflow import process_overflow
 from dask_ballast.monitor.memory.peaks import process_meter
 from dask_ballast.monitor.messages import WORKER_EVENT_TOPIC
 from dask_ballast.monitor.system import has_own_process, libc
-from dask_ballast.monitor.task_probe import managed_bytes, send
+from dask_ballast.monitor.tasks.task_probe import managed_bytes, send
 from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import size
 

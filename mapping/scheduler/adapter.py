@@ -11,21 +11,21 @@ from typing import Any
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_ballast.mapping.core.events import Culprit, Decision, Ready
+from dask_ballast.mapping.core.events import Culprit, Decision, ReadyTask
 from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.guard.policy import is_large_overflow
-from dask_ballast.mapping.memory import TRIFLE, Thresholds
+from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE, Thresholds
 from dask_ballast.mapping.scheduler.balancer import Balancer
 from dask_ballast.mapping.scheduler.hooks import AS_DASK, Hooks, Order
 from dask_ballast.mapping.scheduler.overflows import OverflowWarnings, line_of
 from dask_ballast.mapping.scheduler.workers import Workers, overdue
 from dask_ballast.mapping.strategies.strategy import Demand, Strategy, Table, Wait
 from dask_ballast.monitor.bounded import keep_newest
-from dask_ballast.monitor.functions import code_of, own_function
+from dask_ballast.monitor.lines.functions import code_of, own_function
 from dask_ballast.monitor.messages import EVENT_TOPIC, NEED_ANNOTATION, PIN_ANNOTATION, Attempt, Departure
-from dask_ballast.monitor.submissions import declared_bytes
-from dask_ballast.monitor.watch import Listener
+from dask_ballast.monitor.recording.submissions import declared_bytes
+from dask_ballast.monitor.recording.watch import Listener
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class SchedulerAdapter(Workers, Listener):
         self._catching_up = False
         self.notices: list[Callable[[], None]] = []
         self._unread: dict[str, None] = {}
-        self._placed: tuple[TaskState, Ready] | None = None
+        self._placed: tuple[TaskState, ReadyTask] | None = None
         self.core: Placer[TaskState] = Placer(strategy, self, profile)
         self.warnings = OverflowWarnings(scheduler)
         self.hooks = Hooks(scheduler, self)
@@ -57,7 +57,7 @@ class SchedulerAdapter(Workers, Listener):
     def now(self) -> float:
         return monotonic()
 
-    def describe(self, state: TaskState) -> Ready:
+    def describe(self, state: TaskState) -> ReadyTask:
         running = self.current()
         local: dict[str, int] = {}
         total = 0
@@ -66,7 +66,7 @@ class SchedulerAdapter(Workers, Listener):
             for holder in dependency.who_has or ():
                 name = str(holder.name)
                 local[name] = local.get(name, 0) + size
-        task = Ready(state.key, state.prefix.name, total, local, root=self._scheduler.is_rootish(state))
+        task = ReadyTask(state.key, state.prefix.name, total, local, root=self._scheduler.is_rootish(state))
         task.priority, task.foreign = state.priority, not self.governs(state.key)
         task.user_priority = -state.priority[0] if state.priority else 0
         task.queueable = task.root and self.hooks.may_queue(state)
@@ -146,7 +146,7 @@ class SchedulerAdapter(Workers, Listener):
         if placed and placed[0] is state and state.processing_on:
             worker = self.accounts[str(state.processing_on.name)].worker
             need, _, movable = notes = placed[1].notes_for(worker)
-            if movable or need > TRIFLE * worker.memory_limit_bytes:
+            if movable or need > NEGLIGIBLE_SHARE * worker.memory_limit_bytes:
                 message["annotations"] = {**message["annotations"], NEED_ANNOTATION: notes}
         return message
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -14,9 +15,10 @@ from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_ballast.mapping.core.needs import NEARLY_EMPTY
-from dask_ballast.mapping.memory import Thresholds
+from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE, Thresholds
 from dask_ballast.mapping.scheduler.adapter import SchedulerAdapter
 from dask_ballast.mapping.scheduler.workers import RESTART_SECONDS
+from dask_ballast.monitor.bounded import keep_newest
 from dask_ballast.monitor.messages import EVENT_TOPIC
 from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import counted, size
@@ -33,6 +35,19 @@ class Guards:
         # Results that a renewal has cost. To lose them twice would be to go round in circles.
         self._lost: WeakSet[TaskState] = WeakSet()
         self._said: set[str] = set()
+        # For each address that a renewal has ended, that of its nanny, which stays.
+        self._nannies: dict[str, str] = {}
+
+    def follow_renewals(self, keys: Iterable[Any]) -> None:
+        """Dask keeps restrictions as addresses, so a task that is bound to a renewed worker would wait for ever."""
+        if not self._nannies:
+            return
+        workers, tasks = self._scheduler.workers, self._scheduler.tasks
+        now = {state.nanny: address for address, state in workers.items()}
+        moved = {old: now[nanny] for old, nanny in self._nannies.items() if old not in workers and nanny in now}
+        for key in keys:
+            if (task := tasks.get(key)) and task.worker_restrictions:
+                task.worker_restrictions = {moved.get(address, address) for address in task.worker_restrictions}
 
     async def answer(self, question: str, worker: str, facts: Any) -> bool:
         """Whether the worker is about to be restarted."""
@@ -82,6 +97,8 @@ class Guards:
             logger.warning("Worker %s %s", state.name, detail)
             scheduler.handle_worker_status_change(Status.closing_gracefully, state, "ballast-renewal")
             adapter.restarts(state)
+            self._nannies[state.address] = state.nanny
+            keep_newest(self._nannies)
             for task in list(state.processing):
                 adapter.hooks.take_back(task, state)
             options: Any = {"wait_for_workers": False, "on_error": "return", "stimulus_id": "ballast-renewal"}
@@ -95,7 +112,9 @@ class Guards:
         for name, state in self._adapter.states.items():
             worker = self._adapter.accounts[name].worker
             if state is not giver and state.status in (Status.running, Status.paused):
-                rooms[state] = worker.room_alone_bytes - worker.passing_bytes
+                # A full worker still takes small results, or two that leaked would keep each other from restarting.
+                least = int(NEGLIGIBLE_SHARE * worker.memory_limit_bytes)
+                rooms[state] = max(least, worker.room_alone_bytes - worker.passing_bytes)
         return rooms
 
     def _awaits_taker(self, giver: WorkerState) -> bool:

@@ -12,8 +12,8 @@ from dask_ballast.mapping.core.status import Status, UserTotals, WorkerStatus
 from dask_ballast.mapping.scheduler.workers import held_tasks, in_memory_bytes, unmanaged_bytes
 from dask_ballast.mapping.strategies.strategy import Reason
 from dask_ballast.monitor.messages import OVERFLOW_METRIC, PLACEMENT_PLUGIN, WIRE_METRIC, Attempt, Departure
-from dask_ballast.monitor.watch import Listener, Watch, install
-from dask_ballast.monitor.wire import WireTotals
+from dask_ballast.monitor.network.wire import WireTotals
+from dask_ballast.monitor.recording.watch import Listener, Watch, install
 from dask_ballast.store.enums import DEATHS
 
 # Each is a series in Prometheus, for good.

@@ -21,10 +21,10 @@ from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.monitor.messages import OVERFLOW_TOPIC, PLACEMENT_PLUGIN
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.recording.submissions import declared_bytes
+from dask_ballast.monitor.recording.watch import Listener, Watch
 from dask_ballast.monitor.spans import drop_forgotten_groups
-from dask_ballast.monitor.submissions import declared_bytes
 from dask_ballast.monitor.versions import DISTRIBUTION, require_on_cluster
-from dask_ballast.monitor.watch import Listener, Watch
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import DEFAULT_STORE
 
@@ -32,11 +32,23 @@ _TICK_SECONDS = 0.1
 
 
 class Placement(SchedulerPlugin):
-    """Places every task of the cluster by ``strategy``: a name, or an instance of a ``Strategy``.
+    """The scheduler plugin that places every task of a cluster, without recording.
 
-    ``profile`` is a run in ``store``, by its id or as ``"latest"``, whose measurements are known from
-    the start. Register it with ``client.register_plugin``, and remove it with
-    ``client.unregister_scheduler_plugin("ballast-placement")``.
+    Parameters
+    ----------
+    strategy
+        A name, or an instance of a ``Strategy``.
+    profile
+        A run in ``store``, by its id or as ``"latest"``, whose measurements are known from the start.
+    store
+        The folder that holds that run.
+
+    Examples
+    --------
+    >>> _ = client.register_plugin(ballast.Placement("adaptive"))
+    >>> client.submit(sum, range(5)).result()
+    10
+    >>> _ = client.unregister_scheduler_plugin("ballast-placement")
     """
 
     name = PLACEMENT_PLUGIN
@@ -92,11 +104,13 @@ class Placement(SchedulerPlugin):
 
     def update_graph(self, scheduler: Scheduler, *, client: str, tasks: list[Any], **kwargs: Any) -> None:
         if self._session:
+            self._session.guards.follow_renewals(tasks)
             self._session.adapter.submitted(client, tasks)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         if self._session:
             self._session.adapter.changed()
+            self._session.guards.follow_renewals(scheduler.tasks)
             if not (state := scheduler.workers[worker]).memory_limit:
                 scheduler.loop.add_callback(self._session.adapter.ask_host_memory, state)
 
@@ -144,7 +158,7 @@ class _Session:
 
     def open(self, adapter: SchedulerAdapter) -> None:
         scheduler = self.scheduler
-        self.adapter = adapter
+        self.adapter, self.guards = adapter, Guards(scheduler, adapter)
         if self.watch:
             self.watch.hand_over(self.early, adapter)
 
@@ -158,7 +172,7 @@ class _Session:
         self._patches.handler(scheduler.handlers, "ballast_table", adapter.table)
         if adapter.core.strategy.guards:
             adapter.worker_plugin = Guard(self._plugin._overflow_limit_bytes)
-            self._patches.handler(scheduler.handlers, "ballast_guard", Guards(scheduler, adapter).answer)
+            self._patches.handler(scheduler.handlers, "ballast_guard", self.guards.answer)
         self._scaling = Scaling(scheduler, adapter)
         self._patches.handler(scheduler.handlers, "adaptive_target", self._scaling.target)
         # dask-gateway and the HTTP API, which dask-kubernetes uses, call the method itself.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from dask_ballast.mapping.memory import TRIFLE
+from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE
 from dask_ballast.mapping.strategies.buckets import apportion, assign
 from dask_ballast.mapping.strategies.lookup import named, with_free_slots
 from dask_ballast.mapping.strategies.strategy import Demand, Reason, Strategy, Table, Task, TaskTooLarge, Wait, Worker
@@ -112,7 +112,7 @@ def _fit(task: Task, worker: Worker) -> _Fit | None:
     at_peak = min(fetched + load.need_bytes, load.spill_bytes(thresholds.spill * limit))
     spilled = max(at_peak, min(added, added - _room(worker)))
     # Spilling is a write and a read, so it is preferred to moving inputs of over twice the size.
-    return _Fit(worker, spilled > max(TRIFLE * limit, local / 2), wait)
+    return _Fit(worker, spilled > max(NEGLIGIBLE_SHARE * limit, local / 2), wait)
 
 
 def _best(task: Task, fits: list[_Fit], workers: Sequence[Worker]) -> str | Wait:

@@ -15,9 +15,20 @@ _PATIENCE_SECONDS = 5.0
 
 
 class Criteria(Strategy):
-    """Workers with a greater ``metric`` get more of the work.
+    """A strategy that shares the work in proportion to a metric of each worker.
 
-    >>> idle_cpu = Criteria(lambda worker: 100 * worker.threads - worker.cpu_percent, name="idle-cpu")
+    Parameters
+    ----------
+    metric
+        A function of a ``Worker``. Workers with a greater value get more.
+    name
+        The name under which runs list it.
+
+    Examples
+    --------
+    >>> idle_cpu = ballast.Criteria(lambda worker: 100 * worker.threads - worker.cpu_percent, name="idle-cpu")
+    >>> idle_cpu.name
+    'idle-cpu'
     """
 
     def __init__(self, metric: Callable[[Worker], float], name: str = "criteria") -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar, Final
 
-from dask_ballast.mapping.memory import TRIFLE, Load, Thresholds
+from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE, Load, Thresholds
 
 BUCKETS: Final = 100
 # For each home, the worker that processes each of its buckets.
@@ -52,6 +52,7 @@ class Worker:
 
     @property
     def available_bytes(self) -> int:
+        """Its limit, less its process and what its assigned tasks will fetch and return."""
         used = self.unmanaged_bytes + self.held_bytes - self.spilled_bytes + self.promised_bytes
         return self.memory_limit_bytes - used
 
@@ -69,9 +70,12 @@ class Worker:
         return Load(idle + task.input_bytes, (task.peak_bytes or 0) + task.output_bytes, beside, results)
 
     def keeps_room_from(self, task: Task) -> bool:
+        """Whether the task must wait, so as not to take the room that a task of higher priority waits for."""
         if self.kept_for is None or not self.assigned or task.priority <= self.kept_for:
             return False
-        return task.peak_bytes is None or task.peak_bytes + task.output_bytes > TRIFLE * self.memory_limit_bytes
+        return (
+            task.peak_bytes is None or task.peak_bytes + task.output_bytes > NEGLIGIBLE_SHARE * self.memory_limit_bytes
+        )
 
 
 @dataclass(slots=True)
@@ -148,7 +152,17 @@ class TaskTooLarge(MemoryError):
 
 
 class Strategy:
-    """A rule that maps work to workers. Subclass it and write ``choose``."""
+    """A rule that maps work to workers. Subclass it and write ``choose``.
+
+    Examples
+    --------
+    >>> class Emptiest(ballast.Strategy):
+    ...     def choose(self, task, workers):
+    ...         return max(workers, key=lambda worker: worker.available_bytes).name
+    >>> with ballast.record(client, Emptiest()) as run:
+    ...     client.submit(sum, range(4)).result()
+    6
+    """
 
     # The answer of ``choose`` that leaves the decision to Dask. No worker can have this name.
     DASK: Final = "\0dask"
@@ -171,7 +185,12 @@ class Strategy:
     def choose(self, task: Task, workers: Sequence[Worker]) -> str | Wait | None:
         """The name of the worker that gets the task, or None to wait and be asked again.
 
-        ``workers`` are the running ones that the task's restrictions allow, sorted by name.
+        Parameters
+        ----------
+        task
+            The task to place.
+        workers
+            The running workers that the task's restrictions allow, sorted by name.
         """
         raise NotImplementedError(f"{type(self).__name__} must define choose(task, workers)")
 

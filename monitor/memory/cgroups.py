@@ -13,13 +13,13 @@ from distributed.system import memory_limit
 _VERSIONS = {"": ("", "memory.max", "anon"), "memory": ("memory", "memory.limit_in_bytes", "total_rss")}
 
 
-class Group(NamedTuple):
+class Cgroup(NamedTuple):
     limit_bytes: int
     # Of all its processes.
     anonymous_bytes: int
 
 
-def groups(root: Path = Path("/")) -> Iterator[Group]:
+def groups(root: Path = Path("/")) -> Iterator[Cgroup]:
     """This process's group and those above it, as far as they have a limit."""
     memberships = []
     with suppress(OSError):
@@ -30,7 +30,7 @@ def groups(root: Path = Path("/")) -> Iterator[Group]:
                 folder = root / "sys/fs/cgroup" / mount / group
                 with suppress(OSError, ValueError, KeyError):  # it is not mounted here, or its limit is "max"
                     counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                    yield Group(int((folder / limit_file).read_text()), int(counts[entry]))
+                    yield Cgroup(int((folder / limit_file).read_text()), int(counts[entry]))
 
 
 def host_memory_bytes(root: Path = Path("/")) -> int:

@@ -22,7 +22,7 @@ _OFFSETS = "frame frame_in_c_frame previous code instruction self type file name
 _FUNCTIONS = ("PyThreadState_Get", "PyCode_Addr2Line", "PyUnicode_GetLength", "PyUnicode_ReadChar")
 
 
-class Layout(ctypes.Structure):
+class FrameOffsets(ctypes.Structure):
     """``struct python`` of native/counting/stack.c."""
 
     _fields_ = [
@@ -33,7 +33,7 @@ class Layout(ctypes.Structure):
     ]
 
 
-def find_layout() -> Layout | None:
+def find_layout() -> FrameOffsets | None:
     """None for a Python whose frames are not as expected. Its tasks are counted, and their lines guessed."""
     if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         return None
@@ -43,7 +43,7 @@ def find_layout() -> Layout | None:
         standard_library = os.fsencode(sysconfig.get_path("stdlib")) + b"/"
         # A `self` that inner functions use is in a cell, and not in the frame.
         call = Task.__call__.__code__
-        return Layout(
+        return FrameOffsets(
             *offsets, id(CodeType), 1 if "self" in call.co_cellvars else id(call), standard_library, *functions
         )
     return None

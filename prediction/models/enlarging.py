@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dask_ballast.prediction.models.growth import Growth, Law, input_bytes
-from dask_ballast.prediction.models.plan import BARRIER, Plan, Planned, Wave
+from dask_ballast.prediction.models.plan import BARRIER, Planned, ReplayPlan, Wave
 from dask_ballast.prediction.simulator.scheduler import MAX_TASKS, TooLarge
 
 # About how many results Dask joins in one task of a tree.
@@ -22,7 +22,7 @@ class Outgrowing(NamedTuple):
     scale: float
 
 
-def enlarged(growth: Growth, scale: float) -> Plan:
+def enlarged(growth: Growth, scale: float) -> ReplayPlan:
     plan, numbers = growth.largest, itertools.count()
     tasks = {task.number: task for task in plan.tasks}
     counts = _counts(growth, scale)

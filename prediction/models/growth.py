@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_ballast.prediction.models.plan import Plan, Planned, Takes
+from dask_ballast.prediction.models.plan import Planned, ReplayPlan, Takes
 from dask_ballast.store.errors import BallastError
 
 # An error in the power is multiplied many times over, and real jobs grow by few. So the nearest of these is taken.
@@ -35,7 +35,7 @@ class Law(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kind:
+class KindGrowth:
     number: Law
     seconds: Law
     blocked: Law
@@ -64,7 +64,7 @@ class _Seen(NamedTuple):
 
 
 class Growth:
-    def __init__(self, name: str, plans: Mapping[float, Plan]) -> None:
+    def __init__(self, name: str, plans: Mapping[float, ReplayPlan]) -> None:
         """Raises BallastError where the runs do not support an answer."""
         self._name, self.sizes = name, sorted(plans)
         if self.sizes[-1] < _LEAST_SPAN * self.sizes[0]:
@@ -91,11 +91,11 @@ class Growth:
     def _refuse(self, why: str) -> None:
         raise BallastError(f"--scale: the runs of {self._name} do not support an answer: {why}")
 
-    def _kind(self, prefix: str, seen: list[_Seen | None], is_own: bool) -> Kind:
+    def _kind(self, prefix: str, seen: list[_Seen | None], is_own: bool) -> KindGrowth:
         it = _Seen(*np.array([each or (math.nan,) * len(_Seen._fields) for each in seen]).T)
         numbers, seconds, blocked, outputs, needs, inputs, shuffled = (np.asarray(each) for each in it)
         if np.isnan(numbers[:-1]).all():  # such as a level of a tree, which only a larger job has
-            return Kind(Law(1), Law(), Law(), Law(), Law(), Law(), Law(), reduces=False)
+            return KindGrowth(Law(1), Law(), Law(), Law(), Law(), Law(), Law(), reduces=False)
         matters = numbers[-1] * (seconds[-1] + blocked[-1]) > _MATTERS * self._total_seconds
         if matters and not self._is_steady(numbers * np.maximum(outputs + inputs, _CLEAR_BYTES)):
             self._refuse(f"{prefix} grows otherwise from each size to the next; run larger sizes, of several chunks")
@@ -106,7 +106,7 @@ class Growth:
         work = self._measured(seconds, _CLEAR_SECONDS, max(data, need.power))
         waits = self._measured(blocked, _CLEAR_SECONDS, 0.0)
         reduces = not is_own and not output.power
-        return Kind(self._exact(numbers), work, waits, output, need, given, self._exact(shuffled), reduces)
+        return KindGrowth(self._exact(numbers), work, waits, output, need, given, self._exact(shuffled), reduces)
 
     def _is_steady(self, values: np.ndarray) -> bool:
         steps = [math.log(b / a) / math.log(t / s) for (s, a), (t, b) in pairwise(self._points(values))]
@@ -157,7 +157,7 @@ def input_bytes(task: Planned, tasks: Mapping[int, Planned]) -> float:
     return sum(tasks[number].takes.output_bytes for number in task.needs if number in tasks)
 
 
-def _kinds(plan: Plan) -> dict[str, _Seen]:
+def _kinds(plan: ReplayPlan) -> dict[str, _Seen]:
     tasks, rows = {task.number: task for task in plan.tasks}, defaultdict(list)
     for task in tasks.values():
         it = task.takes
@@ -166,12 +166,12 @@ def _kinds(plan: Plan) -> dict[str, _Seen]:
     return {prefix: _Seen(len(its), *np.mean(its, axis=0)) for prefix, its in rows.items()}
 
 
-def _edges(plan: Plan) -> Counter[tuple[str, str]]:
+def _edges(plan: ReplayPlan) -> Counter[tuple[str, str]]:
     prefixes = {task.number: task.prefix for task in plan.tasks}
     return Counter((prefixes[need], task.prefix) for task in plan.tasks for need in task.needs if need in prefixes)
 
 
-def _stages(plan: Plan) -> int:
+def _stages(plan: ReplayPlan) -> int:
     """The submissions before which all earlier work had ended."""
     count, busy_until = 0, 0.0
     for wave in plan.waves:

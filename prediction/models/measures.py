@@ -17,8 +17,6 @@ _LEAST_LEFTOVER_BYTES, _LEAST_ONCE_SECONDS = 32 * 2**20, 0.1
 # How long a thread holds the GIL before it must offer it.
 _SWITCH_SECONDS = 0.005
 _LEAK_QUARTERS = 4
-# About the most that the system's allocator was seen to add to a kind's time.
-_MOST_PAGING = 1.5
 # A task's part of a shared peak may be overstated this many times. More than that is an outlier of its kind.
 _SHARING_ERROR = 2
 

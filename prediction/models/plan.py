@@ -54,7 +54,7 @@ class Wave(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     # The last is the end of the run, and submits nothing.
     waves: list[Wave]
     measures: Measures
@@ -68,7 +68,7 @@ class Plan:
         return [task for wave in self.waves for task in wave.tasks]
 
 
-def plan_of(run: Run, idle_bytes: int, costs: Costs) -> Plan:
+def plan_of(run: Run, idle_bytes: int, costs: Costs) -> ReplayPlan:
     submissions = read_submissions(run.path)
     submitted = [time for time, graph in submissions if "wants" in graph]
     if not submitted or run.tasks.empty:
@@ -92,7 +92,7 @@ def plan_of(run: Run, idle_bytes: int, costs: Costs) -> Plan:
     else:
         _size_shuffles(waves, None)
     end = Wave(float(figures.get("seconds") or run.samples["time"].max()), [], [], [])
-    return Plan([*waves, end], measures, workers, run.status in ("ok", "wrong"))
+    return ReplayPlan([*waves, end], measures, workers, run.status in ("ok", "wrong"))
 
 
 class _Attempts:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dask_ballast.mapping.strategies.omega import Omega, Piece
 from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.prediction.models.recorded import Scales
-from dask_ballast.prediction.simulator.job import Compute, Script, Unfinished, Work
+from dask_ballast.prediction.simulator.job import Compute, Script, SimulatedTask, Unfinished
 from dask_ballast.prediction.simulator.memory import KILL
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.workloads.forecast import Cost, Movable, Stage
@@ -28,14 +28,14 @@ _ENVELOPE_BYTES = 250
 class Rehearsal:
     """The ``SimulatedCluster`` of one simulation."""
 
-    def __init__(self, simulation: Simulation, scales: Scales, need_factor: float = 1.0) -> None:
-        self.simulation, self._scales, self.need_factor = simulation, scales, need_factor
+    def __init__(self, simulation: Simulation, scales: Scales) -> None:
+        self.simulation, self._scales = simulation, scales
         self.names, self.shape = list(simulation.hardware.names), simulation.hardware.shape
         self.limits = [simulation.nodes[name].worker.memory_limit_bytes for name in self.names]
         self.latencies: list[float] = []
         # The seconds and the need of all parts before scaling, by phase and superstep.
         self.nominal: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
-        self._made: list[Work] = []
+        self._made: list[SimulatedTask] = []
         numbers: dict[object, int] = {}
         self._hosts = np.array([numbers.setdefault(host, len(numbers)) for host in simulation.network.hosts])
         self._held = np.zeros(len(self.names), np.int64)
@@ -46,9 +46,9 @@ class Rehearsal:
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.simulation.chance.getrandbits(32))
 
-    def hold(self, phase: str, worker: int, size: float) -> Work:
+    def hold(self, phase: str, worker: int, size: float) -> SimulatedTask:
         """A result that is there before the timer starts."""
-        return self.simulation.hold(Work(phase, output_bytes=int(size)), self.names[worker])
+        return self.simulation.hold(SimulatedTask(phase, output_bytes=int(size)), self.names[worker])
 
     def map_buckets(self, homes: Sequence[str], demand: Demand) -> Mapping:
         placing = self.simulation.placing
@@ -57,7 +57,7 @@ class Rehearsal:
     def make_room(self, tasks: int) -> None:
         self.simulation.make_room(tasks)
 
-    def add(self, part: Part, cost: Cost, like_step: int = 0) -> Work:
+    def add(self, part: Part, cost: Cost, like_step: int = 0) -> SimulatedTask:
         """To the superstep that is being built."""
         seconds, scales, key = cost.seconds + _CALL_SECONDS, self._scales, (part.phase, like_step)
         sums = self.nominal[key]
@@ -66,12 +66,12 @@ class Rehearsal:
         time_scale, need_scale = scales.get(key) or scales.get(part.phase) or scales.get(None, (1.0, 1.0))
         needs = [need for each in part.inputs if each for need in (each if isinstance(each, list) else (each,))]
         sizes, on = (int(cost.output_bytes), int(cost.need_bytes * need_scale)), part.on(self.names)
-        work = Work(part.phase, needs, seconds * time_scale, cost.blocked_seconds, *sizes, (on,) if on else ())
+        work = SimulatedTask(part.phase, needs, seconds * time_scale, cost.blocked_seconds, *sizes, (on,) if on else ())
         work.packed = cost.packed
         self._made.append(work)
         return work
 
-    def submit(self, wanted: Sequence[Work]) -> Script:
+    def submit(self, wanted: Sequence[SimulatedTask]) -> Script:
         made, self._made = self._made, []
         yield from self._entering(len(made))
         self.simulation.submit(made, wanted)
@@ -84,16 +84,16 @@ class Rehearsal:
         omega = Omega(named.__getitem__, moving, 1 / (1 / link + _FETCH_COPIES * costs.byte_seconds))
         works = []
         for part, cost, fragment, size in pieces:
-            works.append(Work(part.phase, (), cost.seconds, 0.0, int(cost.output_bytes), int(cost.need_bytes)))
+            works.append(SimulatedTask(part.phase, (), cost.seconds, 0.0, int(cost.output_bytes), int(cost.need_bytes)))
             works[-1].wanted = True
             omega.add(Piece(works[-1], fragment, size), self.names[part.worker])
 
-        def deal(ended: Work | None = None, seconds: float = 0.0) -> None:
+        def deal(ended: SimulatedTask | None = None, seconds: float = 0.0) -> None:
             if ended and not ended.exchanges:
                 omega.scanned(ended.on[0], seconds)
             for piece, name in omega.deal(simulation.placing.running):
                 work, its = piece.key, named[piece.fragment]
-                assert isinstance(work, Work)
+                assert isinstance(work, SimulatedTask)
                 work.on = (name,)
                 if name not in its:
                     work.exchanges = [(its[0], name, piece.bytes)]
@@ -145,7 +145,7 @@ class Rehearsal:
     def compute(self, seconds: float) -> Script:
         yield Compute(seconds)
 
-    def release(self, results: Iterable[Work]) -> None:
+    def release(self, results: Iterable[SimulatedTask]) -> None:
         self.simulation.release(results)
 
     def _entering(self, tasks: int) -> Script:

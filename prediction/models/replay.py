@@ -8,9 +8,9 @@ from typing import Any
 
 from dask.utils import parse_bytes
 
-from dask_ballast.prediction.models.plan import BARRIER, Plan, Planned
+from dask_ballast.prediction.models.plan import BARRIER, Planned, ReplayPlan
 from dask_ballast.prediction.models.rehearsal import Rehearsal
-from dask_ballast.prediction.simulator.job import Script, Shuffle, Work
+from dask_ballast.prediction.simulator.job import Script, Shuffle, SimulatedTask
 from dask_ballast.store.schema import Shape
 from dask_ballast.store.units import counted, size
 from dask_ballast.workloads.forecast import Forecast, Keys, SimulatedCluster
@@ -26,7 +26,7 @@ _LEAST_BROADCAST_BYTES = 10**6
 class Replay(Forecast):
     nominal = False
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReplayPlan) -> None:
         self.plan, self._positions = plan, {name: at for at, name in enumerate(plan.workers)}
         attempts, notes = plan.measures.tasks, [task.notes for task in plan.tasks]
         self._unmeasured = sorted(set(attempts["prefix"]) - set(attempts.loc[attempts["status"] == "ok", "prefix"]))
@@ -52,7 +52,7 @@ class Replay(Forecast):
     def script(self, cluster: SimulatedCluster, keys: Keys) -> Script:
         assert isinstance(cluster, Rehearsal)
         simulation, plan, end = cluster.simulation, self.plan, self.plan.waves[-1]
-        works: dict[int, Work] = {}
+        works: dict[int, SimulatedTask] = {}
         # The results that the client wants, by when they were finished in the recorded run.
         pending: list[tuple[float, int]] = []
         last = latest = 0.0
@@ -76,17 +76,17 @@ class Replay(Forecast):
                     heapq.heappush(pending, (stop := self._stops[number], number))
                     latest = max(latest, stop if stop < math.inf else 0.0)
 
-    def _made(self, cluster: Rehearsal, tasks: list[Planned], works: dict[int, Work]) -> list[Work]:
+    def _made(self, cluster: Rehearsal, tasks: list[Planned], works: dict[int, SimulatedTask]) -> list[SimulatedTask]:
         names, fresh = cluster.names, []
         for number, key, prefix, _, priority, notes, takes, _ in tasks:
             on = list(dict.fromkeys(names[self._positions.get(name, 0) % len(names)] for name in notes.get("on", ())))
-            work = works[number] = Work(prefix, output_bytes=int(takes.output_bytes))
+            work = works[number] = SimulatedTask(prefix, output_bytes=int(takes.output_bytes))
             if "held" in notes:
                 for name in names if self._is_broadcast(notes) else (on or names)[:1]:
                     cluster.simulation.hold(work, name)
                 continue
             work.cpu_seconds, work.blocked_seconds, work.helper_seconds = takes[:3]
-            sizes = (int(each * cluster.need_factor) for each in takes[4:7])
+            sizes = map(int, takes[4:7])
             work.need_bytes, work.leftover_bytes, work.leak_bytes = sizes
             work.on, work.kin, work.key, work.priority = on, notes["kin"], key, priority
             work.function, work.declared_bytes = notes.get("function"), parse_bytes(notes.get("memory", 0))
@@ -98,8 +98,8 @@ class Replay(Forecast):
         return fresh
 
 
-def _find_shuffles(works: list[Work]) -> None:
-    outputs: dict[Work, list[Work]] = {work: [] for work in works if work.prefix == BARRIER}
+def _find_shuffles(works: list[SimulatedTask]) -> None:
+    outputs: dict[SimulatedTask, list[SimulatedTask]] = {work: [] for work in works if work.prefix == BARRIER}
     for work in works if outputs else ():
         for need in work.needs:
             if need in outputs:

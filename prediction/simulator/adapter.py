@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dask_ballast.mapping.core.events import Culprit, Ready
+from dask_ballast.mapping.core.events import Culprit, ReadyTask
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.strategies.baselines import Dask
 from dask_ballast.mapping.strategies.lookup import Indexed, by_name, named
 from dask_ballast.mapping.strategies.strategy import Strategy, Wait, Worker
 from dask_ballast.prediction.simulator.clock import Clock
 from dask_ballast.prediction.simulator.dask_rules import DaskRules
-from dask_ballast.prediction.simulator.job import Shuffle, Unfinished, Work
+from dask_ballast.prediction.simulator.job import Shuffle, SimulatedTask, Unfinished
 from dask_ballast.prediction.simulator.node import Node
 from dask_ballast.store.enums import EventKind
 
@@ -23,14 +23,14 @@ class SimulatorAdapter:
         nodes: dict[str, Node],
         dask: DaskRules,
         clock: Clock,
-        assign: Callable[[Work, Node], None],
+        assign: Callable[[SimulatedTask, Node], None],
     ) -> None:
         self.strategy, self._nodes, self._dask, self._clock, self._assign = strategy, nodes, dask, clock, assign
         self._passive = type(strategy) is Dask
         self.busy = self.coming_limit_bytes = self.offered_limit_bytes = 0
         self.worker_wait_seconds, self.any_held_up = 0.0, False
         self.roll_call()
-        self.core: Placer[Work] = Placer(strategy, self)
+        self.core: Placer[SimulatedTask] = Placer(strategy, self)
 
     def roll_call(self) -> None:
         self.accounts = {name: node.account for name, node in self._nodes.items()}
@@ -48,19 +48,19 @@ class SimulatorAdapter:
     def is_idle(self) -> bool:
         return not self.busy and bool(self.running)
 
-    def describe(self, work: Work) -> Ready:
+    def describe(self, work: SimulatedTask) -> ReadyTask:
         local: dict[str, int] = {}
         for need in () if self._passive else work.needs:
             for node in need.holders:
                 local[node.name] = local.get(node.name, 0) + need.output_bytes
-        task = Ready(work.key or work.priority, work.prefix, work.input_bytes, local, root=self._dask.is_root(work))
+        task = ReadyTask(work.key or work.priority, work.prefix, work.input_bytes, local, root=self._dask.is_root(work))
         task.priority, task.function, task.declared_bytes = work.priority, work.function, work.declared_bytes or None
         task.code = work.function
         task.bytes_per_second, task.seconds = self._dask.bytes_per_second, self._dask.seconds.get(work.prefix)
         task.allowed = named(self.running, set(work.on)) if work.on else None
         return task
 
-    def carry_out(self, work: Work, decision: str | BaseException) -> bool:
+    def carry_out(self, work: SimulatedTask, decision: str | BaseException) -> bool:
         if isinstance(decision, BaseException):
             fits_nowhere = isinstance(decision, MemoryError)
             raise Unfinished(f"a task of the kind {work.prefix} fits no worker") if fits_nowhere else decision
@@ -73,11 +73,11 @@ class SimulatorAdapter:
         self._give(work, node, by_dask)
         return True
 
-    def report(self, kind: EventKind, work: Work | None, detail: str, error: Exception | None) -> None:
+    def report(self, kind: EventKind, work: SimulatedTask | None, detail: str, error: Exception | None) -> None:
         if error:
             raise error
 
-    def arrive(self, work: Work) -> None:
+    def arrive(self, work: SimulatedTask) -> None:
         if work.shuffle and not work.shuffle.shares:
             self._choose_outputs(work.shuffle)
         # Most simulated tasks are bound to one worker, and there is nothing to decide for those.
@@ -86,13 +86,13 @@ class SimulatorAdapter:
         if isinstance(decision, Wait) or not self.carry_out(work, decision):
             self.core.held(work)
 
-    def steal(self, unassign: Callable[[Work], None]) -> None:
+    def steal(self, unassign: Callable[[SimulatedTask], None]) -> None:
         for work, thief in self._dask.steals(lambda work, thief: bool(self.core.thieves(work, [thief.worker]))):
             by_dask = self.core.is_left_to_dask(work)
             unassign(work)
             self._give(work, thief, by_dask)
 
-    def finished(self, work: Work, shared: bool) -> None:
+    def finished(self, work: SimulatedTask, shared: bool) -> None:
         if self.strategy.learns:
             self.core.measured(work.observation(shared), work.function)
 
@@ -104,7 +104,7 @@ class SimulatorAdapter:
             culprits.append(Culprit(work, work.prefix, work.input_bytes, taken, others, code=work.function))
         self.core.needs.died(limit, limit, culprits)
 
-    def _give(self, work: Work, node: Node, by_dask: bool) -> None:
+    def _give(self, work: SimulatedTask, node: Node, by_dask: bool) -> None:
         lacking = (
             [n for n in work.needs if n not in node.memory and n not in node.coming] if self.strategy.learns else []
         )

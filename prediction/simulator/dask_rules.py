@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 
-from dask_ballast.prediction.simulator.job import Work
+from dask_ballast.prediction.simulator.job import SimulatedTask
 from dask_ballast.prediction.simulator.node import Node
 
 # What Dask assumes of a kind of task that it has not timed, and of the network, before any transfer.
@@ -43,10 +43,10 @@ class DaskRules:
     def expected_seconds(self, prefix: str) -> float:
         return self.seconds.get(prefix, _UNKNOWN_SECONDS)
 
-    def is_root(self, work: Work) -> bool:
+    def is_root(self, work: SimulatedTask) -> bool:
         return work.kin > 2 * self._threads and not work.on
 
-    def choose(self, work: Work, allowed: Sequence[Node] = ()) -> Node | None:
+    def choose(self, work: SimulatedTask, allowed: Sequence[Node] = ()) -> Node | None:
         if self.is_root(work):
             return next(iter(self.idle or self.open), None)
         holders = dict.fromkeys(node for need in work.needs for node in need.holders if not node.is_stuck)
@@ -68,7 +68,7 @@ class DaskRules:
         self.nodes.move_to_end(node := next(iter(self.nodes)))
         return node
 
-    def steals(self, may_steal: Callable[[Work, Node], bool]) -> Iterator[tuple[Work, Node]]:
+    def steals(self, may_steal: Callable[[SimulatedTask, Node], bool]) -> Iterator[tuple[SimulatedTask, Node]]:
         """The caller moves each task before it asks for the next."""
         victims = [node for node in self.nodes if node.worker.assigned > node.worker.threads * (not node.is_stuck)]
         if not victims:
@@ -106,5 +106,5 @@ class DaskRules:
             seconds += sum([need.output_bytes for need in node.coming]) / self.bytes_per_second
         return seconds / node.worker.threads
 
-    def _fetching(self, work: Work, node: Node) -> float:
+    def _fetching(self, work: SimulatedTask, node: Node) -> float:
         return sum(need.output_bytes for need in work.needs if need not in node.memory) / self.bytes_per_second

@@ -12,11 +12,11 @@ RELEASED, WAITING, READY, ASSIGNED, DONE = range(5)
 
 
 @dataclass(slots=True, eq=False)
-class Work:
+class SimulatedTask:
     """One task. It serves for one simulation."""
 
     prefix: str
-    needs: Sequence[Work] = ()
+    needs: Sequence[SimulatedTask] = ()
     cpu_seconds: float = 0.0
     blocked_seconds: float = 0.0
     output_bytes: int = 0
@@ -45,7 +45,7 @@ class Work:
 
     state: int = RELEASED
     wanted: bool = False
-    dependents: list[Work] = field(default_factory=list)
+    dependents: list[SimulatedTask] = field(default_factory=list)
     # Both are of the class ``Node``, which is defined in terms of this one.
     holders: list[Any] = field(default_factory=list)
     node: Any = None
@@ -71,9 +71,9 @@ class Work:
 class Shuffle:
     """A P2P shuffle: senders push their input to the workers that were chosen for the outputs."""
 
-    senders: Sequence[Work]
-    barrier: Work
-    outputs: Sequence[Work]
+    senders: Sequence[SimulatedTask]
+    barrier: SimulatedTask
+    outputs: Sequence[SimulatedTask]
     # The share of the bytes that each worker receives. Empty until the first sender is placed.
     shares: dict[str, float] = field(default_factory=dict)
 
@@ -83,7 +83,7 @@ class Compute(NamedTuple):
 
 
 # The client waits for tasks, sleeps for some seconds, or computes in the scheduler's process.
-Script = Generator[Sequence[Work] | float | Compute, None, None]
+Script = Generator[Sequence[SimulatedTask] | float | Compute, None, None]
 
 
 class Unfinished(Exception):

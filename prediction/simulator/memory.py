@@ -11,11 +11,11 @@ from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.prediction.simulator.clock import Clock
 from dask_ballast.prediction.simulator.costs import Costs
-from dask_ballast.prediction.simulator.job import Work
+from dask_ballast.prediction.simulator.job import SimulatedTask
 
 TARGET, SPILL, PAUSE, KILL = Thresholds()[:4]
-# How often a nanny, a worker's own monitor and the recorder each look.
-LOOK_SECONDS = 0.1
+# How often a nanny, a worker's own monitor and the recorder each sample.
+SAMPLE_SECONDS = 0.1
 
 
 class Meter:
@@ -23,15 +23,15 @@ class Meter:
 
     def __init__(self, clock: Clock, chance: random.Random) -> None:
         self._clock = clock
-        self._next_look = chance.random() * LOOK_SECONDS
+        self._next_sample = chance.random() * SAMPLE_SECONDS
         self.total_bytes = self.peak_bytes = self.spilled_bytes = 0
         self.worker_peaks: dict[str, int] = {}
         # The most by which a task would pass its worker's ceiling, even alone.
         self.overflow_bytes = 0
 
     def add(self, change: int) -> None:
-        if (late := self._clock.now - self._next_look) > 0:
-            self._next_look += (late // LOOK_SECONDS + 1) * LOOK_SECONDS
+        if (late := self._clock.now - self._next_sample) > 0:
+            self._next_sample += (late // SAMPLE_SECONDS + 1) * SAMPLE_SECONDS
             self.peak_bytes = max(self.peak_bytes, self.total_bytes)
         self.total_bytes += change
 
@@ -43,21 +43,21 @@ class Memory:
         overflows = worker.thresholds.overflow_bytes
         self._ceiling_bytes = worker.thresholds.ceiling_bytes(self._limit) if overflows else sys.maxsize
         # Least recently used first.
-        self._resident: OrderedDict[Work, None] = OrderedDict()
-        self._on_disk: set[Work] = set()
+        self._resident: OrderedDict[SimulatedTask, None] = OrderedDict()
+        self._on_disk: set[SimulatedTask] = set()
         self.rss_bytes = self.managed_bytes = 0
         # Time spent on the disk, which holds up the worker's next task.
         self._owed_seconds = 0.0
         self.grow(idle_bytes)
 
-    def __contains__(self, work: Work) -> bool:
+    def __contains__(self, work: SimulatedTask) -> bool:
         return work in self._resident or work in self._on_disk
 
     @property
-    def spilled(self) -> Collection[Work]:
+    def spilled(self) -> Collection[SimulatedTask]:
         return self._on_disk
 
-    def results(self) -> list[Work]:
+    def results(self) -> list[SimulatedTask]:
         return [*self._resident, *sorted(self._on_disk, key=lambda work: work.priority)]
 
     def grow(self, change: int) -> None:
@@ -70,11 +70,11 @@ class Memory:
             peaks, name = self._meter.worker_peaks, self._worker.name
             peaks[name] = max(peaks.get(name, 0), min(self.rss_bytes, self._limit, self._ceiling_bytes))
 
-    def put(self, work: Work) -> None:
+    def put(self, work: SimulatedTask) -> None:
         self._worker.held_bytes += work.output_bytes
         self._admit(work)
 
-    def drop(self, work: Work) -> None:
+    def drop(self, work: SimulatedTask) -> None:
         self._worker.held_bytes -= work.output_bytes
         if work in self._resident:
             self._remove(work)
@@ -82,7 +82,7 @@ class Memory:
             self._on_disk.remove(work)
             self._worker.spilled_bytes -= work.output_bytes
 
-    def touch(self, work: Work) -> None:
+    def touch(self, work: SimulatedTask) -> None:
         if work in self._resident:
             self._resident.move_to_end(work)
         elif work in self._on_disk:
@@ -91,16 +91,16 @@ class Memory:
             self._owed_seconds += work.output_bytes * self._costs.unspill_seconds
             self._admit(work)
 
-    def reading_seconds(self, works: Collection[Work]) -> float:
+    def reading_seconds(self, works: Collection[SimulatedTask]) -> float:
         """To send these: what is on disk goes out from there, and stays there."""
         return sum([work.output_bytes for work in works if work in self._on_disk]) * self._costs.unspill_seconds
 
-    def relieve(self, in_use: Collection[Work] = ()) -> None:
+    def relieve(self, in_use: Collection[SimulatedTask] = ()) -> None:
         """What the worker's monitor does when it sees the process too large."""
         if self.rss_bytes > SPILL * self._limit:
             self.shrink_to(TARGET * self._limit, in_use)
 
-    def shrink_to(self, most_bytes: float, in_use: Collection[Work]) -> None:
+    def shrink_to(self, most_bytes: float, in_use: Collection[SimulatedTask]) -> None:
         for work in [work for work in self._resident if work not in in_use]:
             if self.rss_bytes <= most_bytes:
                 break
@@ -110,19 +110,19 @@ class Memory:
         owed, self._owed_seconds = self._owed_seconds, 0.0
         return owed
 
-    def _admit(self, work: Work) -> None:
+    def _admit(self, work: SimulatedTask) -> None:
         self._resident[work] = None
         self.managed_bytes += work.output_bytes
         self.grow(work.output_bytes)
         while self.managed_bytes > TARGET * self._limit:
             self._spill(next(iter(self._resident)))
 
-    def _remove(self, work: Work) -> None:
+    def _remove(self, work: SimulatedTask) -> None:
         del self._resident[work]
         self.managed_bytes -= work.output_bytes
         self.grow(-work.output_bytes)
 
-    def _spill(self, work: Work) -> None:
+    def _spill(self, work: SimulatedTask) -> None:
         self._remove(work)
         self._on_disk.add(work)
         self._worker.spilled_bytes += work.output_bytes

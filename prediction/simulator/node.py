@@ -17,8 +17,8 @@ from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.prediction.simulator.clock import Clock, after_all
 from dask_ballast.prediction.simulator.costs import Costs
 from dask_ballast.prediction.simulator.hardware import Host, Network
-from dask_ballast.prediction.simulator.job import Work
-from dask_ballast.prediction.simulator.memory import KILL, LOOK_SECONDS, PAUSE, SPILL, Memory, Meter
+from dask_ballast.prediction.simulator.job import SimulatedTask
+from dask_ballast.prediction.simulator.memory import KILL, PAUSE, SAMPLE_SECONDS, SPILL, Memory, Meter
 
 # Dask asks a peer for this much at a time.
 _TRANSFER_BYTES = 50_000_000
@@ -26,7 +26,7 @@ _TRANSFER_BYTES = 50_000_000
 RESTART_SECONDS = 1.5
 
 
-class Surroundings(Protocol):
+class NodeContext(Protocol):
     costs: Costs
     clock: Clock
     chance: Random
@@ -36,17 +36,17 @@ class Surroundings(Protocol):
     overlap: float
     guarded: bool
     nodes: dict[str, Node]
-    replicated: dict[Work, None]
+    replicated: dict[SimulatedTask, None]
 
-    def report(self, node: Node, work: Work, seconds: float, shared: bool) -> None: ...
+    def report(self, node: Node, work: SimulatedTask, seconds: float, shared: bool) -> None: ...
 
     def kill(self, node: Node) -> None: ...
 
-    def take_back(self, node: Node, work: Work) -> None: ...
+    def take_back(self, node: Node, work: SimulatedTask) -> None: ...
 
 
 class Node:
-    def __init__(self, simulation: Surroundings, name: str, limit_bytes: int, threads: int, host: Host) -> None:
+    def __init__(self, simulation: NodeContext, name: str, limit_bytes: int, threads: int, host: Host) -> None:
         self._simulation, self._costs, self._clock = simulation, simulation.costs, simulation.clock
         self.name, self.host = name, host
         slots = math.ceil(1.1 * threads)
@@ -58,14 +58,15 @@ class Node:
         self.account = Account(self.worker)
         self.memory = Memory(self.worker, simulation.idle_bytes, self._costs, simulation.meter)
         self.alive = True
-        self.assigned: dict[Work, None] = {}
+        self.assigned: dict[SimulatedTask, None] = {}
         self.kinds: Counter[str] = Counter()
         # Each with the memory that it has taken.
-        self.running: dict[Work, int] = {}
+        self.running: dict[SimulatedTask, int] = {}
+        self._seen_at: dict[SimulatedTask, float] = {}
         # For each input on its way, the tasks that wait for it.
-        self.coming: dict[Work, list[Work]] = {}
-        self._asked: dict[Node, deque[Work]] = {}
-        self._ready: list[tuple[Any, int, Work]] = []
+        self.coming: dict[SimulatedTask, list[SimulatedTask]] = {}
+        self._asked: dict[Node, deque[SimulatedTask]] = {}
+        self._ready: list[tuple[Any, int, SimulatedTask]] = []
         self._serials = itertools.count()
         self._leaked_bytes = 0
         self._wake_at = 0.0
@@ -75,7 +76,7 @@ class Node:
         """Paused, with nothing to spill and no guard to restart it."""
         return not self._admission and self.worker.unmanaged_bytes > PAUSE * self.worker.memory_limit_bytes
 
-    def receive(self, work: Work) -> None:
+    def receive(self, work: SimulatedTask) -> None:
         """The scheduler's order arrives."""
         if work.node is not self or work.started:
             return
@@ -94,12 +95,12 @@ class Node:
         if not lacking:
             self._make_ready(work)
 
-    def keep(self, work: Work) -> None:
+    def keep(self, work: SimulatedTask) -> None:
         if work not in self.memory:
             work.holders.append(self)
             self.memory.put(work)
 
-    def drop(self, work: Work) -> None:
+    def drop(self, work: SimulatedTask) -> None:
         self.memory.drop(work)
         if self._ready or (self._admission and self._admission.waiting):
             self.start_tasks()
@@ -116,7 +117,7 @@ class Node:
         extra = source.memory.reading_seconds(batch) + 2 * (size - packed) * self._costs.byte_seconds
         self._simulation.network.carry(source.host, self.host, packed, extra, self._arrive, source, batch)
 
-    def _arrive(self, source: Node, batch: list[Work]) -> None:
+    def _arrive(self, source: Node, batch: list[SimulatedTask]) -> None:
         if not self.alive:
             return
         if self._asked[source]:
@@ -135,7 +136,7 @@ class Node:
                     if not work.missing:
                         self._make_ready(work)
 
-    def _make_ready(self, work: Work) -> None:
+    def _make_ready(self, work: SimulatedTask) -> None:
         heapq.heappush(self._ready, (work.priority, next(self._serials), work))
         self.start_tasks()
 
@@ -145,7 +146,7 @@ class Node:
         if admission and admission.waiting:
             self._handle(machine.Changed())
         while self._ready and len(self.running) + (len(admission.waiting) if admission else 0) < self.worker.threads:
-            if not admission and self.memory.rss_bytes > PAUSE * limit:
+            if not admission and self._sampled_bytes() > PAUSE * limit:
                 break
             work = heapq.heappop(self._ready)[2]
             if work.node is not self or work.started:
@@ -159,13 +160,18 @@ class Node:
             else:
                 self._begin(work)
 
+    def _sampled_bytes(self) -> int:
+        """What Dask pauses by. Its monitor has not yet seen the memory of a task that has just begun."""
+        unseen = [taken for work, taken in self.running.items() if self._seen_at[work] > self._clock.now]
+        return self.memory.rss_bytes - sum(unseen)
+
     def _handle(self, event: machine.Event) -> None:
         assert self._admission
         memory, clock = self.memory, self._clock
-        reading = machine.Reading(clock.now, memory.rss_bytes, memory.managed_bytes, memory.spilled)
+        reading = machine.WorkerSnapshot(clock.now, memory.rss_bytes, memory.managed_bytes, memory.spilled)
         for instruction in self._admission.handle(event, reading) if self.alive else ():
             match instruction:
-                case machine.Start(Work() as work):
+                case machine.Start(SimulatedTask() as work):
                     self._begin(work)
                 case machine.GiveBack(work):
                     clock.after(self._costs.message_seconds, self._simulation.take_back, self, work)
@@ -178,7 +184,7 @@ class Node:
                 case machine.Restart():
                     clock.after(RESTART_SECONDS, self._renewed)
 
-    def _begin(self, work: Work) -> None:
+    def _begin(self, work: SimulatedTask) -> None:
         memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
         # A guard has the allocators give back what they keep, as far as the task needs it.
         room = int(PAUSE * limit) - self._simulation.idle_bytes - work.input_bytes - _need(work)
@@ -191,6 +197,7 @@ class Node:
         taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work))) + kept
         room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
         self.running[work] = min(taken, max(0, room))
+        self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
         memory.grow(self.running[work])
         fatal = taken > room if guarded else memory.rss_bytes > SPILL * limit and self._is_fatal(work)
         if guarded:
@@ -200,7 +207,7 @@ class Node:
                 meter.overflow_bytes = max(meter.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
         owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
         if fatal:
-            self.host.compute((owed + seconds) / 2, self._clock.after, LOOK_SECONDS / 2, self._simulation.kill, self)
+            self.host.compute((owed + seconds) / 2, self._clock.after, SAMPLE_SECONDS / 2, self._simulation.kill, self)
         elif owed:  # apart, since Dask leaves the disk out of the durations by which it steals
             self.host.compute(owed, self._run, work, seconds)
         else:
@@ -216,7 +223,7 @@ class Node:
         self._rest_at(0)
         self._handle(machine.Resumed())
 
-    def _run(self, work: Work, seconds: float) -> None:
+    def _run(self, work: SimulatedTask, seconds: float) -> None:
         """Its transfers come before its own work, and a library's threads work beside both."""
         nodes, network = self._simulation.nodes, self._simulation.network
         if not (work.helper_seconds or work.exchanges):
@@ -229,30 +236,31 @@ class Node:
             network.carry(nodes[source].host, nodes[target].host, size, 0.0, one)
         one()
 
-    def _is_fatal(self, work: Work) -> bool:
+    def _is_fatal(self, work: SimulatedTask) -> bool:
         """Spill for a task that has just taken its memory, and say whether the nanny kills the worker anyway."""
         memory, limit = self.memory, self.worker.memory_limit_bytes
         reached = memory.rss_bytes
-        if self._simulation.chance.random() * LOOK_SECONDS > work.cpu_seconds + work.blocked_seconds:
+        if self._simulation.chance.random() * SAMPLE_SECONDS > work.cpu_seconds + work.blocked_seconds:
             return False  # over before anyone looked
         memory.relieve(self._in_use())
         # Only what is written while the task still grows can save the worker.
         in_time = work.cpu_seconds / 2 / max(self._costs.spill_seconds, 1e-15)
         return max(memory.rss_bytes, reached - in_time) > KILL * limit
 
-    def _in_use(self) -> set[Work]:
+    def _in_use(self) -> set[SimulatedTask]:
         return {need for work in self.running for need in work.needs}
 
-    def _computed(self, work: Work, began: float) -> None:
+    def _computed(self, work: SimulatedTask, began: float) -> None:
         if work.blocked_seconds:
             self._clock.after(work.blocked_seconds, self._finish, work, began)
         else:
             self._finish(work, began)
 
-    def _finish(self, work: Work, began: float) -> None:
+    def _finish(self, work: SimulatedTask, began: float) -> None:
         if self.alive:
             shared = len(self.running) > 1
             self.memory.grow(-self.running.pop(work))
+            del self._seen_at[work]
             if work.leak_bytes:
                 self._leaked_bytes += work.leak_bytes
                 self._rest_at(0)
@@ -265,5 +273,5 @@ class Node:
             self.start_tasks()
 
 
-def _need(work: Work) -> int:
+def _need(work: SimulatedTask) -> int:
     return max(work.need_bytes, work.output_bytes)

@@ -23,8 +23,8 @@ from dask_ballast.prediction.simulator.job import (
     Compute,
     Script,
     Shuffle,
+    SimulatedTask,
     Unfinished,
-    Work,
 )
 from dask_ballast.prediction.simulator.memory import Meter
 from dask_ballast.prediction.simulator.node import RESTART_SECONDS, Node
@@ -39,7 +39,7 @@ _STILL_TICKS = 40
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SimulationResult:
     seconds: float
     peak_memory_bytes: int
     network_bytes: int
@@ -79,15 +79,15 @@ class Simulation:
         for name, worker, host in zip(hardware.names, hardware.shape, self.network.hosts, strict=True):
             self._join(Node(self, name, worker.memory_bytes or _NO_LIMIT_BYTES, worker.threads, host))
         self.placing = SimulatorAdapter(strategy, self.nodes, self._dask, self.clock, self._assign)
-        self.replicated: dict[Work, None] = {}
+        self.replicated: dict[SimulatedTask, None] = {}
         # Told of each task that ends, and of its time.
-        self.watcher: Callable[[Work, float], None] | None = None
+        self.watcher: Callable[[SimulatedTask, float], None] | None = None
         self._shuffles: dict[Shuffle, None] = {}
-        self._awaited: set[Work] = set()
+        self._awaited: set[SimulatedTask] = set()
         self._deaths: Counter[str] = Counter()
         self._count = 0
 
-    def run(self, script: Script) -> Outcome:
+    def run(self, script: Script) -> SimulationResult:
         self._script, failure = script, None
         self.clock.after(0.0, self._resume)
         self.clock.after(self.chance.random() * _TICK_SECONDS, self._tick, self.chance.randrange(8), 0)
@@ -104,7 +104,7 @@ class Simulation:
             if collecting:
                 gc.enable()
         meter = self.meter
-        return Outcome(
+        return SimulationResult(
             seconds=self.clock.now,
             peak_memory_bytes=max(meter.peak_bytes, meter.total_bytes),
             network_bytes=self.network.sent_bytes,
@@ -117,7 +117,7 @@ class Simulation:
             overflow_bytes=meter.overflow_bytes,
         )
 
-    def hold(self, work: Work, name: str) -> Work:
+    def hold(self, work: SimulatedTask, name: str) -> SimulatedTask:
         """A result that is there before the job."""
         work.state, work.wanted, work.priority, work.on = DONE, True, (-1, 0), (*work.on, name)
         self.nodes[name].keep(work)
@@ -127,7 +127,7 @@ class Simulation:
         if self._count + tasks > MAX_TASKS:
             raise TooLarge(f"this would simulate over {MAX_TASKS:,} tasks; give fewer workers, or a shorter run")
 
-    def submit(self, works: Sequence[Work], wanted: Iterable[Work]) -> None:
+    def submit(self, works: Sequence[SimulatedTask], wanted: Iterable[SimulatedTask]) -> None:
         """Those of ``works`` that the wanted ones need are run."""
         self.make_room(len(works))
         for work in works:
@@ -142,17 +142,17 @@ class Simulation:
             work.wanted = True
         self._require(wanted)
 
-    def release(self, works: Iterable[Work]) -> None:
+    def release(self, works: Iterable[SimulatedTask]) -> None:
         for work in works:
             work.wanted = False
             self._free_if_unused(work)
 
-    def report(self, node: Node, work: Work, seconds: float, shared: bool) -> None:
+    def report(self, node: Node, work: SimulatedTask, seconds: float, shared: bool) -> None:
         costs = self.costs
         arguments = (costs.scheduler_seconds, self._finished, node, work, seconds, shared)
         self.clock.after(costs.message_seconds / 2, self._process.spend, *arguments)
 
-    def take_back(self, node: Node, work: Work) -> None:
+    def take_back(self, node: Node, work: SimulatedTask) -> None:
         if work.node is node:
             self._unassign(work)
             self._offer([work])
@@ -183,7 +183,7 @@ class Simulation:
         self._require([work for work in again if work.wanted or work.waiters])
         self.clock.after(RESTART_SECONDS, self._restart, node)
 
-    def _start_over(self, shuffle: Shuffle) -> list[Work]:
+    def _start_over(self, shuffle: Shuffle) -> list[SimulatedTask]:
         shuffle.shares.clear()
         unstarted = [work for work in shuffle.outputs if work.state in (READY, ASSIGNED) and not work.started]
         for work in unstarted:
@@ -234,7 +234,7 @@ class Simulation:
                     node.drop(work)
         self.replicated = {work: None for work in self.replicated if len(work.holders) > 1}
 
-    def _require(self, works: list[Work]) -> None:
+    def _require(self, works: list[SimulatedTask]) -> None:
         ready = []
         while works:
             if (work := works.pop()).state == RELEASED:
@@ -247,13 +247,13 @@ class Simulation:
                     ready.append(work)
         self._offer(ready)
 
-    def _offer(self, ready: list[Work]) -> None:
+    def _offer(self, ready: list[SimulatedTask]) -> None:
         for work in sorted(ready, key=lambda work: work.priority):
             work.state = READY
             self.placing.arrive(work)
         self.placing.core.retry()
 
-    def _assign(self, work: Work, node: Node) -> None:
+    def _assign(self, work: SimulatedTask, node: Node) -> None:
         if work.input_bytes > node.worker.memory_limit_bytes + node.worker.thresholds.overflow_bytes:
             raise Unfinished(f"the inputs of a task of the kind {work.prefix} exceed the limit of {node.name}")
         work.state, work.node, work.started = ASSIGNED, node, False
@@ -261,14 +261,14 @@ class Simulation:
         self._count_in(node, work, 1)
         self.clock.after(self.costs.message_seconds / 2, node.receive, work)
 
-    def _unassign(self, work: Work) -> None:
+    def _unassign(self, work: SimulatedTask) -> None:
         node, work.node = work.node, None
         assert node
         del node.assigned[work]
         self._count_in(node, work, -1)
         self.placing.core.ended(work)
 
-    def _count_in(self, node: Node, work: Work, change: int) -> None:
+    def _count_in(self, node: Node, work: SimulatedTask, change: int) -> None:
         node.worker.assigned += change
         node.worker.free_slots -= change
         node.kinds[work.prefix] += change
@@ -277,7 +277,7 @@ class Simulation:
         self.placing.busy += change
         self._dask.recount(node)
 
-    def _finished(self, node: Node, work: Work, seconds: float, shared: bool) -> None:
+    def _finished(self, node: Node, work: SimulatedTask, seconds: float, shared: bool) -> None:
         if work.node is not node:
             return
         self._unassign(work)
@@ -302,13 +302,13 @@ class Simulation:
             if not self._awaited:
                 self._resume()
 
-    def _free_if_unused(self, work: Work) -> None:
+    def _free_if_unused(self, work: SimulatedTask) -> None:
         if work.state == DONE and not (work.waiters or work.wanted):
             work.state = RELEASED
             while work.holders:
                 work.holders.pop().drop(work)
 
-    def _reset(self, work: Work) -> None:
+    def _reset(self, work: SimulatedTask) -> None:
         if work.node:
             self._unassign(work)
         self.placing.core.withdrawn(work)
@@ -316,7 +316,7 @@ class Simulation:
         for need in work.needs:
             need.waiters -= 1
 
-    def _lose(self, work: Work) -> Work:
+    def _lose(self, work: SimulatedTask) -> SimulatedTask:
         """Dependents that are assigned go on: their copy is taken to be on its way."""
         work.state = RELEASED
         for dependent in work.dependents:

@@ -154,7 +154,7 @@ def test_two_single_runs_are_told_apart_by_where_their_time_went(tmp_path):
         ("tasks: load", 0),
     ]  # fmt: skip
     lines = [" ".join(line.split()) for line in said(tmp_path, "compare", a, b).splitlines()]
-    assert "seconds too-few-runs 4 - to - 2.00 s 8.00 s" in lines
+    assert "time too-few-runs 4 - 2.00 s 8.00 s" in lines
     assert "lost work 0 s 4.00 s +4.00 s" in lines
 
 

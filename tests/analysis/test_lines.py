@@ -20,7 +20,8 @@ from dask_ballast.analysis.explain.lines import lines
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.runs import evidence
 from dask_ballast.dashboards.script import script_html
-from dask_ballast.monitor.origins import noting
+from dask_ballast.monitor.lines.frames import OWN
+from dask_ballast.monitor.lines.origins import noting
 
 MB = 1_000_000
 SOURCE = Path(__file__).read_text().splitlines()
@@ -145,7 +146,7 @@ def test_a_kind_whose_peaks_are_all_shared_is_still_the_hungriest(client, tmp_pa
         wait(client.submit(hold, 400, 0, key="large-1", workers=["w0"]))
         done.set()
         wait(idler)
-    assert "inputs: large (about " in findings(run)["hungry"].text
+    assert "inputs: large (400 MB)" in findings(run)["hungry"].text
     assert run.lines["peak_bytes"][0] == run.tasks["need_bytes"].max()
 
 
@@ -202,3 +203,12 @@ def test_a_guess_comes_before_a_certain_line_only_if_it_is_hungrier(client, tmp_
     )
     seen.tasks = pd.concat([seen.tasks, guess], ignore_index=True)
     assert lines(seen).loc[0, "line"] == line_of(first)
+
+
+def test_a_package_installed_beside_a_script_is_not_the_users_code(tmp_path, monkeypatch):
+    (tmp_path / "heavy-1.0.dist-info").mkdir()
+    (tmp_path / "heavy-1.0.dist-info" / "RECORD").write_text("heavy/core.py,sha256=x,1\nsingle.py,sha256=x,1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    names = ("heavy/core.py", "single.py", "job.py", "heavy_job/steps.py")
+    assert [bool(OWN[str(tmp_path / name)]) for name in names] == [False, False, True, True]
+    assert not OWN[sys.modules[ballast.record.__module__].__file__]

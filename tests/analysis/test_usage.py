@@ -61,9 +61,8 @@ def said(store, *arguments):
     return CliRunner().invoke(commands, [*arguments, "--store", store], catch_exceptions=False).stdout
 
 
-def test_three_clients_overlap_on_a_site_that_scales_and_stands_idle(tmp_path, monkeypatch):
+def test_three_clients_overlap_on_a_site_that_scales_and_stands_idle(tmp_path):
     (tmp_path / "lifetimes.py").write_text(LIFETIMES.format(file=str(tmp_path / "lifetimes")))
-    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__PRELOAD", repr([str(tmp_path / "lifetimes.py")]))
     scripts = {
         "ann": CLIENT.format(
             first="import dask, dask_ballast; dask.config.set({'ballast.user': 'ann'})", name="x", seconds=0.3
@@ -72,6 +71,7 @@ def test_three_clients_overlap_on_a_site_that_scales_and_stands_idle(tmp_path, m
         "127.0.0.1": CLIENT.format(first="", name=None, seconds=0.4),
     }
     settings = {"record": True, "store": tmp_path / "runs", "name": "site", "run_length": "2s"}
+    settings["scheduler_options"] = ("--preload", tmp_path / "lifetimes.py")
     with stock_cluster(tmp_path, "400MB", threads=2, **settings) as scheduler, ExitStack() as stack:
         options = ("--nthreads", 2, "--memory-limit", "400MB", "--no-dashboard", "--local-directory", tmp_path)
         stack.enter_context(started(sys.executable, "-m", "dask", "worker", scheduler.address, *options))

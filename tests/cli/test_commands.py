@@ -194,7 +194,8 @@ def test_exec_says_when_a_script_never_made_a_client(tmp_path):
 
 def test_help_and_plugins_import_nothing_heavy():
     code = (
-        "import sys, dask_ballast.cli.main, dask_ballast.mapping.scheduler.plugin, dask_ballast.monitor.recorder;"
+        "import sys, dask_ballast.cli.main, dask_ballast.mapping.scheduler.plugin;"
+        "import dask_ballast.monitor.recording.recorder;"
         "print(*{'pandas', 'numba', 'bokeh.plotting'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -94,7 +94,8 @@ def test_memory_is_split_waits_are_on_the_timeline_and_queries_and_pairs_have_fi
         return max(columns(page, "memory", field), key=len)
 
     assert [of_w0(part)[1] for part in ("results", "tasks", "unmanaged")] == [40, 200, 60]
-    assert [math.isnan(peak) for peak in of_w0("peak")] == [False, False, True, False]
+    assert of_w0("time")[:3] == [0, 1, 2]
+    assert [math.isnan(peak) for peak in of_w0("peak")] == [False, False, False, True, False]
     assert column(page, "limits", "y") == [500, 350, 400, 475]
     assert column(page, "waits", "start") == [1, 0.994]
     assert ["crash", "refused", "too-large"] in [sorted(kinds) for kinds in columns(page, "marks", "kind")]
@@ -142,7 +143,8 @@ def test_a_dashboard_beside_a_run_ends_on_the_finished_run_however_late_it_redra
     # No timer fires during this test, and each look at the store takes longer than the server once had.
     slow = (
         "import time; from dask_ballast.dashboards import run_page, server; page = run_page.RunPage;"
-        "page.period_seconds = 3600; look = page.last_look; page.last_look = lambda it: (time.sleep(0.8), look(it));"
+        "page.period_seconds = 3600; refresh = page.final_refresh;"
+        "page.final_refresh = lambda it: (time.sleep(0.8), refresh(it));"
         "server.main()"
     )
     monkeypatch.setattr(viewer, "_SERVER", ("-c", slow))

@@ -64,7 +64,7 @@ def test_a_failed_runs_page_shows_its_death_its_threads_and_no_measurement(store
     assert (column(page, "memory", "time")[-1], column(page, "memory", "peak")[-1]) == (3, 490)
     assert len(set(column(page, "tasks", "y")[:14])) == 14
     assert column(page, "tasks", "key")[-1].endswith("17, 3) (lost)")
-    page.get_by_text("total = x.sum()").first.click()
+    page.locator(".script summary", has_text="total = x.sum()").click()
     assert page.get_by_role("cell", name="lost", exact=True).is_visible()
     assert column(page, "predicted", "label")[0].endswith("did not finish (failed)")
     assert page.get_by_text("Outside what was validated: a guess").is_visible()

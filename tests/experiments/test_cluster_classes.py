@@ -4,9 +4,12 @@ CI runs the first on the lowest and the newest versions too.
 """
 
 import json
+import os
 import sys
+import time
 
 import dask
+import psutil
 import pytest
 from distributed import Client
 from services import said, slurm, sshd
@@ -117,7 +120,7 @@ def test_under_slurm_a_task_waits_for_the_large_job_that_it_asked_for(batch_opti
     where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     late = {"memory": "1200MB", "job_extra_directives": ["--begin=now+5"]}
     with (
-        dask.config.set({"ballast.worker-wait": "0s"}),
+        dask.config.set({"ballast.worker-wait": "0s", "ballast.overflow-limit": 0}),
         SLURMCluster(**batch_options, scheduler_options=where) as cluster,
         Client(cluster) as client,
     ):
@@ -127,3 +130,33 @@ def test_under_slurm_a_task_waits_for_the_large_job_that_it_asked_for(batch_opti
             until(lambda: not client.nthreads(), 60)
     assert (run.workers["memory_limit_bytes"] / 1e8).round().tolist() == [5, 12]
     assert [death.cause for death in run.explain().deaths] == ["retired"] * 2
+
+
+@pytest.mark.long
+def test_under_slurm_a_runs_cpu_time_and_peak_are_the_kernels(batch_options, tmp_path):
+    from dask_jobqueue import SLURMCluster
+
+    def work(megabytes):
+        block, until = bytearray(b"x") * (megabytes * 10**6), time.thread_time() + 1
+        while time.thread_time() < until:
+            pass
+        return len(block)
+
+    def cpu_seconds():
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with SLURMCluster(**batch_options, n_workers=1, scheduler_options=where) as cluster, Client(cluster) as client:
+        client.wait_for_workers(1, 60)
+        worker = psutil.Process(*client.run(os.getpid).values())
+        processes = [worker, worker.parent()]
+        with ballast.record(client, store=tmp_path) as run:
+            before, peak_bytes = cpu_seconds(), 0
+            futures = client.map(work, [50, 100, 250, 100, 50, 20, 20, 20], pure=False)
+            while not all(future.done() for future in futures):
+                peak_bytes = max(peak_bytes, worker.memory_info().rss)
+                time.sleep(0.02)
+            spent = cpu_seconds() - before
+    used = run.usage[["used_core_seconds", "overhead_core_seconds"]].sum()
+    assert used.sum() == pytest.approx(spent, rel=0.1)
+    assert run.info["figures"]["peak_worker_bytes"] == pytest.approx(peak_bytes, rel=0.1)

@@ -17,7 +17,7 @@ from dask_ballast.mapping.strategies.adaptive import Adaptive
 from dask_ballast.prediction.simulator.adapter import SimulatorAdapter
 from dask_ballast.prediction.simulator.clock import Clock
 from dask_ballast.prediction.simulator.dask_rules import DaskRules
-from dask_ballast.prediction.simulator.job import Work
+from dask_ballast.prediction.simulator.job import SimulatedTask
 
 # What a worker reports of itself. All else in its record is the core's own account, which the replay must rebuild.
 READINGS = ("assigned", "free_slots", "held_bytes", "spilled_bytes", "unmanaged_bytes", "busy_seconds", "cpu_percent")
@@ -103,7 +103,7 @@ def replay(events):
         if event["name"] == "ready":
             task, needs = event["task"]
             facts = {"key": task.key, "priority": task.priority, "function": task.function, "kin": 100 * task.root}
-            works.setdefault(task.key, Work(task.prefix, [works[key] for key in needs], **facts))
+            works.setdefault(task.key, SimulatedTask(task.prefix, [works[key] for key in needs], **facts))
             adapter.arrive(works[task.key])
         elif event["name"] == "ended":
             adapter.core.ended(works[args[0].key])

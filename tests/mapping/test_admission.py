@@ -9,7 +9,6 @@ from dask_ballast.mapping.guard.machine import (
     Changed,
     Ended,
     GiveBack,
-    Reading,
     Ready,
     Restart,
     Resumed,
@@ -17,11 +16,12 @@ from dask_ballast.mapping.guard.machine import (
     Spill,
     Start,
     WakeUp,
+    WorkerSnapshot,
 )
 from dask_ballast.mapping.memory import Thresholds
 
 MB = 10**6
-IDLE = Reading(now=0.0, process_bytes=100 * MB, results_bytes=0)
+IDLE = WorkerSnapshot(now=0.0, process_bytes=100 * MB, results_bytes=0)
 
 
 def machine():
@@ -53,13 +53,13 @@ def test_small_tasks_do_not_pass_a_large_one_that_comes_first():
 
 
 def test_results_are_spilled_for_a_task_but_not_its_inputs():
-    full = Reading(0.0, 700 * MB, 600 * MB)
+    full = WorkerSnapshot(0.0, 700 * MB, 600 * MB)
     spill, start = machine().handle(task("a", 300, inputs={"x": 100 * MB}), full)
     assert (spill, start) == (Spill(500 * MB, {"x": 100 * MB}, "a"), Start("a"))
 
 
 def test_a_finished_tasks_inputs_get_a_moment_to_be_freed_before_anything_is_spilled():
-    it, full = machine(), Reading(5.0, 700 * MB, 600 * MB)
+    it, full = machine(), WorkerSnapshot(5.0, 700 * MB, 600 * MB)
     it.handle(task("first", 10), IDLE)
     it.handle(Ended("first"), full)
     assert isinstance(*it.handle(task("a", 300), full), WakeUp)
@@ -75,18 +75,18 @@ def test_what_one_task_needed_holds_for_the_rest_of_its_kind():
 
 def test_tasks_of_unknown_need_start_one_by_one_while_the_first_still_grows():
     def at(now, megabytes):
-        return it.handle(Changed(), Reading(now, megabytes * MB, 0))
+        return it.handle(Changed(), WorkerSnapshot(now, megabytes * MB, 0))
 
     it = machine()
     assert it.handle(task("a0"), IDLE) == [Start("a0")]
     assert it.handle(task("a1"), IDLE) == at(0.01, 200) == at(0.02, 300) == [WakeUp(0.01)]
     assert at(0.03, 300) == [Start("a1")]
-    it.handle(task("a2"), Reading(0.03, 300 * MB, 0))
+    it.handle(task("a2"), WorkerSnapshot(0.03, 300 * MB, 0))
     assert at(0.04, 600) == at(0.5, 600) == []
 
 
 def test_light_tasks_share_a_worker_whose_leak_has_overflowed():
-    it, leaked = machine(), Reading(0.0, 1500 * MB, 0)
+    it, leaked = machine(), WorkerSnapshot(0.0, 1500 * MB, 0)
     assert [it.handle(task(f"a{n}", 120), leaked) for n in range(3)] == [[Start("a0")], [Start("a1")], []]
 
 
@@ -121,15 +121,15 @@ def test_beside_child_processes_that_leave_no_room_it_goes_back_to_the_scheduler
 
 
 def test_a_leak_is_carried_while_it_can_overflow_and_restarts_the_worker_when_it_cannot():
-    leaked = Reading(0.0, 900 * MB, 0)
+    leaked = WorkerSnapshot(0.0, 900 * MB, 0)
     assert machine().handle(task("a", 20), leaked) == [Start("a")]
     assert machine().handle(task("a", 20), leaked._replace(can_overflow=False)) == [Restart(900 * MB)]
-    assert machine().handle(task("a", 20), Reading(0.0, 3100 * MB, 0)) == [Restart(3100 * MB)]
-    assert machine().handle(task("a", 20), Reading(0.0, 790 * MB, 0, can_overflow=False)) == [Start("a")]
+    assert machine().handle(task("a", 20), WorkerSnapshot(0.0, 3100 * MB, 0)) == [Restart(3100 * MB)]
+    assert machine().handle(task("a", 20), WorkerSnapshot(0.0, 790 * MB, 0, can_overflow=False)) == [Start("a")]
 
 
 def test_a_worker_that_could_not_be_restarted_goes_on():
-    it, leaked = machine(), Reading(0.0, 900 * MB, 0, can_overflow=False)
+    it, leaked = machine(), WorkerSnapshot(0.0, 900 * MB, 0, can_overflow=False)
     it.handle(task("a", 20), leaked)
     assert it.handle(Changed(), leaked) == []
     assert it.handle(Resumed(), leaked) == [Start("a")]
@@ -144,7 +144,7 @@ def test_every_task_starts_exactly_once_and_company_stays_under_the_threshold(ta
         now += 0.03
         ends = it.running and chance.random() < 0.5
         event = Ended(chance.choice(list(it.running))) if ends else pending.pop() if pending else Changed()
-        for instruction in it.handle(event, Reading(now, (100 + results_mb) * MB, results_mb * MB)):
+        for instruction in it.handle(event, WorkerSnapshot(now, (100 + results_mb) * MB, results_mb * MB)):
             started += [instruction.key] if isinstance(instruction, Start) else []
         large = [each.need_bytes for each in it.running.values() if each.need_bytes > 5 * MB]
         assert len(large) < 2 or 100 * MB + sum(large) <= 800 * MB

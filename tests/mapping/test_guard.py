@@ -18,9 +18,10 @@ import pyarrow as pa
 import pytest
 from distributed import Event, wait
 from distributed.utils import ensure_memoryview
-from support import cluster_client, guarded, hold, until
+from support import addresses, cluster_client, guarded, hold, until, where
 
 import dask_ballast as ballast
+from dask_ballast.monitor.memory.peaks import process_meter
 
 MB = 10**6
 # Or each worker would import all that this module does.
@@ -274,6 +275,24 @@ def test_a_worker_that_leaks_more_than_it_may_overflow_hands_over_its_results_an
         assert client.gather(scattered) == list(range(4))
     assert kinds(run)["renewed"] >= 1
     assert run.tasks["key"].is_unique
+
+
+def test_two_workers_that_are_full_at_once_hand_over_in_turn_and_keep_their_own_tasks(tmp_path, monkeypatch):
+    def fill():
+        while process_meter().total_bytes() < 430 * MB:
+            leak(0)
+
+    with cluster_client(["400MB", "400MB"], **{"ballast.overflow-limit": "150MB"}) as client:
+        before = addresses(client)["w0"]
+        scattered = [client.scatter(number, workers=[f"w{number}"]) for number in range(2)]
+        with guarded(client, tmp_path) as run:
+            client.run(fill)
+            # What the scheduler sees just after a task has leaked, until the next heartbeat.
+            monkeypatch.setattr(ballast.Worker, "room_alone_bytes", -1)
+            assert client.gather([client.submit(abs, -number, workers=[f"w{number}"]) for number in range(2)]) == [0, 1]
+            assert client.gather(scattered) == [0, 1]
+            assert client.submit(where, workers=[before]).result() == "w0"
+    assert kinds(run)["renewed"] == 2
 
 
 def test_a_leak_that_can_overflow_costs_no_restart(tmp_path):

@@ -82,7 +82,7 @@ def test_a_contact_address_keeps_the_cause_and_a_time_limit_is_no_mystery(client
             until(lambda: len(run.explain().deaths) == 2)
     memory, limit = run.explain().deaths
     assert (memory.cause, memory.task) == ("memory-kill", "hog")
-    assert "killed by its nanny" in memory.verdict
+    assert "killed by its nanny at" in memory.verdict
     assert (limit.cause, limit.task) == ("terminated", sleeper.key)
     assert "time limit" in limit.advice
 

@@ -8,7 +8,7 @@ import pytest
 from dask._task_spec import convert_legacy_graph
 from dask.task_spec import Task
 
-from dask_ballast.monitor.functions import code_of
+from dask_ballast.monitor.lines.functions import code_of
 
 
 def logged(function):

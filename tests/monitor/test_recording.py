@@ -11,8 +11,8 @@ from distributed import Client, Event, LocalCluster, wait
 from support import cluster_client, hold, kill, set_paused, until, wait_for_restart
 
 import dask_ballast as ballast
-from dask_ballast.monitor import rows
 from dask_ballast.monitor.memory.peaks import PeakMeter
+from dask_ballast.monitor.recording import rows
 
 MB = 1_000_000
 
@@ -190,7 +190,7 @@ def test_what_cannot_be_measured_is_null(tmp_path):
 
 def test_rows_that_nobody_fetches_are_dropped_aloud(monkeypatch):
     monkeypatch.setattr(rows, "MAX_WAITING_ROWS", 3)
-    buffer = rows.Rows(0.0)
+    buffer = rows.RowBuilder(0.0)
     for _ in range(5):
         buffer.transfer(1.0, "w0", "w1", 10)
     *transfers, event = buffer.take()

@@ -173,7 +173,7 @@ def test_one_large_worker_is_advised_where_few_tasks_need_it(client, tmp_path):
     adviser = Adviser(Predictor(run), None, None, {})
     limit, (best, *_) = adviser.smallest()
     (large, small), found = adviser.unequal(limit, best)
-    assert large.memory_bytes == limit > 2 * small.memory_bytes
+    assert large.memory_bytes == limit > 3 * small.memory_bytes
     assert found.is_safe
 
 
@@ -213,7 +213,9 @@ def test_a_librarys_threads_take_cores_however_many_tasks_wait_for_them(client, 
 def test_a_rechunk_sends_its_data_under_any_strategy(client, strategy, tmp_path):
     with ballast.record(client, store=tmp_path) as run:
         da.random.random((2000, 5000), chunks=(200, -1)).rechunk((-1, 500), method="p2p").std(axis=0).max().compute()
-    # Of 80 MB, three quarters are for another of four workers; and some of it may be fetched before that.
+    planned = [task for wave in plan_of(run, 0, Costs()).waves for task in wave.tasks]
+    assert sum(task.takes.shuffled_bytes for task in planned) == pytest.approx(80e6, rel=0.02)
+    # Three quarters of that are for another of four workers; and any of it may be fetched before that.
     assert 55e6 < predict(run, "4x1GB", strategy).network_bytes < 140e6
 
 
@@ -233,7 +235,7 @@ def test_what_arrow_allocates_is_recorded_and_costs_no_time_under_a_guard(client
 
 def test_a_stray_share_of_a_peak_is_not_believed_but_an_outlier_is():
     needs = [100, 110, 120, 115, 190, 900]
-    tasks = pd.DataFrame({"need_bytes": needs, "peak_shared": [False, False, True, True, True, True]})
+    tasks = pd.DataFrame({"need_bytes": needs, "need_estimated": [False, False, True, True, True, True]})
     tasks = tasks.assign(status="ok", prefix="alike", input_bytes=0, output_bytes=0)
     assert _without_sharing_errors(tasks).tolist() == [100, 110, 120, 115, 155, 900]
 
@@ -247,5 +249,15 @@ def test_a_run_whose_threads_shared_their_peaks_is_not_contradicted(tmp_path):
         client.gather(client.map(brief_peak, range(12)))
     found = predict(run, "600MB(4 threads)", "adaptive")
     assert found.is_safe
-    # Its time may be contradicted on a busy machine.
+    assert (found.worker_deaths, found.overflow_bytes) == (0, 0)
+    assert run.tasks["need_bytes"].tolist() == pytest.approx([150e6] * 12, rel=0.02)
     assert not [caveat for caveat in found.caveats if "death" in caveat]
+
+
+def test_a_pause_does_not_save_a_worker_from_tasks_that_start_together(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        client.gather(client.map(hold, [400] * 4, seconds=0.5, pure=False))
+    # One of them is enough to pass the line at which Dask pauses.
+    limit = int((Predictor(run).idle_bytes + 400e6) / 0.85)
+    assert predict(run, [{"memory": limit, "threads": 1}], "dask").is_safe
+    assert predict(run, [{"memory": limit, "threads": 4}], "dask").worker_deaths

@@ -76,6 +76,7 @@ def test_the_borders_between_parts_grow_as_the_parts_do(swept):
     assert sum(task.prefix == "max" for task in tasks) == 199
 
 
+@pytest.mark.long
 def test_the_kind_that_outgrows_a_worker_is_named_with_its_line_and_size(swept):
     store = swept("larger_tasks")
     predictor = AtScale(store, "test", 25)

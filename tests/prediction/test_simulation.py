@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from dask_ballast.mapping.strategies.registry import BUILT_IN, resolve
 from dask_ballast.prediction.simulator.costs import Costs
 from dask_ballast.prediction.simulator.hardware import Hardware
-from dask_ballast.prediction.simulator.job import Work
+from dask_ballast.prediction.simulator.job import SimulatedTask
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.schema import WorkerShape
 
@@ -30,7 +30,7 @@ def simulate(works, limits, threads=1, strategy="dask", link=None, cores=None, s
 
 
 def alike(count, **measures):
-    return [Work("alike", kin=count, **measures) for _ in range(count)]
+    return [SimulatedTask("alike", kin=count, **measures) for _ in range(count)]
 
 
 @pytest.mark.parametrize("strategy", ["dask", "round-robin", "max-memory"])
@@ -39,9 +39,9 @@ def test_twelve_seconds_of_work_take_three_on_four_threads(strategy):
 
 
 def test_a_diamond_takes_its_longest_path():
-    top = Work("top", cpu_seconds=1)
-    sides = [Work("side", [top], cpu_seconds=seconds) for seconds in (2, 5)]
-    assert simulate([top, *sides, Work("end", sides, cpu_seconds=1)], [1000], threads=2).seconds == 7
+    top = SimulatedTask("top", cpu_seconds=1)
+    sides = [SimulatedTask("side", [top], cpu_seconds=seconds) for seconds in (2, 5)]
+    assert simulate([top, *sides, SimulatedTask("end", sides, cpu_seconds=1)], [1000], threads=2).seconds == 7
 
 
 def test_workers_share_the_cores_of_their_host_only_while_they_compute():
@@ -69,11 +69,11 @@ def test_the_scheduler_handles_one_task_at_a_time():
 
 
 def test_transfers_share_a_link():
-    blocks = [Work("block", output_bytes=100 * MB, on=[name]) for name in ("w1", "w2")]
-    outcome = simulate([*blocks, Work("sum", blocks, on=["w0"])], [1000] * 3, link=100 * MB)
+    blocks = [SimulatedTask("block", output_bytes=100 * MB, on=[name]) for name in ("w1", "w2")]
+    outcome = simulate([*blocks, SimulatedTask("sum", blocks, on=["w0"])], [1000] * 3, link=100 * MB)
     assert (outcome.seconds, outcome.network_bytes) == pytest.approx((2, 200 * MB), rel=1e-4)
-    blocks = [Work("block", output_bytes=100 * MB, on=[name]) for name in ("w1", "w2")]
-    apart = [Work("use", [block], on=[name]) for block, name in zip(blocks, ("w0", "w3"), strict=True)]
+    blocks = [SimulatedTask("block", output_bytes=100 * MB, on=[name]) for name in ("w1", "w2")]
+    apart = [SimulatedTask("use", [block], on=[name]) for block, name in zip(blocks, ("w0", "w3"), strict=True)]
     assert simulate(blocks + apart, [1000] * 4, link=100 * MB).seconds == pytest.approx(1)
 
 
@@ -99,7 +99,9 @@ def graph(specifications):
     works = []
     for inputs, seconds, output, need in specifications:
         needs = list(dict.fromkeys(works[at % len(works)] for at in inputs)) if works else []
-        works.append(Work(f"kind{len(needs)}", needs, seconds, 0.0, output * MB, need * MB, kin=30 * (not needs)))
+        works.append(
+            SimulatedTask(f"kind{len(needs)}", needs, seconds, 0.0, output * MB, need * MB, kin=30 * (not needs))
+        )
     return works
 
 
@@ -124,7 +126,7 @@ def test_any_graph_ends_no_sooner_than_its_work_allows_and_a_seed_repeats(specif
 
 @pytest.mark.parametrize(("leftover", "dies"), [(0, False), (500 * MB, True)])
 def test_what_allocators_keep_counts_against_the_limit(leftover, dies):
-    outcome = simulate([Work("sort", cpu_seconds=1, need_bytes=500 * MB, leftover_bytes=leftover)], [1000])
+    outcome = simulate([SimulatedTask("sort", cpu_seconds=1, need_bytes=500 * MB, leftover_bytes=leftover)], [1000])
     assert bool(outcome.deaths) == dies
 
 

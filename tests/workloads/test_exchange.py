@@ -13,7 +13,7 @@ from support import cluster_client, until
 import dask_ballast as ballast
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.experiments.faults import on_worker
-from dask_ballast.workloads.supersteps.exchange import Crew
+from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.parts import window_bytes
 
 NAMES = ["w0", "w1"]
@@ -26,8 +26,8 @@ def client():
         yield client
 
 
-def crew_of(client, names=NAMES):
-    return Crew(client, names, [(rank * 10,) for rank in range(len(names))])
+def group_of(client, names=NAMES):
+    return WorkerGroup(client, names, [(rank * 10,) for rank in range(len(names))])
 
 
 def idle(client):
@@ -43,7 +43,7 @@ def test_parts_swap_gather_and_broadcast_also_when_two_share_a_worker(client):
         return got, total
 
     log = StepLog(time.time)
-    answers = crew_of(client, [*NAMES, "w0"]).run("test", part, timer=log.step)
+    answers = group_of(client, [*NAMES, "w0"]).run("test", part, timer=log.step)
     assert answers == [([rank, 10 + rank, 20 + rank], 30) for rank in range(3)]
     first, second = (step for step, *_ in log.take_ended())
     assert (first.items, second.work, second.outline) == ({"w0": 2, "w1": 1}, {"w0": 20, "w1": 10}, {"total": 3 * 30})
@@ -65,7 +65,7 @@ def test_a_slow_receiver_holds_its_sender_back_and_floods_in_both_directions_end
         link.exchange(outgoing(), take, [1 - link.rank])
         return made, taken
 
-    (made, _), (_, taken) = crew_of(client).run("test", part)
+    (made, _), (_, taken) = group_of(client).run("test", part)
     assert [number for number, _ in taken] == list(range(60))
     assert sum(moment < taken[0][1] for moment in made) <= window_bytes(500_000_000, 2) / 2**20 + 4
 
@@ -75,7 +75,7 @@ def test_an_error_in_one_part_is_raised_and_ends_the_others(client):
         return link.receive("never") if link.rank else 1 / own
 
     with pytest.raises(ZeroDivisionError):
-        crew_of(client).run("test", part)
+        group_of(client).run("test", part)
     until(lambda: idle(client))
 
 
@@ -86,7 +86,7 @@ def test_a_part_that_raises_a_memory_error_fails_the_round(client):
         link.receive("never")
 
     with pytest.raises(MemoryError, match="mine"):
-        crew_of(client).run("test", part)
+        group_of(client).run("test", part)
 
 
 def test_a_round_that_loses_a_worker_is_run_again(client):
@@ -97,7 +97,7 @@ def test_a_round_that_loses_a_worker_is_run_again(client):
         return link.swap([own] * link.size)
 
     doomed = next(address for address, name in client.run(lambda dask_worker: dask_worker.name).items() if name == "w1")
-    assert crew_of(client).run("test", part, doomed) == [[0, 10], [0, 10]]
+    assert group_of(client).run("test", part, doomed) == [[0, 10], [0, 10]]
 
 
 def test_a_planned_fault_acts_on_a_part_that_is_running(client):
@@ -108,7 +108,7 @@ def test_a_planned_fault_acts_on_a_part_that_is_running(client):
         on_worker.slow(1, get_worker())
         return link.laps[0].compute_seconds
 
-    assert crew_of(client).run("test", part)[1] >= 4 * 0.03
+    assert group_of(client).run("test", part)[1] >= 4 * 0.03
 
 
 def test_a_round_that_fails_leaves_no_memory_to_pause_its_workers(client):
@@ -123,5 +123,5 @@ def test_a_round_that_fails_leaves_no_memory_to_pause_its_workers(client):
 
     before = sizes()
     with pytest.raises(ZeroDivisionError):
-        crew_of(client).run("test", part)
+        group_of(client).run("test", part)
     until(lambda: all(size < before[worker] + 40e6 for worker, size in sizes().items()), 5)

@@ -45,7 +45,9 @@ def traverse(edges, name, cluster, sources=(), top=3):
     def table():
         return random.integers(0, workers, (workers, 100)).astype(np.uint16) if seed % 3 else at_home(workers)
 
-    task = traversal.Task(algorithm, model, seed % workers, top, np.array(numbering.find(sources), np.int64), 99)
+    task = traversal.TraversalSpec(
+        algorithm, model, seed % workers, top, np.array(numbering.find(sources), np.int64), 99
+    )
     inputs = built_here(Listed(edges), algorithm, workers)
     # The smaller limit cuts the lanes into slices of about ten entries.
     parts = run_in_process(traversal.traverse, inputs, task, tables=table, limit_bytes=2000 if seed % 2 else 2**30)

@@ -106,6 +106,13 @@ def test_an_index_ranks_alike_for_a_few_queries_and_for_many(client, tmp_path, f
     assert is_left_plain(client)
 
 
+def test_one_query_makes_no_task(client):
+    with ballast.load_index(client, CORPUS) as index:
+        before = client.cluster.scheduler.n_tasks
+        assert index.search("word7")["score"].tolist() == pytest.approx(bm25("word7", 10), rel=1e-4)
+        assert client.cluster.scheduler.n_tasks == before
+
+
 def test_a_search_outlives_a_worker_and_is_recorded(client, tmp_path):
     with ballast.load_index(client, CORPUS) as index:
         before = index.search("word7")

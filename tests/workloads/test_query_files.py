@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.text.analyzer import tokens
 from dask_ballast.workloads.text.corpus import open_corpus
 from dask_ballast.workloads.text.queries import read_queries
@@ -118,6 +118,6 @@ def test_a_bad_corpus_is_refused_with_its_place(tmp_path, name, text, message):
 
 def test_real_query_logs_are_read_whole(data):
     counts = [
-        len(read_queries(path, Reading(undecodable="replace"))) for path in sorted((data / "query-logs").iterdir())
+        len(read_queries(path, ReadOptions(undecodable="replace"))) for path in sorted((data / "query-logs").iterdir())
     ]
     assert counts == [10_000, 10_000, 6980]

@@ -18,7 +18,7 @@ from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
 from dask_ballast.workloads.text.lexicon import Spellings
-from dask_ballast.workloads.text.messages import Hits
+from dask_ballast.workloads.text.messages import ScoredDocuments
 from dask_ballast.workloads.text.records import Record, everything
 from dask_ballast.workloads.text.server import Rules
 from dask_ballast.workloads.text.serving import Stream, serve
@@ -45,7 +45,7 @@ def answer(documents, queries, layout, workers, top, seed=0, batch=2, scoring="r
     inputs = list(zip(*index_of(documents, layout, workers, top, seed), strict=True))
     stream = Stream(range(len(queries)), queries, np.zeros(len(queries)), batch)
     reports = [report for its, _ in run_in_process(serve, inputs, rules, stream, 0.0, tables=table) for report in its]
-    hits = Hits.joined([part for report in reports for _, part in report.answers])
+    hits = ScoredDocuments.joined([part for report in reports for _, part in report.answers])
     found = [
         list(zip(hits.documents[hits.queries == at], hits.scores[hits.queries == at] / SCALE, strict=True))
         for at in range(len(queries))

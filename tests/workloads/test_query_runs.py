@@ -64,6 +64,7 @@ def beir(lines):
     return {row["_id"]: f"{row.get('title', '')} {row['text']}" for row in map(json.loads, lines)}
 
 
+@pytest.mark.long
 def test_cranfield_ranks_alike_under_every_layout_strategy_and_batch(data, run_all):
     runs = run_all(data, {"layout": ["random-blocks"], "strategy": list(BUILT_IN)}, **CRANFIELD, block=16, batch=80)
     runs |= run_all(data, {"layout": LAYOUTS, "batch": [46], "strategy": ["round-robin"]}, **CRANFIELD, terms="hashed")

@@ -16,7 +16,7 @@ from dask_ballast.analysis.usage.machines import read_machines
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs import textfiles, values
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.scan.planning import open_table
 from dask_ballast.workloads.text.queries import read_queries
 
@@ -31,7 +31,7 @@ def written(folder, text, name="t.csv"):
 
 
 def rows_of(path, **keys):
-    table = open_table(path, 0, Reading(**keys))
+    table = open_table(path, 0, ReadOptions(**keys))
     return [list(row.values()) for batch in table.batches(table.schema(table.names)) for row in batch.to_pylist()]
 
 
@@ -192,7 +192,7 @@ def test_edge_lists_follow_the_same_rule(tmp_path):
     assert edges_of(path, weighted=True) == [(3000, 2, 1250.5), (2, 1200, 7)]
     with pytest.raises(BallastError, match=r"line 1: '1,200' .* 1200 or 1\.2; set decimal"):
         edges_of(written(tmp_path, "1;2;1,200\n"), weighted=True)
-    assert edges_of(path, weighted=True, reading=Reading(decimal=",")) == [(1, 2, 1.2)]
+    assert edges_of(path, weighted=True, reading=ReadOptions(decimal=",")) == [(1, 2, 1.2)]
     with pytest.raises(BallastError, match="line 1: 'pupil tutor' is a header or an edge; set header"):
         edges_of(written(tmp_path, "pupil,tutor\nann,bob\nbob,cy\ncy,ann\n"))
     assert len(edges_of(path, header=True)) == 3
@@ -202,8 +202,8 @@ def test_queries_and_machines_follow_the_same_rule(tmp_path):
     path = written(tmp_path, "My topics\t\n\t\nq1\tred\nq2\tblue\n", "q.tsv")
     assert [query.id for query in read_queries(path)] == ["q1", "q2"]
     with pytest.raises(BallastError, match=r"line 1: 'topic' is a header or an id; set queries_skip_rows = 1"):
-        read_queries(written(tmp_path, "topic\twords\nq1\tred\nq2\tblue\n", "q.tsv"), Reading(prefix="queries_"))
-    assert len(read_queries(path, Reading(skip_rows=1))) == 2
+        read_queries(written(tmp_path, "topic\twords\nq1\tred\nq2\tblue\n", "q.tsv"), ReadOptions(prefix="queries_"))
+    assert len(read_queries(path, ReadOptions(skip_rows=1))) == 2
     path = written(tmp_path, "name;memory;cores;price\n;;-;$\nbig;1TB;96;1.200,50\nTotal;;96;1.200,50\n")
     assert [machine.price for machine in read_machines(path)] == [1200.5]
     with pytest.raises(BallastError, match=r"1\.2 or 1200; write it so"):

@@ -21,11 +21,17 @@ State = dict[str, Block]
 
 @dataclass(frozen=True)
 class Hop:
-    """What one superstep does with the frontier's values."""
+    """What one superstep does with the frontier's values.
 
-    # Under "both", a neighbour in both directions is reached twice.
+    Parameters
+    ----------
+    direction
+        The edges that it follows. Under ``"both"``, a neighbour in both directions is reached twice.
+    divided
+        Divide each value evenly among its vertex's edges.
+    """
+
     direction: Literal["out", "in", "both"] = "out"
-    # Divide each value evenly among its vertex's edges.
     divided: bool = False
 
 
@@ -56,7 +62,17 @@ class Scope:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """Subclass it, and write ``hop``, ``start`` and ``update``. Vertices are numbered in the order of their ids."""
+    """A graph algorithm in supersteps. Subclass it, and write ``hop``, ``start`` and ``update``.
+
+    Vertices are numbered in the order of their ids.
+
+    Parameters
+    ----------
+    iterations
+        The number of supersteps, for an algorithm that iterates.
+    damping
+        The chance that a random walk follows an edge, for an algorithm that restarts.
+    """
 
     iterations: int = 20
     damping: float = 0.85
@@ -81,6 +97,7 @@ class Algorithm:
         return Hop()
 
     def start(self, scope: Scope) -> State:
+        """The blocks by name before the first superstep. The one called ``frontier`` is sent along the edges."""
         raise NotImplementedError
 
     def update(self, step: int, scope: Scope, state: State, inbox: Block, stranded: Array) -> State:
@@ -92,6 +109,7 @@ class Algorithm:
         return state
 
     def answer(self, state: State) -> Block:
+        """The result, from the state after the last superstep."""
         return state["frontier"]
 
     def reference(self, edges: Edges, source: int | None) -> Array | None:

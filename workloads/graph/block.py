@@ -23,7 +23,17 @@ _kept = threading.local()
 
 @dataclass(frozen=True)
 class Block:
-    """A sparse matrix with a lane per source. Each lane's ``vertices`` ascend, and each has a value."""
+    """Values on vertices, as a CSR matrix with a row, called a lane, for each source.
+
+    Parameters
+    ----------
+    indptr
+        Where each lane begins in the other two arrays, and where the last ends.
+    vertices
+        The vertices of each lane, ascending.
+    values
+        A value for each of those.
+    """
 
     indptr: Array
     vertices: Array
@@ -43,6 +53,7 @@ class Block:
 
     @property
     def lanes(self) -> int:
+        """The number of lanes."""
         return len(self.indptr) - 1
 
     @property
@@ -50,6 +61,7 @@ class Block:
         return self.indptr, self.vertices, self.values
 
     def per_entry(self, per_lane: Array) -> Array:
+        """Each lane's value in ``per_lane``, repeated for each of its entries."""
         return np.repeat(per_lane, np.diff(self.indptr))
 
     def with_values(self, values: Any) -> Block:
@@ -58,6 +70,7 @@ class Block:
         return Block(self.indptr, self.vertices, values)
 
     def where(self, keep: Array) -> Block:
+        """The entries for which ``keep`` is true."""
         return self._taken(np.flatnonzero(keep))
 
     def between(self, start: int, stop: int) -> Block:
@@ -77,6 +90,7 @@ class Block:
         return np.asarray(values)
 
     def without(self, other: Block) -> Block:
+        """The entries that ``other`` lacks."""
         gone = self._positions(other)
         keep = np.ones(len(self), bool)
         keep[gone] = False

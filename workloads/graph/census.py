@@ -29,7 +29,7 @@ class Census(NamedTuple):
 Pairs = list[tuple[int, int]]
 
 
-class Order(NamedTuple):
+class HopCommand(NamedTuple):
     """One hop. It is sent to every worker, so it is plain and small."""
 
     # None if it has not changed.
@@ -40,9 +40,9 @@ class Order(NamedTuple):
     cuts: list[int]
 
     @staticmethod
-    def of(table: Table | None, flows: Flows, cuts: list[int]) -> Order:
+    def of(table: Table | None, flows: Flows, cuts: list[int]) -> HopCommand:
         frontier, rows, state = ([*zip(*(end.tolist() for end in flow.nonzero()), strict=True)] for flow in flows)
-        return Order(table, frontier, rows, state, cuts)
+        return HopCommand(table, frontier, rows, state, cuts)
 
 
 def take_census(state: State, atlas: Atlas, direction: str) -> Census:

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from dask_ballast.store.units import counted
 from dask_ballast.workloads.graph.dialect import Dialect, doubt_of_weights
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
-from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, Rows
+from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, RowBatch
 from dask_ballast.workloads.inputs.values import FLOAT, Column, present
 from dask_ballast.workloads.supersteps.compiled import Array
 
 
-def ids_of(table: Delimited, rows: Rows, at: int, text_ids: bool) -> Ids:
+def ids_of(table: Delimited, rows: RowBatch, at: int, text_ids: bool) -> Ids:
     column = rows[at]
     if column.null_count:
         rows.require(column.is_valid(), "lacks an id; fill it in, or leave the line out with skip_rows or skip_footer")
@@ -39,7 +39,7 @@ def ids_of(table: Delimited, rows: Rows, at: int, text_ids: bool) -> Ids:
         raise IdsTooLarge from None
 
 
-def _numbers(table: Delimited, rows: Rows, at: int, problem: str) -> Array:
+def _numbers(table: Delimited, rows: RowBatch, at: int, problem: str) -> Array:
     column = Column(table, at, codes=False)
     column.see(rows[at][:100], rows.lines)
     if column.proven == {"."} and (plain := FLOAT.read(rows[at])) is not None:  # the usual case, in one pass
@@ -63,7 +63,7 @@ class EdgeList(Source):
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         return (batch for _, batch in self._parsed(weighted))
 
-    def _parsed(self, weighted: bool) -> Iterator[tuple[Rows, EdgeBatch]]:
+    def _parsed(self, weighted: bool) -> Iterator[tuple[RowBatch, EdgeBatch]]:
         table, count = self._table, 0
         positions, width = self._columns if weighted else self._columns[:2], len(table.names)
         for rows in table.batches(essential=positions[:2]):
@@ -88,7 +88,7 @@ class EdgeList(Source):
         )
         self.account = table.account(f"{counted(count, 'edge')} of {', '.join(named)}")
 
-    def _weights(self, rows: Rows, at: int) -> Array:
+    def _weights(self, rows: RowBatch, at: int) -> Array:
         problem = "has a weight that is not a number of zero or more; correct it, or name the `columns`"
         weights = _numbers(self._table, rows, at, problem).astype(np.float64)
         rows.require((weights >= 0) & np.isfinite(weights), problem)

@@ -9,19 +9,19 @@ from distributed import Client, Future
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.fragment import Atlas, FragmentSpec, Survey
-from dask_ballast.workloads.graph.partitions import Partitioned
-from dask_ballast.workloads.graph.traversal import Task, traverse
+from dask_ballast.workloads.graph.partitions import DaskEdges
+from dask_ballast.workloads.graph.traversal import TraversalSpec, traverse
 from dask_ballast.workloads.supersteps.compiled import Array
-from dask_ballast.workloads.supersteps.exchange import Crew
+from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.submitting import Superstep
 from dask_ballast.workloads.workload import StepTimer
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedGraph:
     """The graph on the cluster. Workers are numbered as ``limits`` lists them."""
 
-    crew: Crew
+    group: WorkerGroup
     limits: dict[str, int]
     _atlas: Future[Atlas]
 
@@ -29,9 +29,9 @@ class Loaded:
         return self._atlas.result().degrees["out"]
 
 
-def load(client: Client, spec: FragmentSpec, limits: dict[str, int]) -> tuple[Loaded, Future[Survey]]:
+def load(client: Client, spec: FragmentSpec, limits: dict[str, int]) -> tuple[LoadedGraph, Future[Survey]]:
     names, step, largest = list(limits), Superstep(client), max(limits, key=limits.__getitem__)
-    if isinstance(spec.source, Partitioned):
+    if isinstance(spec.source, DaskEdges):
         surveyed, fragments = spec.source.add_tasks(client, step, spec, names, largest)
     else:
         surveyed = step.add("graph-survey", largest, fragment.survey, spec)
@@ -45,14 +45,14 @@ def load(client: Client, spec: FragmentSpec, limits: dict[str, int]) -> tuple[Lo
     atlases = [step.add("graph-atlas", name, fragment.build_atlas, surveyed, degrees) for name in names]
     *futures, survey = step.submit([*fragments, *atlases, surveyed])
     inputs = list(zip(futures[: len(names)], futures[len(names) :], strict=True))
-    return Loaded(Crew(client, names, inputs), limits, futures[-1]), survey
+    return LoadedGraph(WorkerGroup(client, names, inputs), limits, futures[-1]), survey
 
 
-def run(crew: Crew, task: Task, timer: StepTimer | None) -> list[list[Block]]:
+def run(group: WorkerGroup, task: TraversalSpec, timer: StepTimer | None) -> list[list[Block]]:
     """The parts of each batch's answer. After a batch for which a worker overflows, batches are half as large."""
     answers: list[list[Block]] = []
     while len(task.sources) or not answers:
-        parts, overflowed = zip(*crew.run("graph-traverse", traverse, task, timer=timer), strict=True)
+        parts, overflowed = zip(*group.run("graph-traverse", traverse, task, timer=timer), strict=True)
         answers += [[block for block in batch if block is not None] for batch in zip(*parts, strict=True)]
         batch = (task.batch + 1) // 2 if any(overflowed) else task.batch
         task = replace(task, sources=task.sources[len(parts[0]) * task.batch :], batch=batch)

@@ -9,16 +9,18 @@ import numpy as np
 from dask_ballast.workloads.graph import kernels
 from dask_ballast.workloads.graph.algorithm import Algorithm, Hop
 from dask_ballast.workloads.graph.block import Accumulator, Block
-from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, Rows
+from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, NeighbourLists
 from dask_ballast.workloads.supersteps.compiled import Array, ranges
 
 _INT32_MAX = np.iinfo(np.int32).max
 
 
-def cut_rows(rows: Rows, vertices: Array) -> Rows:
+def cut_rows(rows: NeighbourLists, vertices: Array) -> NeighbourLists:
     """Only the rows that another worker needs: it must never depend on the whole fragment."""
     indptr, edges = ranges(rows.indptr, np.searchsorted(rows.vertices, vertices))
-    return Rows(vertices, indptr, rows.neighbours[edges], rows.weights[edges] if len(rows.weights) else rows.weights)
+    return NeighbourLists(
+        vertices, indptr, rows.neighbours[edges], rows.weights[edges] if len(rows.weights) else rows.weights
+    )
 
 
 class Expander:
@@ -28,7 +30,7 @@ class Expander:
         self._starts: dict[str, Array] = {}
         self._fetched = NO_ROWS
 
-    def use(self, direction: str, fetched: Rows) -> None:
+    def use(self, direction: str, fetched: NeighbourLists) -> None:
         """Before each hop."""
         own = self._fragment[direction]
         if direction not in self._starts:

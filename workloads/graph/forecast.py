@@ -35,7 +35,7 @@ _BEND = 0.6
 
 
 @dataclass(frozen=True)
-class Hop:
+class RecordedHop:
     step: int
     lanes: int
     entries: float
@@ -61,7 +61,7 @@ class Hop:
         """For all keepers together."""
         return float(self.pace * (self.sums(shares).sum() * _STATE_ENTRY_BYTES + self.state_bytes) * _BYTE_SECONDS)
 
-    def for_lanes(self, lanes: int) -> Hop:
+    def for_lanes(self, lanes: int) -> RecordedHop:
         scaled = {
             name: getattr(self, name) * lanes / self.lanes for name in ("entries", "visits", "reach", "state_bytes")
         }
@@ -89,12 +89,14 @@ class GraphForecast(Forecast):
         steps = dict(iter(run.steps.groupby("step")))
         # A step's compute_seconds include the time for which others had its core.
         on_core = min(1.0, run.tasks["cpu_seconds"].sum() / max(1e-9, run.steps["compute_seconds"].sum()))
-        self._traversals: list[list[Hop]] = []
+        self._traversals: list[list[RecordedHop]] = []
         for counts in outline["steps"]:
             step, shares = counts["step"], steps[counts["step"]]["work"].to_numpy() / max(1, counts["visits"])
             sums = counts.get("sums", outputs.get((step, "graph-expand"), 0) / self.entry_bytes)
             state_bytes = counts.get("state_bytes", outputs.get((step, "graph-update"), 0))
-            hop = Hop(step, counts["lanes"], counts["entries"], counts["visits"], counts["edges"], 1.0, state_bytes)
+            hop = RecordedHop(
+                step, counts["lanes"], counts["entries"], counts["visits"], counts["edges"], 1.0, state_bytes
+            )
             hop = _fitted(hop, shares, sums)
             nominal = hop.expanding_seconds(shares, self.vertices).sum() + hop.merging_seconds(shares)
             hop = replace(hop, pace=steps[step]["compute_seconds"].sum() * on_core / nominal)
@@ -117,7 +119,7 @@ class GraphForecast(Forecast):
         for hops in self._batches(keys["batch"] or default_batch(limits, parent, self.vertices, keys["model"])):
             yield from _Traversal(self, cluster, MODELS[keys["model"]], parent, shares).script(hops, random)
 
-    def _batches(self, size: int) -> list[list[Hop]]:
+    def _batches(self, size: int) -> list[list[RecordedHop]]:
         recorded = self._traversals
         sources = sum(hops[0].lanes for hops in recorded)
         if self.lane_each or min(size, sources) == recorded[0][0].lanes:
@@ -129,7 +131,7 @@ class GraphForecast(Forecast):
         ]
 
 
-def _fitted(hop: Hop, shares: NDArray[Any], sums: float) -> Hop:
+def _fitted(hop: RecordedHop, shares: NDArray[Any], sums: float) -> RecordedHop:
     def excess(power: float) -> float:
         return float(replace(hop, reach=10**power).sums(shares).sum() - sums)
 
@@ -146,7 +148,7 @@ class _Traversal:
         self._weights = np.repeat(shares[:, None] / BUCKETS, BUCKETS, axis=1)
         self._scratch = np.full(len(shares), float(_SCRATCH_VERTEX_BYTES * graph.vertices))
 
-    def script(self, hops: list[Hop], random: np.random.Generator) -> Script:
+    def script(self, hops: list[RecordedHop], random: np.random.Generator) -> Script:
         cluster, model, cells = self._cluster, self._model, hops[0].lanes * self._graph.vertices
 
         def ask(entries: float, visits: NDArray[Any]) -> NDArray[Any]:
@@ -165,7 +167,7 @@ class _Traversal:
                 yield from cluster.stage(stage)
             state_bytes = hop.state_bytes
 
-    def _stages(self, hop: Hop, flows: Flows, state_bytes: float, last: bool) -> Iterator[Stage]:
+    def _stages(self, hop: RecordedHop, flows: Flows, state_bytes: float, last: bool) -> Iterator[Stage]:
         graph, limits, working, keeping = self._graph, self._cluster.limits, flows.working, flows.keeping
         to_parent = np.zeros(flows.rows.shape)
         buckets = np.minimum(flows.frontier.sum(axis=1) * hop.entries, flows.state.sum(axis=1) * self._weights.size)
@@ -199,7 +201,7 @@ class _Traversal:
             yield Stage(merging, sent, held + np.maximum(inbox, kept), slices)
         yield Stage(held_bytes=self._scratch + inbox * (not last))
 
-    def _packed(self, entries: NDArray[Any], hop: Hop) -> NDArray[Any]:
+    def _packed(self, entries: NDArray[Any], hop: RecordedHop) -> NDArray[Any]:
         """A block travels with a bitmap for its vertices where that is smaller, and with narrow integers."""
         bitmap = hop.lanes * self._graph.vertices / 8
         value_bytes = _NARROW_BYTES if self._graph.outline["whole_numbers"] else 8

@@ -19,9 +19,9 @@ from dask_ballast.store.units import counted
 from dask_ballast.workloads.graph.dialect import COMMENT, Dialect, column_positions, doubt_of_weights, sniff
 from dask_ballast.workloads.graph.edge_list import EdgeList, ids_of
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
-from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, Rows, prepared
+from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, RowBatch, prepared
 from dask_ballast.workloads.inputs.locating import here, parquet_files
-from dask_ballast.workloads.inputs.reading import PLAIN, Reading
+from dask_ballast.workloads.inputs.reading import PLAIN, ReadOptions
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, require_file
 
 _SUFFIXES = {
@@ -39,17 +39,17 @@ def open_graph(
     columns: Sequence[str] | None = None,
     header: bool | None = None,
     text_ids: bool | None = None,
-    reading: Reading = PLAIN,
+    reading: ReadOptions = PLAIN,
 ) -> Source:
     if path.is_dir() and file_format in (None, "parquet"):
-        return Parquet(path, columns, bool(text_ids))
+        return ParquetEdges(path, columns, bool(text_ids))
     require_file(path)
     file = TextFile(path, reading)
     match file_format or _SUFFIXES.get(content_suffix(path)):
         case "matrix-market":
             return MatrixMarket(file)
         case "parquet":
-            return Parquet(path, columns, bool(text_ids))
+            return ParquetEdges(path, columns, bool(text_ids))
         case "graphalytics":
             return Graphalytics(file, text_ids)
         case "adjacency":
@@ -146,7 +146,7 @@ class Adjacency(Source):
             filled = np.flatnonzero(pc.not_equal(lines, ""))
             fields = pc.split_pattern_regex(lines.take(filled), r"[\s,;:]+")
             line_of = number + filled[np.asarray(pc.list_parent_indices(fields))]
-            each = Rows(self._file, line_of, np.ones(len(line_of)), [fields.flatten()])
+            each = RowBatch(self._file, line_of, np.ones(len(line_of)), [fields.flatten()])
             yield ids_of(table, each, 0, self.text_ids), np.asarray(fields.offsets)
             count += len(filled)
         self.account = self._file.account(f"{counted(count, 'list')} of {'text' if self.text_ids else 'integer'} ids")
@@ -199,7 +199,7 @@ class Columnar(Source):
             raise BallastError(f"{self}, row {first_row + bad[0]}: {problem}")
 
 
-class Parquet(Columnar):
+class ParquetEdges(Columnar):
     def __init__(self, path: Path, columns: Sequence[str] | None, text_ids: bool) -> None:
         self._path = path
         try:

@@ -17,7 +17,7 @@ _NO_WEIGHTS = np.empty(0)
 
 
 @dataclass(frozen=True)
-class Rows:
+class NeighbourLists:
     """The neighbour lists of some vertices, as CSR arrays."""
 
     vertices: Array
@@ -29,12 +29,12 @@ class Rows:
         return self.vertices.nbytes + self.indptr.nbytes + self.neighbours.nbytes + self.weights.nbytes
 
     @staticmethod
-    def joined(parts: list[Rows]) -> Rows:
+    def joined(parts: list[NeighbourLists]) -> NeighbourLists:
         if len(parts) == 1:
             return parts[0]
         parts = [NO_ROWS, *parts]
         lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
-        return Rows(
+        return NeighbourLists(
             np.concatenate([part.vertices for part in parts]),
             np.cumsum(lengths, dtype=np.int64),
             np.concatenate([part.neighbours for part in parts]),
@@ -42,9 +42,9 @@ class Rows:
         )
 
 
-NO_ROWS = Rows(np.empty(0, np.int32), np.zeros(1, np.int64), np.empty(0, np.int32), _NO_WEIGHTS)
+NO_ROWS = NeighbourLists(np.empty(0, np.int32), np.zeros(1, np.int64), np.empty(0, np.int32), _NO_WEIGHTS)
 # A home's rows by direction: "out", "in" or "both".
-Fragment = dict[str, Rows]
+Fragment = dict[str, NeighbourLists]
 
 
 @dataclass(frozen=True)
@@ -122,14 +122,16 @@ def assemble(spec: FragmentSpec, surveyed: Survey, own: int, parts: list[Kept], 
     return {name: built.get(name) or _both(built["out"], built["in"]) for name in spec.directions}
 
 
-def _both(out: Rows, into: Rows) -> Rows:
+def _both(out: NeighbourLists, into: NeighbourLists) -> NeighbourLists:
     """Each vertex's row of the one, followed by that of the other."""
     places = np.repeat(out.indptr[1:], np.diff(into.indptr))
     weights = np.insert(out.weights, places, into.weights) if len(into.weights) else out.weights
-    return Rows(out.vertices, out.indptr + into.indptr, np.insert(out.neighbours, places, into.neighbours), weights)
+    return NeighbourLists(
+        out.vertices, out.indptr + into.indptr, np.insert(out.neighbours, places, into.neighbours), weights
+    )
 
 
-def _rows(vertices: Array, keys: Array, weights: Array) -> Rows:
+def _rows(vertices: Array, keys: Array, weights: Array) -> NeighbourLists:
     """A repeated edge counts once, with its least weight."""
     if len(weights):
         order = np.argsort(keys)
@@ -141,7 +143,7 @@ def _rows(vertices: Array, keys: Array, weights: Array) -> Rows:
         first = first_of_each(keys)
     keys = keys[first]
     indptr = np.append(np.searchsorted(keys, vertices.astype(np.int64) << 32), len(keys))
-    return Rows(vertices, indptr, keys.astype(np.int32), weights)
+    return NeighbourLists(vertices, indptr, keys.astype(np.int32), weights)
 
 
 def degrees_of(fragment: Fragment) -> dict[str, Array]:

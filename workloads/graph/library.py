@@ -22,13 +22,13 @@ from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.formats import Graphalytics, open_graph
 from dask_ballast.workloads.graph.fragment import FragmentSpec
 from dask_ballast.workloads.graph.numbering import Numbering
-from dask_ballast.workloads.graph.partitions import Partitioned
+from dask_ballast.workloads.graph.partitions import DaskEdges
 from dask_ballast.workloads.graph.precompiling import precompile
 from dask_ballast.workloads.graph.settings import GraphSettings
 from dask_ballast.workloads.graph.sizing import default_batch
 from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.graph.starts import choose_sources
-from dask_ballast.workloads.graph.traversal import Task
+from dask_ballast.workloads.graph.traversal import TraversalSpec
 from dask_ballast.workloads.inputs.frames import is_dask_frame
 from dask_ballast.workloads.resident import Resident
 from dask_ballast.workloads.supersteps.compiled import Array
@@ -51,7 +51,7 @@ class Graph(Resident):
         super().__init__(client)
         self._source, self._settings = source, settings
         # An algorithm that follows edges another way, or reads their weights, has fragments of its own.
-        self._loaded: dict[object, engine.Loaded] = {}
+        self._loaded: dict[object, engine.LoadedGraph] = {}
         self._compiled: set[object] = set()
         self._numbering, self._takes_numbering = numbering, numbering is None
 
@@ -94,7 +94,7 @@ class Graph(Resident):
             batches = self.traverse(made, settings, sources, len(numbering), self._timer)
         return answers.with_ids(answers.in_numbers(batches, made, sources, len(numbering)), made, numbering)
 
-    def prepare(self, algorithm: Algorithm, compiles: bool = True) -> engine.Loaded:
+    def prepare(self, algorithm: Algorithm, compiles: bool = True) -> engine.LoadedGraph:
         """Under a placement: load the fragments and the kernels that it needs, unless they are there."""
         client, settings = self._client, self._settings
         if compiles and type(algorithm) not in self._compiled:
@@ -125,7 +125,9 @@ class Graph(Resident):
             raise BallastError(f"parent: {unknown('worker', str(settings.parent), names)}")
         parent = names.index(settings.parent) if settings.parent else limits.index(max(limits))
         size = settings.batch or default_batch(limits, parent, vertices, settings.model)
-        return engine.run(loaded.crew, Task(algorithm, settings.model, parent, settings.top, sources, size), timer)
+        return engine.run(
+            loaded.group, TraversalSpec(algorithm, settings.model, parent, settings.top, sources, size), timer
+        )
 
     def _out_degrees(self, algorithm: Algorithm) -> Array:
         like = algorithm if "out" in algorithm.directions else ALGORITHMS["pagerank"]()
@@ -165,7 +167,7 @@ def load_graph(client: Client, edges: Any, **keys: Any) -> Graph:
     try:
         with graph._placing():
             if is_dask_frame(edges):
-                graph._source = Partitioned(edges, settings.columns, bool(text_ids))
+                graph._source = DaskEdges(edges, settings.columns, bool(text_ids))
             else:
                 path = graph._file_of(edges, "edges")
                 source = open_graph(

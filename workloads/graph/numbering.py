@@ -84,7 +84,7 @@ class Numbering:
         if (span := int(self.ids[-1]) - int(self.ids[0]) + 1) <= _DENSE * len(ids):
             table = np.zeros(span, np.int32)
             table[self.ids - self.ids[0]] = np.arange(len(self.ids), dtype=np.int32)
-            return table.take(ids - self.ids[0], mode="clip")
+            return np.asarray(table.take(ids - self.ids[0], mode="clip"))
         return np.asarray(np.searchsorted(self.ids, ids), np.int32)
 
 

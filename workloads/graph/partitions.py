@@ -29,10 +29,10 @@ class _Partition(Columnar):
         super().__init__(name, self._table.schema, columns, text_ids)
 
     def _record_batches(self, names: list[str]) -> Iterator[Any]:
-        return iter(self._table.select(names).to_batches(500_000))
+        yield from self._table.select(names).to_batches(500_000)
 
 
-class Partitioned(Source):
+class DaskEdges(Source):
     """Only the client has this. The workers get its partitions."""
 
     def __init__(self, frame: Any, columns: Sequence[str] | None, text_ids: bool) -> None:

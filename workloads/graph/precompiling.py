@@ -13,7 +13,7 @@ from dask_ballast.workloads.graph.algorithms import ALGORITHMS
 from dask_ballast.workloads.graph.block import WORTH_PACKING, Block
 from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.source import Source
-from dask_ballast.workloads.graph.traversal import Task, traverse
+from dask_ballast.workloads.graph.traversal import TraversalSpec, traverse
 from dask_ballast.workloads.supersteps.in_process import run_in_process
 
 
@@ -22,7 +22,7 @@ def precompile(algorithm: Algorithm) -> None:
     if not type(algorithm).__module__.startswith(__package__):
         algorithm = ALGORITHMS["tfr" if np.dtype(algorithm.dtype).kind == "i" else "personalized-pagerank"]()
     sources = np.arange({"many": 4, "one": 1}.get(algorithm.sources, 0))
-    task = Task(replace(algorithm, iterations=2), "dpm", 0, 3, sources, 4)
+    task = TraversalSpec(replace(algorithm, iterations=2), "dpm", 0, 3, sources, 4)
     table = np.resize(np.arange(2, dtype=np.uint16), (2, BUCKETS))
     run_in_process(traverse, built_here(PowerLaw(50, 400, seed=0), algorithm, 2), task, tables=lambda: table)
     # Only a large block is packed as it travels, and none of the toy's is.

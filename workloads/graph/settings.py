@@ -16,7 +16,7 @@ from dask_ballast.workloads.workload import BY_FORM, InputPath, Settings
 MAX_SOURCES = 10_000_000
 
 
-class Generated(Settings):
+class GeneratedGraph(Settings):
     vertices: int = Field(ge=1, le=MAX_VERTICES)
     edges: int = Field(ge=0, le=10**11)
     seed: int | None = Field(None, ge=0)
@@ -28,7 +28,7 @@ class HighestDegree(Settings):
 
 class GraphSettings(ReadingKeys):
     kind: Literal["graph"]
-    graph: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[Generated, Tag("(table)")], BY_FORM]
+    graph: Annotated[Annotated[InputPath, Tag("(file)")] | Annotated[GeneratedGraph, Tag("(table)")], BY_FORM]
     format: Literal["edges", "adjacency", "matrix-market", "parquet", "graphalytics"] | None = None
     columns: list[str] | None = Field(None, min_length=2, max_length=3)
     header: bool | None = None

@@ -12,7 +12,7 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.graph.numbering import Numbering
 from dask_ballast.workloads.graph.settings import GraphSettings, HighestDegree
 from dask_ballast.workloads.inputs.delimited import tidy
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.inputs.textfiles import open_text
 from dask_ballast.workloads.supersteps.compiled import Array
 
@@ -46,7 +46,7 @@ def choose_sources(
     return np.array(found, np.int64)
 
 
-def _read(path: Path, reading: Reading) -> list[tuple[str, int | str]]:
+def _read(path: Path, reading: ReadOptions) -> list[tuple[str, int | str]]:
     with open_text(path, reading) as file:
         lines = [(number, text) for number, line in enumerate(file, 1) if (text := tidy(line).strip(" \t,;"))]
     ids = [(number, next(csv.reader([text], delimiter="\0"))[0]) for number, text in lines if text[:2] != "# "]

@@ -14,9 +14,9 @@ from dask_ballast.monitor.memory.peaks import process_meter
 from dask_ballast.workloads.graph import kernels
 from dask_ballast.workloads.graph.algorithm import Algorithm, Hop, Scope, State
 from dask_ballast.workloads.graph.block import Block, accumulators_kept, merged, stacked
-from dask_ballast.workloads.graph.census import Order, Pairs, add_up, take_census
+from dask_ballast.workloads.graph.census import HopCommand, Pairs, add_up, take_census
 from dask_ballast.workloads.graph.expanding import Expander, cut_rows
-from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, Rows
+from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, NeighbourLists
 from dask_ballast.workloads.graph.models import MODELS, Routes, Table
 from dask_ballast.workloads.graph.sizing import demand, lane_cuts
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
@@ -34,7 +34,7 @@ _Sums = tuple[dict[int, Block], Array]
 
 
 @dataclass(frozen=True)
-class Task:
+class TraversalSpec:
     algorithm: Algorithm
     model: str
     parent: int
@@ -44,7 +44,7 @@ class Task:
     batch: int
 
 
-def traverse(link: Link, fragment: Fragment, atlas: Atlas, task: Task) -> tuple[list[Block | None], bool]:
+def traverse(link: Link, fragment: Fragment, atlas: Atlas, task: TraversalSpec) -> tuple[list[Block | None], bool]:
     """This worker's part of each answer, for as many batches as the round has time for, and whether it overflowed."""
     walker, answers, began, meter = _Walker(link, fragment, atlas, task), [], link.now(), process_meter()
     overflowed = False
@@ -61,7 +61,7 @@ def traverse(link: Link, fragment: Fragment, atlas: Atlas, task: Task) -> tuple[
 
 
 class _Walker:
-    def __init__(self, link: Link, fragment: Fragment, atlas: Atlas, task: Task) -> None:
+    def __init__(self, link: Link, fragment: Fragment, atlas: Atlas, task: TraversalSpec) -> None:
         self._link, self._fragment, self._atlas, self._task = link, fragment, atlas, task
         self._algorithm, self._model = task.algorithm, MODELS[task.model]
         self._expander = Expander(fragment, atlas, task.algorithm)
@@ -96,7 +96,7 @@ class _Walker:
         self._link.end_step(**self._counts)
         self._counts.clear()
 
-    def _order(self, hop: Hop) -> Order | None:
+    def _order(self, hop: Hop) -> HopCommand | None:
         """None once the frontier is empty."""
         link, parent, order = self._link, self._task.parent, None
         own = take_census(self._state, self._atlas, hop.direction) if self._state else None
@@ -109,16 +109,16 @@ class _Walker:
                 cuts = [0, self._lanes]
                 if self._lanes > 1 and all(census.by_lane for census in censuses):
                     cuts = lane_cuts(lane_visits, len(self._atlas.home), flows, link.roster.limits)
-                order = tuple(Order.of(None if table is self._table else table, flows, cuts))
+                order = tuple(HopCommand.of(None if table is self._table else table, flows, cuts))
                 self._counts.update(lanes=self._lanes, entries=entries, visits=visits, edges=edges)
-        return Order(*told) if (told := link.broadcast(order, parent)) else None
+        return HopCommand(*told) if (told := link.broadcast(order, parent)) else None
 
     def _ask(self, entries: int, visits: Array) -> Table:
         roster, cells = self._link.roster, self._lanes * len(self._atlas.home)
         wanted = demand(roster.homes, roster.limits, self._model, cells, entries, visits)
         return self._link.map_buckets(wanted).table
 
-    def _hop(self, number: int, hop: Hop, order: Order) -> None:
+    def _hop(self, number: int, hop: Hop, order: HopCommand) -> None:
         self._table = self._table if order.table is None else order.table
         routes = self._model.routes(self._keepers, self._table, self._task.parent)
         own = {"frontier": self._state["frontier"]} if self._state else {}
@@ -147,7 +147,7 @@ class _Walker:
         got = self._trade(pairs, lambda to: {name: its[to] for name, its in pieces.items()})
         return {name: _joined([part[name] for part in got.values()]) for name in next(iter(got.values()), ())}
 
-    def _fetch(self, frontier: Block | None, direction: str, pairs: Pairs) -> Rows:
+    def _fetch(self, frontier: Block | None, direction: str, pairs: Pairs) -> NeighbourLists:
         """The rows of the frontier's vertices that have other homes."""
         if not (away := [(home, to) for home, to in pairs if home != to]):
             return NO_ROWS
@@ -155,7 +155,7 @@ class _Walker:
         homes = self._atlas.home[vertices]
         asked = self._trade([(to, home) for home, to in away], lambda home: Block.of(vertices[homes == home], 0))
         got = self._trade(away, lambda to: cut_rows(self._fragment[direction], asked[to].vertices))
-        return Rows.joined(list(got.values()))
+        return NeighbourLists.joined(list(got.values()))
 
     def _expand(self, frontier: Block, hop: Hop) -> _Sums:
         self._link.check()

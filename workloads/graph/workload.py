@@ -20,13 +20,13 @@ from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.library import algorithm_of, require_layout
 from dask_ballast.workloads.graph.models import GraphOutline
 from dask_ballast.workloads.graph.numbering import Numbering
-from dask_ballast.workloads.graph.settings import Generated, GraphSettings
+from dask_ballast.workloads.graph.settings import GeneratedGraph, GraphSettings
 from dask_ballast.workloads.graph.source import Source
 from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.graph.starts import choose_sources
 from dask_ballast.workloads.graph.verify import ranking_is_right, wrong_value
 from dask_ballast.workloads.inputs.locating import stamp
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.user_job import file_of
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
@@ -34,16 +34,16 @@ from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 # Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
 _CHECKED_EDGES, _CHECKED_SOURCES = 10_000_000, (3, 50)
 # A file's format, its columns, whether it has a header, whether its ids are text, and its keys for reading.
-_Form = tuple[str | None, tuple[str, ...] | None, bool | None, bool | None, Reading]
+_Form = tuple[str | None, tuple[str, ...] | None, bool | None, bool | None, ReadOptions]
 
 
 @lru_cache(maxsize=8)
 def _read(
-    graph: Path | Generated, changed: int, form: _Form, symmetric: bool, weighted: bool
+    graph: Path | GeneratedGraph, changed: int, form: _Form, symmetric: bool, weighted: bool
 ) -> tuple[Source, Numbering, Edges]:
     """Shared by the variants of a sweep that read the same."""
     source: Source
-    if isinstance(graph, Generated):
+    if isinstance(graph, GeneratedGraph):
         source = PowerLaw(graph.vertices, graph.edges, graph.seed or 0)
     else:
         source, (_, columns, *_) = open_graph(graph, *form), form

@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Rows:
+class RowBatch:
     """A batch of rows, as text."""
 
     file: TextFile
@@ -58,10 +58,10 @@ class Rows:
     def cells(self, row: int) -> list[str]:
         return [tidy(column[row].as_py() or "") for column in self.raw]
 
-    def take(self, rows: Any) -> Rows:
+    def take(self, rows: Any) -> RowBatch:
         """By a slice or a mask."""
         raw = [column[rows] if isinstance(rows, slice) else column.filter(rows) for column in self.raw]
-        return Rows(self.file, self.lines[rows], self.counts[rows], raw)
+        return RowBatch(self.file, self.lines[rows], self.counts[rows], raw)
 
     def require(self, good: Any, problem: str) -> None:
         """Refuse the first row that is not ``good``."""
@@ -88,7 +88,7 @@ class Delimited:
     # The rows that the last pass left out, by what they are.
     _dropped: dict[str, int] = field(default_factory=dict, compare=False, repr=False)
 
-    def batches(self, essential: Sequence[int] = ()) -> Iterator[Rows]:
+    def batches(self, essential: Sequence[int] = ()) -> Iterator[RowBatch]:
         """Without empty rows and repeats of the header. A total that lacks an ``essential`` cell is no row either."""
         self._dropped.clear()
         blocks = ((number, self._prepared(number, block)) for number, block in self.file.blocks(self.first_line))
@@ -104,7 +104,7 @@ class Delimited:
             if len(rows):
                 yield rows
 
-    def require_width(self, rows: Rows, least: int) -> None:
+    def require_width(self, rows: RowBatch, least: int) -> None:
         width = len(self.names)
         if len(bad := np.flatnonzero((rows.counts < least) | (rows.counts > width))):
             line, shown = rows.lines[bad[0]], self.separator.join(rows.cells(bad[0])).rstrip(self.separator)
@@ -126,7 +126,7 @@ class Delimited:
                 self._dropped["comment"] = self._dropped.get("comment", 0) + comments
         return prepared(block, self.separator, self.comment)
 
-    def _without(self, rows: Rows, cells: Sequence[str], what: str) -> Rows:
+    def _without(self, rows: RowBatch, cells: Sequence[str], what: str) -> RowBatch:
         same = rows.counts <= len(cells)
         for at, cell in enumerate(cells):
             same &= np.asarray(pc.equal(rows[at], cell).fill_null(False) if cell else rows[at].is_null())
@@ -134,13 +134,13 @@ class Delimited:
                 break
         return self._drop(rows, same, what)
 
-    def _drop(self, rows: Rows, unwanted: Any, what: str) -> Rows:
+    def _drop(self, rows: RowBatch, unwanted: Any, what: str) -> RowBatch:
         if not unwanted.any():
             return rows
         self._dropped[what] = self._dropped.get(what, 0) + int(unwanted.sum())
         return rows.take(~unwanted)
 
-    def _by_arrow(self, number: int, block: str) -> Rows | None:
+    def _by_arrow(self, number: int, block: str) -> RowBatch | None:
         data, places = block.encode(), list(map(str, range(len(self.names))))
         # Arrow would take all that follows a stray quote for one field.
         if (quoted := '"' in block) and not _is_well_quoted(data, self.separator):
@@ -164,9 +164,9 @@ class Delimited:
         if quoted and len(table) < block.count("\n"):
             breaks = np.sum([pc.count_substring(column, "\n").fill_null(0) for column in raw], axis=0)
             lines += breaks.cumsum() - breaks
-        return Rows(self.file, lines, np.full(len(table), len(places)), raw)
+        return RowBatch(self.file, lines, np.full(len(table), len(places)), raw)
 
-    def _by_lines(self, number: int, block: str, later: Iterator[Numbered]) -> Rows:
+    def _by_lines(self, number: int, block: str, later: Iterator[Numbered]) -> RowBatch:
         width, rows = len(self.names), list(split(list(numbered(number, block)), self.separator, self.file, later))
         counts = [
             len(row.fields) if "".join(row.fields[width:]).strip() else min(width, len(row.fields)) for row in rows
@@ -175,7 +175,7 @@ class Delimited:
             pa.array([row.fields[at] or None if at < len(row.fields) else None for row in rows], pa.string())
             for at in range(width)
         ]
-        return Rows(self.file, np.array([row.line for row in rows], int), np.array(counts, int), raw)
+        return RowBatch(self.file, np.array([row.line for row in rows], int), np.array(counts, int), raw)
 
 
 def comment_or_data(file: TextFile, line: int, text: str) -> BallastError:

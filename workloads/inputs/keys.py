@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, Tag, model_serializer
 
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.workload import BY_FORM, Settings
 
 MAX_SKIPPED = 100_000
@@ -50,11 +50,11 @@ class ReadingKeys(Settings):
     skip_rows: SkippedRows | None = None
     skip_footer: LineCount | None = None
 
-    def reading(self, prefix: str = "") -> Reading:
+    def reading(self, prefix: str = "") -> ReadOptions:
         encoding, rows, footer = (getattr(self, prefix + key) for key in ("encoding", "skip_rows", "skip_footer"))
         rows = tuple(rows) if isinstance(rows, list) else rows
         undecodable = self.undecodable or "refuse"
-        return Reading(encoding or "utf-8", undecodable, self.decimal, self.date_format, rows, footer, prefix)
+        return ReadOptions(encoding or "utf-8", undecodable, self.decimal, self.date_format, rows, footer, prefix)
 
     @model_serializer(mode="wrap")
     def _without_unset(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """None leaves it to the file, which must then allow only one reading."""
 
     encoding: str = "utf-8"
@@ -24,4 +24,4 @@ class Reading:
         return otherwise if self.prefix is None else "set " + settings.format(self.prefix)
 
 
-PLAIN = Reading()
+PLAIN = ReadOptions()

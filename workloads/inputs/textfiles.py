@@ -18,7 +18,7 @@ from typing import IO, Any
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted
 from dask_ballast.workloads.inputs.locating import here
-from dask_ballast.workloads.inputs.reading import PLAIN, Reading
+from dask_ballast.workloads.inputs.reading import PLAIN, ReadOptions
 
 MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_CHARACTERS = 2**21
@@ -51,7 +51,7 @@ def require_file(path: Path) -> None:
 
 
 @contextmanager
-def open_text(path: Path, reading: Reading = PLAIN) -> Iterator[IO[str]]:
+def open_text(path: Path, reading: ReadOptions = PLAIN) -> Iterator[IO[str]]:
     require_file(path)
     encoding = "utf-8-sig" if codecs.lookup(reading.encoding).name == "utf-8" else reading.encoding
 
@@ -75,7 +75,7 @@ def open_text(path: Path, reading: Reading = PLAIN) -> Iterator[IO[str]]:
         raise BallastError(f"{path}: cannot be read ({error}); check that the file is whole") from None
 
 
-def not_text(path: Path, line: int, reading: Reading) -> BallastError:
+def not_text(path: Path, line: int, reading: ReadOptions) -> BallastError:
     remedy = reading.remedy('{0}encoding = "utf-16-le" if it is that', "save it as UTF-8")
     problem = f"has a NUL byte, so it is not {reading.encoding.upper()} text"
     return BallastError(f"{path}, line {line}: {problem}; remove it, give a compressed file its suffix, or {remedy}")
@@ -84,7 +84,7 @@ def not_text(path: Path, line: int, reading: Reading) -> BallastError:
 @dataclass(frozen=True)
 class TextFile:
     path: Path
-    reading: Reading = PLAIN
+    reading: ReadOptions = PLAIN
 
     def __str__(self) -> str:
         return str(self.path)

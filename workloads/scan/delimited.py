@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted
-from dask_ballast.workloads.inputs.delimited import Delimited, Rows
+from dask_ballast.workloads.inputs.delimited import Delimited, RowBatch
 from dask_ballast.workloads.inputs.values import TEXT, Column, Spelling, present
 from dask_ballast.workloads.scan.totals import FOOTER_ROWS, require_no_leading_total, require_no_subtotal, total_line
 
@@ -31,7 +31,7 @@ class TextTable:
         places = [self.text.names.index(name) for name in columns]
         found, count = [Column(self.text, at) for at in places], 0
 
-        def see(rows: Rows) -> int:
+        def see(rows: RowBatch) -> int:
             self.text.require_width(rows, len(self.text.names))
             require_no_subtotal(self.text, rows)
             for at, column in zip(places, found, strict=True):
@@ -39,7 +39,7 @@ class TextTable:
             return len(rows)
 
         # The last rows wait, since a total must not decide a type.
-        waiting: list[Rows] = []
+        waiting: list[RowBatch] = []
         for rows in self.text.batches():
             if not waiting:
                 require_no_leading_total(self.text, rows)

@@ -11,25 +11,25 @@ import pyarrow as pa
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.workloads.inputs import layout
 from dask_ballast.workloads.inputs.locating import files_in
-from dask_ballast.workloads.inputs.reading import PLAIN, Reading
+from dask_ballast.workloads.inputs.reading import PLAIN, ReadOptions
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, require_file
 from dask_ballast.workloads.scan import conditions
 from dask_ballast.workloads.scan.delimited import TextTable
 from dask_ballast.workloads.scan.fragmenting import Extent
 from dask_ballast.workloads.scan.query import ALL, PARTS, ROW, Query
 from dask_ballast.workloads.scan.settings import GeneratedTable, ScanSettings
-from dask_ballast.workloads.scan.tables import Generated, Parquet, Table
+from dask_ballast.workloads.scan.tables import ParquetTable, SyntheticTable, Table
 
 
-def open_table(given: Path | GeneratedTable, seed: int, reading: Reading = PLAIN) -> Table:
+def open_table(given: Path | GeneratedTable, seed: int, reading: ReadOptions = PLAIN) -> Table:
     if isinstance(given, GeneratedTable):
-        return Generated(given.rows, given.skew, seed)
+        return SyntheticTable(given.rows, given.skew, seed)
     if not given.is_dir():
         require_file(given)
     elif any(content_suffix(file) in (".csv", ".tsv") for file in files_in(given)[:1]):
         raise BallastError(f"{given}: a folder must hold Parquet files; name one CSV file, or convert them")
     if given.is_dir() or given.suffix.lower() in (".parquet", ".pq"):
-        return Parquet(given)
+        return ParquetTable(given)
     return TextTable(layout.open_table(TextFile(given, reading)))
 
 

@@ -23,7 +23,7 @@ class ScanOutline(TypedDict):
     methods: Sequence[str]
 
 
-class Piece(NamedTuple):
+class RowRange(NamedTuple):
     fragment: int
     # The fragment whose home is to scan it.
     owner: int
@@ -37,9 +37,9 @@ def rows_per_piece(rows: int, threads: int) -> int:
     return max(1, -(-rows // (threads * pieces)))
 
 
-def pieces_of(fragment_rows: Sequence[float], piece_rows: int, mapping: Mapping) -> Iterator[Piece]:
+def pieces_of(fragment_rows: Sequence[float], piece_rows: int, mapping: Mapping) -> Iterator[RowRange]:
     for at, count in enumerate(fragment_rows):
         cuts = np.linspace(0, count, max(1, round(count / piece_rows)) + 1).astype(int).tolist()
         for number, (start, stop) in enumerate(pairwise(cuts)):
             # A stride that is prime to the buckets visits them evenly.
-            yield Piece(at, int(mapping.table[at, number * 61 % BUCKETS]), start, stop - start)
+            yield RowRange(at, int(mapping.table[at, number * 61 % BUCKETS]), start, stop - start)

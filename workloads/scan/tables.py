@@ -44,7 +44,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Parquet:
+class ParquetTable:
     """A file, or a folder of them."""
 
     path: Path
@@ -111,7 +111,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 
 @dataclass(frozen=True)
-class Generated:
+class SyntheticTable:
     """The share ``skew`` of the rows has the key 0, and the other keys are spread evenly."""
 
     rows: int

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dask_ballast.store.errors import BallastError
-from dask_ballast.workloads.inputs.delimited import TOTAL, Delimited, Rows
+from dask_ballast.workloads.inputs.delimited import TOTAL, Delimited, RowBatch
 from dask_ballast.workloads.inputs.layout import NUMBER
 from dask_ballast.workloads.inputs.values import Spelling, present
 
@@ -23,7 +23,7 @@ _JUDGED_TOTALS = 50
 _NOTE = r"^[#*©(]|: |\S+ \S+ \S+"
 
 
-def total_line(table: Delimited, last: list[Rows]) -> int | None:
+def total_line(table: Delimited, last: list[RowBatch]) -> int | None:
     """That of the last row, if it is called a total and is one. Where only one of these holds, it is refused."""
     tail = [(int(rows.lines[at]), rows.cells(at)) for rows in last for at in range(len(rows))[-FOOTER_ROWS:]]
     if table.file.reading.skip_footer == 0 or len(tail) < 2:
@@ -49,7 +49,7 @@ def total_line(table: Delimited, last: list[Rows]) -> int | None:
     return None
 
 
-def require_no_leading_total(table: Delimited, rows: Rows) -> None:
+def require_no_leading_total(table: Delimited, rows: RowBatch) -> None:
     line, cells = int(rows.lines[0]), rows.cells(0)
     called = re.match(TOTAL, next(filter(None, cells))) and not isinstance(table.file.reading.skip_rows, tuple)
     if called and _summed(table, line, cells, _numbers(cells)):
@@ -59,7 +59,7 @@ def require_no_leading_total(table: Delimited, rows: Rows) -> None:
         )
 
 
-def require_no_subtotal(table: Delimited, rows: Rows) -> None:
+def require_no_subtotal(table: Delimited, rows: RowBatch) -> None:
     """A row that is called a total, and has a gap or the sum of the rows next to it, or says that it is a subtotal."""
     reading = table.file.reading
     if reading.skip_footer == 0 or isinstance(reading.skip_rows, tuple) or not len(rows):
@@ -78,7 +78,7 @@ def require_no_subtotal(table: Delimited, rows: Rows) -> None:
         )
 
 
-def _may_be_subtotal(rows: Rows, at: int, label: str) -> bool:
+def _may_be_subtotal(rows: RowBatch, at: int, label: str) -> bool:
     cells = rows.cells(at)
     if not (numbers := _numbers(cells)):
         return False

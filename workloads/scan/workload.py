@@ -40,7 +40,7 @@ _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Each of its lists has an entry per fragment."""
 
     source: FragmentedTable
@@ -52,8 +52,8 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Loaded:
-    layout: Layout
+class LoadedTable:
+    layout: TableLayout
     places: list[Place]
     futures: list[Held]
     piece_rows: int
@@ -61,9 +61,9 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ScanAnswer:
     table: pa.Table
-    loaded: Loaded
+    loaded: LoadedTable
 
 
 class Scan(Workload):
@@ -99,7 +99,7 @@ class Scan(Workload):
         self._layout({f"w{at}": worker.memory_bytes for at, worker in enumerate(shape)})
         return shape
 
-    def _layout(self, limits: dict[str, int]) -> Layout:
+    def _layout(self, limits: dict[str, int]) -> TableLayout:
         settings, names = self._settings, list(limits)
         # Workers that Ballast did not start cannot be merged, so each stands for a whole node.
         labels = self._groups or (names if settings.architecture.endswith("everything") else [None] * len(names))
@@ -116,9 +116,9 @@ class Scan(Workload):
                     f"copies: {name} would hold {size(sum(held))}, and spills past {size(_HELD_SHARE * limits[name])}; "
                     f"set copies = {len(held) - 1}, or give it more memory"
                 )
-        return Layout(source, [[names[at] for at in its] for its in holders], rows, row_bytes, slices)
+        return TableLayout(source, [[names[at] for at in its] for its in holders], rows, row_bytes, slices)
 
-    def load(self, client: Client) -> Loaded:
+    def load(self, client: Client) -> LoadedTable:
         settings, limits = self._settings, memory_limits(client)
         if settings.architecture == "shared-everything":
             limits = dict([max(limits.items(), key=lambda worker: worker[1])])
@@ -129,13 +129,13 @@ class Scan(Workload):
         piece_rows = rows_per_piece(sum(layout.rows), threads)
         client.run(tasks.load_kernels, self._query, pa.table(next(tasks.numbered(self._table, self._schema))))
         if settings.architecture == "shared-disk":
-            loaded = Loaded(layout, list(self._stage(client, layout)), [], piece_rows)
+            loaded = LoadedTable(layout, list(self._stage(client, layout)), [], piece_rows)
         else:
             loaded = self._hold(client, layout, piece_rows)
         client.run(trim)
         return loaded
 
-    def _stage(self, client: Client, layout: Layout) -> list[Path]:
+    def _stage(self, client: Client, layout: TableLayout) -> list[Path]:
         step, token, folder = Superstep(client), secrets.token_hex(8), self._settings.shared_folder
         staged = [
             step.add(
@@ -156,7 +156,7 @@ class Scan(Workload):
             raise BallastError(f"not every worker sees {paths[0].parent}; set shared_folder to a folder that all share")
         return paths
 
-    def _hold(self, client: Client, layout: Layout, piece_rows: int) -> Loaded:
+    def _hold(self, client: Client, layout: TableLayout, piece_rows: int) -> LoadedTable:
         step = Superstep(client)
         copies = [
             [step.add("scan-load", name, tasks.load, layout.source, at, self._query.coded) for name in holders]
@@ -168,7 +168,7 @@ class Scan(Workload):
                 step.annotate(copy, COPIES_ANNOTATION, keys)
         futures = step.submit([copy for each in copies for copy in each])
         finish(futures)
-        loaded, largest = Loaded(layout, places, futures, piece_rows), int(np.argmax(layout.rows))
+        loaded, largest = LoadedTable(layout, places, futures, piece_rows), int(np.argmax(layout.rows))
         strangers = [home for home, *_ in layout.holders if home not in layout.holders[largest]]
         if not (self._settings.balance and strangers):
             return loaded
@@ -176,7 +176,7 @@ class Scan(Workload):
         (probe,) = step.submit([step.add("scan-probe", strangers[-1], tasks.bytes_per_second, places[largest], rows)])
         return replace(loaded, bytes_per_second=probe.result())
 
-    def run(self, client: Client, loaded: Loaded, step: StepTimer) -> Answer:
+    def run(self, client: Client, loaded: LoadedTable, step: StepTimer) -> ScanAnswer:
         layout, homes = loaded.layout, [home for home, *_ in loaded.layout.holders]
         piece_bytes = int(loaded.piece_rows * layout.row_bytes)
         try:
@@ -194,16 +194,16 @@ class Scan(Workload):
                 for (worker, _), piece in zip(parts, pieces, strict=True):
                     record.items[worker] += 1
                     record.work[worker] += piece.rows
-                return Answer(self._query.merged([tasks.unpacked(part) for _, part in parts]), loaded)
+                return ScanAnswer(self._query.merged([tasks.unpacked(part) for _, part in parts]), loaded)
         except BaseException:
             self._unstage(client, loaded)
             raise
 
-    def collect(self, client: Client, answer: Answer) -> pa.Table:
+    def collect(self, client: Client, answer: ScanAnswer) -> pa.Table:
         self._unstage(client, answer.loaded)
         return self._query.in_order(answer.table)
 
-    def _unstage(self, client: Client, loaded: Loaded) -> None:
+    def _unstage(self, client: Client, loaded: LoadedTable) -> None:
         if paths := [place for place in loaded.places if isinstance(place, Path)]:
             client.run(tasks.unstage, paths, on_error="ignore")
 

@@ -2,8 +2,8 @@
 
 A *round* is one such task, a *part*, for each home. The scheduler sees nothing of its supersteps.
 
-    crew = Crew(client, names, [(shard,) for shard in shards])       # when loading; futures that each part reads
-    totals = crew.run("sum", add_up, 10, timer=timer)                # each part's return value
+    group = Crew(client, names, [(shard,) for shard in shards])       # when loading; futures that each part reads
+    totals = group.run("sum", add_up, 10, timer=timer)                # each part's return value
 
     def add_up(link, shard, steps):                                  # on every worker
         for _ in range(steps):
@@ -46,11 +46,11 @@ from dask_ballast.workloads.supersteps.submitting import Superstep, map_buckets
 from dask_ballast.workloads.workload import StepTimer
 
 # How often the client looks whether the workers are still there.
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _TRIM_SECONDS = (0.1, 1, 10)
 
 
-class Crew:
+class WorkerGroup:
     """The workers of a workload's rounds. It may be made under one placement and run under another."""
 
     def __init__(self, client: Client, homes: Sequence[str], inputs: Sequence[Sequence[Any]]) -> None:
@@ -121,7 +121,7 @@ class Crew:
 
         outcome = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)  # type: ignore[union-attr]
         try:
-            while not concurrent.futures.wait([outcome], _LOOK_SECONDS).done:
+            while not concurrent.futures.wait([outcome], _POLL_SECONDS).done:
                 present = client.nthreads()
                 for name, address in zip(roster.names, roster.addresses, strict=True):
                     if address not in present:

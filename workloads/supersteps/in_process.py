@@ -21,7 +21,7 @@ def run_in_process(
     tables: Callable[[], Any],
     limit_bytes: int = 2**30,
 ) -> list[Any]:
-    """As ``Crew.run``. ``tables`` answers for the strategy."""
+    """As ``WorkerGroup.run``. ``tables`` answers for the strategy."""
     names = [str(rank) for rank in range(len(inputs))]
     roster, inboxes = Roster(names, names, names, [limit_bytes] * len(names)), [SimpleQueue[Any]() for _ in names]
 

@@ -20,13 +20,13 @@ from distributed import Worker
 from distributed.utils import sync
 
 from dask_ballast.mapping.strategies.strategy import Demand
-from dask_ballast.monitor.task_probe import clock_offset
+from dask_ballast.monitor.tasks.task_probe import clock_offset
 from dask_ballast.workloads import upkeep
 from dask_ballast.workloads.supersteps.parts import Mapping, window_bytes
 from dask_ballast.workloads.supersteps.post import Courier, Inbox, Letter, RoundBroken
 
 # How often a waiting part looks whether it is still wanted.
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 # Smaller arrays are cheaper to copy into the pickle than to send as frames of their own.
 _FRAME_BYTES = 2**15
 # What a strategy knows of the workers is no fresher than this, so its table is kept unless the demand grows.
@@ -116,7 +116,7 @@ class Link:
             self._sort(self._inbox.get())
         deadline = self.now() + seconds
         while seconds and tag not in self._arrived and (left := deadline - self.now()) > 0:
-            self._wait(min(left, _LOOK_SECONDS))
+            self._wait(min(left, _POLL_SECONDS))
         if tag not in self._arrived:
             return None
         letter = self._arrived[tag].popleft()
@@ -219,7 +219,7 @@ class Link:
     def close(self, abandon: bool) -> None:
         self._courier.close(abandon)
 
-    def _wait(self, seconds: float = _LOOK_SECONDS) -> None:
+    def _wait(self, seconds: float = _POLL_SECONDS) -> None:
         """For one letter. The time for which it was on its way counts as transfer."""
         self._keep_pace()
         self.check()
@@ -248,8 +248,8 @@ class Link:
             time.sleep((factor - 1) * max(0.0, self.now() - self._resumed))
         while self._worker.id in upkeep.paused:
             self.check()
-            time.sleep(_LOOK_SECONDS)
-            self._wait_seconds += _LOOK_SECONDS
+            time.sleep(_POLL_SECONDS)
+            self._wait_seconds += _POLL_SECONDS
         self._resumed = self.now()
 
 

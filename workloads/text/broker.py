@@ -10,10 +10,10 @@ import numpy as np
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.lexicon import Lexicon
-from dask_ballast.workloads.text.messages import Plan
+from dask_ballast.workloads.text.messages import QueryPlan
 
 
-def plan_for(texts: Sequence[str], first: int, lexicon: Lexicon, analyzer: Analyzer) -> Plan:
+def plan_for(texts: Sequence[str], first: int, lexicon: Lexicon, analyzer: Analyzer) -> QueryPlan:
     """For the queries numbered from ``first``. One without a known word is left out."""
     words = [tokens(text) for text in texts]
     flat = list(itertools.chain.from_iterable(words))
@@ -30,15 +30,15 @@ def plan_for(texts: Sequence[str], first: int, lexicon: Lexicon, analyzer: Analy
     starts = np.flatnonzero(first_of_each(rows))
     floors = np.maximum.reduceat(lexicon.kth[terms] * weights, starts)
     queries = (rows[starts] + first).astype(np.int32)
-    return Plan(queries, floors, np.append(starts, len(rows)), terms, weights.astype(np.int32))
+    return QueryPlan(queries, floors, np.append(starts, len(rows)), terms, weights.astype(np.int32))
 
 
-def postings_of(plan: Plan, lexicon: Lexicon) -> Array:
+def postings_of(plan: QueryPlan, lexicon: Lexicon) -> Array:
     """The length of each query's lists."""
     return np.add.reduceat(lexicon.frequencies[plan.terms], plan.indptr[:-1], dtype=np.int64)
 
 
-def may_be_read(plan: Plan, lexicon: Lexicon) -> Array:
+def may_be_read(plan: QueryPlan, lexicon: Lexicon) -> Array:
     """Flags the lists that, with those after them, could reach their query's floor. Others are only looked up."""
     sums = np.append(0, np.cumsum(lexicon.maxima[plan.terms].astype(np.int64) * plan.weights))
     return np.asarray(np.repeat(sums[plan.indptr[1:]] - plan.floors, np.diff(plan.indptr)) >= sums[:-1])

@@ -13,7 +13,7 @@ from pathlib import Path
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.delimited import Delimited
 from dask_ballast.workloads.inputs.locating import files_in, here, parquet_files
-from dask_ballast.workloads.inputs.reading import PLAIN, Reading
+from dask_ballast.workloads.inputs.reading import PLAIN, ReadOptions
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, not_text, open_text
 from dask_ballast.workloads.text import records
 from dask_ballast.workloads.text.records import OF_DOCUMENTS, Record, Records, Wanted
@@ -23,7 +23,7 @@ Corpus = Callable[[Wanted], Iterator[Record]]
 _TREC_HEADS = ("title", "headline", "head", "hl", "lp", "leadpara")
 
 
-def open_corpus(path: Path, reading: Reading = PLAIN) -> Corpus:
+def open_corpus(path: Path, reading: ReadOptions = PLAIN) -> Corpus:
     if path.exists() and {each.suffix.lower() for each in parquet_files(path)} in ({".parquet"}, {".pq"}):
         return ParquetCorpus(path)
     file = TextFile(path, reading)
@@ -64,7 +64,7 @@ def _trec(file: TextFile, wanted: Wanted) -> Iterator[Record]:
             yield Record(place, name, records.plain(element).replace(name, "", 1))
 
 
-def _folder(folder: Path, reading: Reading, wanted: Wanted) -> Iterator[Record]:
+def _folder(folder: Path, reading: ReadOptions, wanted: Wanted) -> Iterator[Record]:
     names = sorted(path.relative_to(here(folder)) for path in files_in(here(folder)))
     visible = (name for name in names if not any(part.startswith(".") for part in name.parts))
     for position, name in enumerate(visible):

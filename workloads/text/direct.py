@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import itertools
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from distributed import Client, Worker
 
 from dask_ballast.workloads.text.analyzer import Analyzer
 from dask_ballast.workloads.text.broker import plan_for
-from dask_ballast.workloads.text.messages import Hits
+from dask_ballast.workloads.text.messages import ScoredDocuments
 from dask_ballast.workloads.text.searching import Search
 
 # They are answered on a worker's event loop, which must not be kept for long.
@@ -31,7 +30,7 @@ class Direct:
         self._analyzer = analyzer.stemmer, analyzer.stopwords
         client.run(_offer, workers=list(addresses))
 
-    def search(self, texts: Sequence[str], top: int) -> Hits | None:
+    def search(self, texts: Sequence[str], top: int) -> ScoredDocuments | None:
         """None if a worker or its part has gone, which a round mends."""
         answers = self._client.sync(self._ask_all, list(texts), top)
         if not all(isinstance(answer, list | tuple) for answer in answers):
@@ -41,7 +40,7 @@ class Direct:
         )
         order = np.lexsort((documents, -scores, queries))
         ranks = np.arange(len(order)) - np.searchsorted(queries[order], queries[order])
-        return Hits(queries, documents, scores).take(order[ranks < top])
+        return ScoredDocuments(queries, documents, scores).take(order[ranks < top])
 
     async def _ask_all(self, texts: list[str], top: int) -> list[Any]:
         calls = [
@@ -57,7 +56,8 @@ class Direct:
 
 
 def _offer(dask_worker: Worker) -> None:
-    dask_worker.handlers[_HANDLER] = partial(_answer, dask_worker)
+    # Dask logs a handler's name, which a partial lacks.
+    dask_worker.handlers[_HANDLER] = lambda **asked: _answer(dask_worker, **asked)
 
 
 def _answer(worker: Worker, keys: Sequence[Any], texts: Sequence[str], top: int, analyzer: Sequence[str]) -> Any:

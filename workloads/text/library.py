@@ -19,13 +19,13 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.frames import is_dask_frame
 from dask_ballast.workloads.resident import Resident
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
-from dask_ballast.workloads.supersteps.exchange import Crew
+from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.submitting import Superstep, finish, memory_limits
 from dask_ballast.workloads.text import direct
 from dask_ballast.workloads.text.analyzer import Analyzer
 from dask_ballast.workloads.text.building import IndexSpec, add_index
 from dask_ballast.workloads.text.corpus import Corpus, open_corpus
-from dask_ballast.workloads.text.messages import Hits
+from dask_ballast.workloads.text.messages import ScoredDocuments
 from dask_ballast.workloads.text.precompiling import precompile
 from dask_ballast.workloads.text.queries import MAX_QUERIES, read_queries
 from dask_ballast.workloads.text.records import OF_QUERIES, distinct, everything
@@ -35,7 +35,7 @@ from dask_ballast.workloads.text.serving import Served, clock_lead, serve_all
 from dask_ballast.workloads.text.settings import MAX_DOCUMENTS, QuerySettings
 from dask_ballast.workloads.text.shard import SCALE
 from dask_ballast.workloads.text.steps import BROKER
-from dask_ballast.workloads.text.tables import Partitioned, id_and_texts
+from dask_ballast.workloads.text.tables import DaskCorpus, id_and_texts
 from dask_ballast.workloads.upkeep import trim
 from dask_ballast.workloads.validation import validated
 from dask_ballast.workloads.workload import StepTimer, untimed
@@ -51,8 +51,8 @@ class Index(Resident):
         super().__init__(client)
         self._settings = settings
         self._ids: Any = ()
-        self._partitioned: Partitioned | None = None
-        self._crew: Crew | None = None
+        self._partitioned: DaskCorpus | None = None
+        self._group: WorkerGroup | None = None
         self._direct: direct.Direct | None = None
 
     def __repr__(self) -> str:
@@ -80,7 +80,7 @@ class Index(Resident):
         for name, count in {"top": top, "batch": batch or 1}.items():
             if not (isinstance(count, int | np.integer) and count >= 1):
                 raise BallastError(f"{name}: is {count!r}; give a whole number from 1")
-        top, hits = min(int(top), len(self._ids)), None if texts else Hits.joined([])
+        top, hits = min(int(top), len(self._ids)), None if texts else ScoredDocuments.joined([])
         few = len(texts) <= direct.MOST_QUERIES and len(texts) * top <= direct.MOST_HITS
         # A recording is to see the work, as tasks.
         if self._direct and not hits and few and top <= self._spec.top and not strategy and self._timer is untimed:
@@ -95,7 +95,7 @@ class Index(Resident):
 
     def build(self, spec: IndexSpec) -> None:
         """Under a placement."""
-        client, self._crew, self._direct = self._client, None, None
+        client, self._group, self._direct = self._client, None, None
         precompile(spec.layout)  # first here, so that local workers find the kernels in numba's cache
         client.run(precompile, spec.layout)
         limits, step, began = memory_limits(client), Superstep(client), time.perf_counter()
@@ -105,15 +105,15 @@ class Index(Resident):
         *held, size = step.submit([*shards, *lexicons, step.add("index-size", names[0], _size_of, lexicons[0])])
         finish(held)
         self.seconds, self.lexicon_bytes, self._spec = time.perf_counter() - began, size.result(), spec
-        self._crew = Crew(client, names, [held[own :: len(names)] for own in range(len(names))])
+        self._group = WorkerGroup(client, names, [held[own :: len(names)] for own in range(len(names))])
         client.run(trim)
         self._lead = clock_lead(client, names[BROKER])
 
     def serve(self, texts: Sequence[str], arrivals: Array, top: int, batch: int, timer: StepTimer) -> Served:
         """Under a placement: the answers as the workers give them, with their times."""
-        assert self._crew
+        assert self._group
         rules = Rules(len(self.names), top, self._scoring, self._spec.analyzer)
-        return serve_all(self._crew, rules, texts, arrivals, batch, self._lead, timer)
+        return serve_all(self._group, rules, texts, arrivals, batch, self._lead, timer)
 
     @property
     def _scoring(self) -> Scoring:
@@ -121,11 +121,11 @@ class Index(Resident):
         return "whole" if whole else "truncated" if self._settings.merge == "truncated" else "relay"
 
     def _offer_direct(self) -> None:
-        if self._crew and self._scoring == "whole":
-            self._direct = direct.Direct(self._client, *self._crew.whereabouts(), self._spec.analyzer)
+        if self._group and self._scoring == "whole":
+            self._direct = direct.Direct(self._client, *self._group.whereabouts(), self._spec.analyzer)
 
     def _release(self) -> None:
-        self._crew = self._direct = self._partitioned = None
+        self._group = self._direct = self._partitioned = None
 
 
 def load_index(client: Client, corpus: Any, **keys: Any) -> Index:
@@ -157,7 +157,7 @@ def load_index(client: Client, corpus: Any, **keys: Any) -> Index:
         with index._placing():
             read: Corpus = _no_documents
             if is_dask_frame(corpus):
-                index._partitioned = Partitioned(client, corpus)
+                index._partitioned = DaskCorpus(client, corpus)
                 index._ids = _own_ids(index._partitioned.ids)
             else:
                 if isinstance(corpus, pd.DataFrame):
@@ -189,12 +189,14 @@ def default_batch(top: int) -> int:
     return max(1, min(_BATCH_QUERIES, _BATCH_HITS // top))
 
 
-def hits_of(served: Served) -> Hits:
-    hits = Hits.joined([part for report in itertools.chain.from_iterable(served.reports) for _, part in report.answers])
+def hits_of(served: Served) -> ScoredDocuments:
+    hits = ScoredDocuments.joined(
+        [part for report in itertools.chain.from_iterable(served.reports) for _, part in report.answers]
+    )
     return hits.take(np.argsort(hits.queries, kind="stable"))
 
 
-def hit_table(hits: Hits, query_ids: Any, document_ids: Any) -> pd.DataFrame:
+def hit_table(hits: ScoredDocuments, query_ids: Any, document_ids: Any) -> pd.DataFrame:
     positions = np.arange(len(hits.queries))
     ranks = positions - np.maximum.accumulate(positions * first_of_each(hits.queries)) + 1
     columns = query_ids.take(hits.queries), ranks, document_ids.take(hits.documents), hits.scores / SCALE

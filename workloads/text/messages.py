@@ -16,7 +16,7 @@ class _Arrays:
 
 
 @dataclass(frozen=True)
-class Plan(_Arrays):
+class QueryPlan(_Arrays):
     """Queries in ascending order, each with its terms, greatest corpus-wide bound first."""
 
     queries: Array
@@ -26,36 +26,38 @@ class Plan(_Arrays):
     terms: Array
     weights: Array
 
-    def where(self, keep: Array) -> Plan:
+    def where(self, keep: Array) -> QueryPlan:
         rows = np.flatnonzero(keep)
         indptr, entries = ranges(self.indptr, rows)
-        return Plan(self.queries[rows], self.floors[rows], indptr, self.terms[entries], self.weights[entries])
+        return QueryPlan(self.queries[rows], self.floors[rows], indptr, self.terms[entries], self.weights[entries])
 
     @staticmethod
-    def joined(parts: list[Plan]) -> Plan:
+    def joined(parts: list[QueryPlan]) -> QueryPlan:
         columns = zip(*((p.queries, p.floors, np.diff(p.indptr), p.terms, p.weights) for p in parts), strict=True)
         queries, floors, lengths, terms, weights = map(np.concatenate, columns)
-        return Plan(queries, floors, np.append(0, np.cumsum(lengths)), terms, weights)
+        return QueryPlan(queries, floors, np.append(0, np.cumsum(lengths)), terms, weights)
 
 
 @dataclass(frozen=True)
-class Hits(_Arrays):
+class ScoredDocuments(_Arrays):
     """Scored documents of one batch, on their way to a ranker or from it."""
 
     queries: Array
     documents: Array
     scores: Array
 
-    def take(self, chosen: Array | slice) -> Hits:
-        return Hits(self.queries[chosen], self.documents[chosen], self.scores[chosen])
+    def take(self, chosen: Array | slice) -> ScoredDocuments:
+        return ScoredDocuments(self.queries[chosen], self.documents[chosen], self.scores[chosen])
 
     @staticmethod
-    def joined(parts: list[Hits]) -> Hits:
+    def joined(parts: list[ScoredDocuments]) -> ScoredDocuments:
         parts = [NO_HITS, *parts]
-        return Hits(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Hits)))
+        return ScoredDocuments(
+            *(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(ScoredDocuments))
+        )
 
 
-NO_HITS = Hits(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int64))
+NO_HITS = ScoredDocuments(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int64))
 
 
 @dataclass(frozen=True)
@@ -78,21 +80,21 @@ class Packets(_Arrays):
         table[:, START], table[:, STOP] = indptr[:-1], indptr[1:]
         return Packets(table, self.documents[entries], self.words.take(entries, axis=1))
 
-    def hits(self) -> Hits:
+    def hits(self) -> ScoredDocuments:
         scores = self.words[0].astype(np.int64)
         if len(self.words) > 1:
             scores |= self.words[1].astype(np.int64) << 32
         queries = np.repeat(self.queries.astype(np.int32), self.table[:, STOP] - self.table[:, START])
-        return Hits(queries, self.documents, scores)
+        return ScoredDocuments(queries, self.documents, scores)
 
 
 @dataclass
 class Message:
     """All that one worker sends another in a superstep. Each part comes with the number of its batch."""
 
-    plans: list[tuple[int, Plan]] = field(default_factory=list)
+    plans: list[tuple[int, QueryPlan]] = field(default_factory=list)
     packets: list[tuple[int, Packets]] = field(default_factory=list)
-    hits: list[tuple[int, Hits]] = field(default_factory=list)
+    hits: list[tuple[int, ScoredDocuments]] = field(default_factory=list)
     # The batches for which the sender has given anybody more to search, and about how many postings each home got.
     unfinished: set[int] = field(default_factory=set)
     loads: list[float] = field(default_factory=list)

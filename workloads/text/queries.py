@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted
-from dask_ballast.workloads.inputs.reading import PLAIN, Reading
+from dask_ballast.workloads.inputs.reading import PLAIN, ReadOptions
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix
 from dask_ballast.workloads.text import records
 from dask_ballast.workloads.text.records import OF_QUERIES, Record, Records, Wanted
@@ -22,7 +22,7 @@ class QueryList(list[Record]):
     account: str
 
 
-def read_queries(path: Path, reading: Reading = PLAIN) -> QueryList:
+def read_queries(path: Path, reading: ReadOptions = PLAIN) -> QueryList:
     queries, found = QueryList(), _queries(TextFile(path, reading))
     for query in records.distinct(found(records.everything), "query"):
         if len(queries) == MAX_QUERIES:

@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 from dask_ballast.workloads.text.query_work import ODDS, WORK, Pruning, Vector
 
 if TYPE_CHECKING:
-    from dask_ballast.workloads.text.messages import Plan
+    from dask_ballast.workloads.text.messages import QueryPlan
     from dask_ballast.workloads.text.shard import Shard
 
 # A row for each query, or for each group of queries, by phase.
@@ -20,7 +20,7 @@ Counts = dict[str, Vector]
 PHASES = ("read", "accumulate", "sort", "transfer", "merge")
 
 
-def counts(shard: Shard, plan: Plan, top: int) -> Counts:
+def counts(shard: Shard, plan: QueryPlan, top: int) -> Counts:
     """What each phase of each query is expected to handle."""
     slots, lengths = shard.slots(plan.terms), np.diff(shard.indptr)
     pruning, rows = Pruning(shard, top), []

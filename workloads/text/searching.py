@@ -13,7 +13,7 @@ from dask_ballast.workloads.text import kernels
 from dask_ballast.workloads.text.broker import may_be_read
 from dask_ballast.workloads.text.kernels import END, FIRST, QUERY, START, STOP, THRESHOLD, Pair
 from dask_ballast.workloads.text.lexicon import Lexicon
-from dask_ballast.workloads.text.messages import Hits, Packets, Plan
+from dask_ballast.workloads.text.messages import Packets, QueryPlan, ScoredDocuments
 from dask_ballast.workloads.text.shard import Shard
 
 # "whole": every score is complete where it is made. "relay": candidates go round the lists' holders.
@@ -31,7 +31,7 @@ class Ring:
     workers: int
     home: int
 
-    def routes(self, plan: Plan, packets: Array) -> Pair:
+    def routes(self, plan: QueryPlan, packets: Array) -> Pair:
         """Each packet's next worker, and the most that the lists still ahead of it can add."""
         holders = self.lexicon.holders(plan.terms, self.workers)
         bounds = self.lexicon.maxima[plan.terms].astype(np.int64) * plan.weights
@@ -43,7 +43,7 @@ class Ring:
 class Search:
     """Making it looks the lists up. ``thresholds`` rise with all that it finds or is told."""
 
-    def __init__(self, shard: Shard, plan: Plan) -> None:
+    def __init__(self, shard: Shard, plan: QueryPlan) -> None:
         self._shard, self._plan = shard, plan
         self._table = shard.look_up(plan.terms, plan.weights)
         self._chunk = (np.empty(kernels.CHUNK, np.int32), np.empty(kernels.CHUNK, np.int64))
@@ -72,9 +72,9 @@ class Search:
             onward.append((worker, self._packed(table, out, filled)))
         return heaps, onward
 
-    def ranked(self, heaps: Pair) -> Hits:
+    def ranked(self, heaps: Pair) -> ScoredDocuments:
         hits = _ranked(self._plan.queries, heaps)
-        return Hits(hits.queries, hits.documents * self._shard.stride + self._shard.offset, hits.scores)
+        return ScoredDocuments(hits.queries, hits.documents * self._shard.stride + self._shard.offset, hits.scores)
 
     def relay(self, packets: Packets, ring: Ring) -> Iterator[tuple[int, Packets]]:
         """The surviving candidates for each next worker, and for the ``RANKER``."""
@@ -117,7 +117,7 @@ _NONE = np.empty(0, np.int64)
 _NO_LAUNCHES = (np.empty((0, STOP + 1), np.int64), (_NONE, _NONE), _NONE)
 
 
-def best_per_query(hits: Hits, top: int, scoring: Scoring) -> Hits:
+def best_per_query(hits: ScoredDocuments, top: int, scoring: Scoring) -> ScoredDocuments:
     if not len(hits.queries):
         return hits
     if (np.diff(hits.queries) < 0).any():
@@ -138,8 +138,8 @@ def _heaps(count: int, size: int) -> Pair:
     return np.zeros((count, size), np.int32), np.zeros((count, size), np.int64)
 
 
-def _ranked(queries: Array, heaps: Pair) -> Hits:
+def _ranked(queries: Array, heaps: Pair) -> ScoredDocuments:
     count = np.count_nonzero(heaps[1])
     columns = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count, np.int64)
     kernels.drain(queries, heaps, columns)
-    return Hits(*columns)
+    return ScoredDocuments(*columns)

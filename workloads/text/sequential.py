@@ -14,7 +14,7 @@ from dask_ballast.workloads.supersteps.submitting import AtOnce
 from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES, BlockFile
 from dask_ballast.workloads.text.broker import plan_for
 from dask_ballast.workloads.text.building import IndexSpec, add_index
-from dask_ballast.workloads.text.messages import Plan
+from dask_ballast.workloads.text.messages import QueryPlan
 from dask_ballast.workloads.text.searching import Search, best_per_query
 from dask_ballast.workloads.text.server import Report
 from dask_ballast.workloads.text.shard import Shard
@@ -26,10 +26,10 @@ class Sequential:
         self.shard: Shard = shard
         self.top, self._analyzer = spec.top, spec.analyzer
 
-    def plan(self, texts: Sequence[str]) -> Plan:
+    def plan(self, texts: Sequence[str]) -> QueryPlan:
         return plan_for(texts, 0, self._lexicon, self._analyzer)
 
-    def cpu_seconds(self, plan: Plan) -> dict[str, float]:
+    def cpu_seconds(self, plan: QueryPlan) -> dict[str, float]:
         report = Report(clock=time.thread_time)
         with report.phase("read"):
             search = Search(self.shard, plan)
@@ -46,7 +46,7 @@ class Sequential:
     def on_disk(self, file: IO[bytes]) -> BlockFile:
         return BlockFile(file, np.column_stack([self.shard.documents, self.shard.impacts]).data.cast("B"))
 
-    def blocks(self, plan: Plan) -> tuple[Array, Array]:
+    def blocks(self, plan: QueryPlan) -> tuple[Array, Array]:
         """Each list's first block in that file, and its number of blocks."""
         slots = self.shard.slots(plan.terms)
         first = self.shard.indptr[slots] * POSTING_BYTES // BLOCK_BYTES

@@ -19,7 +19,7 @@ from dask_ballast.workloads.supersteps.hashing import mixed
 from dask_ballast.workloads.text.analyzer import Analyzer
 from dask_ballast.workloads.text.broker import may_be_read, plan_for, postings_of
 from dask_ballast.workloads.text.lexicon import Lexicon
-from dask_ballast.workloads.text.messages import Hits, Message, Packets, Plan
+from dask_ballast.workloads.text.messages import Message, Packets, QueryPlan, ScoredDocuments
 from dask_ballast.workloads.text.searching import RANKER, Ring, Scoring, Search, best_per_query
 from dask_ballast.workloads.text.shard import Shard
 from dask_ballast.workloads.text.steps import BROKER
@@ -34,21 +34,21 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Work:
+class BatchWork:
     """On one batch. Without packets, its queries are new."""
 
     batch: int
-    plan: Plan
+    plan: QueryPlan
     packets: list[Packets]
 
 
 @dataclass(frozen=True)
-class Job:
+class QueryJob:
     """One home's work on some queries, which may be done on another worker."""
 
     home: int
     shard: Shard
-    work: list[Work]
+    work: list[BatchWork]
 
     def __sizeof__(self) -> int:
         parts = [part for work in self.work for part in (work.plan, *work.packets)]
@@ -68,7 +68,7 @@ class Report:
     # The queries that it planned, with the number of their known terms and of the postings in those lists.
     planned: tuple[Array, Array, Array] | None = None
     # The queries that it answered as their ranker.
-    answers: list[tuple[range, Hits]] = field(default_factory=list)
+    answers: list[tuple[range, ScoredDocuments]] = field(default_factory=list)
     clock: Callable[[], float] = time.perf_counter
 
     @contextmanager
@@ -85,9 +85,9 @@ class Server:
         self._own, self._shard, self._lexicon, self.rules = own, shard, lexicon, rules
         # By batch, which is known by its first query: its rankers, this home's queries, and this ranker's hits.
         self._cuts: dict[int, Array] = {}
-        self._plans: dict[int, Plan] = {}
-        self._hits: defaultdict[int, list[Hits]] = defaultdict(list)
-        self._work: list[Work] = []
+        self._plans: dict[int, QueryPlan] = {}
+        self._hits: defaultdict[int, list[ScoredDocuments]] = defaultdict(list)
+        self._work: list[BatchWork] = []
         # Every worker knows these alike: the batches that are still being searched, and each home's postings.
         self.unfinished: set[int] = set()
         self.loads = np.zeros(rules.workers)
@@ -104,14 +104,14 @@ class Server:
     def merge(self) -> None:
         with self.report.phase("merge"):
             for batch in sorted(self._cuts.keys() - self.unfinished):
-                hits, cuts = Hits.joined(self._hits.pop(batch, [])), self._cuts.pop(batch)
+                hits, cuts = ScoredDocuments.joined(self._hits.pop(batch, [])), self._cuts.pop(batch)
                 best = best_per_query(hits, self.rules.top, self.rules.scoring)
                 self.report.answers.append((range(*cuts[self._own : self._own + 2]), best))
                 self._plans.pop(batch, None)
 
-    def lend(self, table: Array) -> list[Job | None]:
+    def lend(self, table: Array) -> list[QueryJob | None]:
         """For each other worker, the work that the table gives it, with only the lists that this needs."""
-        shares: defaultdict[int, list[Work]] = defaultdict(list)
+        shares: defaultdict[int, list[BatchWork]] = defaultdict(list)
         with self.report.phase("read"):
             for work in self._work:
                 targets = table[self._own, (mixed(work.plan.queries, salt=5) * BUCKETS).astype(int)]
@@ -121,17 +121,17 @@ class Server:
                     if packets:
                         plan = plan.where(np.isin(plan.queries, np.concatenate([p.queries for p in packets])))
                     if len(plan.queries):
-                        shares[target].append(Work(work.batch, plan, packets))
+                        shares[target].append(BatchWork(work.batch, plan, packets))
             self._work = shares.pop(self._own, [])
-            jobs: list[Job | None] = [None] * self.rules.workers
+            jobs: list[QueryJob | None] = [None] * self.rules.workers
             for target, its in shares.items():
-                job = Job(self._own, self._shard.subset(np.concatenate([work.plan.terms for work in its])), its)
+                job = QueryJob(self._own, self._shard.subset(np.concatenate([work.plan.terms for work in its])), its)
                 jobs[target] = job
                 self.report.lent_bytes[target] = job.__sizeof__()
         return jobs
 
-    def search(self, borrowed: Sequence[Job | None] = ()) -> None:
-        for job in filter(None, (Job(self._own, self._shard, self._work), *borrowed)):
+    def search(self, borrowed: Sequence[QueryJob | None] = ()) -> None:
+        for job in filter(None, (QueryJob(self._own, self._shard, self._work), *borrowed)):
             for work in job.work:
                 self._search(job, work)
 
@@ -170,14 +170,14 @@ class Server:
         """Ends the superstep. The messages come in the order of their senders."""
         self.unfinished = set().union(*(message.unfinished for message in inbox))
         self.loads = np.sum([message.loads for message in inbox], axis=0)
-        plans: defaultdict[int, list[Plan]] = defaultdict(list)
+        plans: defaultdict[int, list[QueryPlan]] = defaultdict(list)
         packets: defaultdict[int, list[Packets]] = defaultdict(list)
         for message in inbox:
             for parts, kept in ((message.plans, plans), (message.packets, packets), (message.hits, self._hits)):
                 for batch, part in parts:
                     kept[batch].append(part)  # type: ignore[arg-type]
-        self._plans |= {batch: Plan.joined(parts) for batch, parts in plans.items()}
-        self._work = [Work(batch, self._plans[batch], packets[batch]) for batch in sorted({*plans, *packets})]
+        self._plans |= {batch: QueryPlan.joined(parts) for batch, parts in plans.items()}
+        self._work = [BatchWork(batch, self._plans[batch], packets[batch]) for batch in sorted({*plans, *packets})]
         report = self.report
         self._begin()
         return report
@@ -187,7 +187,7 @@ class Server:
         self.report, self._given = Report([0] * workers), np.zeros(workers)
         self._outbox = [Message() for _ in range(workers)]
 
-    def _search(self, job: Job, work: Work) -> None:
+    def _search(self, job: QueryJob, work: BatchWork) -> None:
         rules, report = self.rules, self.report
         ring = Ring(self._lexicon, rules.workers, job.home)
         with report.phase("read"):
@@ -196,7 +196,7 @@ class Server:
             with report.phase("accumulate"):
                 onward = [passed for packets in work.packets for passed in search.relay(packets, ring)]
             with report.phase("sort"):
-                whole = Hits.joined([packets.hits() for worker, packets in onward if worker == RANKER])
+                whole = ScoredDocuments.joined([packets.hits() for worker, packets in onward if worker == RANKER])
                 hits = best_per_query(whole, rules.top, rules.scoring)
         else:
             report.queries += len(work.plan.queries)

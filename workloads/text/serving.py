@@ -11,12 +11,12 @@ import numpy as np
 from distributed import Client, Worker
 
 from dask_ballast.workloads.supersteps.compiled import Array
-from dask_ballast.workloads.supersteps.exchange import Crew
+from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.link import Link
 from dask_ballast.workloads.text.lexicon import Lexicon
 from dask_ballast.workloads.text.server import Report, Rules, Server
 from dask_ballast.workloads.text.shard import Shard
-from dask_ballast.workloads.text.steps import BROKER, ROUND, Order, batch_end, order_for, rounds, step_demand
+from dask_ballast.workloads.text.steps import BROKER, ROUND, StepCommand, batch_end, order_for, rounds, step_demand
 from dask_ballast.workloads.workload import StepTimer
 
 
@@ -50,14 +50,20 @@ class Stream:
 
 
 def serve_all(
-    crew: Crew, rules: Rules, texts: Sequence[str], arrivals: Array, batch_size: int, lead: float, timer: StepTimer
+    group: WorkerGroup,
+    rules: Rules,
+    texts: Sequence[str],
+    arrivals: Array,
+    batch_size: int,
+    lead: float,
+    timer: StepTimer,
 ) -> Served:
     """``lead`` is that of the broker's clock over ours."""
     began, origin = time.perf_counter(), time.time() + lead
     reports: list[Sequence[Report]] = []
     ends: list[float] = []
     for queries in rounds(arrivals, batch_size, rules.top):
-        parts = crew.run(ROUND, serve, rules, Stream(queries, texts, arrivals, batch_size), origin, timer=timer)
+        parts = group.run(ROUND, serve, rules, Stream(queries, texts, arrivals, batch_size), origin, timer=timer)
         reports += zip(*(its for its, _ in parts), strict=True)
         ends += parts[BROKER][1]
     return Served(reports, ends, time.perf_counter() - began)
@@ -79,14 +85,14 @@ def serve(
 ) -> tuple[list[Report], list[float]]:
     """One worker's part in a round. ``origin`` is the time from which arrivals count, on the broker's clock."""
     server, reports, ends = Server(link.rank, shard, lexicon, rules), [], []
-    order = Order(np.array([stream.queries.start]), None)
+    order = StepCommand(np.array([stream.queries.start]), None)
     while (taken := int(order.cuts[-1])) < stream.queries.stop or server.has_batches:
         if taken < stream.queries.stop:
             order = link.broadcast(_order(link, server, stream, taken, origin) if link.rank == BROKER else None, BROKER)
             if not server.has_batches:
                 link.begin_step()
         else:
-            order = Order(order.cuts[-1:], order.table)
+            order = StepCommand(order.cuts[-1:], order.table)
         server.merge()
         server.search(() if order.table is None else link.swap(server.lend(order.table)))
         server.plan(order.cuts, stream.texts)
@@ -96,7 +102,7 @@ def serve(
     return reports, ends
 
 
-def _order(link: Link, server: Server, stream: Stream, taken: int, origin: float) -> Order:
+def _order(link: Link, server: Server, stream: Stream, taken: int, origin: float) -> StepCommand:
     while not server.has_batches and (early := origin + stream.arrival(taken) - time.time()) > 0:
         link.poll("nothing", early)  # a sleep that ends with the round
     top = server.rules.top

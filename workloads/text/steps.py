@@ -35,7 +35,7 @@ class QueryOutline(TypedDict):
     lexicon_bytes: NotRequired[int]
 
 
-class Order(NamedTuple):
+class StepCommand(NamedTuple):
     """What the broker tells all workers at the start of a superstep."""
 
     # Worker ``w`` is the ranker of the entering queries from ``cuts[w]`` to ``cuts[w + 1]``.
@@ -64,7 +64,7 @@ def batch_end(arrivals: NDArray[Any], taken: int, batch_size: int, now: float) -
     return max(taken, min(taken + batch_size, int(np.searchsorted(arrivals, now, side="right"))))
 
 
-def order_for(queries: range, loads: NDArray[Any], table: NDArray[Any], top: int) -> Order:
+def order_for(queries: range, loads: NDArray[Any], table: NDArray[Any], top: int) -> StepCommand:
     """``loads`` has the postings that wait for each home. The workers with the least to do get the most queries."""
     workers = len(table)
     pending = loads @ by_pair(table, np.full(table.shape, 1 / BUCKETS))
@@ -72,4 +72,4 @@ def order_for(queries: range, loads: NDArray[Any], table: NDArray[Any], top: int
     level = ((len(queries) + np.cumsum(np.sort(pending))) / np.arange(1, workers + 1)).min()
     ends = np.rint(np.cumsum(np.maximum(0, level - pending))).astype(np.int64)
     cuts = np.concatenate([[queries.start], queries.start + ends[:-1], [queries.stop]])
-    return Order(cuts, table if (table != at_home(workers)).any() else None)
+    return StepCommand(cuts, table if (table != at_home(workers)).any() else None)

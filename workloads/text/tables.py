@@ -62,7 +62,7 @@ class ParquetCorpus:
             raise BallastError(f"{self.path}: cannot be read as Parquet ({reason}); check the file") from None
 
 
-class Partitioned:
+class DaskCorpus:
     """Only the ids come to the client. Each worker gets every P-th document, as it would from a file."""
 
     def __init__(self, client: Client, frame: Any) -> None:

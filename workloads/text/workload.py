@@ -14,7 +14,7 @@ from distributed import Client
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.locating import stamp
-from dask_ballast.workloads.inputs.reading import Reading
+from dask_ballast.workloads.inputs.reading import ReadOptions
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.text import costs, verify
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
@@ -22,7 +22,7 @@ from dask_ballast.workloads.text.building import IndexSpec
 from dask_ballast.workloads.text.corpus import Corpus, open_corpus
 from dask_ballast.workloads.text.generator import ZipfCorpus, zipf_queries
 from dask_ballast.workloads.text.library import Index, default_batch, hit_table, hits_of, spec_of
-from dask_ballast.workloads.text.messages import Hits
+from dask_ballast.workloads.text.messages import ScoredDocuments
 from dask_ballast.workloads.text.queries import accounts, read_queries
 from dask_ballast.workloads.text.records import Record, distinct, everything
 from dask_ballast.workloads.text.serving import Served
@@ -37,12 +37,12 @@ _SURVEYED_DOCUMENTS = 5000
 
 
 @dataclass(frozen=True)
-class Answer:
+class QueryAnswer:
     names: list[str]
     served: Served
     index_seconds: float
     lexicon_bytes: int
-    hits: Hits | None = None
+    hits: ScoredDocuments | None = None
 
 
 @lru_cache(maxsize=8)
@@ -52,7 +52,7 @@ def _read(
     analyzer: Analyzer,
     seed: int,
     changed: int,
-    readings: tuple[Reading, Reading],
+    readings: tuple[ReadOptions, ReadOptions],
 ) -> tuple[Corpus, list[Record], verify.Reference]:
     """Shared by the variants of a sweep that read the same."""
     corpus: Corpus
@@ -116,25 +116,25 @@ class Queries(Workload):
         index.build(self._spec)
         return index
 
-    def run(self, client: Client, loaded: Index, step: StepTimer) -> Answer:
+    def run(self, client: Client, loaded: Index, step: StepTimer) -> QueryAnswer:
         served = loaded.serve(self._texts, self._arrivals, self._top, self._batch, step)
-        return Answer(loaded.names, served, loaded.seconds, loaded.lexicon_bytes)
+        return QueryAnswer(loaded.names, served, loaded.seconds, loaded.lexicon_bytes)
 
-    def collect(self, client: Client, answer: Answer) -> Answer:
+    def collect(self, client: Client, answer: QueryAnswer) -> QueryAnswer:
         return replace(answer, hits=hits_of(answer.served))
 
-    def result(self, answer: Answer) -> pd.DataFrame:
+    def result(self, answer: QueryAnswer) -> pd.DataFrame:
         assert answer.hits
         return hit_table(answer.hits, self._query_ids(), pd.array(self._reference.ids, dtype=str))
 
-    def verify(self, answer: Answer) -> str | None:
+    def verify(self, answer: QueryAnswer) -> str | None:
         for query in self._reference.sampled:
             found = self._against_reference(answer, query)
             if not (verify.is_possible(*found) if self._truncated else verify.is_exact(*found, self._top)):
                 return f"the answer to query {self._queries[query].id} differs from the verifier's"
         return None
 
-    def measure(self, answer: Answer, steps: pd.DataFrame) -> Measured:
+    def measure(self, answer: QueryAnswer, steps: pd.DataFrame) -> Measured:
         queries = costs.queries(answer.served, self._arrivals)
         queries.insert(0, "query", pd.Series(self._query_ids()))
         figures = costs.figures(queries["latency_seconds"].to_numpy(), answer.served.seconds, steps)
@@ -158,7 +158,7 @@ class Queries(Workload):
     def _query_ids(self) -> pd.api.extensions.ExtensionArray:
         return pd.array([query.id for query in self._queries], dtype=str)
 
-    def _against_reference(self, answer: Answer, query: int) -> tuple[Array, Array, Array]:
+    def _against_reference(self, answer: QueryAnswer, query: int) -> tuple[Array, Array, Array]:
         hits = answer.hits
         assert hits
         rows = slice(*np.searchsorted(hits.queries, np.array([query, query + 1], np.int32)))

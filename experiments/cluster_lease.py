@@ -32,7 +32,7 @@ _WAIT_SECONDS, _QUEUE_SECONDS = 30, 600
 _LEFTOVER_BYTES = 16 * 2**20
 
 
-class Site:
+class ClusterLease:
     """Holds a cluster that Ballast started for as long as it is as good as new. Any other is only ever joined."""
 
     def __init__(self, keys: ClusterKeys) -> None:

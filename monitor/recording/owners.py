@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from distributed import Scheduler
 
 from dask_ballast.monitor.bounded import keep_newest
-from dask_ballast.monitor.identity import USER_KEY
 from dask_ballast.monitor.patches import Patches
+from dask_ballast.monitor.recording.identity import USER_KEY
 
 _CLIENT_ID = re.compile(r"(?s)[^-]*-(?:(.*)-)?([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MOST_LETTERS = 200

@@ -18,10 +18,10 @@ from dask._expr import Expr
 from dask.highlevelgraph import HighLevelGraph
 from distributed import Client
 
-from dask_ballast.monitor.frames import BY_VALUE, OWN, own_line
+from dask_ballast.monitor.lines.frames import BY_VALUE, OWN, own_line
+from dask_ballast.monitor.lines.stacks import frames_of, protect_profilers
 from dask_ballast.monitor.messages import MAX_NAMES, METADATA_KEY
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.stacks import frames_of, protect_profilers
 
 # The methods in which the optimiser makes one expression from another, and their variables that hold the old one.
 _REWRITES = {

@@ -14,7 +14,7 @@ from distributed import Scheduler, SchedulerPlugin
 from tornado.ioloop import PeriodicCallback
 
 from dask_ballast.clusters.idle import IdleLog
-from dask_ballast.monitor.messages import STANDING_PLUGIN
+from dask_ballast.monitor.messages import PRELOAD_RECORDING_PLUGIN
 from dask_ballast.monitor.patches import Patches
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ class _Run:
     closer: ExitStack
 
 
-class StandingRecording(SchedulerPlugin):
-    name = STANDING_PLUGIN
+class PreloadRecording(SchedulerPlugin):
+    name = PRELOAD_RECORDING_PLUGIN
 
     def __init__(self, scheduler: Scheduler, store: Path, experiment: str | None, run_seconds: float) -> None:
         self._scheduler, self.store, self._run_seconds = scheduler, store.absolute(), run_seconds

@@ -13,17 +13,17 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_ballast.monitor import messages
-from dask_ballast.monitor.frames import candidates, written_frames
-from dask_ballast.monitor.locating import Locator, Origin
+from dask_ballast.monitor.deaths.recovery import Recovery
+from dask_ballast.monitor.lines.frames import candidates, written_frames
+from dask_ballast.monitor.lines.locating import Locator, Origin
 from dask_ballast.monitor.messages import Attempt, Departure, Spot
-from dask_ballast.monitor.owners import Owner, Owners
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.recovery import Recovery
-from dask_ballast.monitor.rows import Rows
-from dask_ballast.monitor.sampler import Sampler
-from dask_ballast.monitor.submissions import Submissions
+from dask_ballast.monitor.recording.owners import Owner, Owners
+from dask_ballast.monitor.recording.rows import RowBuilder
+from dask_ballast.monitor.recording.sampler import Sampler
+from dask_ballast.monitor.recording.submissions import Submissions
+from dask_ballast.monitor.recording.watch import ANSWER_SECONDS, Listener, Watch, install, uninstall
 from dask_ballast.monitor.versions import require_on_cluster
-from dask_ballast.monitor.watch import ANSWER_SECONDS, Listener, Watch, install, uninstall
 from dask_ballast.store.enums import Cause, EventKind
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.tables import SampleRow, by_table
@@ -67,7 +67,7 @@ class Recorder(SchedulerPlugin, Listener):
         self._patches = Patches()
         self._patches.handler(scheduler.handlers, self.handler("fetch"), self._fetch)
         self._patches.handler(scheduler.handlers, self.handler("finish"), self._finish)
-        self._rows = Rows(time.time())
+        self._rows = RowBuilder(time.time())
         self._recovery = Recovery(scheduler)
         self._submissions = Submissions(scheduler)
         self._owners = Owners(scheduler)
@@ -92,7 +92,7 @@ class Recorder(SchedulerPlugin, Listener):
             self._watch = await Watch.join(scheduler, self)
             self._owners, self._own_sockets = self._watch.owners, self._watch.own_sockets
             await self._place()
-            self._rows = Rows(time.time())
+            self._rows = RowBuilder(time.time())
             if self._last:
                 self._last._stop_at(self._rows.origin)
                 self._last = None
@@ -139,7 +139,7 @@ class Recorder(SchedulerPlugin, Listener):
             "strategy": strategy,
         }
         fetched["now"] = (self._rows.until or time.time()) - self._rows.origin
-        site = self._scheduler.plugins.get(messages.STANDING_PLUGIN) if self._owner else None
+        site = self._scheduler.plugins.get(messages.PRELOAD_RECORDING_PLUGIN) if self._owner else None
         fetched["site_store"] = site and str(getattr(site, "store", ""))
         fetched["own_files"] = list(self._own_files) if self._shared else None
         fetched["thresholds"], self._thresholds = self._thresholds, {}

@@ -11,9 +11,9 @@ from typing import Any
 
 from dask.utils import key_split
 
-from dask_ballast.monitor.locating import Call, Origin
+from dask_ballast.monitor.lines.locating import Call, Origin
 from dask_ballast.monitor.messages import Attempt, Departure, Spot
-from dask_ballast.monitor.owners import Owner
+from dask_ballast.monitor.recording.owners import Owner
 from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 from dask_ballast.store.tables import (
     CallRow,
@@ -36,7 +36,7 @@ _MOST_WAITING = 5
 _CUMULATIVE = ("sent_bytes", "received_bytes", "spill_written_bytes", "spill_seconds")
 
 
-class Rows:
+class RowBuilder:
     def __init__(self, origin: float) -> None:
         self.origin = origin
         # When another recording took over.

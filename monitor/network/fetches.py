@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from distributed import Worker
 
+from dask_ballast.monitor.network.wire import received_in_context
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.wire import received_in_context
 
 
 class Fetches:

@@ -14,9 +14,9 @@ from distributed import Worker, WorkerPlugin
 
 from dask_ballast.monitor.memory.peaks import process_meter
 from dask_ballast.monitor.messages import REPORT_TOPIC
+from dask_ballast.monitor.network.wire import WireCounter, is_countable, own_sockets
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.task_probe import clock_offset, managed_bytes, send
-from dask_ballast.monitor.wire import WireCounter, is_countable, own_sockets
+from dask_ballast.monitor.tasks.task_probe import clock_offset, managed_bytes, send
 from dask_ballast.store.tables import SampleRow
 
 _REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.25, 0.85

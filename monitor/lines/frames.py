@@ -8,6 +8,8 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
 
@@ -25,9 +27,9 @@ _LIBRARIES = tuple(
         *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")),
         *dask.__path__,
         *distributed.__path__,
-        Path(__file__).parents[2] / "pytest_ballast",
+        Path(__file__).parents[3] / "pytest_ballast",
         # In an editable install these lie beside the examples and tests.
-        *(Path(__file__).parents[1] / name for name in _BALLAST.split()),
+        *(Path(__file__).parents[2] / name for name in _BALLAST.split()),
     )
 )
 # Installed packages, generated code, and Cython's sources.
@@ -41,8 +43,29 @@ class _OwnFiles(dict[str, str]):
     """A file's name as it is stored, or "" if it is a library's."""
 
     def __missing__(self, file: str) -> str:
-        self[file] = "" if file.startswith(_LIBRARIES) or _FOREIGN.search(file) else storable(file)
+        foreign = file.startswith(_LIBRARIES) or _FOREIGN.search(file) or _is_installed(file)
+        self[file] = "" if foreign else storable(file)
         return self[file]
+
+
+def _is_installed(file: str) -> bool:
+    """Whether pip put it in a folder of the import path, as ``--target`` and a site's modules do."""
+    folders = [f"{os.path.abspath(entry)}{os.sep}" for entry in sys.path]  # noqa: PTH100 (links stay as imported)
+    return any(
+        file.removeprefix(folder).split(os.sep)[0] in _installed_names(folder)  # noqa: PTH206
+        for folder in folders
+        if file.startswith(folder)
+    )
+
+
+@cache
+def _installed_names(folder: str) -> set[str]:
+    """The packages and modules there that came from a wheel."""
+    names = set()
+    for record in Path(folder).glob("*.dist-info/RECORD"):
+        with suppress(OSError):
+            names |= {re.split("[/,]", line)[0] for line in record.read_text("utf-8", "replace").splitlines()}
+    return names
 
 
 OWN = _OwnFiles()

@@ -11,7 +11,8 @@ from typing import Any
 from distributed import NannyPlugin, Scheduler, SchedulerPlugin, WorkerPlugin
 from distributed.scheduler import WorkerState
 
-from dask_ballast.monitor.marks import marked_key
+from dask_ballast.monitor.deaths.marks import marked_key
+from dask_ballast.monitor.deaths.nanny_probe import NannyProbe
 from dask_ballast.monitor.messages import (
     ATTEMPT_TOPIC,
     EXIT_TOPIC,
@@ -22,12 +23,11 @@ from dask_ballast.monitor.messages import (
     Mark,
     Spot,
 )
-from dask_ballast.monitor.nanny_probe import NannyProbe
-from dask_ballast.monitor.owners import Owners
+from dask_ballast.monitor.network.wire import HANDSHAKE_KEY
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.task_probe import TaskProbe
+from dask_ballast.monitor.recording.owners import Owners
+from dask_ballast.monitor.tasks.task_probe import TaskProbe
 from dask_ballast.monitor.versions import portable
-from dask_ballast.monitor.wire import HANDSHAKE_KEY
 from dask_ballast.store.enums import Cause
 from dask_ballast.store.errors import BallastError
 

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from dask_ballast.monitor.frames import BY_VALUE, OWN, layer_of
-from dask_ballast.monitor.functions import files_by_function, keys_by_id
+from dask_ballast.monitor.lines.frames import BY_VALUE, OWN, layer_of
+from dask_ballast.monitor.lines.functions import files_by_function, keys_by_id
 from dask_ballast.monitor.memory.counting import Allocation, Ledger
 from dask_ballast.monitor.messages import Spot
 

@@ -14,7 +14,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from dask_ballast.monitor.bounded import keep_newest
-from dask_ballast.monitor.frames import BY_VALUE, layer_of
+from dask_ballast.monitor.lines.frames import BY_VALUE, layer_of
 from dask_ballast.monitor.messages import MAX_NAMES, METADATA_KEY, Spot
 from dask_ballast.monitor.patches import Patches
 

@@ -16,15 +16,15 @@ import distributed.worker
 from dask.task_spec import Task
 from distributed import Worker
 
-from dask_ballast.monitor.frames import layer_of, own_file
+from dask_ballast.monitor.lines.frames import layer_of, own_file
+from dask_ballast.monitor.lines.stacks import frames_of
 from dask_ballast.monitor.memory.counting import process_counter
 from dask_ballast.monitor.memory.overflow import process_overflow
 from dask_ballast.monitor.memory.peaks import process_meter
 from dask_ballast.monitor.messages import Spot
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.stacks import frames_of
 from dask_ballast.monitor.system import has_own_process, is_linux, read_proc
-from dask_ballast.monitor.trace import Place, Trace
+from dask_ballast.monitor.tasks.trace import Place, Trace
 
 _TICK_SECONDS, _TICKS_PER_SAMPLE = 0.02, 2
 _RISE_BYTES = 4 * 2**20

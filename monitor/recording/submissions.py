@@ -18,7 +18,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from dask_ballast.monitor.bounded import keep_newest
-from dask_ballast.monitor.functions import own_function
+from dask_ballast.monitor.lines.functions import own_function
 from dask_ballast.monitor.messages import PIN_ANNOTATION
 
 _TASKS_PER_ROW = 10_000

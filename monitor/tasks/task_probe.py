@@ -16,11 +16,10 @@ from distributed import Worker, WorkerPlugin
 from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEvent
 
 from dask_ballast.monitor.bounded import keep_newest
-from dask_ballast.monitor.children import Children
-from dask_ballast.monitor.cpu import CpuMeter
-from dask_ballast.monitor.devices import device_bytes, goes_to_device
-from dask_ballast.monitor.fetches import Fetches
-from dask_ballast.monitor.marks import MarkFile, marks_path
+from dask_ballast.monitor.deaths.marks import MarkFile, marks_path
+from dask_ballast.monitor.lines.stacks import protect_profilers
+from dask_ballast.monitor.memory.children import Children
+from dask_ballast.monitor.memory.devices import device_bytes, goes_to_device
 from dask_ballast.monitor.memory.overflow import process_overflow
 from dask_ballast.monitor.memory.peaks import Span, process_meter
 from dask_ballast.monitor.messages import (
@@ -33,10 +32,11 @@ from dask_ballast.monitor.messages import (
     Mark,
     Spot,
 )
+from dask_ballast.monitor.network.fetches import Fetches
 from dask_ballast.monitor.patches import Patches
-from dask_ballast.monitor.stacks import protect_profilers
-from dask_ballast.monitor.trace import Trace
-from dask_ballast.monitor.tracer import Tracer
+from dask_ballast.monitor.tasks.cpu import CpuMeter
+from dask_ballast.monitor.tasks.trace import Trace
+from dask_ballast.monitor.tasks.tracer import Tracer
 from dask_ballast.store.enums import EventKind, TaskStatus
 
 logger = logging.getLogger(__name__)

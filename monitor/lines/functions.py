@@ -13,7 +13,7 @@ from dask._task_spec import _execute_subgraph
 from dask.task_spec import DataNode, Task
 
 from dask_ballast.monitor.bounded import keep_newest
-from dask_ballast.monitor.frames import BY_VALUE
+from dask_ballast.monitor.lines.frames import BY_VALUE
 
 # How much of a task is searched, and how many layers of a collection are remembered.
 _MOST_PARTS, _MOST_ARGUMENTS, _MOST_LAYERS = 200, 8, 1000

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, ref
 import psutil
 from distributed import Nanny, NannyPlugin
 
-from dask_ballast.monitor.marks import last_lines, marks_path, read_marks, remove_marks
+from dask_ballast.monitor.deaths.marks import last_lines, marks_path, read_marks, remove_marks
 from dask_ballast.monitor.memory.overflow import overflowing
 from dask_ballast.monitor.messages import EXIT_TOPIC
 from dask_ballast.monitor.patches import Patches

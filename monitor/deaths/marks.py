@@ -12,9 +12,9 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from dask_ballast.monitor.frames import candidates, written_frames
+from dask_ballast.monitor.deaths.signals import stack_dumps
+from dask_ballast.monitor.lines.frames import candidates, written_frames
 from dask_ballast.monitor.messages import Mark, Spot
-from dask_ballast.monitor.signals import stack_dumps
 
 KEY_BYTES, _SPOT_BYTES = 990, 1022
 _MARK = struct.Struct(f"<dqqqH{KEY_BYTES}sH")

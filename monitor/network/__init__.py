@@ -1,0 +1,1 @@
+"""Counts the bytes that workers send, and finds the task that each transfer served."""

@@ -1,0 +1,1 @@
+"""Gathers the probes' reports on the scheduler, as the rows of a run."""
