@@ -59,6 +59,8 @@ def test_a_plain_clients_work_is_recorded_and_the_metrics_agree_with_the_store(s
         kill(client, "w1")
         until(lambda: metrics(scheduler)["deaths_total", "crash"])
         client.wait_for_workers(2)
+        # What died with it is computed again, and would run on into the next test.
+        assert client.gather(futures) == [1] * 8
     (run,) = ended_runs(scheduler, 1)
     after = metrics(scheduler)
     assert (run.info["experiment"], run.info["strategy"]) == ("everyone", "adaptive")
