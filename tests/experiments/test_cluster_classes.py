@@ -126,7 +126,10 @@ def test_under_slurm_a_task_waits_for_the_large_job_that_it_asked_for(batch_opti
     ):
         cluster.adapt(Adaptive=ballast.ByMemory, kinds=[late], maximum=2, interval="500ms")
         with ballast.record(client, "adaptive", store=tmp_path) as run:
-            assert client.submit(eval, "len(b'x' * (600 * 10**6 + 0 * id(0)))").result(90) == 600 * 10**6
+            with dask.annotate(memory="600MB"):
+                future = client.submit(eval, "len(b'x' * (600 * 10**6 + 0 * id(0)))")
+            assert future.result(90) == 600 * 10**6
+            del future  # a worker that holds a result is not retired
             until(lambda: not client.nthreads(), 60)
     assert (run.workers["memory_limit_bytes"] / 1e8).round().tolist() == [5, 12]
     assert [death.cause for death in run.explain().deaths] == ["retired"] * 2

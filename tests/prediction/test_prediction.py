@@ -170,10 +170,12 @@ def test_a_shape_is_read_as_it_is_printed():
 def test_one_large_worker_is_advised_where_few_tasks_need_it(client, tmp_path):
     with ballast.record(client, store=tmp_path) as run:
         client.gather([client.submit(hold, 900, key="large"), *client.map(time.sleep, [0.1] * 30, pure=False)])
-    adviser = Adviser(Predictor(run), None, None, {})
+    adviser = Adviser(predictor := Predictor(run), None, None, {})
     limit, (best, *_) = adviser.smallest()
     (large, small), found = adviser.unequal(limit, best)
-    assert large.memory_bytes == limit > 3 * small.memory_bytes
+    assert large.memory_bytes == limit > predictor.idle_bytes + 900e6
+    # No more than its idle process needs, whose size depends on what earlier tests have imported.
+    assert small.memory_bytes < 1.8 * predictor.idle_bytes
     assert found.is_safe
 
 
