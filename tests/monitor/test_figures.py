@@ -28,8 +28,10 @@ def frame():
 
 
 def transposed():
-    square = da.random.default_rng(0).random((2000, 2000), chunks=500)
-    return (square + square.T).sum()
+    """On two workers, since Dask may by chance put the chunks that meet on one."""
+    squares = [da.random.default_rng(seed).random((2000, 2000), chunks=500) for seed in range(2)]
+    first, second = (square.persist(workers=[f"w{at}"]) for at, square in enumerate(squares))
+    return (first + second.T).sum()
 
 
 JOBS = {
