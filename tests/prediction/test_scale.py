@@ -6,8 +6,13 @@ import pytest
 from support import cli, cluster_client, run_sweep
 
 import dask_ballast as ballast
+from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.advise import Adviser
+from dask_ballast.prediction.models.rehearsal import Rehearsal
 from dask_ballast.prediction.scale import AtScale
+from dask_ballast.prediction.simulator.costs import Costs
+from dask_ballast.prediction.simulator.hardware import Hardware
+from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.shapes import parse_shape
 
 JOBS = """
@@ -64,11 +69,17 @@ def predict(predictor, workers, strategy="adaptive"):
 def test_tasks_that_grow_in_number_take_their_time_on_any_shape(swept):
     predictor = AtScale(swept("more_tasks"), "test", 25)
     assert len([task for task in predictor._forecast.plan.tasks if task.prefix == "nap"]) == 400
-    two, eight = (predict(predictor, f"{count}x1GB") for count in (2, 8))
+    two = predict(predictor, "2x1GB")
     assert two.changed == {"size": "100"}
     # 400 naps of 50 ms. The rest depends on how busy the machine was.
     assert 5 <= two.seconds < 40
-    assert two.seconds > 2 * eight.seconds
+
+    def simulated_seconds(workers):
+        """With fixed overheads, since a prediction fits them to how busy the recorded machine was."""
+        simulation = Simulation(Hardware(parse_shape(workers), None, 16), resolve("adaptive"), Costs(), 0, 0)
+        return simulation.run(predictor._forecast.script(Rehearsal(simulation, {}), {})).seconds
+
+    assert simulated_seconds("2x1GB") > 2 * simulated_seconds("8x1GB")
 
 
 def test_the_borders_between_parts_grow_as_the_parts_do(swept):
