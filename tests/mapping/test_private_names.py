@@ -5,6 +5,7 @@ import asyncio
 import itertools
 import pkgutil
 import re
+import threading
 from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,11 +15,13 @@ import pytest
 from distributed import Nanny, Scheduler, Worker
 from distributed.scheduler import TaskState, WorkerState
 from distributed.spans import Span
+from distributed.utils import offload
 from distributed.worker_memory import NannyMemoryManager
 
 import dask_ballast
 from dask_ballast import BallastError
 from dask_ballast.monitor.patches import NAMES, RELIED_ON, Patches, require_known_dask
+from dask_ballast.monitor.tasks.tracer import _NOT_LIBRARIES
 
 
 def test_a_dask_that_has_changed_a_wrapped_name_is_refused_at_the_start(monkeypatch):
@@ -94,3 +97,22 @@ def test_the_scheduler_has_the_state_that_ballast_reads(pytestconfig):
     assert all(hasattr(TaskState, name) for name in ("_queueable", "processing_on", "loose_restrictions", "run_spec"))
     assert all(hasattr(WorkerState, name) for name in ("needs_what", "long_running", "occupancy", "metrics"))
     assert hasattr(Span, "groups")
+
+
+def test_dasks_own_threads_are_not_taken_for_a_librarys(pytestconfig):
+    if pytestconfig.getoption("quick"):
+        pytest.skip("--quick starts no scheduler")
+
+    async def thread_names():
+        local, before = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}, set(threading.enumerate())
+        async with (
+            Scheduler(port=0, dashboard=False, **local) as scheduler,
+            Worker(scheduler.address, name="w0", **local) as worker,
+        ):
+            pools = [executor.submit(threading.current_thread).result() for executor in worker.executors.values()]
+            started = set(threading.enumerate()) - before
+            return {thread.name for thread in (*pools, *started, await offload(threading.current_thread))}
+
+    names = asyncio.run(thread_names())
+    assert len(names) >= 3
+    assert [name for name in names if not _NOT_LIBRARIES.search(name)] == []

@@ -8,6 +8,7 @@ from support import cli, cluster_client, run_sweep
 import dask_ballast as ballast
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.advise import Adviser
+from dask_ballast.prediction.models.plan import Takes, plan_of
 from dask_ballast.prediction.models.rehearsal import Rehearsal
 from dask_ballast.prediction.scale import AtScale
 from dask_ballast.prediction.simulator.costs import Costs
@@ -66,20 +67,26 @@ def predict(predictor, workers, strategy="adaptive"):
     return predictor.predict(predictor.hardware(parse_shape(workers)), strategy, seeds=1)
 
 
-def test_tasks_that_grow_in_number_take_their_time_on_any_shape(swept):
+def without_the_clock(*arguments):
+    """A recorded plan with nominal times, since the measured ones depend on how busy the machine was."""
+    plan = plan_of(*arguments)
+    for at, wave in enumerate(plan.waves):
+        tasks = [task._replace(takes=Takes(blocked_seconds=0.05 * (task.prefix == "nap"))) for task in wave.tasks]
+        plan.waves[at] = wave._replace(time=0.0, tasks=[task._replace(stop=0.0) for task in tasks])
+    return plan
+
+
+def test_tasks_that_grow_in_number_take_their_time_on_any_shape(swept, monkeypatch):
+    for module in ("scale", "predict"):
+        monkeypatch.setattr(f"dask_ballast.prediction.{module}.plan_of", without_the_clock)
     predictor = AtScale(swept("more_tasks"), "test", 25)
     assert len([task for task in predictor._forecast.plan.tasks if task.prefix == "nap"]) == 400
-    two = predict(predictor, "2x1GB")
-    assert two.changed == {"size": "100"}
-    # 400 naps of 50 ms. The rest depends on how busy the machine was.
-    assert 5 <= two.seconds < 40
-
-    def simulated_seconds(workers):
-        """With fixed overheads, since a prediction fits them to how busy the recorded machine was."""
-        simulation = Simulation(Hardware(parse_shape(workers), None, 16), resolve("adaptive"), Costs(), 0, 0)
-        return simulation.run(predictor._forecast.script(Rehearsal(simulation, {}), {})).seconds
-
-    assert simulated_seconds("2x1GB") > 2 * simulated_seconds("8x1GB")
+    assert predict(predictor, "2x1GB").changed == {"size": "100"}
+    for count in (2, 8):
+        hardware, costs = Hardware(parse_shape(f"{count}x1GB"), None, 16), Costs().with_overhead(0.01)
+        simulation = Simulation(hardware, resolve("adaptive"), costs, 0, 0)
+        seconds = simulation.run(predictor._forecast.script(Rehearsal(simulation, {}), {})).seconds
+        assert seconds == pytest.approx(400 * 0.05 / count, rel=0.02)
 
 
 def test_the_borders_between_parts_grow_as_the_parts_do(swept):
