@@ -1,1 +1,1 @@
-"""What stored runs say, through pandas."""
+"""Reads stored runs into pandas tables, and explains, compares, checks and exports them."""

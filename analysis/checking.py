@@ -1,4 +1,4 @@
-"""Holds one run against budgets, and against a baseline run."""
+"""Checks one run against budgets and against a baseline run, for ``Run.check`` and ``ballast check``."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _BUDGETS = {
     "traffic": ("the traffic between workers", "network_bytes", "network_bytes", 1e6),
 }
 BUDGETS = tuple(_BUDGETS)
-# Those that do not depend on how busy the machine is.
+# The figures that do not depend on how busy the machine is. They are compared with a baseline by default.
 STEADY_FIGURES = ("task_memory", "deaths")
 
 
@@ -71,7 +71,9 @@ class Checked:
         def escaped(text: str) -> str:
             return re.sub(r"[\\`*_\[\]<>|#&$~@]", r"\\\g<0>", " ".join(text.split()))
 
-        rows = [f"| {'passed' if it.passed else '**failed**'} | {escaped(str(it))} |" for it in self.results]
+        rows = [
+            f"| {'passed' if result.passed else '**failed**'} | {escaped(str(result))} |" for result in self.results
+        ]
         return "\n".join([f"### Ballast: {escaped(self._headline())}", "", "| | check |", "|---|---|", *rows, ""])
 
     def _headline(self) -> str:
@@ -131,33 +133,34 @@ def _share(tolerance: str | float) -> float:
 
 
 def _value(name: str, run: Evidence) -> float:
-    """NaN if it was not measured."""
+    """The run's value of the named figure, or NaN if it was not measured."""
     if run.info.get("missing"):
         return math.nan
     if name == "task_memory":
         return float(run.tasks["need_bytes"].max()) if len(run.tasks) else 0.0
-    if name == "peak_memory":  # with what did not fit, or a job would pass by overflowing
+    if name == "peak_memory":  # includes overflow, or a job could meet its budget by overflowing
         memory = run.samples[["rss_bytes", "peak_rss_bytes"]].max(axis=1)
         return float((memory + run.samples["peak_overflow_bytes"].fillna(0)).max())
     figure = run.info.get("figures", {}).get(_BUDGETS[name][1], 0 if name == "overflow" else None)
     return math.nan if figure is None else float(figure)
 
 
-def _written(name: str, value: float) -> str:
+def _formatted(name: str, value: float) -> str:
     return units.duration(value) if name == "seconds" else f"{value:g}" if name == "deaths" else units.size(value)
 
 
 def _within(name: str, run: Evidence, table: pd.DataFrame, limit: float, what: str, against: float) -> Result:
+    """Compare one figure with ``limit``. A failure names the line of code that contributed most."""
     title, _, column, _ = _BUDGETS[name]
     if math.isnan(value := _value(name, run)) or math.isnan(against):
         return Result(name, False, None, None, f"{title} was not measured{' in the baseline' * math.isnan(against)}")
-    text = f"{title} was {_written(name, value)}, against {what} {_written(name, against)}"
+    text = f"{title} was {_formatted(name, value)}, against {what} {_formatted(name, against)}"
     if value <= limit:
         return Result(name, True, value, against, text)
     places = [place for death in departures(run) for place in death.places] if name == "deaths" else []
     if places:
         return Result(name, False, value, against, text, f"{places[0].file}:{places[0].line}", places[0].text)
-    # The table has the hungriest line first already, and of two alike the inner one.
+    # The table is already sorted by peak memory, with a line inside a function before the line that made its task.
     most = table if column == "peak_bytes" else table.sort_values(column, ascending=False, kind="stable")
     return Result(name, False, value, against, text, *_line_of(most[most[column] > 0].head(1).to_dict("records")))
 
@@ -169,10 +172,10 @@ def _line_of(rows: list[dict[Any, Any]]) -> tuple[str | None, str | None]:
 
 
 def _grown_lines(run: Evidence, table: pd.DataFrame, baseline: Evidence, share: float) -> Iterator[Result]:
-    """A line that the baseline lacks is held against the hungriest that it has."""
+    """A failure for each line whose task memory grew. A new line is compared with the baseline's largest task."""
     earlier = lines(baseline).fillna({"peak_bytes": 0})
     needs = {(Path(file).name, line): need for file, line, need in earlier[["file", "line", "peak_bytes"]].to_numpy()}
-    moved = {file: _earlier_numbers(file, run, baseline) for file in table["file"].unique()}
+    moved = {file: _baseline_line_numbers(file, run, baseline) for file in table["file"].unique()}
     for row in table[table["peak_bytes"] > 0].to_dict("records"):
         known = needs.get((Path(row["file"]).name, moved[row["file"]].get(row["line"], row["line"])))
         before, now = _value("task_memory", baseline) if known is None else known, row["peak_bytes"]
@@ -181,16 +184,28 @@ def _grown_lines(run: Evidence, table: pd.DataFrame, baseline: Evidence, share: 
             yield Result("task_memory", False, now, before, text, *_line_of([row]))
 
 
-def _earlier_numbers(file: str, run: Evidence, baseline: Evidence) -> dict[int, int | None]:
-    """Where each line of a file stood in the baseline, which may have been run in another folder."""
+def _baseline_line_numbers(file: str, run: Evidence, baseline: Evidence) -> dict[int, int | None]:
+    """Map each line number of a file to its number in the baseline, or to None for a new line.
+
+    Files are matched by name, because the baseline may have been run in another folder.
+    """
     new, old = run.table("sources"), baseline.table("sources")
-    twins = [each for each in old["file"].unique() if Path(each).name == Path(file).name]
-    twin = max(twins, key=lambda each: difflib.SequenceMatcher(None, each, file).ratio(), default=None)
-    was, now = old.loc[old["file"] == twin, "text"].tolist(), new.loc[new["file"] == file, "text"].tolist()
+    same_name = [path for path in old["file"].unique() if Path(path).name == Path(file).name]
+    old_file = max(same_name, key=lambda path: difflib.SequenceMatcher(None, path, file).ratio(), default=None)
+    old_lines, new_lines = (
+        old.loc[old["file"] == old_file, "text"].tolist(),
+        new.loc[new["file"] == file, "text"].tolist(),
+    )
     numbers: dict[int, int | None] = {}
-    for _, first, last, start, end in difflib.SequenceMatcher(None, was, now, False).get_opcodes() if was else ():
+    for _, first, last, start, end in (
+        difflib.SequenceMatcher(None, old_lines, new_lines, False).get_opcodes() if old_lines else ()
+    ):
         for offset, at in enumerate(range(start, end)):
-            near = difflib.get_close_matches(now[at], was[first:last], 1) if last - first != end - start else None
-            found = first + offset if near is None else was.index(near[0], first) if near else None
+            near = (
+                difflib.get_close_matches(new_lines[at], old_lines[first:last], 1)
+                if last - first != end - start
+                else None
+            )
+            found = first + offset if near is None else old_lines.index(near[0], first) if near else None
             numbers[at + 1] = None if found is None else found + 1
     return numbers

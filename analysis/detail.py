@@ -1,4 +1,4 @@
-"""A stretch of a run in finer detail than its overview has, down to single samples and attempts."""
+"""Reads a time range of a run in more detail than its overview has, for zooming in the dashboard."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from dask_ballast.analysis.overview import BAR_COLUMNS, SAMPLE_COLUMNS, Overview
 from dask_ballast.analysis.thinning import merge_bars, thin_samples
 from dask_ballast.store import reader
 
-# Up to the first, rows are read even where a finer overview was stored. Past the second they never are.
+# Up to _QUICK_ROWS, raw rows are read even if a fine overview was stored. Above _MOST_ROWS they are never read.
 _QUICK_ROWS, _MOST_ROWS = 80_000, 500_000
 _FROM = """
-    FROM json_each(?) AS block CROSS JOIN {} AS it
-    ON it.rowid BETWEEN json_extract(block.value, '$[0]') AND json_extract(block.value, '$[1]')
+    FROM json_each(?) AS block CROSS JOIN {} AS data
+    ON data.rowid BETWEEN json_extract(block.value, '$[0]') AND json_extract(block.value, '$[1]')
 """
 _QUERIES = {
     "samples": f"""
-        SELECT it.*, max(rss_bytes, coalesce(peak_rss_bytes, 0)) AS memory_bytes
+        SELECT data.*, max(rss_bytes, coalesce(peak_rss_bytes, 0)) AS memory_bytes
         {_FROM.format("samples")} WHERE time BETWEEN ? AND ?""",
     "tasks": f"""
-        SELECT worker, status, start, stop, 1 AS count, peak_bytes, it.key AS key
+        SELECT worker, status, start, stop, 1 AS count, peak_bytes, data.key AS key
         {_FROM.format("tasks")} WHERE stop >= ? AND start <= ?""",
 }
 _NUMBERS = {
@@ -36,25 +36,25 @@ class Detail:
         self._whole = whole
         self._stored: dict[str, pd.DataFrame] = {}
         self._blocks: dict[str, pd.DataFrame] = {}
-        # Each table's last excerpt, and what it was made for. A live run's past does not change.
+        # Caches each table's last excerpt, keyed by time range and block count. Rows that were written do not change.
         self._last: dict[str, tuple[object, pd.DataFrame]] = {}
         self._loading = whole.info.get("loading")
 
     def within(self, start: float, end: float) -> Overview:
-        """The overview, with finer rows for these times in place of its own."""
+        """A copy of the overview that has finer rows for this time range."""
         whole, part = self._whole, copy.copy(self._whole)
         if self._loading != whole.info.get("loading"):  # the run's rows were dropped
             self._loading, self._blocks, self._last = whole.info.get("loading"), {}, {}
-        # A line needs the samples just outside, to reach the edges.
+        # Include the samples just outside the range, so that a plotted line reaches the edges.
         margin = 2 * (whole.info["settings"].get("interval") or 0.1)
-        reach = whole.seconds / 20
+        look_back = whole.seconds / 20
         fine = self._excerpt("samples", start - margin, end + margin)
-        # What lies just before tells how much a worker held when it was idle.
-        outside = whole.samples[whole.samples["time"].between(start - reach, start - margin, inclusive="left")]
+        # Earlier samples give each worker's idle memory, which ``occupancy`` needs.
+        outside = whole.samples[whole.samples["time"].between(start - look_back, start - margin, inclusive="left")]
         part.samples = pd.concat([outside, fine]).sort_values("time", kind="stable", ignore_index=True)
-        outside = whole.bars[whole.bars["stop"].between(start - reach, start, inclusive="left")]
+        outside = whole.bars[whole.bars["stop"].between(start - look_back, start, inclusive="left")]
         part.bars = pd.concat([outside, self._excerpt("tasks", start, end)], ignore_index=True)
-        # Rows that were written since the overview's last look may be of a worker that it does not know.
+        # Rows written since the overview's last refresh may belong to a worker that it does not list.
         part.samples, part.bars = (rows[rows["worker"].isin(whole.limits)] for rows in (part.samples, part.bars))
         part.window = start, end
         return part
@@ -66,7 +66,7 @@ class Detail:
         if table not in self._last or self._last[table][0] != state:
             rows = self._rows(table, blocks, start, end)
             if table == "samples":
-                rows = thin_samples(rows.reindex(columns=SAMPLE_COLUMNS), self._whole.stretches, end - start)
+                rows = thin_samples(rows.reindex(columns=SAMPLE_COLUMNS), self._whole.time_bins, end - start)
             else:
                 rows = merge_bars(rows[BAR_COLUMNS], self._whole.most_bars, end - start)
             self._last[table] = state, rows

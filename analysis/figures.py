@@ -1,4 +1,4 @@
-"""The figures of a run that ``store.runs`` lists."""
+"""Computes a run's summary figures, which are stored when it ends and listed in ``store.runs``."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
     counts = reader.select(run.path, _TASK_COUNTS).iloc[0]
     measured = samples["sent_bytes"].notna().any()
     scanned = run.info.get("settings", {}).get("workload", {}).get("kind") == "scan"
-    own = {"hand_overs": int((events["kind"] == EventKind.HAND_OVER).sum())} if scanned else {}
+    scan_figures = {"hand_overs": int((events["kind"] == EventKind.HAND_OVER).sum())} if scanned else {}
     return (
-        own
+        scan_figures
         | _recovery(run, events, seconds)
         | {
             "seconds": seconds,
@@ -41,7 +41,7 @@ def figures(run: Run, seconds: float | None) -> dict[str, float | None]:
 
 
 def peak_of_a_worker(samples: pd.DataFrame) -> float:
-    """By the kernel's mark, so however short it was."""
+    """The largest RSS of any worker. The kernel's high-water mark includes peaks between samples."""
     return float(samples[["rss_bytes", "peak_rss_bytes"]].max().max())
 
 
@@ -60,7 +60,7 @@ def total_rss(samples: pd.DataFrame, events: pd.DataFrame) -> pd.Series[float]:
 
 
 def _recovery(run: Run, events: pd.DataFrame, seconds: float | None) -> dict[str, float | None]:
-    """From each planned fault until it is made good, or else until the run's end."""
+    """The time and the bytes moved from each injected fault until its recovery, or else the run's end."""
     faults, recoveries = (events[events["kind"] == kind] for kind in (EventKind.FAULT, EventKind.RECOVERED))
     if faults.empty or seconds is None:
         return {}

@@ -1,4 +1,4 @@
-"""What one worker's memory holds over time: results, running tasks, and the rest."""
+"""Splits one worker's memory over time into results, running tasks and unmanaged memory, for the dashboard."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dask_ballast.store.enums import DEATHS, Cause, TaskStatus
 
 
 def lives(samples: pd.DataFrame, events: pd.DataFrame) -> list[pd.DataFrame]:
-    """One worker's samples, cut wherever it left."""
+    """One worker's samples, split into one table for each of its processes."""
     left = events.loc[events["kind"].isin(list(Cause)) & events["worker"].isin(samples["worker"].head(1)), "time"]
     if left.empty:
         return [samples] if len(samples) else []
@@ -20,7 +20,7 @@ def lives(samples: pd.DataFrame, events: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def last_moments(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
-    """A sample for each death, with the memory at which the nanny killed the worker, or else its last."""
+    """An extra sample at each death, with the RSS at which the nanny killed the worker, or else its last RSS."""
     deaths, rows = events[events["kind"].isin(DEATHS)], []
     for time, worker, facts in deaths[["time", "worker", "facts"]].itertuples(index=False):
         last = samples[(samples["worker"] == worker) & (samples["time"] <= time)].tail(1)
@@ -32,11 +32,14 @@ def last_moments(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
 
 
 def occupancy(life: pd.DataFrame, bars: pd.DataFrame, threads: int) -> dict[str, np.ndarray]:
-    """Bytes at each sample. Tasks hold what was added since the worker was last idle, up to their measured peaks."""
+    """The bytes of each category at each sample.
+
+    Running tasks are charged with the growth since the worker was last idle, up to their measured peaks.
+    """
     time, rss = life["time"].to_numpy(float), life["rss_bytes"].to_numpy(float)
     results = np.minimum(life["managed_bytes"].to_numpy(float), rss)  # Dask's sizes are estimates
     other = rss - results
-    # The peak of an attempt that died is only the last that was seen.
+    # The peak of a lost attempt is only a lower bound, so it does not cap the charge.
     peaks = bars["peak_bytes"].where(bars["status"] != TaskStatus.LOST).fillna(rss.max()).to_numpy(float)
     peaks = peaks * np.minimum(bars["count"].to_numpy(float), threads)
     first, last = np.searchsorted(time, bars["start"]), np.searchsorted(time, bars["stop"], "right")

@@ -1,4 +1,7 @@
-"""What is drawn of a run: small whatever the run's size, and kept up to date by reading only new rows."""
+"""The downsampled data that the dashboard and reports draw for a run.
+
+Its size is bounded whatever the run's size. A live run's overview is refreshed by reading only the new rows.
+"""
 
 from __future__ import annotations
 
@@ -43,20 +46,20 @@ SAMPLE_COLUMNS = [
 class Overview:
     def __init__(self, run: Run, fineness: int = 1) -> None:
         self.run, self.fineness = run, fineness
-        # The times that the reader has zoomed to.
+        # The time range that the user has zoomed to.
         self.window: tuple[float, float] | None = None
         self.info: dict[str, Any] = {}
-        self._start_over()
+        self._reset()
         self.refresh()
 
-    def _start_over(self) -> None:
+    def _reset(self) -> None:
         self._rows_read: dict[str, int] = {}
-        self._departures = 0
+        self._departure_count = 0
         self.lines = pd.DataFrame()
         self.workers = self.events = self.steps = pd.DataFrame()
-        # Thinned samples; attempts, merged where there are many; bytes by pair; time and attempts by worker.
+        # Downsampled samples; task attempts, merged if many; bytes per pair of workers; time and attempts per worker.
         self.samples = self.bars = self.pairs = self.work = pd.DataFrame()
-        # What ``explain`` says: a sentence, and any lines that belong under it.
+        # The output of ``explain``: each sentence, with the detail lines shown under it.
         self.notes = pd.DataFrame(columns=["text", "lines"])
 
     @property
@@ -82,7 +85,7 @@ class Overview:
         return dict(zip(self.workers["worker"], self.workers["threads"], strict=True))
 
     @property
-    def stretches(self) -> int:
+    def time_bins(self) -> int:
         return self.fineness * max(32, min(600, 20_000 // max(1, len(self.limits))))
 
     @property
@@ -90,31 +93,33 @@ class Overview:
         return self.fineness * max(4000, min(30_000, 80 * len(self.limits)))
 
     def refresh(self) -> bool:
-        """Returns whether anything is new."""
+        """Read what was written since the last call, and return whether anything changed."""
         if self.info and not self.running:
             return False
         before, self.info = self.info, self.run.info
         if (before.get("written"), before.get("status")) == (self.info["written"], self.info["status"]):
             return False
         if before.get("loading") != self.info.get("loading"):
-            self._start_over()
+            self._reset()
         for table in ("workers", "events", "steps"):
             for rows in self._new_rows(table):
-                setattr(self, table, _joined(getattr(self, table), _timed(rows) if table == "events" else rows))
+                setattr(
+                    self, table, _joined(getattr(self, table), _with_held_seconds(rows) if table == "events" else rows)
+                )
         self.events = self.events.sort_values("time", kind="stable", ignore_index=True)
         if self.info.get("overview"):
             for name in _STORED:
                 setattr(self, name, reader.read_frame(self.run.path, f"overview-{name}"))
             self.samples = self.samples.reindex(columns=SAMPLE_COLUMNS)  # an older run lacks the newer ones
         else:
-            self._digest()
+            self._aggregate_new_rows()
             self._explain()
         return True
 
-    def _digest(self) -> None:
+    def _aggregate_new_rows(self) -> None:
         for rows in self._new_rows("samples"):
             rows["memory_bytes"] = rows[["rss_bytes", "peak_rss_bytes"]].max(axis=1)
-            self.samples = thin_samples(_joined(self.samples, rows[SAMPLE_COLUMNS]), self.stretches)
+            self.samples = thin_samples(_joined(self.samples, rows[SAMPLE_COLUMNS]), self.time_bins)
         for rows in self._new_rows("tasks"):
             rows = rows.assign(count=1, seconds=rows["stop"] - rows["start"])
             self.bars = merge_bars(_joined(self.bars, rows[BAR_COLUMNS]), self.most_bars)
@@ -128,19 +133,19 @@ class Overview:
     def _explain(self) -> None:
         # The findings need every row, so they wait for the end.
         if self.running:
-            if (count := int(self.events["kind"].isin(list(Cause)).sum())) == self._departures:
+            if (count := int(self.events["kind"].isin(list(Cause)).sum())) == self._departure_count:
                 return
-            self._departures, deaths, findings = count, departures(evidence(self.run)), []
+            self._departure_count, deaths, findings = count, departures(evidence(self.run)), []
         else:
-            explanation = explain(self.run.run_id, known := evidence(self.run))
-            self.lines = lines_with_tasks(known)
+            explanation = explain(self.run.run_id, tables := evidence(self.run))
+            self.lines = lines_with_tasks(tables)
             deaths, findings = explanation.deaths, explanation.findings
-        told = [*grouped(deaths), *((found.text, found.places, []) for found in findings)]
-        notes = [(text, [*map(str, places), *lines]) for text, places, lines in told]
+        entries = [*grouped(deaths), *((found.text, found.places, []) for found in findings)]
+        notes = [(text, [*map(str, places), *lines]) for text, places, lines in entries]
         self.notes = pd.DataFrame(notes, columns=["text", "lines"])
 
     def _new_rows(self, table: str) -> Iterator[pd.DataFrame]:
-        """In chunks, so that memory stays low and the writer is never kept waiting. The first may be empty."""
+        """Yield the unread rows in chunks, to keep memory low and read locks short. The first may be empty."""
         while True:
             first, done = table not in self._rows_read, self._rows_read.get(table, 0)
             rows = reader.read_table(self.run.path, table, done, _CHUNK_ROWS)
@@ -152,14 +157,14 @@ class Overview:
 
 
 def store_overview(writer: RunWriter) -> None:
-    """For a large run that has ended, so that nobody who opens it has to wait."""
+    """Store the overview of a large run that has ended, so that it opens quickly."""
     if not writer.missing and reader.count_rows(writer.path) > LARGE_ROWS:
         overview = Overview(Run(writer.path), _FINER)
         for name, table in (("samples", "samples"), ("bars", "tasks")):
             writer.put_frame(f"overview-fine-{name}", getattr(overview, name))
             writer.put_frame(f"overview-blocks-{table}", row_blocks(writer.path, table))
         overview.fineness = 1
-        overview.samples = thin_samples(overview.samples, overview.stretches)
+        overview.samples = thin_samples(overview.samples, overview.time_bins)
         overview.bars = merge_bars(overview.bars, overview.most_bars)
         for name in _STORED:
             writer.put_frame(f"overview-{name}", getattr(overview, name))
@@ -167,14 +172,14 @@ def store_overview(writer: RunWriter) -> None:
 
 
 def row_blocks(path: Path, table: str, after: int = 0) -> pd.DataFrame:
-    """The times that each block of rows covers. It stands in for an index, which would slow the recording."""
+    """The time range of each block of rows. This replaces an SQL index, which would slow the recording."""
     start, stop = ("time", "time") if table == "samples" else ("start", "stop")
     listed = f"min(rowid) AS first, max(rowid) AS last, min({start}) AS start, max({stop}) AS stop"
     return reader.select(path, f"SELECT {listed} FROM {table} WHERE rowid > ? GROUP BY rowid / {_BLOCK_ROWS}", after)
 
 
-def _timed(events: pd.DataFrame) -> pd.DataFrame:
-    """With the ``seconds`` for which each held task waited."""
+def _with_held_seconds(events: pd.DataFrame) -> pd.DataFrame:
+    """Add a ``seconds`` column with the time for which each held task waited."""
     facts = events.loc[events["kind"] == EventKind.HELD, "facts"].dropna()
     seconds = facts.map(lambda text: json.loads(text).get("seconds")).astype(float)
     return events.assign(seconds=seconds.reindex(events.index))

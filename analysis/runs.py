@@ -1,4 +1,4 @@
-"""Stored runs, as pandas tables."""
+"""``Run`` and ``StoredRuns``: read stored runs as pandas tables."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Run:
 
     @property
     def lines(self) -> pd.DataFrame:
-        """A row for each line of the user's code that made or ran tasks, hungriest first."""
+        """A row for each line of the user's code that made or ran tasks, largest peak memory first."""
         return lines(evidence(self))
 
     def explain(self) -> Explanation:
@@ -161,11 +161,12 @@ class Run:
 
 
 def from_above(name: str) -> Any:
-    """A function of a layer that is built on this one. It is imported only when a user calls for it."""
+    """Import a function of a higher layer by name. The import is deferred because that layer imports this one."""
     return pkgutil.resolve_name(f"dask_ballast.{name}")
 
 
 def accounted(run: Run) -> pd.DataFrame:
+    """The run's usage, with a row for each hour and owner."""
     known = evidence(run)
     return account(run.run_id, known.info, known.table)
 
@@ -177,6 +178,7 @@ def checked(
     figures: Sequence[str] | None,
     tolerance: str | float,
 ) -> Checked:
+    """``Run.check`` without raising on a failure."""
     if figures and baseline is None:
         raise BallastError("figures: are held against a baseline; name one")
     if baseline is not None and not isinstance(baseline, Run):
@@ -226,8 +228,8 @@ class StoredRuns:
             for run_id, meta in infos(self).items()
         ]
         runs = pd.DataFrame(rows)
-        own = [name for name in OTHER_FIGURES if name in runs]
-        runs = runs.reindex(columns=_LEADING + swept_columns(runs) + own + _TRAILING)
+        other_figures = [name for name in OTHER_FIGURES if name in runs]
+        runs = runs.reindex(columns=_LEADING + swept_columns(runs) + other_figures + _TRAILING)
         runs[list(FIGURES)] = runs[list(FIGURES)].apply(pd.to_numeric)
         return runs.assign(started=pd.to_datetime(runs["started"], unit="s", utc=True))
 
@@ -244,10 +246,10 @@ class StoredRuns:
             raise BallastError(f"{self.path}: holds no runs; make one with 'ballast run' or 'ballast demo'")
         experiments = runs["experiment"].astype("string")
         series = runs["run_id"].map({run_id: info.get("series") for run_id, info in infos(self).items()})
-        ways = [runs["run_id"], experiments, experiments + ":" + runs["strategy"].astype("string"), series]
+        name_columns = [runs["run_id"], experiments, experiments + ":" + runs["strategy"].astype("string"), series]
         chosen = pd.Series(not names, runs.index)
         for name in names:
-            named = next((way.isin([name]) for way in ways if way.isin([name]).any()), None)
+            named = next((column.isin([name]) for column in name_columns if column.isin([name]).any()), None)
             if named is None and name != "latest":
                 known = {"latest", *experiments.dropna()}
                 raise BallastError(f"{self.path}: {unknown('experiment or run', name, known)}")
@@ -256,7 +258,7 @@ class StoredRuns:
 
 
 def infos(store: StoredRuns) -> dict[str, dict[str, Any]]:
-    """Each run's ``info`` by its id, oldest first. They are shared between calls: change none."""
+    """Each run's ``info`` by its id, oldest first. The dicts are cached, so callers must not modify them."""
     return {path.stem: meta for path, meta in reader.list_runs(store.path, store._known)}
 
 

@@ -1,4 +1,4 @@
-"""What leaves the store, as a report or an export, is masked by today's rules whenever it was recorded."""
+"""Applies the current masking of secrets to runs of older releases before they are reported or exported."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from dask_ballast.store.masked_rows import masked_copy
 
 @contextmanager
 def shareable(store: StoredRuns, runs: pd.DataFrame) -> Iterator[tuple[StoredRuns, pd.DataFrame]]:
-    """The store and these rows of it, with masked copies in place of the older runs of their experiments."""
+    """Yield the store and ``runs``, with temporary masked copies in place of runs of older releases.
+
+    That covers these runs and the other runs of their experiments. An older run has no ``source`` in its info.
+    """
     known, experiments = infos(store), set(runs["experiment"].dropna())
     older = {
         run_id

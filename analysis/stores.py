@@ -1,4 +1,4 @@
-"""The public store: its runs, and the comparisons and exports that are built on them."""
+"""The public ``Store``, which adds comparisons, plots, reports, usage and exports to ``StoredRuns``."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Fewer rows to draw, with every peak kept.
+"""Downsamples samples and task bars for drawing, keeping every peak.
 
-Stretches of time are powers of two long, so thinning what was thinned before gives what thinning all would.
-They divide ``seconds``, or else all the time from the run's start.
+Rows are grouped into time bins that divide ``seconds``, or else the time since the run's start. Bin widths are powers
+of two, so downsampling in increments gives the same result as downsampling all rows at once.
 """
 
 from __future__ import annotations
@@ -12,16 +12,17 @@ import numpy as np
 import pandas as pd
 
 
-def stretch_seconds(end: float, stretches: int) -> float:
-    return float(2 ** math.ceil(math.log2(max(end, 1e-3) / stretches)))
+def stretch_seconds(end: float, bins: int) -> float:
+    """The width of a time bin: the smallest power of two that divides ``end`` into at most ``bins`` bins."""
+    return float(2 ** math.ceil(math.log2(max(end, 1e-3) / bins)))
 
 
-def thin_samples(samples: pd.DataFrame, stretches: int, seconds: float | None = None) -> pd.DataFrame:
-    """Of each worker and stretch, the samples of most and of least memory, of most on disk, and the last."""
+def thin_samples(samples: pd.DataFrame, bins: int, seconds: float | None = None) -> pd.DataFrame:
+    """Keep, per worker and time bin, the last sample and those of most memory, least memory and most on disk."""
     if samples.empty:
         return samples
     samples = samples.sort_values("time", kind="stable", ignore_index=True)
-    keys = [samples["worker"], samples["time"] // stretch_seconds(seconds or samples["time"].max(), stretches)]
+    keys = [samples["worker"], samples["time"] // stretch_seconds(seconds or samples["time"].max(), bins)]
     greatest = ["time", "memory_bytes", "spilled_bytes", "overflow_bytes"]
     groups = samples[[*greatest, "rss_bytes"]].fillna(0).groupby(keys, sort=False)
     kept = [groups[name].idxmax() for name in greatest]
@@ -29,11 +30,11 @@ def thin_samples(samples: pd.DataFrame, stretches: int, seconds: float | None = 
 
 
 def merge_bars(bars: pd.DataFrame, most: int, seconds: float | None = None) -> pd.DataFrame:
-    """Past ``most`` bars, a worker's attempts that start in one stretch become one, named for the hungriest."""
+    """If there are over ``most`` bars, merge a worker's attempts per time bin, under the key of the largest."""
     if len(bars) <= most:
         return bars
-    stretch = bars["start"] // stretch_seconds(seconds or bars["stop"].max(), max(1, most // bars["worker"].nunique()))
-    hungriest_first = bars.assign(stretch=stretch).sort_values("peak_bytes", ascending=False)
+    time_bin = bars["start"] // stretch_seconds(seconds or bars["stop"].max(), max(1, most // bars["worker"].nunique()))
+    largest_first = bars.assign(time_bin=time_bin).sort_values("peak_bytes", ascending=False)
     rules = {"start": "min", "stop": "max", "count": "sum", "peak_bytes": "max", "key": "first"}
-    merged = hungriest_first.groupby(["worker", "status", "stretch"], as_index=False).agg(rules)
+    merged = largest_first.groupby(["worker", "status", "time_bin"], as_index=False).agg(rules)
     return merged[bars.columns]

@@ -1,4 +1,4 @@
-"""``ballast advise``."""
+"""``ballast advise``: recommends a cluster shape and machines for a stored run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``ballast calibrate``."""
+"""``ballast calibrate``: measures a cluster's costs and stores them for predictions."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def calibrate(
         raise BallastError("give only one of an experiment, --workers and --address")
     if queries and not experiment:
         raise BallastError("--queries: needs an experiment file with a query workload")
-    write_calibration(store)  # a store that cannot take it should say so first
+    write_calibration(store)  # fail before measuring if the store cannot be written
     parts = (
         _of_queries(experiment, store) if queries and experiment else _of_cluster(experiment, workers, address, rounds)
     )
@@ -81,12 +81,12 @@ def _of_cluster(experiment: Path | None, workers: str | None, address: str | Non
     from dask_ballast.store.shapes import parse_shape
 
     keys = read_keys(experiment).cluster if experiment else ClusterKeys(address=address, workers=workers)
-    site = ClusterLease(keys)
+    lease = ClusterLease(keys)
     try:
-        with site.client(None if keys.borrowed or keys.class_name else parse_shape(keys.workers or "2x1GB")) as client:
+        with lease.client(None if keys.borrowed or keys.class_name else parse_shape(keys.workers or "2x1GB")) as client:
             return cluster_costs.calibrate(client, rounds, keys.borrowed)
     finally:
-        site.discard()
+        lease.discard()
 
 
 def _of_queries(experiment: Path, store: Path) -> dict[str, Any]:

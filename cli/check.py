@@ -1,4 +1,4 @@
-"""``ballast check``."""
+"""``ballast check``: checks a stored run against budgets or a baseline."""
 
 from __future__ import annotations
 

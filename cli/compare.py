@@ -1,4 +1,4 @@
-"""``ballast compare``."""
+"""``ballast compare``: compares two sets of runs, or ranks one experiment's variants."""
 
 from __future__ import annotations
 

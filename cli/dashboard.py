@@ -1,4 +1,4 @@
-"""``ballast dashboard``."""
+"""``ballast dashboard``: serves the dashboard for a store."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``ballast demo``."""
+"""``ballast demo``: runs an example script with and without Ballast, then two small experiments."""
 
 from __future__ import annotations
 
@@ -66,19 +66,19 @@ def demo(dashboard: bool, store: Path, as_json: bool) -> int:
     else:
         for _, group in compared.groupby("experiment"):
             print_decision(decide(opened, group))
-    story = _story(plain, guarded)
+    summary = _summary(plain, guarded)
     opening: list[Block] = [
         text("heading", "One script, with and without Ballast", "", 1),
-        *(text("lead", it) for it in story),
+        *(text("lead", sentence) for sentence in summary),
     ]
     report = store / "demo-report.html"
     write_report(opened, compared, report, opening=opening + script(Overview(plain)))
-    click.echo(printable("\n" + "\n".join(story[:3]) + f"\n\nReport: {report}"), err=as_json)
+    click.echo(printable("\n" + "\n".join(summary[:3]) + f"\n\nReport: {report}"), err=as_json)
     return int(any(status != RunStatus.OK for status in (guarded.status, *compared["status"])))
 
 
 def _run_script(store: Path, strategy: str) -> Run:
-    """Each contender gets a new cluster of the script's own shape, and no profile."""
+    """Run the demo script on a new cluster of the shape that it asks for, without a profile."""
     import dask.config
 
     from dask_ballast.clusters.scripts import run_script
@@ -98,16 +98,16 @@ def _run_script(store: Path, strategy: str) -> Run:
     return run
 
 
-def _story(plain: Run, guarded: Run) -> list[str]:
+def _summary(plain: Run, guarded: Run) -> list[str]:
     def outcome(run: Run) -> str:
         figures = run.info["figures"]
         ending = "finished in" if run.status == RunStatus.OK else "failed after"
         return f"lost {counted(figures['worker_deaths'], 'worker')}, and {ending} {duration(figures['seconds'])}"
 
-    told = [f"Under plain Dask, {_SCRIPT} {outcome(plain)}."]
+    sentences = [f"Under plain Dask, {_SCRIPT} {outcome(plain)}."]
     if len(lines := plain.lines):
         file, line, code = lines.loc[0, ["file", "line", "text"]]
-        told.append(f"Its hungriest line is {file}:{line}{f': {code}' if isinstance(code, str) else '.'}")
-    told.append(f"Unchanged, on the same workers, under adaptive it {outcome(guarded)}.")
-    told += [found.text for found in guarded.explain().findings if found.kind in ("prevented", "overflowed")]
-    return [*told, "Below the script, four mapping strategies run a graph traversal and a query batch, once each."]
+        sentences.append(f"Its hungriest line is {file}:{line}{f': {code}' if isinstance(code, str) else '.'}")
+    sentences.append(f"Unchanged, on the same workers, under adaptive it {outcome(guarded)}.")
+    sentences += [found.text for found in guarded.explain().findings if found.kind in ("prevented", "overflowed")]
+    return [*sentences, "Below the script, four mapping strategies run a graph traversal and a query batch, once each."]

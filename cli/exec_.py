@@ -1,4 +1,4 @@
-"""``ballast exec``."""
+"""``ballast exec``: runs an unchanged script on a recorded local cluster."""
 
 from __future__ import annotations
 

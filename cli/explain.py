@@ -1,4 +1,4 @@
-"""``ballast explain``."""
+"""``ballast explain``: prints the explanation of a stored run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``ballast export``."""
+"""``ballast export``: writes stored runs in another file format."""
 
 from __future__ import annotations
 

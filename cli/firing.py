@@ -1,6 +1,7 @@
-"""One firing of a scheduled experiment: its runs, report and exports, and what got worse.
+"""Runs a scheduled experiment once (a "firing"), writes its report and exports, and finds regressions.
 
-It has a process of its own, so that nothing a job does or leaves behind reaches the scheduler or the next firing.
+``ballast schedule`` starts a subprocess for each firing, so that a job cannot affect the schedule's process or the next
+firing.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from dask_ballast.cli.output import leave, take_over_process
+from dask_ballast.cli.output import configure_process, leave
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import FIRINGS
 
@@ -27,14 +28,15 @@ def failure(text: str) -> dict[str, Any]:
 
 
 def fire(file: Path, store: Path) -> dict[str, Any]:
+    """Run one firing in a subprocess, and return its outcome, run ids, report and findings."""
     context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_in_own_process, args=(file, store, theirs))
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_subprocess_main, args=(file, store, sender))
     process.start()
     try:
-        with ours:
-            theirs.close()
-            found: dict[str, Any] = ours.recv()
+        with receiver:
+            sender.close()
+            found: dict[str, Any] = receiver.recv()
             return found
     except EOFError:
         process.join(_CLOSING_SECONDS)
@@ -49,25 +51,25 @@ def fire(file: Path, store: Path) -> dict[str, Any]:
         process.close()
 
 
-def _in_own_process(file: Path, store: Path, pipe: Connection) -> None:
+def _subprocess_main(file: Path, store: Path, pipe: Connection) -> None:
     def exit_with_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(1)
 
     if hasattr(os, "setsid"):
-        os.setsid()  # so that Ctrl-C reaches it once, through its parent
+        os.setsid()  # so that Ctrl-C reaches this process only once, through its parent
     os.dup2(2, 1)  # what a job prints must not end up in the JSON
-    take_over_process()
+    configure_process()
     threading.Thread(target=exit_with_parent, daemon=True).start()
     with suppress(KeyboardInterrupt):
         try:
-            pipe.send(_carry_out(file, store))
+            pipe.send(_run_and_report(file, store))
         except BallastError as error:
             pipe.send(failure(str(error)))
     leave(0)
 
 
-def _carry_out(file: Path, store: Path) -> dict[str, Any]:
+def _run_and_report(file: Path, store: Path) -> dict[str, Any]:
     from dask_ballast.analysis.compare.history import alarms
     from dask_ballast.analysis.compare.verdict import Alarm, Outcome, outcome_of
     from dask_ballast.analysis.export.formats import FORMATS
@@ -84,10 +86,10 @@ def _carry_out(file: Path, store: Path) -> dict[str, Any]:
     opened = open_store(store)
     found = alarms(opened, ids)
     folder = opened.path / FIRINGS / opened.run(ids[0]).info["series"]
-    writings = [partial(write_report, opened, opened.select(*ids), folder / "report.html")] + [
+    writers = [partial(write_report, opened, opened.select(*ids), folder / "report.html")] + [
         partial(opened.export, folder / f"runs{FORMATS[name][1]}", *ids, format=name) for name in experiment.exports
     ]
-    for write in writings:
+    for write in writers:
         try:
             write()
         except BallastError as error:

@@ -1,4 +1,4 @@
-"""``dask ballast``. Every call of ``dask`` loads this, so the commands are imported only when one is asked for."""
+"""The ``dask ballast`` subcommand. Every ``dask`` command loads this module, so it imports the CLI lazily."""
 
 from __future__ import annotations
 

@@ -6,10 +6,10 @@ from importlib import import_module
 
 import click
 
-from dask_ballast.cli.output import leave, take_over_process
+from dask_ballast.cli.output import configure_process, leave
 from dask_ballast.store.errors import BallastError
 
-# Each is a function of this name, in a module of this name.
+# Each name is both a module in this package and the click command in it.
 _COMMANDS = (
     "demo run exec_ runs explain report compare check usage export dashboard schedule prune calibrate predict advise"
 )
@@ -22,7 +22,7 @@ def ballast() -> None:
 
 
 def main(arguments: list[str] | None = None, name: str = "ballast") -> None:
-    take_over_process()
+    configure_process()
     try:
         leave(ballast(arguments, prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

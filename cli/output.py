@@ -1,4 +1,7 @@
-"""The options and the printing that commands share. Commands import the rest when they run, to keep --help quick."""
+"""Options, printing and process setup that the commands share.
+
+Commands import everything else inside their functions, to keep ``--help`` fast.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,12 @@ from typing import Any, NoReturn
 
 import click
 
-from dask_ballast.clusters.deadlines import left_behind
+from dask_ballast.clusters.deadlines import abandoned_thread
 from dask_ballast.store.schema import DEFAULT_STORE
 from dask_ballast.store.texts import printable as printable
 
-_LEAVING_SECONDS = 5
-# By the outcome of a comparison. Bad input has 2.
+_FORCED_EXIT_SECONDS = 5
+# Exit statuses by the outcome of a comparison. Bad input exits with 2.
 EXIT_STATUSES = {"ok": 0, "failure": 1, "regression": 1, "not-compared": 3}
 
 store_option = click.option(
@@ -35,29 +38,33 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 dashboard_option = click.option("--dashboard", is_flag=True, help="Serve the live dashboard meanwhile.")
 
 
-def take_over_process() -> None:
-    # Both leave through the same `finally` blocks as Ctrl-C, which close the cluster and the run.
+def configure_process() -> None:
+    """Set up signals, logging and warnings for a process that runs a command."""
+    # Treat both as Ctrl-C, so that the same `finally` blocks close the cluster and the run.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    # A client that is closed while it looks for a lost scheduler logs a traceback. The loss is told in one line.
+    # A client that is closed while reconnecting logs a traceback. Ballast reports a lost scheduler in one line.
     logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
     warnings.formatwarning = lambda message, *_, **__: f"ballast: warning: {message}\n"
 
 
 def leave(status: int | None) -> NoReturn:
-    """Exit, though Python would wait for ever for the threads of a job that ran out of time."""
-    if left_behind.is_set():
+    """Exit. After a job has timed out, force the exit, because Python would wait for its threads for ever."""
+    if abandoned_thread.is_set():
         with suppress(OSError):
             sys.stdout.flush()
-        timer = threading.Timer(_LEAVING_SECONDS, os._exit, [status or 0])
+        timer = threading.Timer(_FORCED_EXIT_SECONDS, os._exit, [status or 0])
         timer.daemon = True
         timer.start()
     sys.exit(status)
 
 
 def print_table(cells: Any, left: int = 1, columns: list[str] | None = None) -> None:
-    """Print what makes a DataFrame, ``left`` columns flush left. No cell is ever cut or read as markup."""
+    """Print anything that ``DataFrame`` accepts, with the first ``left`` columns aligned left.
+
+    Cells are never truncated or interpreted as markup.
+    """
     import pandas as pd
     from rich.console import Console
     from rich.table import Table
@@ -72,7 +79,7 @@ def print_table(cells: Any, left: int = 1, columns: list[str] | None = None) -> 
 
 
 def print_json(found: Any) -> None:
-    """A table as its records, and dataclasses as objects."""
+    """Print JSON, with a DataFrame as a list of records and dataclasses as objects."""
     if hasattr(found, "to_json"):
         from dask_ballast.analysis.export.values import records_json
 

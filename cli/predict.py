@@ -1,4 +1,4 @@
-"""``ballast predict``."""
+"""``ballast predict``: simulates a stored run under other conditions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``dask scheduler --preload dask_ballast.preload``: placement, metrics, a page and recording."""
+"""The scheduler preload behind ``dask_ballast.preload``: sets up placement, metrics, a dashboard page and recording."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _page(scheduler: Scheduler, extra: object, document: Any) -> None:
 
 
 # Dask has no hook for a page, and lists its pages before any preload is set up.
-with suppress(ImportError):  # a scheduler needs no Bokeh
+with suppress(ImportError):  # Bokeh is optional on a scheduler
     from distributed.dashboard.scheduler import applications
 
     applications["/individual-ballast"] = _page

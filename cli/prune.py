@@ -1,4 +1,4 @@
-"""``ballast prune``."""
+"""``ballast prune``: removes old runs from a store, and keeps their usage totals."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``ballast report``."""
+"""``ballast report``: writes an HTML report of stored runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``ballast run``."""
+"""``ballast run``: runs an experiment file, prints the ranking and writes a report."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,9 +14,6 @@ from dask_ballast.cli.compare import print_decision
 from dask_ballast.cli.output import dashboard_option, json_option, print_json, store_option
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.errors import BallastError
-
-if TYPE_CHECKING:
-    from dask_ballast.experiments.definition.files import Experiment
 
 
 @click.command()
@@ -27,26 +24,18 @@ if TYPE_CHECKING:
 @json_option
 def run(experiment: Path, resume: bool, dashboard: bool, store: Path, as_json: bool) -> int:
     """Run an experiment file, and write its report."""
-    from dask_ballast.experiments.definition.files import read_experiment
-
-    with _job_output(as_json):
-        parsed = read_experiment(experiment)
-    return run_and_report([parsed], store, as_json, dashboard, resume)
-
-
-def run_and_report(
-    experiments: list[Experiment], store: Path, as_json: bool, dashboard: bool, resume: bool = False
-) -> int:
-    """Returns the exit status."""
     from dask_ballast.analysis.compare.conclusion import decide
     from dask_ballast.analysis.compare.summary import by_experiment
     from dask_ballast.analysis.stores import open_store
     from dask_ballast.clusters.viewer import dashboard_beside
     from dask_ballast.dashboards.report import write_report
+    from dask_ballast.experiments.definition.files import read_experiment
     from dask_ballast.experiments.running import run_all
 
+    with _job_output(as_json):
+        parsed = read_experiment(experiment)
     with _job_output(as_json), dashboard_beside(store, dashboard):
-        ids = run_all(experiments, store, resume)
+        ids = run_all([parsed], store, resume)
     opened = open_store(store)
     runs = opened.runs
     runs = runs[runs["run_id"].isin(ids)]
@@ -55,7 +44,7 @@ def run_and_report(
     else:
         for group in by_experiment(runs).values():
             print_decision(decide(opened, group))
-    report = store / (re.sub(r"[^\w-]+", "-", experiments[0].name).strip("-")[:60] + "-report.html").lstrip("-")
+    report = store / (re.sub(r"[^\w-]+", "-", parsed.name).strip("-")[:60] + "-report.html").lstrip("-")
     write_report(opened, runs, report)
     click.echo(f"\nReport: {report}", err=as_json)
     if any(opened.run(run_id).info.get("cut_short") for run_id in runs.loc[runs["status"] != RunStatus.OK, "run_id"]):

@@ -1,4 +1,4 @@
-"""``ballast runs``."""
+"""``ballast runs``: lists the runs in a store."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``ballast schedule``."""
+"""``ballast schedule``: runs experiments on their cron schedules, and reports regressions and failures."""
 
 from __future__ import annotations
 
@@ -43,20 +43,20 @@ def schedule(files: tuple[Path, ...], listing: bool, once: bool, notify: str | N
         if once and as_json:
             firings.append(found)
         else:
-            click.echo(json.dumps(found) if as_json else _in_words(found))
+            click.echo(json.dumps(found) if as_json else _as_text(found))
         if (status := EXIT_STATUSES[found["outcome"]]) == 1:
             _notify(command, found)
-        # A first series has nothing to be held against, and is the baseline of the next.
-        statuses.add(status if status == 1 or any(each["run_before"] for each in found["findings"]) else 0)
+        # A first series has no baseline, so "not compared" exits with 0 there.
+        statuses.add(status if status == 1 or any(finding["run_before"] for finding in found["findings"]) else 0)
         return str(found["outcome"])
 
-    def complain(file: Path, message: str, news: bool) -> None:
-        if news and not once:
+    def report_broken(file: Path, message: str, is_new: bool) -> None:
+        if is_new and not once:
             click.echo(printable(f"ballast: {message}"), err=True)
-        if news:
+        if is_new:
             _notify(command, {"experiment": None, "file": str(file)} | firing.failure(message))
 
-    plan, outcomes = Schedule(files, store, fire, complain), []
+    plan, outcomes = Schedule(files, store, fire, report_broken), []
     if listing:
         _print_list(plan.describe(), as_json)
     elif once:
@@ -92,8 +92,8 @@ def _notify(command: list[str], found: dict[str, Any]) -> None:
             click.echo(f"ballast: warning: {command[0]} failed ({type(error).__name__})", err=True)
 
 
-def _in_words(found: dict[str, Any]) -> str:
-    lines = [f"{found['experiment']}: {found['outcome']}", *(f"  {each['text']}" for each in found["findings"])]
+def _as_text(found: dict[str, Any]) -> str:
+    lines = [f"{found['experiment']}: {found['outcome']}", *(f"  {finding['text']}" for finding in found["findings"])]
     return printable("\n".join(lines + [f"  Report: {found['report']}"] * bool(found["report"])))
 
 

@@ -1,4 +1,4 @@
-"""``ballast usage``."""
+"""``ballast usage``: prints a store's usage and cost, with suggested savings."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Shapes, local clusters, and the recording of a block of code or a script."""
+"""Starts and scales local clusters, and records a block of code, a script or a whole scheduler."""

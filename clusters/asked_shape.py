@@ -1,4 +1,4 @@
-"""The shape that a script's own ``LocalCluster`` would have had."""
+"""Works out the shape that a script's own ``LocalCluster`` would have had, for ``ballast exec``."""
 
 from __future__ import annotations
 

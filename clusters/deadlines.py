@@ -1,4 +1,4 @@
-"""Calls that end on time, whatever the function does, and those that must not be cut."""
+"""Timeouts for arbitrary function calls, and deferral of interrupts around code that must not be interrupted."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
-# Set once a call has run out of time, and may still have threads.
-left_behind = threading.Event()
+# Set once a call has timed out, because its threads may still be running.
+abandoned_thread = threading.Event()
 
 
 class OutOfTime(Exception):
@@ -22,7 +22,10 @@ class OutOfTime(Exception):
 
 
 def within(seconds: float, function: Callable[..., _T], *args: Any) -> _T:
-    """Call in a thread that can be left behind, since a job may ignore every request to stop."""
+    """Call ``function``, and raise ``OutOfTime`` after ``seconds``.
+
+    It runs in a daemon thread that can be abandoned, since a job may ignore every request to stop.
+    """
     outcome: Future[_T] = Future()
 
     def call() -> None:
@@ -35,33 +38,36 @@ def within(seconds: float, function: Callable[..., _T], *args: Any) -> _T:
     thread.start()
     thread.join(seconds)
     if not outcome.done():
-        # Else a job that loops would take the processor from every later run.
+        # Otherwise a job that loops would take CPU time from every later run.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
-        left_behind.set()
+        abandoned_thread.set()
         raise OutOfTime(seconds)
     return outcome.result()
 
 
 @contextmanager
 def interrupts_deferred(then: Callable[[], object]) -> Iterator[None]:
-    """An interrupt waits for the block, and is raised after ``then``. A second one does not wait."""
+    """Defer SIGINT and SIGTERM until the block ends, then call ``then`` and raise ``KeyboardInterrupt``.
+
+    A second signal of the same kind interrupts at once.
+    """
     main = threading.current_thread() is threading.main_thread()
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if main and signal.getsignal(n) is signal.default_int_handler]
-    noted, level = [], logging.root.manager.disable
+    received, level = [], logging.root.manager.disable
 
-    def note(number: int, frame: object) -> None:
-        noted.append(number)
+    def defer(number: int, frame: object) -> None:
+        received.append(number)
         signal.signal(number, signal.default_int_handler)
-        logging.disable()  # child processes got it too, and their ends are no news
+        logging.disable()  # child processes got the signal too, and their exits need no logging
 
     for number in numbers:
-        signal.signal(number, note)
+        signal.signal(number, defer)
     try:
         yield
     finally:
         for number in numbers:
             signal.signal(number, signal.default_int_handler)
-        if noted:
+        if received:
             with suppress(Exception):
                 then()
             logging.disable(level)

@@ -1,4 +1,7 @@
-"""Keeps what a site's workers reserved while no run was recorded, in a line of text a minute."""
+"""Logs what a cluster's workers reserved between the preload's runs, for ``ballast usage``.
+
+The log is a JSON Lines file that grows by about a line a minute.
+"""
 
 from __future__ import annotations
 
@@ -19,28 +22,28 @@ class IdleLog:
     def __init__(self, scheduler: Scheduler, store: Path, experiment: str | None) -> None:
         self._scheduler, self._experiment = scheduler, experiment
         self._path = store / USAGE / f"idle-{new_id()}.jsonl"
-        # From each moment on: the cluster's threads, the sum of its limits, and its memory in use.
-        self._spells: list[tuple[float, int, int, int]] = []
-        self._settled = time.time()
-        self.note()
+        # Each period's start time, total threads, total memory limit and memory in use.
+        self._periods: list[tuple[float, int, int, int]] = []
+        self._flushed_until = time.time()
+        self.sample()
 
-    def note(self) -> None:
-        """Whenever a worker has come or gone, and now and then."""
+    def sample(self) -> None:
+        """Sample the cluster's size. Called periodically, and whenever a worker joins or leaves."""
         workers = self._scheduler.workers.values()
-        sizes = [(each.nthreads, each.memory_limit or 0, each.metrics.get("memory", 0)) for each in workers]
+        sizes = [(worker.nthreads, worker.memory_limit or 0, worker.metrics.get("memory", 0)) for worker in workers]
         threads, limit, used = map(sum, zip((0, 0, 0), *sizes, strict=True))
-        self._spells.append((time.time(), threads, limit, used))
+        self._periods.append((time.time(), threads, limit, used))
 
-    def settle(self, until: float, idle: bool) -> None:
-        """The time since the last call was idle, or else a stored run has it."""
-        lines, ends = [], [spell[0] for spell in self._spells[1:]] + [until]
-        for (start, threads, limit, used), stop in zip(self._spells, ends, strict=True):
-            start, stop = max(start, self._settled), min(stop, until)
+    def flush(self, until: float, idle: bool) -> None:
+        """Account for the time up to ``until``: log it if ``idle``, or skip it because a stored run covers it."""
+        lines, ends = [], [period[0] for period in self._periods[1:]] + [until]
+        for (start, threads, limit, used), stop in zip(self._periods, ends, strict=True):
+            start, stop = max(start, self._flushed_until), min(stop, until)
             if idle and threads and start < stop:
                 lines.append(json.dumps([self._experiment, start, stop, threads, limit, used]) + "\n")
-        self._settled = max(self._settled, until)
-        while len(self._spells) > 1 and self._spells[1][0] <= self._settled:
-            del self._spells[0]
+        self._flushed_until = max(self._flushed_until, until)
+        while len(self._periods) > 1 and self._periods[1][0] <= self._flushed_until:
+            del self._periods[0]
         try:
             if lines:
                 self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The preload of a local cluster's workers: Ctrl-C is left to the process that owns them, and that closes them."""
+"""A worker preload for local clusters. Workers ignore Ctrl-C, and the process that owns them closes them."""
 
 import signal
 import threading
@@ -6,6 +6,6 @@ import threading
 
 def dask_setup(worker: object) -> None:
     if threading.current_thread() is threading.main_thread():
-        # A handler and not SIG_IGN, which the processes that tasks start would inherit, as they would the mask.
+        # Use a handler and unblock the signal: subprocesses of tasks would inherit SIG_IGN or the signal mask.
         signal.signal(signal.SIGINT, lambda number, frame: None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})

@@ -1,4 +1,4 @@
-"""Starts local clusters of unequal workers."""
+"""Starts local clusters whose workers may differ in memory limit and threads."""
 
 from __future__ import annotations
 
@@ -53,9 +53,9 @@ class LocalCluster(SpecCluster):
             argv = worker_options.get("preload_argv") or dask.config.get("distributed.worker.preload-argv")
             preload = [preload] if isinstance(preload, str) else list(preload)
             worker_options["preload"] = [*preload, "dask_ballast.clusters.ignore_interrupts"]
-            # One list of arguments would go to every preload.
-            each = argv if argv and not isinstance(argv[0], str) else [argv] * len(preload)
-            worker_options["preload_argv"] = [*each, []]
+            # Dask would pass a single list of arguments to every preload, including the one added here.
+            argv_per_preload = argv if argv and not isinstance(argv[0], str) else [argv] * len(preload)
+            worker_options["preload_argv"] = [*argv_per_preload, []]
         workers = {
             f"w{index}": {
                 "cls": Nanny,
@@ -64,14 +64,14 @@ class LocalCluster(SpecCluster):
             for index, worker in enumerate(shape)
         }
         self._kinds = [kind["options"] for kind in workers.values()]
-        least = min(workers.values(), key=lambda kind: limit_bytes(kind) or host_memory_bytes())
+        smallest = min(workers.values(), key=lambda kind: limit_bytes(kind) or host_memory_bytes())
         options = {"host": "127.0.0.1", "port": 0, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
         # Dask cannot close a cluster that is half started.
-        with interrupts_deferred(then=self.close), _children_deaf():
-            super().__init__(workers, {"cls": Scheduler, "options": options}, least, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
+        with interrupts_deferred(then=self.close), _sigint_blocked():
+            super().__init__(workers, {"cls": Scheduler, "options": options}, smallest, silence_logs=silence_logs)  # type: ignore[no-untyped-call]
 
     def adapt(self, Adaptive: Any = ByMemory, *args: Any, **options: Any) -> Any:
-        """It grows by its smallest kind of worker, and by a larger one when only that will do."""
+        """Scale adaptively with the smallest kind of worker, and add a larger one when a task fits no other."""
         if Adaptive is ByMemory:
             options.setdefault("kinds", self._kinds)
         return super().adapt(Adaptive, *args, **options)
@@ -85,27 +85,28 @@ class LocalCluster(SpecCluster):
             super()._update_worker_status(op, msg)  # type: ignore[no-untyped-call]
 
     async def _close(self) -> None:
-        # Dask ends the workers, and leaves what their tasks have started.
+        # Dask stops the workers, but not the subprocesses that their tasks started.
         pids = [pid for nanny in self.workers.values() if (pid := getattr(nanny, "pid", None))]
-        strays = [process for pid in pids for process in descendants(pid)]
+        subprocesses = [process for pid in pids for process in descendants(pid)]
         try:
             await super()._close()  # type: ignore[no-untyped-call]
         finally:
-            stop(strays)
+            stop(subprocesses)
             self._scratch.cleanup()
             self.until_closed.close()
 
 
 @contextmanager
-def _children_deaf() -> Iterator[None]:
-    """Ctrl-C reaches the whole group, and a worker that is still importing would answer with a traceback.
+def _sigint_blocked() -> Iterator[None]:
+    """Block SIGINT in the workers that are started inside the block.
 
-    Processes inherit the mask from the cluster's threads, which inherit it from this one.
+    Ctrl-C reaches the whole process group, and a worker that is still importing would print a traceback. Workers
+    inherit the signal mask from the cluster's threads, which inherit it from this thread.
     """
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
-    resource_tracker.ensure_running()  # which clears the mask of the thread that starts it
+    resource_tracker.ensure_running()  # starting it later would clear the calling thread's signal mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
@@ -114,10 +115,10 @@ def _children_deaf() -> Iterator[None]:
 
 
 def require_options(options: Mapping[str, Any], cluster: Any) -> None:
-    """Dask hands unknown options on to each worker's process, where they end in a traceback."""
+    """Reject unknown options here. Dask would pass them to each worker's process, which fails with a traceback."""
     if cluster in (Nanny, distributed.LocalCluster) and "worker_class" not in options:
-        takers = {cluster, Nanny, Worker, BaseServer}
-        names = {name for taker in takers for name in inspect.signature(taker.__init__).parameters} - {"self"}
+        classes = {cluster, Nanny, Worker, BaseServer}
+        names = {name for cls in classes for name in inspect.signature(cls.__init__).parameters} - {"self"}
         if stray := options.keys() - names:
             raise BallastError(unknown("option of the cluster", min(stray), names))
 

@@ -61,12 +61,12 @@ def register(shell: Any) -> None:
 
 
 def _execute(shell: Any, cell: str) -> Any:
-    """The value of its last expression. The magic's line is kept, so that numbers are the cell's own."""
+    """Run the cell and return its last expression. A comment replaces the magic's line, to keep line numbers."""
     source = "# %%ballast\n" + shell.transform_cell(cell)
     file = shell.compile.cache(source, shell.execution_count)
-    tree, spaces = ast.parse(source, file), (shell.user_global_ns, shell.user_ns)
+    tree, namespaces = ast.parse(source, file), (shell.user_global_ns, shell.user_ns)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    exec(compile(tree, file, "exec", dont_inherit=True), *spaces)
+    exec(compile(tree, file, "exec", dont_inherit=True), *namespaces)
     if isinstance(last, ast.Expr):
-        return eval(compile(ast.Expression(last.value), file, "eval", dont_inherit=True), *spaces)
+        return eval(compile(ast.Expression(last.value), file, "eval", dont_inherit=True), *namespaces)
     return None

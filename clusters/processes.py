@@ -11,14 +11,14 @@ _GRACE_SECONDS = 3
 
 
 def descendants(pid: int | None = None) -> set[psutil.Process]:
-    """Of that process, or of this one."""
+    """All descendants of the process ``pid``, by default of this process."""
     try:
         return set(psutil.Process(pid).children(recursive=True))
     except psutil.NoSuchProcess:
         return set()
 
 
-def family_of(pid: int) -> set[psutil.Process]:
+def process_tree(pid: int) -> set[psutil.Process]:
     with suppress(psutil.NoSuchProcess):
         return descendants(pid) | {psutil.Process(pid)}
     return set()

@@ -19,7 +19,7 @@ from distributed import Client, KilledWorker, Scheduler
 from dask_ballast.analysis.figures import figures
 from dask_ballast.analysis.overview import store_overview
 from dask_ballast.analysis.runs import Run
-from dask_ballast.clusters.sources import Sources, parse_ahead
+from dask_ballast.clusters.sources import Sources, parse_user_modules
 from dask_ballast.clusters.steps import StepLog
 from dask_ballast.clusters.viewer import dashboard_beside
 from dask_ballast.clusters.waits import WaitSpans
@@ -52,7 +52,7 @@ class StrategyError(RuntimeError):
 
 
 class Recording:
-    """The recorder's life on the scheduler, and the thread that empties it into a writer."""
+    """Registers a ``Recorder`` on the scheduler, and fetches its rows into a ``RunWriter`` from a thread."""
 
     def __init__(self, client: Client, placement: Placement | None, interval: float = SAMPLE_SECONDS) -> None:
         if client.asynchronous:
@@ -60,19 +60,19 @@ class Recording:
         if not 0.01 <= interval <= 60:
             raise BallastError(f"the interval is in seconds, from 0.01 to 60, and not {interval!r}")
         self._client = client
-        own = version(DISTRIBUTION)
+        client_version = version(DISTRIBUTION)
         try:
-            theirs = client.run_on_scheduler(version, DISTRIBUTION)
+            scheduler_version = client.run_on_scheduler(version, DISTRIBUTION)
         except ImportError:
-            theirs = None
-        require_same(own, {"the scheduler": theirs})
-        parse_ahead()
-        self._recorder = Recorder(client.id, own, interval, placement)
+            scheduler_version = None
+        require_same(client_version, {"the scheduler": scheduler_version})
+        parse_user_modules()
+        self._recorder = Recorder(client.id, client_version, interval, placement)
         client.register_plugin(self._recorder)
         self._begin(noting(getattr(client.scheduler, "address", "")))
 
-    def _begin(self, notes: AbstractContextManager[None]) -> None:
-        self._notes, self._first = notes, self._call("fetch")
+    def _begin(self, origin_tracking: AbstractContextManager[None]) -> None:
+        self._origin_tracking, self._first = origin_tracking, self._call("fetch")
         self._began = time.perf_counter()
         self._thresholds: dict[str, Any] = {}
         self.origin: float = self._first["origin"]
@@ -94,19 +94,20 @@ class Recording:
 
     @contextmanager
     def into(self, writer: RunWriter) -> Iterator[None]:
+        """Write the recorder's rows to ``writer`` until the block ends."""
         self._writer, self._sources = writer, Sources(writer.mask)
         stopped = threading.Event()
         thread = threading.Thread(target=self._keep_fetching, args=(stopped,), name="ballast", daemon=True)
         try:
-            twice = (
+            recorded_twice = (
                 self._first["site_store"] and Path(self._first["site_store"]).resolve() == writer.path.parent.resolve()
             )
-            writer.update(RunInfo(origin=self.origin, recorded_seconds=0.0, also_in_site_run=bool(twice)))
+            writer.update(RunInfo(origin=self.origin, recorded_seconds=0.0, also_in_site_run=bool(recorded_twice)))
             self._write(self._first)
             thread.start()
             began = time.perf_counter()
             try:
-                with self._notes:
+                with self._origin_tracking:
                     yield
             finally:
                 self.seconds = time.perf_counter() - began
@@ -119,7 +120,7 @@ class Recording:
             writer.update(RunInfo(recorded_seconds=self.recorded_seconds))
 
     def ending(self) -> tuple[RunStatus, str | None]:
-        """Of a run whose block has not raised: its status and its error."""
+        """The status and error of a run whose block did not raise."""
         return RunStatus.OK, None
 
     def abandon(self) -> None:
@@ -131,7 +132,10 @@ class Recording:
             pass
 
     def _fetch(self, operation: str) -> bool:
-        """A failure of recording must not harm the job: it is logged, and noted in the run if it can be."""
+        """Fetch and write a batch of rows, and return whether recording can continue.
+
+        A failure to record must not harm the job, so it is logged, and noted in the run if possible.
+        """
         try:
             ended = self.steps.take_ended()
             self._write(self._call(operation))
@@ -139,13 +143,13 @@ class Recording:
                 self._writer.append(self.steps.rows(ended))
         except Exception as error:
             if isinstance(error, TimeoutError) and operation == "fetch":
-                # The scheduler was only busy, but it may have handed these rows to a caller that had left.
+                # The scheduler was only busy, but it may have sent this batch after the call timed out.
                 detail = f"the scheduler did not answer for {_CALL_SECONDS} s, so rows of that time may be missing"
                 self._writer.append([EventRow(self.clock(), None, EventKind.MISSING_DATA, detail=detail)])
                 return True
             self.lost_scheduler = isinstance(error, OSError)
             cause = "the connection to the scheduler was lost" if self.lost_scheduler else f"recording raised {error!r}"
-            self._writer.break_off(f"{cause}, so later rows are missing")
+            self._writer.stop_recording(f"{cause}, so later rows are missing")
             return False
         return True
 
@@ -179,7 +183,7 @@ class Recording:
 
 
 class OnScheduler(Recording):
-    """For a thread of the scheduler's own process, with the placement that it has."""
+    """A recording driven by a thread in the scheduler's own process. It leaves the scheduler's placement as is."""
 
     def __init__(self, scheduler: Scheduler, last: OnScheduler | None) -> None:
         self._scheduler = scheduler
@@ -216,11 +220,12 @@ def conclude(
     own_figures: Mapping[str, float | None] | None = None,
     cut_short: bool = False,
 ) -> None:
+    """Store a run's final status, figures and overview, and close its writer."""
     ending = RunInfo(status=status, error=error, cut_short=cut_short)
     try:
         if status == RunStatus.INTERRUPTED:
             writer.interrupted((seconds or 0.0) - _SIGNAL_SECONDS)
-        # Figures from a part of the rows would pass for those of the whole.
+        # Figures computed from incomplete rows would be mistaken for those of the whole run.
         found = dict.fromkeys(FIGURES) | {"seconds": seconds} if writer.missing else figures(Run(writer.path), seconds)
         writer.update(ending | RunInfo(figures=found | dict(own_figures or {})))
         store_overview(writer)
@@ -238,12 +243,15 @@ def status_of(error: BaseException) -> RunStatus:
 
 
 def one_line(error: BaseException) -> str:
-    """The writer masks it, and then cuts it short."""
+    """The error on one line. The limit is generous, because the writer masks secrets before it truncates."""
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:_ERROR_LENGTH]
 
 
 class RecordingContext(ContextDecorator):
-    """For ``with`` and ``async with``. To another thread than its loop's, an asynchronous client is a blocking one."""
+    """The context manager that ``record`` returns, for ``with`` and ``async with``.
+
+    ``async with`` runs the blocking code in a thread, where an asynchronous client behaves as a synchronous one.
+    """
 
     def __init__(self, make: Callable[[], AbstractContextManager[Run]]) -> None:
         self._make, self._stack = make, ExitStack()
@@ -330,6 +338,7 @@ def recorded(
     interval: float = SAMPLE_SECONDS,
     mask: Mask | None = None,
 ) -> Iterator[Run]:
+    """``record`` without the dashboard, and with extra ``settings`` to store. ``ballast exec`` uses it too."""
     placement = None if strategy == "dask" else Placement(resolve(strategy), profile=profile, store=store)
     settings = settings | {"profile": profile, "interval": interval}
     if isinstance(strategy, Strategy):
@@ -347,6 +356,7 @@ def recorded(
 def stored(
     recording: Recording, store: Path, name: str | None, settings: dict[str, Any], mask: Mask | None = None
 ) -> Iterator[Run]:
+    """Write a recording to a new run in the store, and set the run's status from how the block ends."""
     try:
         writer = RunWriter(store, RunInfo(experiment=name, strategy=recording.strategy, settings=settings), mask)
     except BaseException:

@@ -1,4 +1,4 @@
-"""Clusters of several kinds of worker, and their scaling by memory."""
+"""Adds workers of several sizes to a cluster, and scales it adaptively by the memory that tasks need."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from dask_ballast.monitor.messages import DEMAND_KEY, OFFER_KEY
 from dask_ballast.store.errors import BallastError
 
 Spec = dict[str, Any]
-# An offer outlasts this many intervals and seconds, so that tasks do not wait for a process that has gone.
+# An offer tells the scheduler the largest worker that can be started. It expires after this many intervals plus this
+# many seconds, so that tasks do not wait for a scaler that has exited.
 _OFFER_INTERVALS, _OFFER_SECONDS = 5, 30
 
 
 def kind_of(cluster: Any, options: Mapping[str, Any]) -> Spec:
-    """The cluster's own kind of worker or job, with some options changed."""
+    """The cluster's default spec of a worker or batch job, with ``options`` overridden."""
     if not (usual := getattr(cluster, "new_spec", None)):
         raise BallastError(f"{type(cluster).__name__} cannot start other kinds of worker; use a job queue's class")
     kind = {**usual, "options": {**usual.get("options", {}), **options}}
@@ -31,13 +32,13 @@ def kind_of(cluster: Any, options: Mapping[str, Any]) -> Spec:
 
 
 def add_worker(cluster: Any, kind: Spec) -> None:
-    """Plans it. The cluster starts it when it is next scaled or awaited."""
+    """Add a worker to the cluster's spec. The cluster starts it when it is next scaled or awaited."""
     (name,) = cluster.new_worker_spec()
     cluster.worker_spec[name] = kind
 
 
 def limit_bytes(kind: Spec) -> int:
-    """Of each worker: a batch job's memory is divided among its processes."""
+    """The memory limit of each worker of this spec. A batch job's memory is divided among its processes."""
     options = kind.get("options", {})
     try:
         if "memory_limit" in options:
@@ -65,8 +66,8 @@ class ByMemory(Adaptive):
     """
 
     def __init__(self, cluster: Any, *, kinds: Sequence[Mapping[str, Any]] = (), **options: Any) -> None:
-        every = [kind_of(cluster, each) for each in ({}, *kinds)] + list(cluster.worker_spec.values())
-        self._kinds = dict(sorted({limit_bytes(kind): kind for kind in reversed(every)}.items()))
+        specs = [kind_of(cluster, overrides) for overrides in ({}, *kinds)] + list(cluster.worker_spec.values())
+        self._kinds = dict(sorted({limit_bytes(kind): kind for kind in reversed(specs)}.items()))
         self._serials = itertools.count()
         super().__init__(cluster, **options)
         self.loop.add_callback(self._offer)
@@ -76,21 +77,21 @@ class ByMemory(Adaptive):
         demand = await self.scheduler.get_metadata(keys=[DEMAND_KEY], default=0)
         cluster: Any = self.cluster
         if demand:
-            limit = next((each for each in self._kinds if each >= demand), max(self._kinds))
+            limit = next((size for size in self._kinds if size >= demand), max(self._kinds))
             if not any(limit_bytes(kind) >= limit for kind in cluster.worker_spec.values()):
                 await self._start_one(self._kinds[limit])
         target: int = await super().target()  # type: ignore[no-untyped-call]
-        # Else Dask would cancel it while it stands in the queue.
+        # Otherwise Dask would cancel the larger worker while it waits in the job queue.
         return max(target, len(self.plan)) if demand else target
 
     async def _start_one(self, kind: Spec) -> None:
         cluster: Any = self.cluster
         if cluster.worker_spec and len(self.plan) + len(kind.get("group", [""])) > self.maximum:
-            name, least = min(cluster.worker_spec.items(), key=lambda item: limit_bytes(item[1]))
-            leaving = [f"{name}{suffix}" for suffix in least["group"]] if "group" in least else [name]
+            name, smallest = min(cluster.worker_spec.items(), key=lambda item: limit_bytes(item[1]))
+            leaving = [f"{name}{suffix}" for suffix in smallest["group"]] if "group" in smallest else [name]
         else:
             leaving = []
-        # In this order, since the one that leaves may hold results that nothing else could take.
+        # Start the new worker first: the one that leaves may hold results that no other worker has room for.
         add_worker(cluster, kind)
         await cluster
         await self.scale_down(leaving)
@@ -103,7 +104,7 @@ class ByMemory(Adaptive):
 
     def stop(self, reason: str = "unknown") -> None:
         running = getattr(self, "state", None) == "running"
-        if hasattr(self, "state"):  # else its kinds were refused
+        if hasattr(self, "state"):  # missing if __init__ raised on invalid kinds
             super().stop(reason)
         if running and self.cluster.status.name == "running" and reason != "adaptive-deleted":
             self.loop.add_callback(self._offer)

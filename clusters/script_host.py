@@ -1,4 +1,7 @@
-"""The process in which ``ballast exec`` runs a script: any local cluster that it asks for is Ballast's."""
+"""The subprocess in which ``ballast exec`` runs a script.
+
+``LocalCluster`` is patched to connect to the recorded cluster that the parent process (``scripts.py``) starts.
+"""
 
 from __future__ import annotations
 
@@ -32,12 +35,12 @@ from dask_ballast.store.masking import Mask
 # The options of ``LocalCluster`` that a job may depend on, and that say nothing of the shape.
 _WORKER_OPTIONS = ("resources", "env", "preload", "preload_argv")
 _ERROR_LENGTH = 2000
-_for_good = ExitStack()
+_until_exit = ExitStack()
 _SHAPE_OPTIONS = ("n_workers", "threads_per_worker", "memory_limit")
 
 
 class Request(NamedTuple):
-    """What a cluster that the script started itself would have inherited from it."""
+    """The script's request for a cluster, with the state that a cluster in its own process would inherit."""
 
     environment: dict[str, str]
     folder: Path
@@ -45,56 +48,56 @@ class Request(NamedTuple):
     config: dict[str, Any]
     worker_options: dict[str, Any]
     shape_options: dict[str, Any]
-    # The modules of its own that it has imported.
+    # The files of the user's modules that the script has imported.
     files: list[str]
 
 
-class _Borrowed(Cluster):
-    """Stands in for ``LocalCluster``. Its shape is fixed, and it outlives the script."""
+class _ParentCluster(Cluster):
+    """Replaces ``LocalCluster`` with a handle on the parent's cluster, which it can neither scale nor close."""
 
     parent: ClassVar[Connection]
     _address: ClassVar[str | None] = None
-    _asking: ClassVar = threading.Lock()
+    _request_lock: ClassVar = threading.Lock()
 
     def __init__(self, *args: Any, asynchronous: bool = False, loop: Any = None, **options: Any) -> None:
-        with self._asking:
-            if _Borrowed._address is None:
+        with self._request_lock:
+            if _ParentCluster._address is None:
                 kept = {name: options[name] for name in _WORKER_OPTIONS if name in options}
                 given = dict(zip(("name", *_SHAPE_OPTIONS[:2]), args, strict=False)) | options
                 shape = {name: given[name] for name in _SHAPE_OPTIONS if name in given}
-                # Objects of the script's own could not be unpickled there.
+                # Send only JSON values: the parent could not unpickle the script's own objects.
                 config = json.loads(json.dumps(dask.config.config, skipkeys=True, default=lambda _: None))
                 self.parent.send(Request(dict(os.environ), Path.cwd(), sys.path, config, kept, shape, own_files()))
                 try:
-                    _Borrowed._address = self.parent.recv()
-                except EOFError:  # it has said why
+                    _ParentCluster._address = self.parent.recv()
+                except EOFError:  # the parent has printed the error
                     os._exit(1)
-                _for_good.enter_context(noting(str(_Borrowed._address)))
+                _until_exit.enter_context(noting(str(_ParentCluster._address)))
         self.scheduler = SimpleNamespace(address=self._address)
         super().__init__(asynchronous=asynchronous, loop=loop)  # type: ignore[no-untyped-call]
         if not self.called_from_running_loop:
             self._loop_runner.start()
             self.sync(self._join)  # type: ignore[no-untyped-call]
 
-    async def _join(self) -> _Borrowed:
+    async def _join(self) -> _ParentCluster:
         if self.status == Status.created:
-            # Not Cluster._start: a scheduler tells only one cluster object of its workers, and has the real one.
+            # Not Cluster._start: a scheduler sends worker updates to only one cluster object, which is the parent's.
             self.scheduler_comm = rpc(self._address)
-            await self._look()
+            await self._refresh_info()
             self.status = Status.running
         return self
 
-    async def _look(self) -> None:
+    async def _refresh_info(self) -> None:
         assert self.scheduler_comm
         self.scheduler_info = SchedulerInfo(await self.scheduler_comm.identity(n_workers=-1))
 
-    def __await__(self) -> Generator[Any, None, _Borrowed]:
+    def __await__(self) -> Generator[Any, None, _ParentCluster]:
         return self._join().__await__()
 
     @property
     def workers(self) -> dict[str, SimpleNamespace]:
         if not self.asynchronous and self.status == Status.running:
-            self.sync(self._look)  # type: ignore[no-untyped-call]
+            self.sync(self._refresh_info)  # type: ignore[no-untyped-call]
         listed = self.scheduler_info["workers"].items()
         return {worker["name"]: SimpleNamespace(worker_address=address, **worker) for address, worker in listed}
 
@@ -112,7 +115,7 @@ def _exit_with_parent() -> None:
 
 
 def _masked(error: Exception) -> str:
-    """Here, since only this process knows what the script has imported and set since it asked for a cluster."""
+    """The error with secrets masked. Only this process knows what the script imported and set after its request."""
     mask = Mask()
     mask.learn_environment(os.environ)
     mask.learn_arguments(sys.argv[1:])
@@ -123,26 +126,26 @@ def _masked(error: Exception) -> str:
 
 def main() -> None:
     listener, script = sys.argv[1:3]
-    _Borrowed.parent = connect(listener)
+    _ParentCluster.parent = connect(listener)
     # A bare Client() makes a LocalCluster, unless the settings name a scheduler.
     dask.config.set({"scheduler-address": None})
-    patches = Patches()  # they stay, for threads and exit handlers that outlive the script
+    patches = Patches()  # never undone, because threads and exit handlers outlive the script
     for module in (distributed, distributed.deploy):
-        patches.attribute(module, "LocalCluster", _Borrowed)
+        patches.attribute(module, "LocalCluster", _ParentCluster)
     # Shutting the cluster down would end the recording before its last rows are fetched.
     patches.attribute(distributed.Client, "shutdown", distributed.Client.close)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     sys.argv = sys.argv[2:]
     sys.path.insert(0, str(Path(script).resolve().parent))
-    _for_good.enter_context(noting())  # a script may build its graph before it asks for a cluster
+    _until_exit.enter_context(noting())  # a script may build its graph before it asks for a cluster
     try:
         runpy.run_path(script, run_name="__main__")
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if _Borrowed._address:
+        if _ParentCluster._address:
             with suppress(OSError):
-                _Borrowed.parent.send(_masked(error))
+                _ParentCluster.parent.send(_masked(error))
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
             frames = frames.tb_next

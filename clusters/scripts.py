@@ -1,4 +1,7 @@
-"""Runs a user's unchanged script against a recorded local cluster."""
+"""Runs a user's unchanged script against a recorded local cluster, for ``ballast exec``.
+
+The cluster and the recording are in this process. The script runs in a subprocess: see ``script_host.py``.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ from dask_ballast.analysis.runs import Run
 from dask_ballast.clusters import script_host
 from dask_ballast.clusters.asked_shape import asked_shape
 from dask_ballast.clusters.local import LocalCluster
-from dask_ballast.clusters.processes import family_of, stop
+from dask_ballast.clusters.processes import process_tree, stop
 from dask_ballast.clusters.recording import StrategyError, recorded
 from dask_ballast.clusters.script_host import Request
 from dask_ballast.store.masking import Mask, digest_of
@@ -67,9 +70,10 @@ def run_script(
     name: str | None = None,
     logs: int = logging.ERROR,
 ) -> Run | int:
-    """The cluster starts when the script asks for one. If it never does, its exit status is all there is.
+    """Return the script's run, or its exit status if it never asks for a cluster.
 
-    Without a shape it gets the one that it asks for, with ``threads`` if they are given.
+    The cluster starts when the script asks for one. Without ``shape`` it has the shape that the script asks for, with
+    ``threads`` if that is given.
     """
     store = store.absolute()
     mask = Mask()
@@ -77,7 +81,7 @@ def run_script(
     settings: dict[str, Any] = {"script": str(script.resolve()), "arguments": mask.arguments(arguments)}
     if settings["arguments"] != list(arguments):
         settings["arguments_digest"] = _digest(script, arguments)
-    text = "".join(linecache.updatecache(str(script)))  # before it can change the folder, or be edited
+    text = "".join(linecache.updatecache(str(script)))  # read now, before a chdir or an edit
     settings["code"] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
     mask.learn_code(text)
     # A choice on the command line wins over the script's own configuration.
@@ -98,17 +102,17 @@ def run_script(
             recorded(client, strategy, store, name or script.name, profile, settings, mask=mask) as run,
         ):
             try:
-                with suppress(OSError):  # it has ended meanwhile
+                with suppress(OSError):  # the script has already exited
                     connection.send(cluster.scheduler_address)
                 status = child.wait()
             finally:
                 _stop(child)
             if status:
-                raise ScriptFailed(f"{script.name} ended with exit status {status}{_last_words(connection)}")
+                raise ScriptFailed(f"{script.name} ended with exit status {status}{_error_suffix(connection)}")
     return run
 
 
-def _last_words(connection: Connection) -> str:
+def _error_suffix(connection: Connection) -> str:
     with suppress(EOFError, OSError):
         if connection.poll():
             return f": {connection.recv()}"
@@ -142,7 +146,7 @@ def _request(child: subprocess.Popen[bytes], connection: Connection) -> Request 
 
 @contextmanager
 def _inherited(request: Request) -> Iterator[None]:
-    """The scheduler runs in this process, and the workers are its children."""
+    """Adopt the script's environment, path, configuration and folder, for the scheduler and workers to inherit."""
     with (
         patch.dict(os.environ, request.environment, clear=True),
         patch.object(sys, "path", request.path),
@@ -154,4 +158,4 @@ def _inherited(request: Request) -> Iterator[None]:
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
     if child.poll() is None:
-        stop(family_of(child.pid))
+        stop(process_tree(child.pid))

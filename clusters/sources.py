@@ -1,6 +1,6 @@
-"""The user's code: it tells a run's mask what could be a secret, and the files that a run names are kept.
+"""Stores the source files that a run's rows refer to, and teaches the run's mask the possible secrets in them.
 
-It is read here, since workers may not have the files.
+The files are read in the recording process, since workers may not have them.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class Sources:
         self._mask, self._setting = mask, source_setting()
         self._kept: set[str] = set()
         self._learned: set[str] = set()
-        self._modules = 0
+        self._module_count = 0
         mask.learn_arguments(sys.argv[1:])
 
     def learn(self, files: Iterable[str]) -> None:
@@ -33,9 +33,12 @@ class Sources:
             self._mask.learn_code(_read(file))
 
     def rows(self, rows: Iterable[Row], allowed: Collection[str] | None) -> list[SourceRow]:
-        """Of the files that these rows are the first to name. ``allowed`` leaves out those of other clients."""
-        if self._modules != (modules := len(sys.modules)):
-            self._modules = modules
+        """The lines of the files that ``rows`` mention for the first time.
+
+        ``allowed`` excludes other clients' files.
+        """
+        if self._module_count != (modules := len(sys.modules)):
+            self._module_count = modules
             self.learn(own_files())
         named = {at.rpartition(":")[0] for at in set(_places(rows)) if at}
         self.learn(fresh := (named if allowed is None else named & {*allowed}) - self._kept)
@@ -49,8 +52,8 @@ class Sources:
             yield SourceRow(file, number, text.rstrip()[:MAX_LINE_LENGTH])
 
 
-def parse_ahead() -> None:
-    """Before a run's clock starts."""
+def parse_user_modules() -> None:
+    """Fill the cache of ``Mask.of_code`` before a run starts, so that parsing is not part of the run's time."""
     for file in own_files():
         Mask.of_code(_read(file))
 

@@ -40,7 +40,7 @@ class StepLog:
             self._workers.add(row.worker)
 
     def take_ended(self) -> list[_Ended]:
-        """Steps whose tasks the scheduler has all seen, so that the next fetch completes them."""
+        """Remove and return the ended steps. The scheduler has seen their tasks, so the next fetch has all rows."""
         return [self._ended.pop(0) for _ in range(len(self._ended))]
 
     def rows(self, ended: Sequence[_Ended]) -> Iterator[StepRow]:

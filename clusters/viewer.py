@@ -1,4 +1,4 @@
-"""Starts the dashboard beside a run, in a process of its own so that looking costs the run nothing."""
+"""Serves the dashboard during a run, from a subprocess so that viewing it does not slow the run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from dask_ballast.store.errors import BallastError
 
 _SERVER = ("-P", "-m", "dask_ballast.dashboards.server")
-# The server ends once its pages show the run's end, and gives up on them well before this.
+# The server exits once its pages show the run's end, or after a timeout much shorter than this.
 _ENDING_SECONDS = 30
 
 
@@ -22,7 +22,7 @@ def dashboard_beside(store: Path, wanted: bool) -> Iterator[None]:
         yield
         return
     reopen = shlex.join(["ballast", "dashboard", "--store", str(store.absolute())])
-    # It also ends when its input closes, as that does however this process ends.
+    # The server also exits when its stdin closes, which happens however this process ends.
     with subprocess.Popen(
         [sys.executable, *_SERVER, str(store.absolute()), reopen],
         stdin=subprocess.PIPE,

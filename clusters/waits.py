@@ -1,10 +1,10 @@
-"""When placement kept tasks back, from the running totals that the scheduler reports."""
+"""Derives the time spans in which placement held tasks back from the scheduler's cumulative wait times."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-# Spans are rewritten with the run's facts, so their number is bounded: past it, shorter gaps are closed.
+# All spans are rewritten at each update of the run's info, so above this number nearby spans are merged.
 _MOST_SPANS, _FIRST_GAP_SECONDS = 500, 0.5
 
 
@@ -15,7 +15,7 @@ class WaitSpans:
         self._gap_seconds = _FIRST_GAP_SECONDS
 
     def see(self, totals: Iterable[tuple[str, str, float]], now: float) -> list[tuple[str, str, float, float]]:
-        """Returns each kind of task with a reason, and from when to when it waited."""
+        """Take new cumulative totals, and return all spans as (kind of task, reason, start, stop)."""
         for kind, reason, seconds in totals:
             if (more := seconds - self._totals.get((kind, reason), 0.0)) > 0:
                 self._totals[kind, reason] = seconds

@@ -1,1 +1,1 @@
-"""Experiments, and the runner and the schedule that carry them out."""
+"""Defines, runs and schedules experiments."""

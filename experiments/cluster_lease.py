@@ -1,4 +1,4 @@
-"""Where an experiment's runs take place: a local cluster, one made from a class, or one that runs already."""
+"""Provides the cluster for an experiment's runs: a local one, one made from a class, or an existing one."""
 
 from __future__ import annotations
 
@@ -26,21 +26,21 @@ from dask_ballast.workloads.inputs import shipping
 from dask_ballast.workloads.upkeep import cancelled_tasks, trim
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 5, 20
-# For workers to appear: those of a class may stand in a job queue.
+# How long to wait for workers. Those of a cluster class get longer, because they may be in a job queue.
 _WAIT_SECONDS, _QUEUE_SECONDS = 30, 600
-# A worker that has grown by more than this since its first run is replaced, lest the next run inherit it.
+# The cluster is replaced if a worker has grown this much since its first run, so the next run does not inherit that.
 _LEFTOVER_BYTES = 16 * 2**20
 
 
 class ClusterLease:
-    """Holds a cluster that Ballast started for as long as it is as good as new. Any other is only ever joined."""
+    """Reuses a cluster that Ballast started while runs leave it clean. An existing cluster is never closed."""
 
     def __init__(self, keys: ClusterKeys) -> None:
         self.keys = keys
         self._cluster: Any = None
         self._shape: Shape | None = None
-        self._clean_rss: dict[str, int] | None = None
-        self._unsettled = self._shipped = False
+        self._baseline_rss: dict[str, int] | None = None
+        self._may_have_cancelled_tasks = self._shipped = False
 
     @contextmanager
     def client(self, shape: Shape | None) -> Iterator[Client]:
@@ -63,30 +63,30 @@ class ClusterLease:
             self._shipped |= shipping.ship(client, inputs)
 
     def after_run(self, client: Client, succeeded: bool, built_in: bool) -> bool:
-        """Whether the cluster may be kept."""
-        self._unsettled = self.keys.borrowed and not succeeded
+        """Return whether the cluster can be reused for the next run."""
+        self._may_have_cancelled_tasks = self.keys.borrowed and not succeeded
         if self._shape is None:
             return succeeded or self.keys.borrowed
         with suppress(OSError, OutOfTime):
             return succeeded and built_in and within(_ANSWER_SECONDS, self._is_clean, client)
         return False
 
-    def another_workload(self) -> None:
-        """It brings other libraries, so the workers' clean size is measured anew."""
-        self._clean_rss = None
+    def reset_baseline(self) -> None:
+        """Measure the workers' baseline RSS again, because another workload imports other libraries."""
+        self._baseline_rss = None
 
     def discard(self) -> None:
         if self._shipped:
             self._shipped = False
             with suppress(BallastError, OSError, OutOfTime), self._connect() as client:
                 within(_ANSWER_SECONDS, shipping.remove, client)
-        cluster, self._cluster, self._clean_rss = self._cluster, None, None
+        cluster, self._cluster, self._baseline_rss = self._cluster, None, None
         if cluster:
             cluster.close()
 
     def _expected_workers(self) -> int:
         keys = self.keys
-        if keys.adapt:  # a workload needs one to load on, and the rest come as it asks
+        if keys.adapt:  # loading needs one worker, and adaptive scaling adds the rest
             return max(1, keys.adapt.minimum)
         planned = len(getattr(self._cluster, "plan", ()))
         return planned if keys.kinds else keys.scale or planned or 1
@@ -112,10 +112,10 @@ class ClusterLease:
         except TimeoutError:
             lack = f"the cluster did not have {counted(count, 'running worker')} within {seconds:g} s"
             raise BallastError(f"{lack}; start more, or raise cluster.wait") from None
-        # Dask cannot stop a task that has begun, and these workers are not ours to restart.
+        # Wait for a failed run's tasks: Dask cannot stop a running task, and borrowed workers cannot be restarted.
         deadline = time.monotonic() + seconds
         with suppress(OSError, OutOfTime):
-            while self._unsettled and any(within(_ANSWER_SECONDS, client.run, cancelled_tasks).values()):
+            while self._may_have_cancelled_tasks and any(within(_ANSWER_SECONDS, client.run, cancelled_tasks).values()):
                 if time.monotonic() > deadline:
                     warnings.warn("cancelled tasks still run on the cluster, and may slow the next run", stacklevel=1)
                     break
@@ -128,7 +128,7 @@ class ClusterLease:
                 return False
             time.sleep(0.02)
         now = client.run(trim)
-        self._clean_rss = first = self._clean_rss or now
+        self._baseline_rss = first = self._baseline_rss or now
         return now.keys() == first.keys() and all(now[key] - first[key] < _LEFTOVER_BYTES for key in now)
 
 

@@ -19,7 +19,7 @@ from dask_ballast.store.shapes import parse_shape
 
 
 def verified(run: Run, **options: Any) -> Advice:
-    """The advice, with a real run on its shape."""
+    """The advice for a run, with the measurements of a real run on the advised shape."""
     if any(options.get(name) for name in ("scale", "network", "cores")):
         raise BallastError(
             "--verify: runs on this machine, at the run's own size; leave out --scale, --network and --cores"
@@ -43,7 +43,7 @@ def _require_repeatable(run: Run) -> None:
 
 
 def _repeat(run: Run, workers: str, threads: int, strategy: str, changed: dict[str, str]) -> Run:
-    """Under a name of its own, so that the experiment's history stays as it was."""
+    """Run the same work under another experiment name, so that the original's history is unchanged."""
     info, store, shape = run.info, run.path.parent, parse_shape(workers, threads)
     settings, name = info["settings"], f"{info['experiment']}, verified"[-200:]
     if "workload" not in settings:

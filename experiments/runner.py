@@ -1,4 +1,4 @@
-"""Carries out an experiment's runs, one at a time."""
+"""Executes single runs of an experiment: gets a cluster, loads the workload, times it and stores the result."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from dask_ballast.store.writer import RunWriter
 from dask_ballast.workloads.supersteps.submitting import memory_limits
 from dask_ballast.workloads.workload import Measured
 
-# The least time that anything outside the timed part gets.
+# The minimum timeout of the steps outside the timed part, such as loading.
 _UNTIMED_SECONDS = 60
 
 
@@ -37,27 +37,30 @@ class Runner:
         except OSError as error:
             raise BallastError(f"{store}: cannot be made ({error.strerror}); choose another store") from None
         self._store = store
-        self._before_job: set[psutil.Process] | None = None
-        self._site = ClusterLease(experiment.cluster)
-        self.turn_to(experiment)
+        self._processes_before_job: set[psutil.Process] | None = None
+        self._lease = ClusterLease(experiment.cluster)
+        self.set_experiment(experiment)
 
-    def turn_to(self, experiment: Experiment) -> None:
-        """Go on with another experiment, on the same cluster if it asks for the same."""
-        if experiment.cluster != self._site.keys:
-            self._site.discard()
-            self._site = ClusterLease(experiment.cluster)
-        self._site.another_workload()
+    def set_experiment(self, experiment: Experiment) -> None:
+        """Switch to an experiment, keeping the cluster if its cluster keys are the same."""
+        if experiment.cluster != self._lease.keys:
+            self._lease.discard()
+            self._lease = ClusterLease(experiment.cluster)
+        self._lease.reset_baseline()
         self._experiment = experiment
         self._profile = self._starting_profile()
 
     def close(self) -> None:
-        self._site.discard()
-        self._end_strays()
+        self._lease.discard()
+        self._stop_job_processes()
 
     def run(self, variant: Variant, repeat: int, facts: RunInfo | None = None) -> Run:
-        """A run that fails is a result. Only bad input and an interrupt raise. ``facts`` are stored with it."""
+        """Execute one run, and store ``facts`` with it.
+
+        A failed run is returned; only bad input and interrupts raise.
+        """
         experiment, workload = self._experiment, variant.workload
-        with self._site.client(variant.shape) as client:
+        with self._lease.client(variant.shape) as client:
             names = list(memory_limits(client))
             workload.check_workers(names)
             check_faults(experiment.faults, names)
@@ -86,20 +89,20 @@ class Runner:
             except BaseException:
                 recording.abandon()
                 raise
-            self._before_job = None if workload.built_in else descendants()
+            self._processes_before_job = None if workload.built_in else descendants()
             if (status := self._measure(client, variant, placement, recording, writer)) != RunStatus.TIMEOUT:
-                self._before_job = None
-            keep = self._site.after_run(client, status == RunStatus.OK and not experiment.faults, workload.built_in)
+                self._processes_before_job = None
+            keep = self._lease.after_run(client, status == RunStatus.OK and not experiment.faults, workload.built_in)
         if not keep:
-            self._site.discard()
-        self._end_strays()
+            self._lease.discard()
+        self._stop_job_processes()
         return Run(writer.path)
 
-    def _end_strays(self) -> None:
-        """What a job that was cut off has started would take the processor from later runs, or outlive them."""
-        if self._before_job is not None:
-            stop(descendants() - self._before_job)
-            self._before_job = None
+    def _stop_job_processes(self) -> None:
+        """Stop the subprocesses of a timed-out job, which would take CPU time from later runs or outlive them."""
+        if self._processes_before_job is not None:
+            stop(descendants() - self._processes_before_job)
+            self._processes_before_job = None
 
     def _measure(
         self, client: Client, variant: Variant, placement: Placement | None, loading: Recording, writer: RunWriter
@@ -113,7 +116,7 @@ class Runner:
         try:
             # Loading is recorded only so that a run that dies there can show why.
             with loading.into(writer):
-                within(untimed, self._site.ship, client, workload.worker_inputs())
+                within(untimed, self._lease.ship, client, workload.worker_inputs())
                 loaded = within(untimed, workload.load, client)
             writer.clear()
             timed = within(untimed, Recording, client, placement)
@@ -144,7 +147,7 @@ class Runner:
         return status
 
     def _starting_profile(self) -> str | None:
-        """The latest is the experiment's last run before this command, so that all its repeats start alike."""
+        """Resolve "latest" once, to the experiment's last earlier run, so that all repeats use the same profile."""
         profile = self._experiment.profile
         if profile != "latest":
             return profile

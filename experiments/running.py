@@ -1,4 +1,4 @@
-"""``ballast.run``: carries out every run of an experiment, and says how each ended."""
+"""``ballast.run``: executes every run of an experiment with a ``Runner``, and prints the progress."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def run(
 
 
 def run_all(experiments: list[Experiment], store: Path, resume: bool = False) -> list[str]:
-    """Returns the ids of the runs, those that were resumed included."""
+    """Run the experiments and return the run ids. With ``resume``, they include the runs that were already done."""
     ids = []
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)
     with closing(Runner(experiments[0], store)) as runner:
@@ -82,7 +82,7 @@ def run_all(experiments: list[Experiment], store: Path, resume: bool = False) ->
 
 def _run_series(runner: Runner, experiment: Experiment, series: Series, console: Console) -> list[str]:
 
-    runner.turn_to(experiment)
+    runner.set_experiment(experiment)
     order, ids = run_order(experiment), list(series.done.values())
     for account in dict.fromkeys(line for variant in experiment.variants for line in variant.workload.accounts()):
         console.print(printable(f"Read {account}"))

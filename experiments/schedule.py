@@ -1,4 +1,4 @@
-"""Fires experiments at their times, one at a time. What has fired is kept in the store."""
+"""Runs experiments on their cron schedules, one at a time. The state is in the store's ``schedule.json``."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from dask_ballast.store.errors import BallastError
 _STATE_FORMAT = 1
 # An edit to a file is noticed within this time.
 _POLL_SECONDS = 20.0
-# A single pass is started after the time it is meant for, so with no state it looks this far back.
+# ``--once`` is started after the time that it is meant for, so without earlier state it looks this far back.
 _FIRST_PASS_SECONDS = 24 * 3600.0
 
 
@@ -32,7 +32,11 @@ class Entry:
 
 
 class Schedule:
-    """``fire`` runs an experiment and returns its outcome. ``complain`` hears of a broken file, and if that is news."""
+    """The schedules of several experiment files.
+
+    ``fire`` runs an experiment and returns its outcome. ``complain`` is called with a file that cannot be used, the
+    error message, and whether that message is new.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class Schedule:
         self.broken: dict[Path, str] = {}
 
     def entries(self) -> list[Entry]:
-        """The files as they are now, without the broken ones."""
+        """Read the files again. Those with errors are left out, and listed in ``broken``."""
         entries: dict[str, Entry] = {}
         self.broken = {}
         for file in self._files:
@@ -69,17 +73,17 @@ class Schedule:
     def describe(self) -> list[dict[str, Any]]:
         state, now, rows = self._read(), self._clock(), []
         for entry in self.entries():
-            known, table = state["experiments"].get(entry.name, {}), entry.timetable
-            upcoming = table.after(known.get("since", now))
+            entry_state, table = state["experiments"].get(entry.name, {}), entry.timetable
+            upcoming = table.after(entry_state.get("since", now))
             rows.append(
                 {
                     "experiment": entry.name,
                     "schedule": table.cron,
                     "timezone": str(table.zone),
                     "next": table.show(upcoming),
-                    "due": self._is_due(entry, known),
-                    "last": table.show(known["fired"]) if "fired" in known else None,
-                    "outcome": _outcome(known),
+                    "due": self._is_due(entry, entry_state),
+                    "last": table.show(entry_state["fired"]) if "fired" in entry_state else None,
+                    "outcome": _outcome(entry_state),
                 }
             )
         return rows
@@ -87,43 +91,43 @@ class Schedule:
     def run_due(self, look_back_seconds: float = _FIRST_PASS_SECONDS) -> list[str]:
         """Fire each experiment whose time has come, once however many times it has missed. Returns the outcomes."""
         entries = self.entries()
-        with self._changing() as state:
+        with self._locked_state() as state:
             for entry in entries:
                 state["experiments"].setdefault(entry.name, {"since": self._clock() - look_back_seconds})
-            told = {file: state["broken"].pop(str(file.resolve()), None) for file in self._files}
+            reported = {file: state["broken"].pop(str(file.resolve()), None) for file in self._files}
             state["broken"] |= {str(file.resolve()): message for file, message in self.broken.items()}
         for file, message in self.broken.items():
-            self._complain(file, message, message != told[file])
+            self._complain(file, message, message != reported[file])
         due = [entry for entry in entries if self._is_due(entry, state["experiments"][entry.name])]
         due.sort(key=lambda entry: entry.timetable.after(state["experiments"][entry.name]["since"]))
-        return [outcome for entry in due if (outcome := self._take_turn(entry))]
+        return [outcome for entry in due if (outcome := self._fire_if_due(entry))]
 
     def run_forever(self) -> None:
         while True:
             self.run_due(look_back_seconds=0)
-            known, now = self._read()["experiments"], self._clock()
-            times = [entry.timetable.after(known.get(entry.name, {}).get("since", now)) for entry in self.entries()]
+            states, now = self._read()["experiments"], self._clock()
+            times = [entry.timetable.after(states.get(entry.name, {}).get("since", now)) for entry in self.entries()]
             self._sleep(max(0.2, min([_POLL_SECONDS, *(upcoming - now for upcoming in times)])))
 
-    def _is_due(self, entry: Entry, known: dict[str, Any]) -> bool:
+    def _is_due(self, entry: Entry, entry_state: dict[str, Any]) -> bool:
         now = self._clock()
-        return _outcome(known) != "running" and entry.timetable.after(known.get("since", now)) <= now
+        return _outcome(entry_state) != "running" and entry.timetable.after(entry_state.get("since", now)) <= now
 
-    def _take_turn(self, entry: Entry) -> str | None:
+    def _fire_if_due(self, entry: Entry) -> str | None:
         with FileLock(self._store / "schedule-turn.lock"):
             # Claimed before it runs, so that neither another scheduler nor a crash makes it fire twice.
-            with self._changing() as state:
-                known = state["experiments"].setdefault(entry.name, {})
-                if not self._is_due(entry, known):
+            with self._locked_state() as state:
+                entry_state = state["experiments"].setdefault(entry.name, {})
+                if not self._is_due(entry, entry_state):
                     return None
                 now = self._clock()
-                known.update(since=now, fired=now, outcome="running", writer=provenance.this_writer())
+                entry_state.update(since=now, fired=now, outcome="running", writer=provenance.this_writer())
             outcome = "interrupted"
             try:
                 outcome = self._fire(entry)
             finally:
-                # Times that passed while it ran are skipped, or a slow experiment would never rest.
-                with self._changing() as state:
+                # Skip the times that passed during the run, or a slow experiment would run continuously.
+                with self._locked_state() as state:
                     state["experiments"][entry.name] = {"since": self._clock(), "fired": now, "outcome": outcome}
         return outcome
 
@@ -141,7 +145,8 @@ class Schedule:
         return state
 
     @contextmanager
-    def _changing(self) -> Iterator[dict[str, Any]]:
+    def _locked_state(self) -> Iterator[dict[str, Any]]:
+        """Yield the state under a file lock, and save it atomically if the block changed it."""
         try:
             self._store.mkdir(parents=True, exist_ok=True)
             with FileLock(self._store / "schedule-state.lock"):
@@ -156,7 +161,9 @@ class Schedule:
             raise BallastError(f"{self._store}: {reason}; make room, or choose another store") from None
 
 
-def _outcome(known: dict[str, Any]) -> str | None:
-    if known.get("outcome") == "running" and not provenance.writer_is_alive(known["writer"], known["fired"]):
+def _outcome(entry_state: dict[str, Any]) -> str | None:
+    if entry_state.get("outcome") == "running" and not provenance.writer_is_alive(
+        entry_state["writer"], entry_state["fired"]
+    ):
         return "interrupted"
-    return known.get("outcome")
+    return entry_state.get("outcome")

@@ -1,4 +1,4 @@
-"""The runs that one command makes of an experiment, and those of them that are still missing."""
+"""A series is the runs that one command makes of an experiment. This orders them, and finds what to resume."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ def run_order(experiment: Experiment) -> list[tuple[Variant, int]]:
 @dataclass(frozen=True)
 class Series:
     name: str = field(default_factory=new_id)
-    # The ids of the runs that it has, by their number in the order of runs, from 1.
+    # The ids of the completed runs, by their position in ``run_order``, counted from 1.
     done: dict[int, str] = field(default_factory=dict)
-    # Runs that it had, of an experiment or input that has changed since.
+    # The number of runs that cannot be reused, because the experiment or its input has changed.
     outdated: int = 0
 
 
 def resumed(experiment: Experiment, store: Path) -> Series:
-    """The experiment's last series. A run that failed is a result; one that was cut short is not."""
+    """The experiment's last series. A failed run counts as done; an interrupted one does not."""
     runs = {path.stem: meta for path, meta in list_runs(store) if meta.get("experiment") == experiment.name}
     last = next((meta["series"] for meta in reversed(runs.values()) if "series" in meta), None)
     results: dict[Any, list[str]] = {}

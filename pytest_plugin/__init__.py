@@ -1,4 +1,7 @@
-"""Ballast's budgets in pytest. It is a package of its own, so that a test run that has no use for it loads no Dask."""
+"""The pytest plugin: the ``ballast`` marker and the ``ballast_check`` fixture check a test against budgets.
+
+It is a separate package, so that pytest does not import Dask for test runs that do not use it.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +54,7 @@ def _checking(test: pytest.Item, client: Any, strategy: Any = "dask", **budgets:
     import dask_ballast as ballast
 
     number = test.stash[_BLOCKS] = test.stash.get(_BLOCKS, 0) + 1
-    # Not the test's id, whose root moves with the paths on the command line.
+    # Not the node id, whose root directory depends on the paths on the command line.
     file = Path(os.path.relpath(test.path, test.config.invocation_params.dir)).as_posix()
     name = f"{file}::{test.nodeid.partition('::')[2]}" + f" #{number}" * (number > 1)
     store, baseline = (test.config.getoption(f"ballast_{option}") for option in ("store", "baseline"))

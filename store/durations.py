@@ -1,4 +1,4 @@
-"""Durations as people write them."""
+"""Parses durations such as "90s" or "30d"."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def seconds_of(given: Any) -> float:
     if re.fullmatch(r"[\d. ]+M", str(given)):
         raise ValueError(f'{given!r} may be minutes or months; write it like "10m" or "30d"')
     try:
-        # Dask reads a bare unit as one of it.
+        # Require a digit: Dask reads a bare unit such as "s" as 1 s.
         seconds = float(parse_timedelta(given)) if re.search(r"\d", str(given)) else -1
     except (ValueError, KeyError, TypeError, AttributeError, IndexError):
         seconds = -1

@@ -1,4 +1,4 @@
-"""The fixed words of a run. They are stored and sent as text, so compare them with ``==``."""
+"""The statuses and event kinds of a run. They are stored and sent as strings, so compare them with ``==``."""
 
 from enum import StrEnum
 

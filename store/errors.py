@@ -1,4 +1,4 @@
-"""The error that every layer raises for bad input. It lives in the lowest layer so that all can."""
+"""``BallastError``, which every layer raises for bad input. It is in the lowest layer so that all can import it."""
 
 from __future__ import annotations
 

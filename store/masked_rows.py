@@ -1,4 +1,4 @@
-"""Applies a mask to each text of a run that the user's code may have written."""
+"""Applies a ``Mask`` to every field of a run's rows and info that may contain text from the user's code."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from dask_ballast.store.texts import from_json
 
 ERROR_LENGTH = 1000
 _ERRORS = (EventKind.TASK_ERROR, EventKind.STRATEGY_ERROR, Cause.CRASH)
-# Facts that are places in the user's code, or users, which must stay as they are to be found.
+# Event facts that are never masked: code locations and user names are used for lookups.
 _PLACES = ("at", "made_at", "rose_at", "last_lines", "user")
 
 
@@ -30,27 +30,31 @@ def masked_rows(mask: Mask, rows: Iterable[Row]) -> Iterator[Row]:
     owners = {name for row in rows if type(row) is TaskRow for name in (row.client, row.span) if name}
     if any(mask.key(name) != name for name in owners):
         rows = [_with_masked_owner(mask, row) if type(row) is TaskRow else row for row in rows]
-    keyed = mask.may_change("\n".join([row.key for row in rows if type(row) in (TaskRow, SpotRow, SpillRow)]))  # type: ignore[attr-defined]
+    mask_keys = mask.may_change("\n".join([row.key for row in rows if type(row) in (TaskRow, SpotRow, SpillRow)]))  # type: ignore[attr-defined]
     for row in rows:
         if isinstance(row, EventRow):
             detail = row.detail and _detail(mask, row.kind, row.detail)
             yield row._replace(task=row.task and mask.key(row.task), detail=detail, facts=_json(mask, row.facts))
         elif isinstance(row, SubmissionRow):
             yield row._replace(graph=_graph(mask, row.graph))
-        elif keyed and isinstance(row, TaskRow | SpotRow | SpillRow) and (key := mask.key(row.key)) != row.key:
+        elif mask_keys and isinstance(row, TaskRow | SpotRow | SpillRow) and (key := mask.key(row.key)) != row.key:
             yield row._replace(key=key, prefix=key_split(key)) if isinstance(row, TaskRow) else row._replace(key=key)
         else:
             yield row
 
 
 def _with_masked_owner(mask: Mask, row: TaskRow) -> TaskRow:
-    """Not its user, whose name is in the environment and may look like a secret, unless that is the client's name."""
+    """Mask the client and span names.
+
+    The user name is masked only if it is the client's name: a login name is in the environment, so the mask may have
+    learned it as a secret.
+    """
     client, span = (name and mask.key(name) for name in (row.client, row.span))
     return row._replace(user=client if row.user == row.client else row.user, client=client, span=span)
 
 
 def masked_info(mask: Mask, info: Any) -> Any:
-    changed = {name: _texts(mask.key, info[name]) for name in ("waits", "wait_spans") if name in info}
+    changed = {name: _map_strings(mask.key, info[name]) for name in ("waits", "wait_spans") if name in info}
     if parameters := info.get("settings", {}).get("parameters"):
         changed["settings"] = info["settings"] | {
             "parameters": {name: _parameter(mask, name, value) for name, value in parameters.items()}
@@ -63,11 +67,11 @@ def masked_info(mask: Mask, info: Any) -> Any:
 def _parameter(mask: Mask, name: str, value: Any) -> Any:
     if isinstance(value, str):
         mask.learn(value, name)
-    return _texts(mask.key, value)
+    return _map_strings(mask.key, value)
 
 
 def masked_copy(run: Path, copy: Path) -> None:
-    """Of a run that was stored before masking went by structure. Its own source tells what could be a secret."""
+    """Copy a run of an older release and apply the current masking, learning secrets from its stored source."""
     shutil.copyfile(run, copy)
     with closing(sqlite3.connect(copy)) as db, db:
         mask, meta = Mask(), {key: from_json(text) for key, text in db.execute("SELECT key, json FROM meta")}
@@ -113,12 +117,12 @@ def _graph(mask: Mask, text: str) -> str:
 
 
 def _json(mask: Mask, text: str | None) -> str | None:
-    return text and json.dumps(_texts(mask.key, json.loads(text)))
+    return text and json.dumps(_map_strings(mask.key, json.loads(text)))
 
 
-def _texts(change: Callable[[str], str], value: Any) -> Any:
+def _map_strings(change: Callable[[str], str], value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: each if name in _PLACES else _texts(change, each) for name, each in value.items()}
+        return {name: item if name in _PLACES else _map_strings(change, item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_texts(change, each) for each in value]
+        return [_map_strings(change, item) for item in value]
     return change(value) if isinstance(value, str) else value

@@ -21,7 +21,7 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import APPLICATION_ID, FORMAT_VERSION
 
 _T = TypeVar("_T")
-# A batch is written within a few pauses. A journal that outlasts them is rolled back in a copy.
+# A writer commits within a few pauses. If a journal is still there after them, it is rolled back in a temporary copy.
 _PAUSE_SECONDS, _TRIES_IN_PLACE, _TRIES = 0.02, 4, 50
 
 
@@ -35,7 +35,7 @@ def journal_of(path: Path) -> Path:
 
 
 def stamp_of(path: Path) -> tuple[int, int]:
-    """Changes when the file does."""
+    """The file's modification time and size, to detect changes."""
     try:
         status = path.stat()
     except OSError as error:
@@ -44,14 +44,14 @@ def stamp_of(path: Path) -> tuple[int, int]:
 
 
 def read(path: Path, query: Callable[[sqlite3.Connection], _T]) -> _T:
-    """``query`` may be called more than once."""
+    """Run ``query`` on the run's file, retrying if the file changes. So ``query`` may be called more than once."""
     for tries in range(_TRIES):
         stamp, journalled = stamp_of(path), journal_of(path).exists()
         try:
             if tries < _TRIES_IN_PLACE:
-                return _ask(path, path, query)
-            copy = _settled_copy(path, stamp)
-            return _ask(path, Path(copy.name, path.name), query)
+                return _run_query(path, path, query)
+            copy = _rolled_back_copy(path, stamp)
+            return _run_query(path, Path(copy.name, path.name), query)
         except (sqlite3.DatabaseError, json.JSONDecodeError, UnicodeDecodeError, OSError) as error:
             failure = error
         writing = tries < _TRIES_IN_PLACE and (journalled or journal_of(path).exists())
@@ -61,9 +61,9 @@ def read(path: Path, query: Callable[[sqlite3.Connection], _T]) -> _T:
     raise BallastError(f"{path}: cannot be read ({failure}); restore or delete the file")
 
 
-def _ask(path: Path, file: Path, query: Callable[[sqlite3.Connection], _T]) -> _T:
+def _run_query(path: Path, file: Path, query: Callable[[sqlite3.Connection], _T]) -> _T:
     with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True, timeout=60)) as db:
-        db.execute("BEGIN")  # where locks work, the file stands still from the next line on
+        db.execute("BEGIN")  # where locks work, the next read blocks writers until the end
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise BallastError(f"{path}: not a Ballast run; move it out of the store")
         stamp, (found,) = stamp_of(file), db.execute("PRAGMA user_version").fetchone()
@@ -78,7 +78,7 @@ def _ask(path: Path, file: Path, query: Callable[[sqlite3.Connection], _T]) -> _
 
 
 @lru_cache(maxsize=2)
-def _settled_copy(path: Path, stamp: tuple[int, int]) -> TemporaryDirectory[str]:
+def _rolled_back_copy(path: Path, stamp: tuple[int, int]) -> TemporaryDirectory[str]:
     folder = TemporaryDirectory(prefix="ballast-")
     copy = Path(folder.name, path.name)
     with suppress(FileNotFoundError):
@@ -87,5 +87,5 @@ def _settled_copy(path: Path, stamp: tuple[int, int]) -> TemporaryDirectory[str]
     if stamp != stamp_of(path):
         raise _Changed
     with closing(sqlite3.connect(copy)) as db:
-        db.execute("PRAGMA user_version")  # which rolls back
+        db.execute("PRAGMA user_version")  # the first read rolls the journal back
     return folder

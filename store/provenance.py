@@ -1,4 +1,4 @@
-"""What a run keeps about where it was made, and how a reader tells that its writer is gone."""
+"""The versions, machine and process that a run records, and the check of whether its writer is still alive."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from typing import Any
 import psutil
 
 _PACKAGES = ("dask-ballast", "dask", "distributed", "numpy", "pandas", "numba", "pyarrow")
-# A writer on another host cannot be looked up. Clocks differ, caches lag and batch jobs are suspended, but not so long.
+# A writer on another host cannot be checked, so it counts as dead after this long without a write. That allows for
+# clock skew, file system caches and suspended batch jobs.
 _SILENCE_SECONDS = 7 * 24 * 3600
 
 
@@ -53,7 +54,7 @@ def writer_is_alive(writer: dict[str, Any], written_at: float, silence_seconds: 
 
 
 def without_folders(workload: dict[str, Any]) -> dict[str, Any]:
-    """A workload's settings with files by name alone. Digests say what was in them, wherever they were."""
+    """A workload's settings with absolute paths reduced to file names. Digests identify the files' contents."""
     return {
         key: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
         for key, value in workload.items()

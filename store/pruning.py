@@ -29,7 +29,7 @@ def expired(runs: Listed, before: float | None, keep: int | None) -> Listed:
 
 
 def remove(store: Path, runs: Listed) -> None:
-    """With their predictions, and the report and exports of each firing that has no run left."""
+    """Remove the runs, their predictions, and the report and exports of each firing that has no run left."""
     try:
         for path, _ in runs:
             path.unlink(missing_ok=True)

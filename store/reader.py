@@ -18,7 +18,7 @@ from dask_ballast.store.schema import SUFFIX
 from dask_ballast.store.tables import TABLES, columns
 from dask_ballast.store.texts import from_json
 
-# Without nulls, and with them.
+# The pandas dtype of each SQL type: for a column without nulls, and for one with nulls.
 _DTYPES = {"INTEGER": ("int64", "float64"), "REAL": ("float64", "float64"), "BOOLEAN": ("bool", "boolean")}
 Known = dict[Path, tuple[tuple[int, int], dict[str, Any]]]
 
@@ -73,7 +73,7 @@ def count_rows(path: Path) -> int:
 
 
 def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.DataFrame:
-    """In the order of writing, without the first ``after`` rows. What an older file lacks is empty or null."""
+    """The rows in the order written, after the first ``after``. What an older file lacks is empty or null."""
 
     def rows(db: sqlite3.Connection) -> list[Any]:
         stored = _stored_columns(db, table)
@@ -82,7 +82,7 @@ def read_table(path: Path, table: str, after: int = 0, limit: int = -1) -> pd.Da
         return db.execute(query, (after, limit)).fetchall() if stored else []
 
     frame = pd.DataFrame(read(path, rows), columns=[*columns(table)])
-    if table == "tasks":  # before allocations were counted, every shared peak was divided by estimate
+    if table == "tasks":  # older runs lack need_estimated, and estimated every shared peak
         frame["need_estimated"] = frame["need_estimated"].where(frame["need_estimated"].notna(), frame["peak_shared"])
     numeric = {name: _DTYPES[kind] for name, kind in columns(table).items() if kind != "TEXT"}
     return frame.astype({name: nulls if frame[name].hasnans else whole for name, (whole, nulls) in numeric.items()})
@@ -94,7 +94,7 @@ def read_sorted(path: Path, table: str) -> pd.DataFrame:
 
 
 def select(path: Path, query: str, *values: Any) -> pd.DataFrame:
-    """The answer to a query, for sums and excerpts of tables that are too long to read whole."""
+    """Run an SQL query, for sums and excerpts of tables that are too long to read whole."""
 
     def frame(db: sqlite3.Connection) -> pd.DataFrame:
         cursor = db.execute(query, values)

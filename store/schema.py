@@ -1,4 +1,4 @@
-"""What a store holds besides its tables: its files, and the facts and figures of a run."""
+"""The file and folder names in a store, cluster shapes, and the info and figures of a run. Tables are in tables.py."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ SUFFIX = ".sqlite"
 DEFAULT_STORE = "ballast-runs"
 # The folder of a store that has the report and exports of each scheduled firing.
 FIRINGS = "firings"
-# Beside the runs: what the cluster was measured to cost, and a folder of predictions for each run.
+# The file of the cluster's measured costs, and the folder of each run's predictions.
 CALIBRATION = "calibration.json"
 PREDICTIONS = "predictions"
-# The folder with the usage that no run has: of pruned runs, and of a site's idle time.
+# The folder for usage that is not in any run: that of pruned runs, and idle time between the preload's runs.
 USAGE = "usage"
 
 
@@ -53,21 +53,21 @@ OTHER_FIGURES = (
 
 
 class RunInfo(TypedDict, total=False):
-    """What a recording says of its run. The writer adds when and where it was made."""
+    """The metadata of a run. The writer adds the start time, versions, machine and process."""
 
     experiment: str | None
     strategy: str
     settings: dict[str, Any]
     # By worker: the shares of its limit at which it spills, pauses and is killed, or False.
     thresholds: dict[str, tuple[float, float, float]]
-    # How it keeps code: "masked", "verbatim" or "none". Runs of release 0.1.0 do not say.
+    # How source code is stored: "masked", "verbatim" or "none". Runs of release 0.1.0 lack this key.
     source: str
-    # The moment from which its times count, by the scheduler's clock, and for how long its workers were recorded.
+    # The run's time zero on the scheduler's clock, and for how long its workers were recorded.
     origin: float
     recorded_seconds: float
     # The preload has recorded the same work into the same store.
     also_in_site_run: bool
-    # Of an experiment's runs alone.
+    # Only in runs of an experiment.
     variant: dict[str, Any]
     repeat: int
     inputs: list[str]

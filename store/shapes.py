@@ -1,4 +1,4 @@
-"""A cluster's shape, from the ways in which users write it."""
+"""Parses a cluster's shape from the forms in which users write it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, WorkerShape
 
 WorkerLike = str | int | Mapping[str, Any]
-_WRITTEN = re.compile(r"(?:(\d{1,9})\s*[xX]\s*)?([^(]+)(?:\(\s*(\d{1,9})\s*threads?\s*\))?")
+_ENTRY_PATTERN = re.compile(r"(?:(\d{1,9})\s*[xX]\s*)?([^(]+)(?:\(\s*(\d{1,9})\s*threads?\s*\))?")
 
 
 def parse_shape(workers: str | Sequence[WorkerLike], threads: int = 1) -> Shape:
@@ -37,7 +37,7 @@ def _parse_entry(entry: WorkerLike, threads: int) -> tuple[WorkerShape, int]:
         if stray := entry.keys() - fields.keys():
             raise BallastError(unknown("key of a worker", min(stray), fields))
         fields |= {"memory": None, **entry}
-    elif isinstance(entry, str) and (parts := _WRITTEN.fullmatch(entry.strip())):
+    elif isinstance(entry, str) and (parts := _ENTRY_PATTERN.fullmatch(entry.strip())):
         fields |= {"count": int(parts[1] or 1), "memory": parts[2], "threads": int(parts[3] or threads)}
     for name in ("threads", "count"):
         if type(fields[name]) is not int or fields[name] < 1:
@@ -47,7 +47,7 @@ def _parse_entry(entry: WorkerLike, threads: int) -> tuple[WorkerShape, int]:
 
 def _memory_bytes(given: Any) -> int:
     try:
-        # Dask reads a bare unit, or nothing at all, as one of it.
+        # Require a digit: Dask reads a bare unit, or an empty string, as 1 of that unit.
         size = parse_bytes(given) if re.search(r"\d", str(given)) else -1
     except (ValueError, AttributeError, OverflowError):
         size = -1

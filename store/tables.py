@@ -108,7 +108,7 @@ class SpillRow(NamedTuple):
 
 class SubmissionRow(NamedTuple):
     time: float
-    graph: str  # JSON, as monitor/submissions.py describes it
+    graph: str  # JSON, as monitor/recording/submissions.py describes it
 
 
 class TransferRow(NamedTuple):
@@ -174,13 +174,13 @@ def columns(table: str) -> dict[str, str]:
 
 
 def by_table(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    alike = defaultdict(list)
+    by_type = defaultdict(list)
     for row in rows:
-        alike[type(row)].append(row)
+        by_type[type(row)].append(row)
     names = {row_type: name for name, (row_type, _) in TABLES.items()}
-    return {names[row_type]: batch for row_type, batch in alike.items()}
+    return {names[row_type]: batch for row_type, batch in by_type.items()}
 
 
 def typed(tables: Mapping[str, Iterable[Iterable[Any]]]) -> list[Row]:
-    """The rows of ``by_table`` again, after Dask has sent them as plain tuples. ``_make`` is slower."""
+    """Rebuild the rows of ``by_table`` after Dask has sent them as plain tuples. ``_make`` would be slower."""
     return [row for name, batch in tables.items() for row in map(partial(tuple.__new__, TABLES[name][0]), batch)]

@@ -1,4 +1,4 @@
-"""What a text must lose before it is stored or printed."""
+"""Removes characters that cannot be stored or safely printed from strings."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from typing import Any
 
 
 def storable(text: str) -> str:
-    """With "?" for each byte that Python could not decode, as in a file's name."""
+    """Replace each byte that Python could not decode, as in a file name, by "?"."""
     return text.encode(errors="replace").decode()
 
 
 def from_json(text: str) -> Any:
-    """JSON can carry such bytes as escapes, and pandas refuses them."""
+    """``json.loads`` with ``storable`` strings. JSON can escape undecodable bytes, and pandas rejects them."""
     value = json.loads(text)
     return json.loads(storable(json.dumps(value, ensure_ascii=False))) if "\\ud" in text else value
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """Replace control characters, which a terminal would interpret, by "?". Newlines stay."""
     return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)

@@ -1,4 +1,4 @@
-"""Numbers as people read them. Sizes are decimal, as limits such as "500MB" are."""
+"""Formats sizes, durations and shapes, and parses link speeds. Sizes are decimal, like limits such as "500MB"."""
 
 from __future__ import annotations
 

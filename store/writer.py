@@ -36,7 +36,7 @@ _SOURCE_SETTINGS = {"true": "masked", "1": "masked", "verbatim": "verbatim"} | d
 )
 _STATEMENT_ROWS = 100
 _FRAME_PART_ROWS = 1_000_000  # SQLite refuses a blob over 1 GB
-# Held back in the file and beside it, so that a run on a full disk can still say what it lacks.
+# Disk space reserved inside the file and next to it. It is freed on a full disk, to record that rows are missing.
 _SPARE_BYTES, _RESERVE_BYTES = 2**14, 2**17
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class RunWriter:
         self.missing: str | None = None
         self.path = store.absolute() / f"{self.run_id}{SUFFIX}"
         self._lock = threading.Lock()
-        # Whoever knows more of the user's code and arguments tells it before the rows that could repeat them.
+        # Callers must teach the mask the user's code and arguments before appending rows that could contain them.
         self.mask = mask or Mask()
         self.mask.learn_environment(os.environ)
         meta = (
@@ -76,7 +76,7 @@ class RunWriter:
                 "writer": provenance.this_writer(),
             }
         )
-        # Renamed when whole, so that a reader never meets a run without its tables.
+        # Renamed once complete, so that a reader never sees a run without its tables.
         draft = self.path.with_suffix(".new")
         try:
             store.mkdir(parents=True, exist_ok=True)
@@ -123,15 +123,15 @@ class RunWriter:
             _put_meta(db, {"loading": False})
 
     def interrupted(self, since: float) -> None:
-        """Workers that the signal ended along with the run did not die."""
+        """Mark workers that were terminated or vanished after ``since`` as interrupted, so they are not deaths."""
         with self._transaction("the run's last facts") as db:
             db.execute(
                 "UPDATE events SET kind = ? WHERE kind IN (?, ?) AND time >= ?",
                 (Cause.INTERRUPTED, Cause.TERMINATED, Cause.VANISHED, since),
             )
 
-    def break_off(self, reason: str) -> None:
-        """Write no more rows, and say so in the run."""
+    def stop_recording(self, reason: str) -> None:
+        """Drop all later rows, and record the reason in the run."""
         if self.missing:
             return
         self.missing = reason
@@ -154,7 +154,7 @@ class RunWriter:
             with self._lock, self._db:
                 yield self._db
         except sqlite3.DatabaseError as error:
-            self.break_off(f"the store could not be written ({error}), so {what} are missing")
+            self.stop_recording(f"the store could not be written ({error}), so {what} are missing")
 
 
 def _create(db: sqlite3.Connection) -> None:
@@ -172,7 +172,8 @@ def _create(db: sqlite3.Connection) -> None:
 def _insert(db: sqlite3.Connection, rows: Iterable[Row]) -> None:
     for table, batch in by_table(rows).items():
         slots = f"({','.join('?' * len(columns(table)))})"
-        # Many rows to a statement: each one takes the GIL back from a scheduler in this process.
+        # Insert many rows per statement: after each statement this thread competes for the GIL with an in-process
+        # scheduler.
         count = min(_STATEMENT_ROWS, db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(columns(table)))
         for start in range(0, len(batch), count):
             part = batch[start : start + count]
@@ -180,7 +181,7 @@ def _insert(db: sqlite3.Connection, rows: Iterable[Row]) -> None:
             try:
                 db.execute(statement, values)
             except UnicodeEncodeError:
-                db.execute(statement, [storable(each) if isinstance(each, str) else each for each in values])
+                db.execute(statement, [storable(value) if isinstance(value, str) else value for value in values])
 
 
 def _put_meta(db: sqlite3.Connection, meta: Mapping[str, Any]) -> None:

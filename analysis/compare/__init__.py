@@ -1,1 +1,1 @@
-"""Whether runs differ by more than their noise."""
+"""Compares runs, and tests whether a difference is larger than the noise."""

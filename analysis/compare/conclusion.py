@@ -1,4 +1,4 @@
-"""An experiment's outcome, as the command line, the page, the report and the export all give it."""
+"""Ranks an experiment's variants. The command line, dashboard, report and exports all show this result."""
 
 from __future__ import annotations
 
@@ -7,9 +7,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.conditions import ALL_SERIES, by_work, series_of, told_apart, without_superseded
+from dask_ballast.analysis.compare.conditions import (
+    ALL_SERIES,
+    by_work,
+    series_of,
+    with_differing_columns,
+    without_superseded,
+)
 from dask_ballast.analysis.compare.contest import FAILURES, ContestResult, Entrant, judge
-from dask_ballast.analysis.compare.pairs import mixtures
+from dask_ballast.analysis.compare.pairs import mixed_conditions
 from dask_ballast.analysis.compare.summary import readable, summarise, variant_labels
 from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.store.enums import RunStatus
@@ -19,7 +25,7 @@ from dask_ballast.store.units import counted, size
 
 @dataclass(frozen=True)
 class Ranking:
-    """The variants that did one piece of work. ``work`` is empty where all did the same."""
+    """The ranking of variants that did the same work. ``work`` names it, and is empty if there is one group."""
 
     work: str
     runs: pd.DataFrame
@@ -29,7 +35,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Decision:
-    # The runs that it rests on, their series, and all the series that there were to choose from.
+    # The runs that were ranked, their series, and every series of the experiment.
     runs: pd.DataFrame
     series: str
     all_series: list[str]
@@ -44,7 +50,7 @@ class Decision:
 
     @property
     def winner(self) -> str | None:
-        """None if none is clear, or if the variants did different work."""
+        """The winning variant, or None if there is no clear winner or the variants did different work."""
         return self.groups[0].outcome.winner if len(self.groups) == 1 else None
 
     @property
@@ -66,27 +72,27 @@ class Decision:
 
 
 def decide(store: StoredRuns, runs: pd.DataFrame, series: str | None = None) -> Decision:
-    """Of one experiment's runs: those of the named series, of ``ALL_SERIES``, or else of the last."""
+    """Rank one experiment's runs. ``series`` is a series id, ``ALL_SERIES``, or None for the last series."""
     known = infos(store)
     runs = runs if len(runs) == 1 else without_superseded(runs, known)
-    each, ended = series_of(runs, known), runs["status"] != RunStatus.RUNNING
-    all_series = list(dict.fromkeys(each))
+    run_series, ended = series_of(runs, known), runs["status"] != RunStatus.RUNNING
+    all_series = list(dict.fromkeys(run_series))
     if series is None:
-        series = str((each[ended] if ended.any() else each).iloc[-1])
+        series = str((run_series[ended] if ended.any() else run_series).iloc[-1])
     elif series not in (ALL_SERIES, *all_series):
         raise BallastError(unknown("series", series, [ALL_SERIES, *all_series]))
-    runs = told_apart(runs if series == ALL_SERIES else runs[each == series], known)
-    groups = [_group(work, group) for work, group in by_work(runs).items()]
+    runs = with_differing_columns(runs if series == ALL_SERIES else runs[run_series == series], known)
+    groups = [_ranking(work, group) for work, group in by_work(runs).items()]
     notes = _notes(runs, groups)
     if len(all_series) > 1:
         which = "pools all" if series == ALL_SERIES else f"is number {all_series.index(series) + 1} of"
         notes.append(f"This {which} {len(all_series)} series of the experiment.")
-    return Decision(runs, series, all_series, groups, notes, mixtures(store, runs))
+    return Decision(runs, series, all_series, groups, notes, mixed_conditions(store, runs))
 
 
-def _group(work: str, runs: pd.DataFrame) -> Ranking:
+def _ranking(work: str, runs: pd.DataFrame) -> Ranking:
     variants = runs.groupby(variant_labels(runs), sort=False)
-    return Ranking(work, runs, summarise(runs), judge([Entrant.of(str(label), [each]) for label, each in variants]))
+    return Ranking(work, runs, summarise(runs), judge([Entrant.of(str(label), [rows]) for label, rows in variants]))
 
 
 def _notes(runs: pd.DataFrame, groups: list[Ranking]) -> list[str]:
@@ -100,10 +106,10 @@ def _notes(runs: pd.DataFrame, groups: list[Ranking]) -> list[str]:
             notes.append(f"Traffic between workers ran from {least} to {most}.")
     if failed := int(runs["status"].isin(FAILURES).sum()):
         notes.append(f"{failed} of {counted(len(runs), 'run')} did not finish.")
-    if cut := int((runs["status"] == RunStatus.INTERRUPTED).sum()):
-        notes.append(f"Interrupted, and held against no variant: {counted(cut, 'run')}.")
-    if going := int((runs["status"] == RunStatus.RUNNING).sum()):
-        notes.append(f"Still going: {counted(going, 'run')}.")
+    if interrupted := int((runs["status"] == RunStatus.INTERRUPTED).sum()):
+        notes.append(f"Interrupted, and held against no variant: {counted(interrupted, 'run')}.")
+    if running := int((runs["status"] == RunStatus.RUNNING).sum()):
+        notes.append(f"Still going: {counted(running, 'run')}.")
     if deaths := int(runs["worker_deaths"].sum()):
         notes.append(f"{counted(deaths, 'worker')} died.")
     return notes

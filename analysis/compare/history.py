@@ -1,4 +1,4 @@
-"""Holds each series of an experiment's runs against those before it."""
+"""Finds regressions by comparing each series of an experiment with the series before it."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ from typing import Any
 
 import pandas as pd
 
-from dask_ballast.analysis.compare.conditions import Infos, unlike_work, without_superseded
+from dask_ballast.analysis.compare.conditions import Infos, differing_work_keys, without_superseded
 from dask_ballast.analysis.compare.summary import variant_labels
 from dask_ballast.analysis.compare.verdict import Alarm, assess
 from dask_ballast.analysis.runs import StoredRuns, infos
 from dask_ballast.store.enums import RunStatus
 
 _EARLIER_SERIES = 5
-# For runs that stored none.
+# For runs whose settings have no tolerance.
 _TOLERANCE = 0.2
 
 
 def alarms(store: StoredRuns, run_ids: Sequence[str]) -> list[Alarm]:
-    """Of the series that these runs are."""
+    """The alarms of the series to which these runs belong."""
     runs, known = store.runs, infos(store)
     runs = without_superseded(runs[runs["experiment"] == known[run_ids[0]]["experiment"]], known)
     return history(runs, known)[series_name(known, run_ids[0])]
@@ -37,7 +37,7 @@ def history(runs: pd.DataFrame, known: Infos) -> dict[str, list[Alarm]]:
         for name, new in by_series.items():
             info = known[new[-1]["run_id"]]
             earlier = finished[-_EARLIER_SERIES:]
-            alike = [series for series in earlier if not unlike_work([known[series[0]["run_id"]]], [info])]
+            alike = [series for series in earlier if not differing_work_keys([known[series[0]["run_id"]]], [info])]
             baseline = [run for series in alike or earlier for run in series]
             found[name] += assess(str(label), baseline, new, known, info["settings"].get("tolerance", _TOLERANCE))
             if good := [run for run in new if run["status"] == RunStatus.OK]:

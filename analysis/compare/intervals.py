@@ -1,4 +1,4 @@
-"""Whether B differs from A by more than their runs differ among themselves."""
+"""Confidence intervals for the ratio of B to A, and the verdict on whether they differ."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import numpy as np
 # Above 95%, so that identical pairs stay under 5% of false alarms when the noise is not quite log-normal.
 CONFIDENCE = 0.98
 Verdict = Literal["lower", "higher", "no-difference", "inconclusive", "too-few-runs"]
-# An interval that has 1 in it shows sameness only if it lies within the first factor, and nothing past the second.
+# An interval that contains 1 means "no difference" only if it lies within _SAME_FACTOR of 1. An upper bound more than
+# _USELESS_FACTOR times the ratio (or 1, if that is larger) is not reported.
 _SAME_FACTOR, _USELESS_FACTOR = 1.25, 100
 # A's values and B's, for one variant that both have.
 Pair = tuple[Sequence[float], Sequence[float]]
@@ -20,7 +21,7 @@ Pair = tuple[Sequence[float], Sequence[float]]
 
 @dataclass(frozen=True)
 class Difference:
-    """B against A, and the two values whose ratio that is. A ratio to zero is None."""
+    """The ratio of ``b`` to ``a``, with its confidence interval. A ratio to zero, or without runs, is None."""
 
     ratio: float | None
     low: float | None
@@ -31,7 +32,7 @@ class Difference:
 
 
 def typical(values: Iterable[float]) -> float:
-    """The one figure that stands for several runs: their geometric mean, or the plain one where any is zero."""
+    """The geometric mean, or the arithmetic mean if any value is zero. Missing values are ignored."""
     known = np.array([value for value in values if value is not None and not math.isnan(value)], float)
     if not len(known):
         return math.nan
@@ -43,7 +44,7 @@ def _overall(variants: Sequence[Iterable[float]]) -> float | None:
 
 
 def difference(pairs: Sequence[Pair]) -> Difference:
-    """Welch's interval on the logarithms, with each variant weighing alike; on the values where any is zero."""
+    """Welch's interval, with equal weight for each variant. It uses logarithms unless a value is zero."""
     from scipy.special import stdtrit  # here, so that opening a store does not wait for SciPy
 
     sides = [(np.asarray(a, float), np.asarray(b, float)) for a, b in pairs if len(a) and len(b)]
@@ -69,13 +70,15 @@ def difference(pairs: Sequence[Pair]) -> Difference:
     variances = np.array([side.var(ddof=1) / len(side) for side in samples])
     margin = 0.0
     if variances.sum() > 1e-24:
-        freedom = variances.sum() ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, samples, strict=True))
-        margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum()) / len(sides))
+        degrees_of_freedom = variances.sum() ** 2 / sum(
+            v**2 / (len(side) - 1) for v, side in zip(variances, samples, strict=True)
+        )
+        margin = float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum()) / len(sides))
     ratio, low, high = as_ratio(change), as_ratio(change - margin), as_ratio(change + margin)
-    boundless = high is None or high > _USELESS_FACTOR * max(1, ratio or 1)
+    unbounded = high is None or high > _USELESS_FACTOR * max(1, ratio or 1)
     if abs(change) > margin + 1e-12:
-        return Difference(ratio, low, None if boundless else high, "higher" if change > 0 else "lower", *values)
-    if low is None or high is None or boundless:
+        return Difference(ratio, low, None if unbounded else high, "higher" if change > 0 else "lower", *values)
+    if low is None or high is None or unbounded:
         return Difference(ratio, None, None, "inconclusive", *values)
     same = low >= 1 / _SAME_FACTOR and high <= _SAME_FACTOR
     return Difference(ratio, low, high, "no-difference" if same else "inconclusive", *values)

@@ -1,4 +1,4 @@
-"""Two sides that the user names, figure by figure."""
+"""Compares two sets of runs figure by figure, for ``Store.compare`` and ``ballast compare A B``."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from dask_ballast.analysis.compare.breakdown import TimeShare, breakdown
-from dask_ballast.analysis.compare.conditions import Info, Infos, series_of, unlike_work, without_superseded
+from dask_ballast.analysis.compare.conditions import Info, Infos, differing_work_keys, series_of, without_superseded
 from dask_ballast.analysis.compare.contest import Entrant, judge
 from dask_ballast.analysis.compare.intervals import CONFIDENCE, Difference, difference
 from dask_ballast.analysis.compare.summary import FORMS, TITLES, variant_labels
@@ -45,7 +45,7 @@ class Comparison:
         return figure_table(self).to_html(index=False) + words
 
     def alarms(self, tolerance: float) -> list[Alarm]:
-        """What failed in B, is surely worse there by more than this share, or could not be compared."""
+        """B's failed runs, its significant regressions beyond ``tolerance``, and what could not be compared."""
         return [alarm for variant in self._variants for alarm in assess(*variant, self._known, tolerance)]
 
 
@@ -53,23 +53,23 @@ def compare(store: StoredRuns, a: str, b: str) -> Comparison:
     """B against A. Each is a run, an experiment, or ``"experiment:strategy"``."""
     named, known = {"A": store.select(a), "B": store.select(b)}, infos(store)
     sides = {label: runs if len(runs) == 1 else without_superseded(runs, known) for label, runs in named.items()}
-    # Only what varies within a side, so that two strategies can be compared over the same sweep.
+    # Match only on keys that vary within a side, so that two strategies can be compared over the same sweep.
     keys = list(dict.fromkeys(key for runs in sides.values() for key in _varying(runs)))
     of_a, of_b = (_by_variant(runs, keys) for runs in sides.values())
     if not (matched := [(runs, of_b[label]) for label, runs in of_a.items() if label in of_b]):
         raise BallastError(f"{a} and {b} agree in no value of {', '.join(keys)}; name sides that share a variant")
     warnings = []
-    if lone := len(of_a.keys() ^ of_b.keys()):
-        warnings.append(f"{counted(lone, 'variant')} on one side only, left out")
+    if unmatched := len(of_a.keys() ^ of_b.keys()):
+        warnings.append(f"{counted(unmatched, 'variant')} on one side only, left out")
     figures = {name: difference([(_finished(a, name), _finished(b, name)) for a, b in matched]) for name in FORMS}
     for label, runs in sides.items():
         if unfinished := int((runs["status"] != RunStatus.OK).sum()):
             warnings.append(
                 f"{label}: {unfinished} of {counted(len(runs), 'run')} did not finish, and have no figures here"
             )
-        if wounded := int((runs["worker_deaths"] > 0).sum()):
-            warnings.append(f"{label}: {counted(wounded, 'run')} lost a worker")
-        warnings += [f"{label}: {warning}" for warning in mixtures(store, runs)]
+        if with_deaths := int((runs["worker_deaths"] > 0).sum()):
+            warnings.append(f"{label}: {counted(with_deaths, 'run')} lost a worker")
+        warnings += [f"{label}: {warning}" for warning in mixed_conditions(store, runs)]
     variants = [[pair[side] for pair in matched] for side in (0, 1)]
     described = [[known[run_id] for runs in side for run_id in runs["run_id"]] for side in variants]
     warnings += [f"the runs differ in {aspect}" for aspect in _differences(*described)]
@@ -78,15 +78,15 @@ def compare(store: StoredRuns, a: str, b: str) -> Comparison:
     for label, runs in sides.items():
         if (series := series_of(runs, known).nunique()) > 1:
             conclusion += f" {label} pools {series} series."
-    gated: list[tuple[str, Runs, Runs]] = [
+    to_assess: list[tuple[str, Runs, Runs]] = [
         (label, of_a[label].to_dict("records") if label in of_a else [], runs.to_dict("records"))
         for label, runs in of_b.items()
     ]
-    return Comparison(figures, warnings, (first, second), conclusion, breakdown(store, *variants), gated, known)
+    return Comparison(figures, warnings, (first, second), conclusion, breakdown(store, *variants), to_assess, known)
 
 
 def figure_table(comparison: Comparison) -> pd.DataFrame:
-    """As text, for a terminal or a page."""
+    """Format a comparison as a table of strings, for a terminal or a page."""
 
     def ratio(value: float | None) -> str:
         return MISSING if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -110,12 +110,12 @@ def figure_table(comparison: Comparison) -> pd.DataFrame:
 
 
 def _other_work(a: list[Info], b: list[Info]) -> str | None:
-    keys = unlike_work(a, b, edits=True)
+    keys = differing_work_keys(a, b, edits=True)
     return f"No winner is named: A and B did different work, by their {', '.join(keys)}." if keys else None
 
 
-def mixtures(store: StoredRuns, runs: pd.DataFrame) -> list[str]:
-    """An experiment's name may cover runs that were made under other conditions, as before and after an edit."""
+def mixed_conditions(store: StoredRuns, runs: pd.DataFrame) -> list[str]:
+    """Warnings for variants whose runs were made under different conditions, such as before and after an edit."""
     known, aspects = infos(store), set[str]()
     for _, ids in runs["run_id"].groupby(variant_labels(runs)):
         described = [known[run_id] for run_id in ids if run_id in known]

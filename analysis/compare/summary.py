@@ -1,4 +1,4 @@
-"""An experiment's runs, summed up per variant."""
+"""Summarises an experiment's runs, with one row per variant."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def by_experiment(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def variant_labels(runs: pd.DataFrame, without: str | None = None) -> pd.Series[str]:
-    """What tells each run's variant from the others."""
+    """Each run's label: its strategy, and the swept keys that vary among these runs."""
     keys = [key for key in swept_columns(runs) if key != without and runs[key].map(str).nunique() > 1]
 
     def label(run: Any) -> str:
@@ -55,7 +55,7 @@ def variant_labels(runs: pd.DataFrame, without: str | None = None) -> pd.Series[
 
 
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
-    """A row per variant. Figures are typical of the runs that finished; the others are counted, never averaged."""
+    """A row per variant. Figures are the ``typical`` value of the finished runs; other runs are only counted."""
     rows = []
     labels = variant_labels(runs)
     runs = runs.assign(**{name: None for name in _OPTIONAL if name not in runs})

@@ -1,4 +1,4 @@
-"""Whether new runs are worse than earlier ones: the one rule of ``--fail-if-worse``, the schedule and the trend."""
+"""Decides whether new runs are worse than earlier ones, for ``--fail-if-worse``, the schedule and the trend page."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dask_ballast.analysis.compare.conditions import Infos, changes, unlike_work
+from dask_ballast.analysis.compare.conditions import Infos, changes, differing_work_keys
 from dask_ballast.analysis.compare.intervals import CONFIDENCE, difference, typical
 from dask_ballast.analysis.compare.summary import FORMS
 from dask_ballast.store.enums import RunStatus
 
-# A rise smaller than this is no news, whatever its ratio.
+# A smaller increase is never a regression, whatever its ratio.
 LEAST_RISE = {
     "seconds": 0.1,
     "peak_memory_bytes": 32e6,
@@ -31,7 +31,7 @@ Runs = Sequence[Mapping[Any, Any]]
 
 
 class Outcome(StrEnum):
-    """The gravest first."""
+    """In order of severity, the worst first."""
 
     FAILURE = "failure"
     REGRESSION = "regression"
@@ -47,7 +47,7 @@ class Alarm:
     figure: str | None = None
     before: float | None = None
     now: float | None = None
-    # The runs that it is about, the last one before them, and what differs from that.
+    # The ids of the new runs, the id of the last baseline run, and what changed since that run.
     runs: list[str] = field(default_factory=list)
     run_before: str | None = None
     changed: list[str] = field(default_factory=list)
@@ -58,7 +58,7 @@ def outcome_of(alarms: Iterable[Alarm]) -> Outcome:
 
 
 def assess(variant: str, earlier: Runs, new: Runs, known: Infos, tolerance: float) -> list[Alarm]:
-    """Of one variant. No alarm means that it was compared, and is no worse."""
+    """Compare one variant's new runs with its earlier runs. An empty list means compared and no worse."""
     lead, alarms = f"{variant}: " * bool(variant), []
     for run in new:
         if run["status"] not in (RunStatus.OK, RunStatus.RUNNING):
@@ -80,18 +80,19 @@ def assess(variant: str, earlier: Runs, new: Runs, known: Infos, tolerance: floa
             alarms.append(Alarm(Outcome.NOT_COMPARED, f"{lead}{figure} was not measured", variant, figure, **context))
         elif old and (values := (typical(old), typical(fresh)))[1] > values[0] + max(least, tolerance * values[0]):
             text = f"{lead}{figure} rose from {FORMS[figure](values[0])} to {FORMS[figure](values[1])}"
-            if _is_surely_higher(old, fresh):
+            if _is_significantly_higher(old, fresh):
                 alarms.append(Alarm(Outcome.REGRESSION, text, variant, figure, *values, **context))
             else:
                 text += ", but these runs cannot tell that from noise; add repeats"
                 alarms.append(Alarm(Outcome.NOT_COMPARED, text, variant, figure, *values, **context))
-    if keys := unlike_work([known[run["run_id"]] for run in before], [known[run_id] for run_id in ids]):
+    if keys := differing_work_keys([known[run["run_id"]] for run in before], [known[run_id] for run_id in ids]):
         text = f"{lead}the runs did different work, by their {', '.join(keys)}"
         alarms.append(Alarm(Outcome.NOT_COMPARED, text, variant, **context))
     return alarms
 
 
-def _is_surely_higher(before: Sequence[float], now: Sequence[float]) -> bool:
+def _is_significantly_higher(before: Sequence[float], now: Sequence[float]) -> bool:
+    """Whether the increase is significant. A single new run is tested against a prediction interval."""
     from scipy.special import stdtrit  # here, so that opening a store does not wait for SciPy
 
     if min(now) > 2 * max(before):  # needs no estimate of the noise

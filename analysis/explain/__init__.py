@@ -1,1 +1,1 @@
-"""Why workers died, and where memory and time went."""
+"""Explains why workers died, and where a run's memory and time went."""

@@ -1,4 +1,4 @@
-"""``run.explain()``."""
+"""Builds the ``Explanation`` that ``run.explain()`` returns, from a run's deaths, findings and usage."""
 
 from __future__ import annotations
 

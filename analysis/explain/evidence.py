@@ -1,4 +1,4 @@
-"""The tables from which a run is explained, each read once and only if it is needed."""
+"""A run's tables as explanations use them. Each is read lazily, and only once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dask_ballast.analysis.explain.forms import Place
 from dask_ballast.store.enums import EventKind, TaskStatus
 from dask_ballast.store.texts import from_json
 
-# A task that needs less than this is never worth a mention.
+# Tasks that need less than this are not reported.
 NOTABLE_BYTES = 16_000_000
 
 Record = Mapping[Any, Any]
@@ -41,33 +41,36 @@ class Evidence:
 
     @cached_property
     def tasks(self) -> pd.DataFrame:
-        """With ``layer``, which is the same for the tasks of one operation, as a prefix is for all of that name."""
+        """The tasks table, with a ``layer`` column that groups the tasks of one operation.
+
+        A prefix is coarser: it is shared by all operations of the same name.
+        """
         tasks = self.table("tasks")
-        # A refused attempt needed what it asked for too.
+        # A refused attempt needed at least the allocation that was refused.
         asked = {event["task"]: event.get("need_bytes") for event in self.facts(EventKind.REFUSED)}
         if asked:
             wanted = tasks["key"].map(asked).astype(float).where(tasks["status"] == TaskStatus.REFUSED)
             tasks = tasks.assign(need_bytes=pd.concat([tasks["need_bytes"], wanted], axis=1).max(axis=1))
         keys, made_at = tasks["key"].astype("str"), tasks["made_at"].astype(object)
         indexed = keys.str.startswith("(")
-        kin = keys.str.replace(r",.*", "", regex=True).where(indexed, keys)
+        key_name = keys.str.replace(r",.*", "", regex=True).where(indexed, keys)
         guessed = tasks["made_guessed"].astype("boolean").fillna(True)
-        # Where a fused task was seen to take its memory, its other attempts and those like it probably did too.
-        seen = tasks.assign(kin=kin)[~guessed].sort_values("need_bytes").groupby("kin")["made_at"].last()
-        borrowed = kin.map(seen).astype(object)
-        made_at = made_at.mask(guessed & borrowed.notna(), borrowed)
+        # Replace a guessed line of a fused task by the line observed for another attempt of the same layer.
+        seen = tasks.assign(key_name=key_name)[~guessed].sort_values("need_bytes").groupby("key_name")["made_at"].last()
+        observed_at = key_name.map(seen).astype(object)
+        made_at = made_at.mask(guessed & observed_at.notna(), observed_at)
         others = tasks["prefix"].astype("str") + " " + made_at.fillna("").astype("str")
-        return tasks.assign(layer=kin.where(indexed, others), made_at=made_at)
+        return tasks.assign(layer=key_name.where(indexed, others), made_at=made_at)
 
     @cached_property
     def idle_bytes(self) -> float:
-        """What a worker holds before a task begins, besides results."""
+        """A worker's baseline memory, without task results and running tasks."""
         tasks = self.tasks
         floor = (tasks["peak_rss_bytes"] - tasks["peak_bytes"] - tasks["input_bytes"]).min()
         return float(max(floor if known(floor) else 0, self.samples["rss_bytes"].min() if len(self.samples) else 0))
 
     def facts(self, *kinds: str) -> list[dict[Any, Any]]:
-        """The events of these kinds, each with its facts beside its columns."""
+        """The events of these kinds as dicts, with the JSON of their ``facts`` column merged in."""
         events = self.events[self.events["kind"].isin(kinds)].to_dict("records")
         return [event | (from_json(event["facts"]) if known(event["facts"]) else {}) for event in events]
 
@@ -77,14 +80,14 @@ class Evidence:
         return {f"{file}:{line}": text.strip() for file, line, text in sources.itertuples(index=False)}
 
     def place(self, role: str, at: Any, guessed: Any = False) -> list[Place]:
-        """A list, which is empty if the place is not known."""
+        """The ``Place`` for a FILE:LINE in a list, which is empty if ``at`` is missing."""
         if not known(at):
             return []
         file, _, line = at.rpartition(":")
         return [Place(role, file, int(line), self.texts.get(at), bool(guessed) if known(guessed) else True)]
 
     def places(self, tasks: Iterable[Record], unsure: bool = False) -> list[Place]:
-        """For each task, where its memory rose and where it was made. Each line comes once."""
+        """The distinct lines at which these tasks allocated their memory and were created."""
         found: dict[tuple[str, int], Place] = {}
         for task in tasks:
             for role, column in (("Memory rose at", "rose"), ("Task made at", "made")):

@@ -1,4 +1,4 @@
-"""Where a run's memory and time went. Each check says nothing when there is nothing to say."""
+"""Checks that report where a run's memory and time went. Each yields nothing unless it finds something."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from dask_ballast.store.units import counted, duration, size
 _MOST_KINDS = 3
 _GROWTH_BYTES, _GROWTH_PERIODS = 50_000_000, 5
 # A worker that has just started grows as it imports and warms up.
-_YOUNG_SECONDS = 10
+_WARM_UP_SECONDS = 10
 _IDLE_SHARE = 0.25
-_SKEW = 5
+_SKEW_FACTOR = 5
 _NOTICES = (
     EventKind.STRATEGY_ERROR,
     EventKind.TOO_LARGE,
@@ -27,23 +27,23 @@ _NOTICES = (
     EventKind.MISSING_DATA,
     EventKind.UNGUARDED,
 )
-# A loss of time smaller than this, or than a twentieth of the run, is not worth a line.
+# Lost time is not reported below this, or below a twentieth of the run.
 _NOTABLE_SECONDS = 0.5
 
 
 def find_all(run: Evidence) -> list[Finding]:
-    placed = (_errors, prevented, overflows, _hungry, _children, _actors, _carried)
+    with_places = (_errors, prevented, overflows, _largest_needs, _children, _actors, _carried)
     checks = {"spill": _spill, "pause": _pauses, "growth": _growth, "idle": _idle, "skew": _skew, "wait": _waits}
     return [
         *(Finding("placement", text) for text in _notices(run)),
-        *(finding for check in placed for finding in check(run)),
+        *(finding for check in with_places for finding in check(run)),
         *(Finding(kind, text) for kind, check in checks.items() for text in check(run)),
     ]
 
 
 def _notices(run: Evidence) -> Iterator[str]:
     notices = run.events[run.events["kind"].isin(_NOTICES)]
-    # A task that was too large is told with its line, among the errors.
+    # _errors reports a too-large task that failed, with its line.
     failed = run.events.loc[run.events["kind"] == EventKind.TASK_ERROR, "task"]
     notices = notices[(notices["kind"] != EventKind.TOO_LARGE) | ~notices["task"].isin(failed)]
     notices = notices[(notices["kind"] != EventKind.UNGUARDED) | ~notices["detail"].duplicated()]
@@ -64,14 +64,16 @@ def _errors(run: Evidence) -> Iterator[Finding]:
             attempts = run.tasks[run.tasks["key"] == first["task"]].tail(1).to_dict("records")
             places = run.places(attempts) or places
             text += f" What to do: {change}" if (change := too_large(run, first)) else ""
-        yield Finding("error", text, places + ([] if any("made" in it.role for it in places) else run.places([first])))
+        yield Finding(
+            "error", text, places + ([] if any("made" in place.role for place in places) else run.places([first]))
+        )
 
 
-def _hungry(run: Evidence) -> Iterator[Finding]:
+def _largest_needs(run: Evidence) -> Iterator[Finding]:
     tasks = run.tasks[run.tasks["need_bytes"] >= NOTABLE_BYTES].sort_values("need_bytes", ascending=False)
     tops = tasks.drop_duplicates("prefix")
     cut_off = tasks["status"].isin([TaskStatus.LOST, TaskStatus.REFUSED])
-    # A kind that was cut off may want far more than it got.
+    # Also list kinds with lost or refused attempts, which may need far more than was measured.
     named = tops["prefix"].isin([*tops["prefix"][:_MOST_KINDS], *tasks.loc[cut_off, "prefix"].unique()[:_MOST_KINDS]])
     kinds = []
     for at, task in tops[named].iterrows():
@@ -80,7 +82,7 @@ def _hungry(run: Evidence) -> Iterator[Finding]:
         kinds.append(f"{task['prefix']} ({figure})")
     if kinds:
         text = f"Hungriest kinds of task, by the most that one task needed beyond its inputs: {', '.join(kinds)}."
-        # Of each kind, the attempt that was seen best.
+        # For each kind, prefer a large attempt whose lines were observed and not guessed.
         near = tasks[tasks["need_bytes"] >= 0.5 * tasks["prefix"].map(tops.set_index("prefix")["need_bytes"])]
         near = near[near["layer"].isin(tops.loc[named, "layer"])]
         best = near.sort_values(["rose_guessed", "made_guessed"], kind="stable").drop_duplicates("prefix")
@@ -99,8 +101,10 @@ def _children(run: Evidence) -> Iterator[Finding]:
 
 
 def _actors(run: Evidence) -> Iterator[Finding]:
-    calls = {call["task"]: call for call in sorted(run.facts(EventKind.ACTOR_GREW), key=lambda it: it["rise_bytes"])}
-    for call in sorted(calls.values(), key=lambda it: -it["rise_bytes"])[:_MOST_KINDS]:
+    calls = {
+        call["task"]: call for call in sorted(run.facts(EventKind.ACTOR_GREW), key=lambda call: call["rise_bytes"])
+    }
+    for call in sorted(calls.values(), key=lambda call: -call["rise_bytes"])[:_MOST_KINDS]:
         text = f"The actor's method {call['task']} took about {size(call['rise_bytes'])} on {call['worker']}."
         yield Finding("actor", text, run.place("Memory rose at", call["at"], call["guessed"]))
 
@@ -129,33 +133,33 @@ def pauses(events: pd.DataFrame, end: float) -> pd.DataFrame:
 def _pauses(run: Evidence) -> Iterator[str]:
     paused = pauses(run.events, run.seconds)
     if len(paused):
-        names = _some(sorted(set(paused["worker"])))
+        names = _listed(sorted(set(paused["worker"])))
         lost = duration(paused["seconds"].sum())
         yield f"{counted(len(paused), 'pause')} took {lost}, on {names}."
 
 
 def _growth(run: Evidence) -> Iterator[str]:
-    """Peaks come and go; a leak raises the least unmanaged memory of every period above the one before."""
+    """Report leaks: the minimum unmanaged memory rises in every period, which temporary peaks do not cause."""
     growing = {}
     for worker, samples in run.samples.groupby("worker"):
         joins = run.workers.loc[run.workers["worker"] == worker, "joined"].to_numpy()[1:]
         tasks = run.tasks[run.tasks["worker"] == worker]
         for incarnation, life in samples.groupby(np.searchsorted(joins, samples["time"])):
             began, ended = life["time"].min(), life["time"].max()
-            own = tasks[tasks["stop"].between(began, ended)]
-            if len(own) > 2 * _GROWTH_PERIODS:
+            own_tasks = tasks[tasks["stop"].between(began, ended)]
+            if len(own_tasks) > 2 * _GROWTH_PERIODS:
                 # The first task imports its libraries, which is slow and is no leak.
-                began = own["stop"].min()
+                began = own_tasks["stop"].min()
                 life = life[life["time"] >= began]
-            # What one task takes slowly is its peak, and no leak; nor are a shuffle's buffers.
-            finished = np.histogram(own["stop"], _GROWTH_PERIODS, (began, ended))[0]
-            brief = ended - began < _YOUNG_SECONDS
-            steady = not incarnation and finished.min() >= 2 if brief else len(own) != 1
-            shuffled = brief and own["prefix"].str.contains("transfer").any()
-            if len(life) >= 2 * _GROWTH_PERIODS and steady and not shuffled and (len(own) or not len(tasks)):
+            # Neither one task that allocates slowly nor a shuffle's buffers are a leak.
+            finished = np.histogram(own_tasks["stop"], _GROWTH_PERIODS, (began, ended))[0]
+            brief = ended - began < _WARM_UP_SECONDS
+            steady = not incarnation and finished.min() >= 2 if brief else len(own_tasks) != 1
+            shuffled = brief and own_tasks["prefix"].str.contains("transfer").any()
+            if len(life) >= 2 * _GROWTH_PERIODS and steady and not shuffled and (len(own_tasks) or not len(tasks)):
                 unmanaged = (life["rss_bytes"] - life["managed_bytes"]).to_numpy()
                 floors = np.array([part.min() for part in np.array_split(unmanaged, _GROWTH_PERIODS)])
-                # What the tasks that died with it had taken is theirs.
+                # Memory of the tasks that were lost with the worker is not a leak.
                 lost = tasks[(tasks["status"] == TaskStatus.LOST) & tasks["start"].between(began, ended)]
                 if (
                     floors[-1] - floors[0] - lost["need_bytes"].sum() > _GROWTH_BYTES
@@ -164,7 +168,7 @@ def _growth(run: Evidence) -> Iterator[str]:
                     growing[str(worker)] = floors[-1] - floors[0]
     if growing:
         yield (
-            f"Memory that is not Dask's results only grew on {_some(list(growing))}, by up to "
+            f"Memory that is not Dask's results only grew on {_listed(list(growing))}, by up to "
             f"{size(max(growing.values()))}. Look for a leak, or a cache in a global."
         )
 
@@ -176,18 +180,22 @@ def _idle(run: Evidence) -> Iterator[str]:
     idle = shares[shares < _IDLE_SHARE * shares.max()]
     if len(idle) and run.seconds > 2 * _NOTABLE_SECONDS:
         yield (
-            f"Mostly idle: {_some(list(idle.index))}, busy for at most {idle.max():.0%} of the run, "
+            f"Mostly idle: {_listed(list(idle.index))}, busy for at most {idle.max():.0%} of the run, "
             f"against {shares.max():.0%} for {shares.idxmax()}."
         )
 
 
 def _skew(run: Evidence) -> Iterator[str]:
     done = run.tasks[run.tasks["status"] == TaskStatus.OK]
-    # Waiting for a core or for room says nothing of the task.
-    seconds = (done["cpu_seconds"] + done["blocked_seconds"]).where(lambda own: own > 0, done["stop"] - done["start"])
+    # Exclude time spent waiting for a core or for memory, which does not depend on the task.
+    seconds = (done["cpu_seconds"] + done["blocked_seconds"]).where(
+        lambda measured: measured > 0, done["stop"] - done["start"]
+    )
     kinds = seconds.groupby([done["prefix"], done["layer"]]).agg(["size", "median", "max"])
     excess = kinds["max"] - kinds["median"]
-    skewed = kinds[(kinds["size"] >= 4) & (kinds["max"] > _SKEW * kinds["median"]) & (excess > _least_loss(run))]
+    skewed = kinds[
+        (kinds["size"] >= 4) & (kinds["max"] > _SKEW_FACTOR * kinds["median"]) & (excess > _notable_seconds(run))
+    ]
     for kind in skewed.nlargest(2, "max").reset_index().to_dict("records"):
         prefix = kind["prefix"]
         yield f"Skew in {prefix}: its slowest task took {duration(kind['max'])}, the median {duration(kind['median'])}."
@@ -195,13 +203,13 @@ def _skew(run: Evidence) -> Iterator[str]:
 
 def _waits(run: Evidence) -> Iterator[str]:
     for prefix, reason, seconds in sorted(run.info.get("waits", ()), key=lambda wait: -wait[2])[:3]:
-        if seconds >= _least_loss(run):
+        if seconds >= _notable_seconds(run):
             yield f"For {duration(seconds)}, {prefix} waited beside an idle thread, because {reason}."
 
 
-def _least_loss(run: Evidence) -> float:
+def _notable_seconds(run: Evidence) -> float:
     return max(_NOTABLE_SECONDS, run.seconds / 20)
 
 
-def _some(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

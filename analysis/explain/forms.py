@@ -1,4 +1,4 @@
-"""What ``explain`` found, and its forms as text, JSON and HTML."""
+"""The records that ``explain`` returns, and their rendering as text, JSON and HTML."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dask_ballast.store.units import counted, duration, size
 
 @dataclass(frozen=True)
 class Place:
-    """A line of the user's code, and what it has to do with the matter."""
+    """A line of the user's code. ``role`` says how it is involved, such as "Memory rose at"."""
 
     role: str
     file: str
@@ -36,7 +36,7 @@ Note = tuple[str, list[Place], list[str]]
 
 @dataclass(frozen=True)
 class Death:
-    """What is said of a worker that left during the run. A retirement is told in the same form."""
+    """The explanation of one worker leaving during the run. Retirements use this record too."""
 
     worker: str
     time: float
@@ -79,7 +79,7 @@ class Finding:
 
 
 def grouped(deaths: list[Death]) -> list[Note]:
-    """Those of one cause and one line are told once, by the clearest of them."""
+    """One note for each group of deaths with the same cause and line, or the same kind of task."""
     groups: dict[object, list[Death]] = {}
     for death in deaths:
         named = [(place.file, place.line) for place in death.places[:1]]
@@ -91,15 +91,16 @@ def grouped(deaths: list[Death]) -> list[Note]:
 
 
 def _summed(group: list[Death]) -> Note:
-    told = min(group, key=lambda death: any(place.guessed for place in death.places[:1]))
+    """Describe a group by one death, preferably one whose line is not a guess, with the losses of all."""
+    example = min(group, key=lambda death: any(place.guessed for place in death.places[:1]))
     if len(group) == 1:
-        return told.verdict, told.places, told.lines()
+        return example.verdict, example.places, example.lines()
     workers = Counter(death.worker for death in group)
     names = [name if count == 1 else f"{name} {count} times" for name, count in workers.items()]
     listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
     span = f"from {duration(group[0].time)} to {duration(group[-1].time)}"
     *lines, advice = replace(
-        told,
+        example,
         lost_results=sum(death.lost_results for death in group),
         lost_bytes=sum(death.lost_bytes for death in group),
         lost_seconds=sum(death.lost_seconds for death in group),
@@ -107,7 +108,11 @@ def _summed(group: list[Death]) -> Note:
     lines = [
         line.replace("Lost:", f"Lost by all {len(group)}:", 1) if line.startswith("Lost:") else line for line in lines
     ]
-    return f"{told.verdict} That happened {len(group)} times in all ({listed}), {span}.", told.places, [*lines, advice]
+    return (
+        f"{example.verdict} That happened {len(group)} times in all ({listed}), {span}.",
+        example.places,
+        [*lines, advice],
+    )
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,11 @@ class Explanation:
         for verdict, places, lines in grouped(self.deaths):
             paragraphs.append([_wrapped(verdict, ""), *(f"  {x}" for x in places), *(_wrapped(x, "  ") for x in lines)])
         paragraphs.append(
-            [x for it in self.findings for x in (_wrapped(it.text, "- "), *(f"    {x}" for x in it.places))]
+            [
+                x
+                for finding in self.findings
+                for x in (_wrapped(finding.text, "- "), *(f"    {x}" for x in finding.places))
+            ]
         )
         return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
@@ -146,7 +155,9 @@ class Explanation:
             return "<ul>" + "".join(f"<li>{item}</li>" for item in items) + "</ul>" if items else ""
 
         deaths = "".join(f"<p>{html.escape(verdict)}</p>{listed(*rest)}" for verdict, *rest in grouped(self.deaths))  # type: ignore[arg-type]
-        findings = "".join(f"<li>{html.escape(it.text)}{listed(it.places, [])}</li>" for it in self.findings)
+        findings = "".join(
+            f"<li>{html.escape(finding.text)}{listed(finding.places, [])}</li>" for finding in self.findings
+        )
         head = " ".join([f"<strong>{html.escape(self.headline)}</strong>", *self._efficiencies()])
         return f"<div><p>{head}</p>{deaths}<ul>{findings}</ul></div>"
 

@@ -1,4 +1,4 @@
-"""What the workers' guards prevented, and what that cost."""
+"""Findings about the workers' guards: how they kept workers alive, what overflowed, and what that cost."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from dask_ballast.analysis.explain.advice import Trouble, advise
+from dask_ballast.analysis.explain.advice import MemoryShortage, advise
 from dask_ballast.analysis.explain.evidence import Evidence, Record
 from dask_ballast.analysis.explain.forms import Finding
 from dask_ballast.mapping.guard.policy import limit_without_overflow
@@ -43,7 +43,7 @@ def overflows(run: Evidence) -> Iterator[Finding]:
     tasks = run.tasks[run.tasks["overflow_bytes"].fillna(0) >= _NOTABLE_BYTES]
     kinds = tasks.sort_values("overflow_bytes", ascending=False).groupby("prefix", sort=False)
     for prefix, attempts in list(kinds)[:_MOST_KINDS]:
-        # Alone on a worker that holds nothing else.
+        # The memory needed on a worker that holds nothing else.
         alone = (attempts["need_bytes"] + attempts["input_bytes"]).max() + run.idle_bytes
         limit = run.workers.loc[run.workers["worker"].isin(attempts["worker"]), "memory_limit_bytes"].max()
         if (enough := limit_without_overflow(alone)) > limit or pd.isna(limit):
@@ -66,4 +66,4 @@ def too_large(run: Evidence, error: Record) -> str | None:
         return None
     attempts = run.tasks[run.tasks["key"] == error["task"]].sort_values("need_bytes").tail(1).to_dict("records")
     task = attempts[0] if attempts else {"key": error["task"], **error}
-    return advise(run, Trouble(limits["memory_limit_bytes"].iloc[-1], 1, [task]))
+    return advise(run, MemoryShortage(limits["memory_limit_bytes"].iloc[-1], 1, [task]))

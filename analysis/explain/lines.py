@@ -1,4 +1,4 @@
-"""``run.lines``: what each line of the user's code cost."""
+"""Builds ``run.lines``: the memory, time and traffic of each line of the user's code."""
 
 from __future__ import annotations
 
@@ -13,11 +13,15 @@ _SUMMED = ["spilled_bytes", "network_bytes", "tasks", "lost", "refused"]
 COLUMNS = ["file", "line", "text", "peak_bytes", "seconds", *_SUMMED, "guessed", "overflow_bytes", "overflow_seconds"]
 _SHOWN, _MOST_SHOWN = ["key", "worker", "start", "stop", "need_bytes", "status"], 12
 # Peaks within this factor count as the same.
-_ALIKE = 1.02
+_TIE_FACTOR = 1.02
 
 
 def lines(run: Evidence) -> pd.DataFrame:
-    """A line that makes tasks counts all that they do. A line inside a function counts its own part again."""
+    """A row per line, largest peak memory first.
+
+    A line that creates tasks is charged with all that they do. A line inside a task's function is also charged with its
+    own part, so the rows overlap.
+    """
     tasks = run.tasks
     if tasks["made_at"].isna().all() and tasks["rose_at"].isna().all():
         return pd.DataFrame(columns=COLUMNS)
@@ -46,15 +50,16 @@ def lines(run: Evidence) -> pd.DataFrame:
     names = ["at", "seconds", "guessed", "inside", *numbers]
     types: dict[str, Any] = {"at": object, "guessed": "boolean"} | dict.fromkeys(numbers, float)
     rows = pd.concat([part.reindex(columns=names).astype(types) for part in parts], ignore_index=True)
-    # A line's peak, and whether it is a guess, are those of its hungriest task.
+    # A line takes its peak and its ``guessed`` flag from its largest task.
     rows = rows.dropna(subset="at").sort_values(["peak_bytes", "guessed"], ascending=[False, True])
     by_line = rows.groupby("at")
     table = by_line[["peak_bytes", "guessed", "inside"]].first().join(by_line[["seconds", *_SUMMED]].sum())
     table["overflow_bytes"] = by_line["overflow_bytes"].max().fillna(0).astype("int64")
     table["overflow_seconds"] = by_line["overflow_seconds"].sum()
-    # Attempts of one task differ a little, and one that held the GIL is seen only on a later line.
+    # Observed lines win near-ties: attempts of one task vary a little, and an allocation made while holding the GIL is
+    # only seen on a later line.
     certain = table.index.isin(tasks.loc[~tasks["rose_guessed"].astype("boolean").fillna(True), "rose_at"])
-    table["weight"] = table["peak_bytes"].mask(certain, table["peak_bytes"] * _ALIKE)
+    table["weight"] = table["peak_bytes"].mask(certain, table["peak_bytes"] * _TIE_FACTOR)
     table = table.sort_values(["weight", "inside", "seconds"], ascending=False).reset_index()
     places = table["at"].str.rpartition(":")
     table = table.assign(file=places[0], line=places[2].astype(int), text=table["at"].map(run.texts.get))
@@ -63,30 +68,34 @@ def lines(run: Evidence) -> pd.DataFrame:
 
 
 def lines_with_tasks(run: Evidence) -> pd.DataFrame:
-    """With ``shown``: as JSON, the hungriest attempts that each line made or was seen in."""
+    """``lines`` with a ``shown`` column: as JSON, the largest attempts that each line created or ran in."""
     table = lines(run)
     if table.empty:
         return table
     tasks = run.tasks
-    seen = run.table("spots").astype({"key": "str"}).drop(columns="seconds").rename(columns={"made_at": "part_at"})
-    seen = seen.merge(tasks[_SHOWN].astype({"key": "str"}), on=["key", "start"])
-    ways = ((tasks, "made_at"), (tasks, "rose_at"), (seen, "part_at"), (seen, "ran_at"))
-    each = pd.concat([rows[_SHOWN].assign(at=rows[column].astype(object)) for rows, column in ways]).dropna(subset="at")
-    # An attempt that was lost had not shown all that it needed, and matters most.
-    each = each.assign(lost=each["status"] == TaskStatus.LOST).sort_values(["lost", "need_bytes"], ascending=False)
-    each = each.groupby("at").head(len(ways) * _MOST_SHOWN).drop_duplicates()
-    shown = {at: rows[_SHOWN].head(_MOST_SHOWN).to_json(orient="values") for at, rows in each.groupby("at")}
+    spots = run.table("spots").astype({"key": "str"}).drop(columns="seconds").rename(columns={"made_at": "part_at"})
+    spots = spots.merge(tasks[_SHOWN].astype({"key": "str"}), on=["key", "start"])
+    line_columns = ((tasks, "made_at"), (tasks, "rose_at"), (spots, "part_at"), (spots, "ran_at"))
+    attempts = pd.concat([rows[_SHOWN].assign(at=rows[column].astype(object)) for rows, column in line_columns]).dropna(
+        subset="at"
+    )
+    # Lost attempts come first: they matter most, and their measured need is only a lower bound.
+    attempts = attempts.assign(lost=attempts["status"] == TaskStatus.LOST).sort_values(
+        ["lost", "need_bytes"], ascending=False
+    )
+    attempts = attempts.groupby("at").head(len(line_columns) * _MOST_SHOWN).drop_duplicates()
+    shown = {at: rows[_SHOWN].head(_MOST_SHOWN).to_json(orient="values") for at, rows in attempts.groupby("at")}
     return table.assign(shown=[shown[f"{file}:{line}"] for file, line in table[["file", "line"]].to_numpy()])
 
 
 def _spilled(run: Evidence) -> pd.Series[float]:
-    """For each attempt, how much of its result was written to disk, as often as it was."""
+    """The bytes of each attempt's result that were written to disk, counting every spill."""
     written = run.table("spills").groupby("key")["bytes"].sum()
     return run.tasks["key"].map(written).fillna(0).mask(run.tasks["key"].duplicated(keep="last"), 0)
 
 
 def _traffic(run: Evidence) -> pd.Series[float]:
-    """The inputs that each attempt had fetched. A P2P shuffle's sending tasks share the rest, by their time."""
+    """The bytes that each attempt fetched. Other traffic is split among P2P transfer tasks by their duration."""
     tasks, transfers, names = run.tasks, run.table("transfers"), run.workers["worker"]
     fetched = tasks["fetched_bytes"].fillna(0)
     sending = (tasks["stop"] - tasks["start"]) * tasks["prefix"].str.contains(r"(?:shuffle|join|rechunk)[-_]transfer")

@@ -1,1 +1,1 @@
-"""Runs in the files that other tools read."""
+"""Exports runs to file formats that other tools read."""

@@ -1,4 +1,4 @@
-"""Runs in the files that other tools read."""
+"""The export formats, listed in ``FORMATS``, for ``Store.export`` and ``ballast export``."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ class Selection:
 def export(selection: Selection, file_format: str, output: Path) -> None:
     if file_format not in FORMATS:
         raise BallastError(unknown("format", file_format, FORMATS))
-    if stray := set(selection.tables) - {"runs", *RUN_TABLES}:
-        raise BallastError(unknown("table", min(stray), ["runs", *RUN_TABLES]))
+    if unknown_tables := set(selection.tables) - {"runs", *RUN_TABLES}:
+        raise BallastError(unknown("table", min(unknown_tables), ["runs", *RUN_TABLES]))
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         with shareable(selection.store, selection.runs) as shared:
@@ -48,7 +48,7 @@ def export(selection: Selection, file_format: str, output: Path) -> None:
 
 
 def _tables(selection: Selection) -> dict[str, pd.DataFrame]:
-    """The runs, then each table that has rows, over all the runs."""
+    """The table of runs, then each non-empty table concatenated over the selected runs."""
     tables = {"runs": selection.runs.reset_index(drop=True)}
     opened = [selection.store.run(run_id) for run_id in selection.runs["run_id"]]
     for name in (name for name in RUN_TABLES if name in (selection.tables or RUN_TABLES)):
@@ -58,7 +58,10 @@ def _tables(selection: Selection) -> dict[str, pd.DataFrame]:
 
 
 def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """pandas would turn integers into floats wherever another run lacks the column, or has floats in it."""
+    """Concatenate the runs' tables, keeping integers exact.
+
+    pandas would turn them into floats wherever another run lacks the column or has floats in it.
+    """
     kinds = pd.DataFrame([table.dtypes.map(str) for table in parts.values()]).fillna("absent")
     uneven = [name for name in kinds if kinds[name].nunique() > 1 and kinds[name].str.match(r"u?int").any()]
     exact = {run: table.astype({name: object for name in uneven if name in table}) for run, table in parts.items()}
@@ -71,11 +74,11 @@ def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def _without_bytes(selection: Selection) -> dict[str, pd.DataFrame]:
-    """For the formats that are text."""
-    return {name: _with_texts(table, _as_text) for name, table in _tables(selection).items()}
+    """The tables with bytes as hex and containers as JSON, for formats that cannot hold them."""
+    return {name: _map_object_cells(table, _as_text) for name, table in _tables(selection).items()}
 
 
-def _with_texts(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
+def _map_object_cells(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
     table = table.copy(deep=False)
     for column in table.select_dtypes(["object", "string", "category"]):
         table[column] = pd.Series([change(value) for value in table[column]], table.index, object)
@@ -97,11 +100,11 @@ def _into_folder(output: Path, tables: dict[str, pd.DataFrame], suffix: str) -> 
 
 def _csv(selection: Selection, output: Path) -> None:
     for path, table in _into_folder(output, _without_bytes(selection), ".csv").items():
-        _with_texts(table, _inert).rename(columns=_inert).to_csv(path, index=False)
+        _map_object_cells(table, _escape_formula).rename(columns=_escape_formula).to_csv(path, index=False)
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
+def _escape_formula(value: object) -> object:
+    """Quote a cell that starts like a formula, which a spreadsheet would otherwise evaluate."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
@@ -110,7 +113,7 @@ def _parquet(selection: Selection, output: Path) -> None:
         # Runs may differ in a column's type, as ids and swept values do.
         mixed = [column for column in table if pd.api.types.infer_dtype(table[column]).startswith("mixed")]
         mixed = [column for column in mixed if len(set(map(type, table[column].dropna()))) > 1]
-        texts = _with_texts(table[mixed], _as_text).astype("string")
+        texts = _map_object_cells(table[mixed], _as_text).astype("string")
         table.assign(**{str(name): texts[name] for name in mixed}).to_parquet(path, index=False)
 
 
@@ -121,7 +124,8 @@ def _json(selection: Selection, output: Path) -> None:
 
 def _xlsx(selection: Selection, output: Path) -> None:
     tables = _without_bytes(selection)
-    tables["runs"]["started"] = tables["runs"]["started"].dt.round("ms")  # or it would be text
+    # Excel holds only milliseconds; finer times become text.
+    tables["runs"]["started"] = tables["runs"]["started"].dt.round("ms")
     write_workbook({"summary": _summary(selection.runs)} | tables, output)
 
 
@@ -147,7 +151,7 @@ def _markdown(selection: Selection, output: Path) -> None:
 
 
 def _latex(selection: Selection, output: Path) -> None:
-    """A table for each experiment, for the package booktabs."""
+    """Write a booktabs table for each experiment."""
     named = {
         "\\": "textbackslash",
         "~": "textasciitilde",
@@ -178,7 +182,7 @@ def _trace(selection: Selection, output: Path) -> None:
 
 
 def _trec(selection: Selection, output: Path) -> None:
-    """The last run's answers to its queries, as trec_eval reads them."""
+    """Write the last run's query results in the format that trec_eval reads."""
     run = selection.last
     hits = run.result
     if "query" not in hits or "document" not in hits:

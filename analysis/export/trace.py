@@ -1,4 +1,4 @@
-"""A run's timeline in Chrome's trace format, which Perfetto opens."""
+"""Writes a run's timeline in Chrome's trace format, which Perfetto opens."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cells as JSON and Excel can hold them without a digit lost."""
+"""Converts table cells to values that JSON and Excel can hold without losing precision."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ import pandas as pd
 
 
 def plain(value: Any) -> Any:
-    """As one of JSON's types. pandas' own writer keeps 15 decimal places, and makes infinity null."""
+    """Convert to a JSON type. pandas' own writer keeps only 15 decimal places, and turns infinity into null."""
     if isinstance(value, np.ndarray | list | tuple):
-        return [plain(each) for each in value]
+        return [plain(item) for item in value]
     if isinstance(value, dict):
-        return {str(name): plain(each) for name, each in value.items()}
+        return {str(name): plain(item) for name, item in value.items()}
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return None
     if isinstance(value, timedelta | np.timedelta64):

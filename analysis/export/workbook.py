@@ -1,4 +1,4 @@
-"""Tables as the sheets of an Excel workbook."""
+"""Writes tables as the sheets of an Excel workbook."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dask_ballast.store.errors import BallastError
 EXCEL_ROWS = 1_048_575
 _CELL_CHARACTERS, _LARGEST_INTEGER, _FIRST_YEAR = 32_767, 10**15, 1901
 _WIDEST = 60
-# By the end of a column's name. Cells keep their exact values; the format shows them with a unit.
+# Keyed by the suffix of a column's name. Cells keep their exact values; the format shows them with a unit.
 _NUMBER_FORMATS = {
     ("bytes",): '[>=1000000]#,##0.0,," MB";[>=1000]0.0," kB";0" B"',
     ("seconds", "time", "start", "stop", "joined", "arrival"): '#,##0.000" s"',
@@ -24,7 +24,7 @@ _NUMBER_FORMATS = {
 
 
 class _Exact(float):
-    """The library writes 16 digits, and a float needs 17."""
+    """A float that is written in full: XlsxWriter writes 16 digits, and a round trip needs 17."""
 
     def __format__(self, specification: str) -> str:
         return float.__repr__(self).upper()
@@ -38,7 +38,8 @@ def _cells(column: pd.Series[Any]) -> list[Any]:
         return [str(cell) if type(cell) is int else cell for cell in cells]
     times = [cell for cell in cells if isinstance(cell, date)]
     if any(
-        it.year < _FIRST_YEAR or getattr(it, "microsecond", 0) % 1000 or getattr(it, "nanosecond", 0) for it in times
+        moment.year < _FIRST_YEAR or getattr(moment, "microsecond", 0) % 1000 or getattr(moment, "nanosecond", 0)
+        for moment in times
     ):
         return [plain(value) for value in values]
     return [cell.to_pydatetime() if isinstance(cell, pd.Timestamp) else cell for cell in cells]
@@ -68,13 +69,13 @@ def write_workbook(tables: dict[str, pd.DataFrame], output: Path) -> None:
             sheet.freeze_panes(1, 0)
             for at, column in enumerate(table.columns):
                 for row, value in enumerate([str(column), *_cells(table[column])]):
-                    # Left to itself, the library makes formulas and links of text that looks like them.
+                    # write() would turn text that looks like a formula or a link into one.
                     if value is not None:
                         write = sheet.write_string if isinstance(value, str) else sheet.write
                         write(row, at, value, styles.get(type(value)))
             sheet.set_row(0, None, book.add_format({"bold": True}))
             for at, column in enumerate(table.columns):
-                # The columns of an answer are the user's, whatever they are called.
+                # The result's columns are named by the user, so their suffixes imply no unit.
                 forms = [form for ends, form in _NUMBER_FORMATS.items() if name != "result" and column.endswith(ends)]
                 longest = 12 if forms else max(map(len, map(str, table[column].head(1000))), default=0)
                 style = book.add_format({"num_format": forms[0]}) if forms else None

@@ -1,1 +1,1 @@
-"""Who used the cluster, how well, and what it cost."""
+"""Usage accounting: who used the cluster, how efficiently, and at what cost."""

@@ -24,7 +24,7 @@ OWNERS = ["user", "client", "span", "line"]
 PARTS = [f"{part}_core_seconds" for part in ("useful", "lost", "moving", "waiting", "idle")]
 TOTALS = ["reserved_core_seconds", "used_core_seconds", "reserved_byte_seconds", "used_byte_seconds"]
 AMOUNTS = [*TOTALS, *PARTS, "overhead_core_seconds", "tasks"]
-# Of the whole run, in each of its rows.
+# Columns that describe the whole run, and are repeated in each of its rows.
 SHAPE = ["workers", "limit_bytes", "peak_worker_bytes"]
 COLUMNS = ["run", "experiment", "start", "stop", *OWNERS, *AMOUNTS, *SHAPE]
 
@@ -32,18 +32,18 @@ _Table = Callable[[str], pd.DataFrame]
 
 
 def account(run_id: str, info: Mapping[str, Any], table: _Table) -> pd.DataFrame:
-    """A row for each hour and owner, and one in each hour for what no task took. Times are seconds since 1970."""
+    """A row for each hour and owner, and one per hour for capacity that no task used. Times are Unix times."""
     samples, events = table("samples"), table("events")
     origin = info.get("origin", info["started"])
     end = info.get("recorded_seconds") or (float(samples["time"].max()) if len(samples) else 0.0)
     lives = _lives(table("workers"), events, end)
     tasks = _charges(_attempts(table("tasks"), events, end), lives, events, info)
     users = tasks["user"].unique()
-    # Whoever has a cluster to themselves has reserved all of it.
+    # The only user of a private cluster is also charged with its idle time.
     alone = len(users) == 1 and not info.get("settings", {}).get("site")
     idle = dict.fromkeys(OWNERS, IDLE) | ({"user": users[0]} if alone else {})
     edges = np.unique(np.r_[0, np.arange((origin // HOUR + 1) * HOUR - origin, end, HOUR), max(end, _INSTANT)])
-    process, paused = _process(samples), _paused_thread_seconds(events, lives)
+    process, paused = _process_usage(samples), _paused_thread_seconds(events, lives)
     rows = []
     for start, stop in pairwise(edges):
         of_process = process[(process["time"] > start) & ((process["time"] <= stop) | (stop == edges[-1]))].sum()
@@ -56,9 +56,9 @@ def account(run_id: str, info: Mapping[str, Any], table: _Table) -> pd.DataFrame
 
 
 def _lives(workers: pd.DataFrame, events: pd.DataFrame, end: float) -> pd.DataFrame:
-    """Each worker process, from its joining until it left or the run ended."""
+    """A row per worker process, from when it joined until it left or the run ended."""
     left = events[events["kind"].isin(list(Cause))]
-    times = {name: sorted(its) for name, its in left.groupby("worker")["time"]}
+    times = {name: sorted(worker_times) for name, worker_times in left.groupby("worker")["time"]}
     stops = [
         next((time for time in times.get(name, ()) if time >= joined), end)
         for name, joined in zip(workers["worker"], workers["joined"], strict=True)
@@ -68,7 +68,10 @@ def _lives(workers: pd.DataFrame, events: pd.DataFrame, end: float) -> pd.DataFr
 
 
 def _attempts(tasks: pd.DataFrame, events: pd.DataFrame, end: float) -> pd.DataFrame:
-    """With those that went on into the site's next run. Each has some length within the run, so that it counts."""
+    """The attempts, including those still running when the preload started its next run.
+
+    Each is clipped to the run but keeps a positive duration, so that it is counted.
+    """
     continued = [
         (facts := from_json(text))
         | {"key": key, "prefix": key_split(key), "worker": worker, "start": time - facts["seconds"], "stop": time}
@@ -78,17 +81,17 @@ def _attempts(tasks: pd.DataFrame, events: pd.DataFrame, end: float) -> pd.DataF
     ]
     tasks = tasks.assign(tasks=1.0)
     if continued:
-        going = pd.DataFrame(continued).assign(status=TaskStatus.OK.value, input_bytes=0, tasks=0.0)
-        tasks = pd.concat([tasks, going], ignore_index=True)
+        unfinished = pd.DataFrame(continued).assign(status=TaskStatus.OK.value, input_bytes=0, tasks=0.0)
+        tasks = pd.concat([tasks, unfinished], ignore_index=True)
     stop = tasks["stop"].clip(_INSTANT, max(end, _INSTANT))
     return tasks.assign(start=tasks["start"].clip(0, stop - _INSTANT), stop=stop)
 
 
 def _charges(tasks: pd.DataFrame, lives: pd.DataFrame, events: pd.DataFrame, info: Mapping[str, Any]) -> pd.DataFrame:
-    """What each attempt took, and what was spent for it on a thread that stood still."""
+    """The resources that each attempt used, and the idle thread time spent fetching or waiting for it."""
     seconds = tasks["stop"] - tasks["start"]
     overflow = np.minimum(tasks["overflow_seconds"].fillna(0), seconds)
-    # A result that one call computes again was lost with its worker.
+    # If one call computes a key twice, the first result was lost with its worker, so one attempt is lost work.
     good = tasks["status"] == TaskStatus.OK
     useful = good & ~tasks[["key", "call"]].assign(good=good).duplicated()
     workers = lives.drop_duplicates("worker", keep="last").set_index("worker")
@@ -122,11 +125,11 @@ def _waiting_seconds(
     ].to_numpy():
         held[key] = held.get(key, 0) + from_json(facts).get("seconds", 0)
     waiting = tasks["key"].map(held).astype(float).fillna(0).mask(tasks["key"].duplicated(), 0)
-    # While placement keeps a kind back for memory, every idle thread waits for it.
+    # While placement holds a kind back for lack of memory, all idle threads count as waiting for that kind.
     for kind, reason, start, stop in info.get("wait_spans", ()):
-        if reason in (Reason.ROOM, Reason.LARGER) and (its := tasks["prefix"] == kind).any():
+        if reason in (Reason.ROOM, Reason.LARGER) and (of_kind := tasks["prefix"] == kind).any():
             free = _overlap(lives, start, stop) @ lives["threads"].to_numpy() - _overlap(tasks, start, stop).sum()
-            waiting += its * max(0, free) / its.sum()
+            waiting += of_kind * max(0, free) / of_kind.sum()
     return waiting
 
 
@@ -141,7 +144,7 @@ def _paused_thread_seconds(events: pd.DataFrame, lives: pd.DataFrame) -> float:
     return total
 
 
-def _process(samples: pd.DataFrame) -> pd.DataFrame:
+def _process_usage(samples: pd.DataFrame) -> pd.DataFrame:
     """What the workers' processes used between one sample and the next."""
     steps = samples[["time", "spill_seconds"]].astype(float).groupby(samples["worker"]).diff().fillna(0)
     # A worker's first sample has no CPU figure, also after a restart.
@@ -158,9 +161,12 @@ def _overlap(spans: pd.DataFrame, start: float, stop: float) -> np.ndarray:
     return np.asarray(np.clip(stops, start, stop) - np.clip(starts, start, stop))
 
 
-def _fitted(amounts: Any, room: float) -> float:
-    """The factor that makes them fit. Seceded tasks run beyond the threads, and estimates of waiting overlap."""
-    return min(1.0, max(0.0, room) / total) if (total := float(np.sum(amounts))) > 0 else 1.0
+def _scale_to_fit(amounts: Any, capacity: float) -> float:
+    """The factor, at most 1, that makes ``amounts`` fit ``capacity``.
+
+    They can exceed it because seceded tasks run outside the thread pool, and estimates of waiting overlap.
+    """
+    return min(1.0, max(0.0, capacity) / total) if (total := float(np.sum(amounts))) > 0 else 1.0
 
 
 def _hour(
@@ -172,40 +178,43 @@ def _hour(
     start: float,
     stop: float,
 ) -> pd.DataFrame:
+    """Divide the capacity reserved between ``start`` and ``stop`` among the owners of tasks and ``idle``."""
     lived = _overlap(lives, start, stop)
     cores, memory = lived @ lives["threads"].to_numpy(float), lived @ lives["limit_bytes"].to_numpy(float)
     inside = _overlap(tasks, start, stop) / np.maximum((tasks["stop"] - tasks["start"]).to_numpy(float), 1e-12)
     tasks = tasks[inside > 0]
-    its = {name: tasks[name].to_numpy(float) * inside[inside > 0] for name in tasks.columns[len(OWNERS) + 2 :]}
-    scale = _fitted(busy := its["useful_core_seconds"] + its["lost_core_seconds"] + its["overflow_seconds"], cores)
+    charged = {name: tasks[name].to_numpy(float) * inside[inside > 0] for name in tasks.columns[len(OWNERS) + 2 :]}
+    scale = _scale_to_fit(
+        busy := charged["useful_core_seconds"] + charged["lost_core_seconds"] + charged["overflow_seconds"], cores
+    )
     free = cores - scale * busy.sum()
-    still = its["moving_core_seconds"] + its["waiting_core_seconds"]
-    spare = _fitted([still.sum(), process["spill_seconds"], paused], free)
-    used_bytes = its["used_byte_seconds"] * _fitted(its["used_byte_seconds"], process["byte_seconds"])
+    stalled = charged["moving_core_seconds"] + charged["waiting_core_seconds"]
+    stall_scale = _scale_to_fit([stalled.sum(), process["spill_seconds"], paused], free)
+    used_bytes = charged["used_byte_seconds"] * _scale_to_fit(charged["used_byte_seconds"], process["byte_seconds"])
     reserved_bytes = (
-        np.maximum(its["share_byte_seconds"], used_bytes) + spare * still * tasks["thread_bytes"].to_numpy()
+        np.maximum(charged["share_byte_seconds"], used_bytes) + stall_scale * stalled * tasks["thread_bytes"].to_numpy()
     )
     amounts = {
-        "reserved_core_seconds": scale * busy + spare * still,
-        "used_core_seconds": its["used_core_seconds"],
-        "reserved_byte_seconds": reserved_bytes * _fitted(reserved_bytes, memory),
+        "reserved_core_seconds": scale * busy + stall_scale * stalled,
+        "used_core_seconds": charged["used_core_seconds"],
+        "reserved_byte_seconds": reserved_bytes * _scale_to_fit(reserved_bytes, memory),
         "used_byte_seconds": used_bytes,
-        "useful_core_seconds": scale * its["useful_core_seconds"],
-        "lost_core_seconds": scale * its["lost_core_seconds"],
-        "moving_core_seconds": scale * its["overflow_seconds"] + spare * its["moving_core_seconds"],
-        "waiting_core_seconds": spare * its["waiting_core_seconds"],
-        "tasks": its["tasks"],
+        "useful_core_seconds": scale * charged["useful_core_seconds"],
+        "lost_core_seconds": scale * charged["lost_core_seconds"],
+        "moving_core_seconds": scale * charged["overflow_seconds"] + stall_scale * charged["moving_core_seconds"],
+        "waiting_core_seconds": stall_scale * charged["waiting_core_seconds"],
+        "tasks": charged["tasks"],
     }
     taken = {name: values.sum() for name, values in amounts.items()}
-    rest = {
+    unowned = {
         "reserved_core_seconds": (left := max(0, cores - taken["reserved_core_seconds"])),
         "reserved_byte_seconds": max(0, memory - taken["reserved_byte_seconds"]),
         "used_byte_seconds": max(0, process["byte_seconds"] - taken["used_byte_seconds"]),
-        "moving_core_seconds": spare * process["spill_seconds"],
-        "waiting_core_seconds": spare * paused,
-        "idle_core_seconds": max(0, left - spare * (process["spill_seconds"] + paused)),
+        "moving_core_seconds": stall_scale * process["spill_seconds"],
+        "waiting_core_seconds": stall_scale * paused,
+        "idle_core_seconds": max(0, left - stall_scale * (process["spill_seconds"] + paused)),
         "overhead_core_seconds": max(0, process["cpu_seconds"] - taken["used_core_seconds"]),
     }
     owners = {name: [*tasks[name], idle[name]] for name in OWNERS}
-    columns = {name: np.append(amounts.get(name, np.zeros(len(tasks))), rest.get(name, 0.0)) for name in AMOUNTS}
+    columns = {name: np.append(amounts.get(name, np.zeros(len(tasks))), unowned.get(name, 0.0)) for name in AMOUNTS}
     return pd.DataFrame(owners | columns).groupby(OWNERS, as_index=False, sort=False).sum()

@@ -1,6 +1,7 @@
-"""All of a store's usage: that of its runs, of those that were pruned, and of the time between a site's runs.
+"""Collects a store's usage: that of its runs, of pruned runs, and of idle time between the preload's runs.
 
-The folder ``usage`` has ``index.parquet``, which only saves reading the runs again, and the only copy of the other two.
+In the store's ``usage`` folder, ``index.parquet`` is a cache of the runs' usage and can be rebuilt.
+``pruned-*.parquet`` and ``idle-*.jsonl`` are the only copy of their data.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from dask_ballast.store.schema import SUFFIX, USAGE
 from dask_ballast.store.writer import new_id
 
 _INDEX = "index.parquet"
-# The first reading of a large store takes minutes, and one that is interrupted keeps what it has done.
+# Indexing a large store takes minutes, so the index is saved in batches that survive an interrupt.
 _RUNS_PER_SAVE = 200
 _TYPES: dict[str, Any] = dict.fromkeys(COLUMNS, "string") | dict.fromkeys(["start", "stop", *AMOUNTS, *SHAPE], float)
 
@@ -42,7 +43,7 @@ def of_store(store: Path) -> pd.DataFrame:
 
 
 def keep_totals(store: Path, ids: Iterable[str]) -> None:
-    """Before these runs are removed."""
+    """Save the usage of these runs. ``ballast prune`` calls this before it removes them."""
     rows = of_store(store)
     try:
         _write(rows[rows["run"].isin(set(ids))], store / USAGE / f"pruned-{new_id()}.parquet")
@@ -55,7 +56,7 @@ def _of_runs(store: Path, ids: set[str]) -> pd.DataFrame:
     with suppress(BallastError):  # there is none yet, or it is damaged
         index = _read(store / USAGE / _INDEX)
     index = index[index["run"].isin(ids)]
-    ended, going = list[pd.DataFrame](), list[pd.DataFrame]()
+    ended, running = list[pd.DataFrame](), list[pd.DataFrame]()
     for run_id in ids - set(index["run"].unique()):
         path = store / f"{run_id}{SUFFIX}"
         try:
@@ -67,15 +68,15 @@ def _of_runs(store: Path, ids: set[str]) -> pd.DataFrame:
             continue
         if info.get("also_in_site_run"):
             rows = rows.tail(1).assign(**dict.fromkeys(AMOUNTS, 0.0))
-        (going if info["status"] == RunStatus.RUNNING else ended).append(rows)
+        (running if info["status"] == RunStatus.RUNNING else ended).append(rows)
         if len(ended) == _RUNS_PER_SAVE:
             index, ended = _extended(index, ended, store), []
-    return _joined([_extended(index, ended, store) if ended else index, *going])
+    return _joined([_extended(index, ended, store) if ended else index, *running])
 
 
 def _extended(index: pd.DataFrame, ended: list[pd.DataFrame], store: Path) -> pd.DataFrame:
     index = _joined([index, _joined(ended)])
-    with suppress(OSError):  # the store may be someone else's
+    with suppress(OSError):  # the store may be read-only
         _write(index, store / USAGE / _INDEX)
     return index
 
@@ -83,16 +84,16 @@ def _extended(index: pd.DataFrame, ended: list[pd.DataFrame], store: Path) -> pd
 def _idle(store: Path) -> Iterator[pd.DataFrame]:
     for path in (store / USAGE).glob("idle-*.jsonl"):
         try:
-            # The last line may be on its way.
+            # The last line may be only partly written.
             lines = json.loads(f"[{','.join(path.read_text('utf-8').split(chr(10))[:-1])}]")
-            spells = pd.DataFrame(lines, columns=["experiment", "start", "stop", "threads", "limit", "used"])
+            periods = pd.DataFrame(lines, columns=["experiment", "start", "stop", "threads", "limit", "used"])
         except (OSError, ValueError) as error:
             raise BallastError(f"{path}: cannot be read ({error}); restore or delete the file") from None
-        seconds = spells["stop"] - spells["start"]
-        amounts = dict.fromkeys(("reserved_core_seconds", "idle_core_seconds"), seconds * spells["threads"])
-        amounts |= {"reserved_byte_seconds": seconds * spells["limit"], "used_byte_seconds": seconds * spells["used"]}
+        seconds = periods["stop"] - periods["start"]
+        amounts = dict.fromkeys(("reserved_core_seconds", "idle_core_seconds"), seconds * periods["threads"])
+        amounts |= {"reserved_byte_seconds": seconds * periods["limit"], "used_byte_seconds": seconds * periods["used"]}
         named = dict.fromkeys(["run", *OWNERS], IDLE)
-        yield spells.assign(**dict.fromkeys(AMOUNTS, 0.0) | amounts, **named).reindex(columns=COLUMNS)
+        yield periods.assign(**dict.fromkeys(AMOUNTS, 0.0) | amounts, **named).reindex(columns=COLUMNS)
 
 
 def _joined(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -30,13 +30,13 @@ class Machine:
     name: str
     memory_bytes: int
     cores: int
-    # For an hour.
+    # Per hour.
     price: float
     link_bytes_per_second: float | None
 
 
 def read_machines(path: Path) -> list[Machine]:
-    """From a table with the columns name, memory, cores and price, and network if it likes."""
+    """Read a table with the columns name, memory, cores and price, and optionally network."""
     if not path.is_file():
         raise BallastError(f"{path}: no such file; name a CSV file of machine types")
     table = open_table(
@@ -57,7 +57,7 @@ def read_machines(path: Path) -> list[Machine]:
         for name in ("cores", "price"):
             column = Column(table, columns[name], codes=False)
             column.see(texts[name], rows.lines)
-            # Else a cell is no number, and is named below.
+            # Otherwise some cell is not a number, and _machine reports it.
             if (spelling := column.spelling()).decimal:
                 texts[name] = spelling.read(present(texts[name]))
             elif not column.odd[0] and name == "price":
@@ -89,12 +89,12 @@ def _machine(place: str, cells: dict[str, str]) -> Machine:
 
 
 def _memory_bytes(text: str) -> int:
-    if re.match(r"[1-9]\d{0,2}\.\d{3}(?!\d)", text):  # 1.024 GB may be a thousand times that
+    if re.match(r"[1-9]\d{0,2}\.\d{3}(?!\d)", text):  # ambiguous: the dot in 1.024 GB may separate thousands
         raise ValueError(text)
     return parse_bytes(_dotted(text))
 
 
 def _dotted(text: str) -> str:
-    """A comma before exactly three digits may separate thousands, so it is left to be refused."""
+    """Replace a decimal comma by a dot. A comma before exactly three digits is ambiguous, and is left to fail."""
     text = unicodedata.normalize("NFKC", text)
     return re.sub(r"(?<=^0),|,(?!\d{3}(?!\d))", ".", text)

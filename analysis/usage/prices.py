@@ -1,4 +1,4 @@
-"""What a core-hour and a GB-hour cost."""
+"""The prices of a core-hour and a GB-hour, from the configuration or fitted to a file of machine types."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Prices(NamedTuple):
 
 
 def prices(machines: str | Path | None = None) -> Prices | None:
-    """From this file of machine types, or else from Dask's configuration. None where neither has any."""
+    """The prices from this file of machine types, or else from Dask's configuration. None if neither is given."""
     given = [_price(name) for name in ("core-hour", "gb-hour")]
     if not machines and given != [None, None]:
         return Prices(given[0] or 0.0, given[1] or 0.0)
@@ -39,14 +39,21 @@ def _price(name: str) -> float | None:
 
 
 def _fitted(path: Path) -> Prices:
-    """The two that come nearest to every type's price. Where the types cannot tell them apart, each gets half."""
+    """Fit both prices to the machine types by non-negative least squares.
+
+    If all types have about the same memory per core, the price is split equally between cores and memory.
+    """
     import numpy as np
     from scipy.optimize import nnls
 
     from dask_ballast.analysis.usage.machines import read_machines
 
     sizes = np.array(
-        [[each.cores / each.price, each.memory_bytes / GB / each.price] for each in read_machines(path) if each.price]
+        [
+            [machine.cores / machine.price, machine.memory_bytes / GB / machine.price]
+            for machine in read_machines(path)
+            if machine.price
+        ]
     )
     if not len(sizes):
         return Prices(0.0, 0.0)

@@ -1,4 +1,4 @@
-"""What to change, by what it saves."""
+"""Suggests savings from recorded usage: idle clusters, oversized memory limits and lost work."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ _WEEK = 7 * DAY
 class Saving:
     experiment: str
     text: str
-    # Over all the time that was asked about.
+    # Totals over the whole queried period.
     core_seconds: float
     byte_seconds: float
     cost: float | None
 
 
 def savings(rows: pd.DataFrame, prices: Prices | None) -> list[Saving]:
-    """The greatest first."""
+    """The suggestions, largest saving first."""
     rows, found = rows[rows["reserved_core_seconds"] > 0], []
     weeks = (rows["stop"].max() - rows["start"].min()) / _WEEK if len(rows) else 0
 
@@ -41,9 +41,12 @@ def savings(rows: pd.DataFrame, prices: Prices | None) -> list[Saving]:
         saved += (f" (a cost of {amount(cost / per)})" if cost else "") + (" a week" if weeks >= 1 else "")
         found.append(Saving(name, f"{name} {text}, and save {saved}.", cores, memory, cost))
 
-    for name, its in rows.groupby(rows["experiment"].fillna(UNNAMED)):
-        runs, between_runs = its[its["run"] != IDLE], its.loc[its["run"] == IDLE, AMOUNTS].sum()
-        sums, whole = runs[AMOUNTS].sum(), its["reserved_core_seconds"].sum()
+    for name, experiment in rows.groupby(rows["experiment"].fillna(UNNAMED)):
+        runs, between_runs = (
+            experiment[experiment["run"] != IDLE],
+            experiment.loc[experiment["run"] == IDLE, AMOUNTS].sum(),
+        )
+        sums, whole = runs[AMOUNTS].sum(), experiment["reserved_core_seconds"].sum()
         if (share := between_runs["reserved_core_seconds"] / whole) > _NOTABLE_SHARE:
             text = f"had workers but no work for {percent(share)} of its time; an adaptive cluster would give them back"
             add(str(name), text, between_runs["reserved_core_seconds"], between_runs["reserved_byte_seconds"])
@@ -60,10 +63,12 @@ def savings(rows: pd.DataFrame, prices: Prices | None) -> list[Saving]:
             text = f"spent {percent(share)} of its time on work that was lost; ballast explain says why. Mend that"
             add(str(name), text, sums["lost_core_seconds"], share * sums["reserved_byte_seconds"])
     # Without prices, a core counts as the 4 GB that it usually comes with.
-    return sorted(found, key=lambda it: it.cost or it.core_seconds + it.byte_seconds / (4 * GB), reverse=True)
+    return sorted(
+        found, key=lambda saving: saving.cost or saving.core_seconds + saving.byte_seconds / (4 * GB), reverse=True
+    )
 
 
 def _rounded_up(count: float) -> float:
-    """To two digits."""
+    """Round up to two significant digits."""
     unit = 10 ** math.floor(math.log10(count) - 1) if count > 0 else math.nan
     return math.ceil(count / unit) * unit if count > 0 else math.inf

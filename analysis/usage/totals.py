@@ -1,4 +1,4 @@
-"""Sums usage by user, experiment, line or day, and writes it as people read it."""
+"""Sums usage by user, experiment, line, day or another of ``GROUPS``, and formats it for display."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Moment = str | date | timedelta | float | None
 
 
 def moment(given: Moment, name: str) -> float | None:
-    """In seconds since 1970. An age counts back from now, and a date without a zone is in UTC."""
+    """Convert to a Unix time. An age counts back from now, and a date without a zone is in UTC."""
     if given is None or isinstance(given, int | float):
         return given
     if isinstance(given, timedelta):
@@ -32,14 +32,14 @@ def moment(given: Moment, name: str) -> float | None:
     with suppress(ValueError, KeyError, OverflowError):
         if isinstance(given, str) and re.fullmatch(r"[\d.]+\s*(?!M$)[a-zA-Z]+", given):
             return time.time() - float(parse_timedelta(given))
-        # 1/2/2026 is either of two days.
+        # Only year-first dates are accepted, because 1/2/2026 is ambiguous.
         if not isinstance(given, str) or re.match(r"\d{4}-\d", given):
             return pd.Timestamp(given).timestamp()
     raise BallastError(f"{name}: cannot read {given!r}; give an age such as 30d, or a date such as 2026-12-01")
 
 
 def between(rows: pd.DataFrame, since: Moment, until: Moment) -> pd.DataFrame:
-    """A row that lies partly inside counts by that share."""
+    """The usage within a period. A row that is partly inside it is prorated."""
     start, stop = (rows[name].clip(moment(since, "since"), moment(until, "until")) for name in ("start", "stop"))
     share = ((stop - start) / (rows["stop"] - rows["start"])).fillna(0)
     if None not in (first := moment(since, "since"), last := moment(until, "until")) and first > last:  # type: ignore[operator]
@@ -48,7 +48,7 @@ def between(rows: pd.DataFrame, since: Moment, until: Moment) -> pd.DataFrame:
 
 
 def totals(rows: pd.DataFrame, by: str, prices: Prices | None) -> pd.DataFrame:
-    """The dearest first, or day by day."""
+    """A row per group, sorted by descending cost or core time, or by date when grouped by day."""
     if by not in GROUPS:
         raise BallastError(f"by: {unknown('grouping', by, GROUPS)}")
     rows = rows[rows["reserved_core_seconds"] + rows["used_core_seconds"] > 0]
@@ -74,7 +74,7 @@ def overall(rows: pd.DataFrame, prices: Prices | None) -> dict[Any, Any]:
 
 
 def amount(value: float) -> str:
-    """Three digits, and no exponent."""
+    """Format with three significant digits, or as a whole number from 100, and never with an exponent."""
     return f"{value:,.0f}" if value >= 100 else np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
@@ -83,7 +83,7 @@ def percent(share: float) -> str:
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """As text, for a terminal or a page."""
+    """Format the totals as a table of strings, for a terminal or a page."""
     by, cores = table.columns[0], table["reserved_core_seconds"]
     texts = {
         by: table[by].dt.strftime("%Y-%m-%d") if by == "day" else table[by].replace("", MISSING),

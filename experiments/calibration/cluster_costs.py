@@ -1,4 +1,4 @@
-"""Measures what a cluster charges for tasks, barriers, bytes and spilling."""
+"""Measures the time that a cluster takes for tasks, barriers, transfers and spilling, for ``ballast calibrate``."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def calibrate(client: Client, rounds: int, borrowed: bool = False) -> dict[str, 
     names = sorted(limits, key=limits.__getitem__, reverse=True)[:2]
     size = min(_MOST_BYTES, limits[names[-1]] // 10)
     found: defaultdict[str, list[float]] = defaultdict(list)
-    # Recorded and placed, as the runs that it will stand for are.
+    # Measure with recording and placement on, as in the runs that will be predicted.
     placement = Placement("location")
     placement._only_for = client.id if borrowed else None
     with (
@@ -43,7 +43,7 @@ def calibrate(client: Client, rounds: int, borrowed: bool = False) -> dict[str, 
     ):
         for number in range(rounds + 1):
             costs = _round(client, names, size)
-            for name, value in costs.items() if number else ():  # the first opens the connections
+            for name, value in costs.items() if number else ():  # round 0 only opens the connections
                 found[name].append(max(0.0, value))
         disk = _result(client, names[0], worker_tasks.disk_seconds)
     spreads = {name: spread_of(values) for name, values in found.items()}
@@ -72,7 +72,7 @@ def _round(client: Client, names: Sequence[str], size: int) -> dict[str, float]:
 
 
 def _per_task(client: Client) -> dict[str, float]:
-    """CPU time, which other processes on the host disturb less than they do the clock."""
+    """The overhead per task, in CPU time, which other processes on the host disturb less than wall time."""
 
     def used() -> tuple[float, float, float]:
         workers = client.run(time.process_time).values()

@@ -1,4 +1,4 @@
-"""What calibration runs on the workers."""
+"""The functions that calibration runs on the workers."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ def gate(reached: Event, opened: Event) -> None:
 
 
 def block(size: int) -> NDArray[np.uint8]:
-    """Random, so that no compression flatters it."""
+    """Random bytes, so that compression cannot shorten a transfer or a spill."""
     return np.random.default_rng(0).integers(0, 256, size, np.uint8)
 
 
 def page_seconds(size: int) -> float:
-    """For each byte, to map, touch and give back."""
+    """CPU seconds per byte to map, touch and unmap fresh memory."""
     began = time.thread_time()
     with mmap.mmap(-1, size, access=mmap.ACCESS_COPY) as fresh:
         np.frombuffer(fresh, np.uint8)[:: mmap.PAGESIZE] = 1
@@ -43,7 +43,7 @@ def page_seconds(size: int) -> float:
 
 
 def spill_seconds(size: int) -> tuple[float, float]:
-    """For a byte written as Dask spills it, and for one read back."""
+    """Seconds per byte to spill with Dask's ``SpillBuffer``, and to read back."""
     with tempfile.TemporaryDirectory(dir=get_worker().local_directory) as folder:
         buffer = SpillBuffer(folder, target=2 * size)
         buffer["block"] = block(size)
@@ -62,6 +62,6 @@ def disk_seconds() -> dict[str, Any] | None:
 
 
 def swap_seconds(link: Any) -> float:
-    """For each of two parts to send a message and receive one."""
+    """The median time of one direct exchange of messages between two workers."""
     ends = [link.swap([None] * link.size) and time.perf_counter() for _ in range(41)]
     return float(statistics.median(later - earlier for earlier, later in itertools.pairwise(ends)))

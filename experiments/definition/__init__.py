@@ -1,1 +1,1 @@
-"""Experiment files, and their keys."""
+"""Parses and validates experiment definitions."""

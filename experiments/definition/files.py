@@ -42,7 +42,7 @@ class Variant:
     workload: Workload
     settings: dict[str, Any]
     inputs: list[str]
-    # Equal where a run of one can stand for a run of the other.
+    # A hash of all that affects a run's result. ``--resume`` reuses a stored run only if this matches.
     fingerprint: str
     # The strategy itself, where it is the user's own.
     own_strategy: Strategy | None = None
@@ -68,14 +68,14 @@ class Experiment:
 def read_experiment(path: Path) -> Experiment:
     """Everything that can be checked without a cluster is checked here, input files included."""
     document = _document(path)
-    with _naming(path):
+    with _errors_prefixed(path):
         return build_experiment(document, path.absolute().parent, path.stem)
 
 
 def read_keys(path: Path) -> FileKeys:
-    """The file alone: no input is read, and no job is imported."""
+    """Validate only the file's own keys, without reading inputs or importing a job."""
     document = _document(path)
-    with _naming(path):
+    with _errors_prefixed(path):
         return validated(FileKeys, document, path.absolute().parent, "")
 
 
@@ -93,7 +93,8 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_prefixed(path: Path) -> Iterator[None]:
+    """Prefix the message of a ``BallastError`` with the experiment file's path."""
     try:
         yield
     except BallastError as error:
@@ -105,14 +106,14 @@ def _naming(path: Path) -> Iterator[None]:
 
 def build_experiment(document: dict[str, Any], folder: Path, default_name: str) -> Experiment:
     file = validated(FileKeys, document, folder, "")
-    _check_whole(file)
+    _check_across_keys(file)
     combinations = [dict(zip(file.sweep, values, strict=True)) for values in itertools.product(*file.sweep.values())]
     # All the cheap checks come before the first input file is read.
     drafts = [_draft(file, combination, folder) for combination in combinations]
     has_parameters = file.parameters or any(key.startswith("parameters.") for key in file.sweep)
     if has_parameters and not any(draft[1].own for draft in drafts):
         raise BallastError('parameters: are for a strategy of your own; name one, as in strategy = "mine.py:Class"')
-    drafts = _told_apart(drafts)
+    drafts = _label_parameters(drafts)
     workloads: dict[str, Workload] = {}
     variants = []
     for swept, chosen, shape, kind, settings in drafts:
@@ -125,25 +126,25 @@ def build_experiment(document: dict[str, Any], folder: Path, default_name: str) 
             workload.check_workers(names)
             check_faults(file.faults, names)
         # A class's options are not stored: they may hold secrets, as may the start of an address.
-        kept = {
+        stored_settings = {
             "workload": settings.model_dump(mode="json"),
             "workers": shape and describe_shape(shape),
             "address": file.cluster.address and re.sub(r"[^/]*@", "", file.cluster.address),
             "class": file.cluster.class_name,
         } | file.model_dump(include={"seed", "profile", "timeout", "faults"})
         if given and kind.shapes_cluster:
-            kept["given_workers"] = [asdict(worker) for worker in given]
-        kept |= {"parameters": chosen.parameters} if chosen.own else {}
+            stored_settings["given_workers"] = [asdict(worker) for worker in given]
+        stored_settings |= {"parameters": chosen.parameters} if chosen.own else {}
         strategy, inputs = chosen.name, digests(workload.inputs())
-        portable = kept | {"workload": without_folders(settings.model_dump(mode="json"))}
-        decisive = json.dumps(
+        portable = stored_settings | {"workload": without_folders(settings.model_dump(mode="json"))}
+        identity = json.dumps(
             [swept, strategy, portable, inputs, repr(shape), file.cluster.size, *digests(chosen.files)],
             sort_keys=True,
             default=str,
         )
-        kept |= {"repeats": file.repeats, "schedule": file.schedule, "tolerance": file.tolerance}
-        fingerprint = hashlib.sha256(decisive.encode()).hexdigest()[:32]
-        variants.append(Variant(swept, strategy, shape, workload, kept, inputs, fingerprint, chosen.own))
+        stored_settings |= {"repeats": file.repeats, "schedule": file.schedule, "tolerance": file.tolerance}
+        fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:32]
+        variants.append(Variant(swept, strategy, shape, workload, stored_settings, inputs, fingerprint, chosen.own))
     return Experiment(
         file.name or default_name, file.repeats, file.seed, file.timeout, file.cluster, file.profile,
         file.faults, file.exports, variants,
@@ -156,7 +157,7 @@ def check_faults(faults: Sequence[Fault], names: list[str]) -> None:
             raise BallastError(f"faults: {unknown('worker', fault.worker, names)}")
 
 
-def _check_whole(file: FileKeys) -> None:
+def _check_across_keys(file: FileKeys) -> None:
     cluster = file.cluster
     local = cluster.workers is not None or "workers" in file.sweep
     if sum(map(bool, (local, cluster.address, cluster.scheduler_file, cluster.class_name))) != 1:
@@ -174,8 +175,11 @@ def _check_whole(file: FileKeys) -> None:
         raise BallastError(f"sweep: makes {runs:,} runs, and the limit is {MAX_RUNS:,}; split the experiment")
 
 
-def _told_apart(drafts: list[_Draft]) -> list[_Draft]:
-    """Strategies of one name are told apart by their parameters. One that has none runs once, whatever is swept."""
+def _label_parameters(drafts: list[_Draft]) -> list[_Draft]:
+    """Label each draft with the strategy parameters that vary.
+
+    A strategy that takes none of the swept parameters runs once, and not once per value.
+    """
     values: dict[tuple[str, str], set[str]] = {}
     for _, chosen, *_ in drafts:
         for name, value in chosen.parameters.items():
@@ -185,13 +189,15 @@ def _told_apart(drafts: list[_Draft]) -> list[_Draft]:
         varied = {name: value for name, value in chosen.parameters.items() if len(values[chosen.name, name]) > 1}
         labelled = {key: value for key, value in swept.items() if not key.startswith("parameters.")}
         labelled |= {f"parameters.{name}": _label(value) for name, value in varied.items()}
-        if labelled.keys() == swept.keys() or not any((labelled, chosen.name) == (it[0], it[1].name) for it in found):
+        if labelled.keys() == swept.keys() or not any(
+            (labelled, chosen.name) == (draft[0], draft[1].name) for draft in found
+        ):
             found.append((labelled, chosen, *rest))  # type: ignore[arg-type]
     return found
 
 
 def _label(value: Any) -> Any:
-    """A DataFrame's file is in a folder that lasts no longer than the experiment."""
+    """A swept value as it is stored. A DataFrame's file is named without its folder, which is temporary."""
     if isinstance(value, str) and re.search(r"DataFrame-\w{8}\.parquet$", value):
         return Path(value).stem
     return value if isinstance(value, str | int | float) else str(value)

@@ -1,4 +1,4 @@
-"""The keys of an experiment file, outside its workload."""
+"""The pydantic models of an experiment file's keys. Each workload validates its own keys."""
 
 from __future__ import annotations
 
@@ -55,18 +55,18 @@ class ClusterKeys(Settings):
 
     @property
     def borrowed(self) -> bool:
-        """Whether someone else started it."""
+        """Whether the cluster runs already, and is not started by Ballast."""
         return bool(self.address or self.scheduler_file)
 
     @property
     def size(self) -> object:
-        """What tells runs on one class apart. Its options are left out, since they may hold secrets."""
+        """The cluster's scale, for a variant's fingerprint. Options are left out, since they may hold secrets."""
         if self.kinds or self.adapt:
             return [self.scale, [kind.scale for kind in self.kinds], self.adapt and self.adapt.model_dump()]
         return self.scale
 
     @model_validator(mode="after")
-    def _go_together(self) -> ClusterKeys:
+    def _check_combination(self) -> ClusterKeys:
         if self.tls and not self.borrowed:
             raise ValueError("tls is for an address or a scheduler_file; add one, or remove it")
         if self.options and not self.class_name:

@@ -1,4 +1,4 @@
-"""Lets an experiment that is written in Python hold objects where a file holds their names."""
+"""Converts an experiment given as Python objects (DataFrames, functions, paths) to the values of a TOML file."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dask_ballast.workloads.user_job import reference_to
 def as_document(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """DataFrames become files in the folder. The options of a cluster's class stay as they are."""
     return {
-        key: value if key == "parameters" else _cluster(value) if key == "cluster" else _named(value, folder)
+        key: value if key == "parameters" else _cluster(value) if key == "cluster" else _as_file_value(value, folder)
         for key, value in keys.items()
     }
 
@@ -31,7 +31,7 @@ def _cluster(keys: Any) -> Any:
     )
 
 
-def _named(value: Any, folder: Path) -> Any:
+def _as_file_value(value: Any, folder: Path) -> Any:
     if isinstance(value, pd.DataFrame):
         return str(as_file(value, folder))
     if is_dask_frame(value):
@@ -39,9 +39,9 @@ def _named(value: Any, folder: Path) -> Any:
             "an experiment starts its own clusters, so it takes no Dask DataFrame; write that to Parquet"
         )
     if isinstance(value, Mapping):
-        return {key: _named(each, folder) for key, each in value.items()}
+        return {key: _as_file_value(item, folder) for key, item in value.items()}
     if isinstance(value, list | tuple | range | np.ndarray | pd.Series | pd.Index):
-        return [_named(each, folder) for each in value]
+        return [_as_file_value(item, folder) for item in value]
     if callable(value) and not isinstance(value, Strategy):
         return reference_to(value)
     return str(value) if isinstance(value, Path) else value.item() if isinstance(value, np.generic) else value

@@ -1,4 +1,4 @@
-"""An experiment's strategy: a name, ``file.py:Class`` with its parameters, or an object."""
+"""Resolves an experiment's strategy, given as a name, as ``file.py:Class`` with parameters, or as an object."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from dask_ballast.workloads.user_job import file_of, load_reference, reference_i
 
 class Chosen(NamedTuple):
     name: str
-    # A built-in or installed strategy is made from its name, with each run's seed.
+    # The user's own strategy. None for a built-in or installed one, which is made from its name with each run's seed.
     own: Strategy | None
     parameters: dict[str, Any]
     files: list[Path]
 
 
 def choose(given: Any, parameters: dict[str, Any], folder: Path) -> Chosen:
-    """Parameters are for a class of the user's. Other strategies of the same sweep have none."""
+    """Resolve ``given``. ``parameters`` apply only to a ``file.py:Class``, and are ignored for other strategies."""
     if not isinstance(given, str):
         own = resolve(given)
         return Chosen(own.name, own, own.parameters, [])

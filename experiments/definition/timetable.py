@@ -25,7 +25,7 @@ def parse_cron(given: str) -> str:
 
 
 def parse_zone(name: str | None) -> tzinfo:
-    """By default the machine's own."""
+    """The named time zone, or the machine's own for None."""
     try:
         return zoneinfo.ZoneInfo(name) if name else tzlocal.get_localzone()
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
@@ -39,7 +39,7 @@ class Timetable:
     zone: tzinfo
 
     def after(self, moment: float) -> float:
-        """As in Debian's cron, a set time that the clocks skip or repeat fires once."""
+        """The next firing. As in Debian's cron, a fixed time that daylight saving skips or repeats fires once."""
         times = (time.timestamp() for time in CronSim(self.cron, datetime.fromtimestamp(moment, self.zone)))
         return next(time for time in times if time > moment)
 

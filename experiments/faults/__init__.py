@@ -1,1 +1,1 @@
-"""The faults that an experiment plans."""
+"""Injects the faults that an experiment asks for: killing, pausing or slowing a worker."""

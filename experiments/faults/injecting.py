@@ -1,4 +1,4 @@
-"""Carries out the faults that an experiment asks for, at their moments in the timed part."""
+"""Injects an experiment's faults from a thread, at their times after the start of the timed part of a run."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def injected(client: Client, faults: Sequence[Fault]) -> Iterator[None]:
     ended, began = threading.Event(), time.monotonic()
 
     def act() -> None:
-        for moment, begins, fault in sorted(moments, key=lambda each: each[0]):
+        for moment, begins, fault in sorted(moments, key=lambda entry: entry[0]):
             if ended.wait(began + moment - time.monotonic()):
                 return
             with suppress(OSError):  # the worker may have died by itself

@@ -1,4 +1,4 @@
-"""What a planned fault does on its worker. It is kept apart so that workers import nothing else for it."""
+"""The functions that inject a fault on a worker. A separate module, so that workers import little for them."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ _patches: defaultdict[tuple[str, str], Patches] = defaultdict(Patches)
 
 
 def kill(dask_worker: Worker) -> None:
-    # After this call has been answered.
+    # Delayed, so that this call can return first.
     dask_worker.loop.call_later(0.002, psutil.Process().kill)
 
 
 def pause(paused: bool, dask_worker: Worker) -> None:
-    """As for lack of memory: it starts no task, and still serves its results."""
-    patches = _afresh(dask_worker, "pause")
+    """Pause or resume the worker as Dask does for memory: it starts no task, but still serves its results."""
+    patches = _reset_patches(dask_worker, "pause")
     (upkeep.paused.add if paused else upkeep.paused.discard)(dask_worker.id)
     if paused:
         # Dask's monitor would resume it at once.
@@ -34,22 +34,22 @@ def pause(paused: bool, dask_worker: Worker) -> None:
 
 def slow(factor: float, dask_worker: Worker) -> None:
     """Each task that starts from now on takes ``factor`` times as long."""
-    patches = _afresh(dask_worker, "slow")
+    patches = _reset_patches(dask_worker, "slow")
     upkeep.slowed.pop(dask_worker.id, None)
     if factor > 1:
         upkeep.slowed[dask_worker.id] = factor
         patches.wrap(
-            dask_worker.executors["default"], "submit", lambda submit, *call: submit(_stretched, factor, *call)
+            dask_worker.executors["default"], "submit", lambda submit, *call: submit(_run_slowed, factor, *call)
         )
 
 
-def _afresh(worker: Worker, fault: str) -> Patches:
+def _reset_patches(worker: Worker, fault: str) -> Patches:
     patches = _patches[worker.id, fault]
     patches.undo()
     return patches
 
 
-def _stretched(factor: float, function: Callable[..., Any], *args: Any) -> Any:
+def _run_slowed(factor: float, function: Callable[..., Any], *args: Any) -> Any:
     began = time.perf_counter()
     upkeep.paced.itself = False
     result = function(*args)
