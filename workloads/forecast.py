@@ -1,4 +1,4 @@
-"""What the simulator asks of a workload, and what it offers."""
+"""The interface between a workload's ``Forecast`` and the simulator in ``prediction``, which runs it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from dask_ballast.store.schema import Shape
 from dask_ballast.workloads.supersteps import parts
 from dask_ballast.workloads.supersteps.parts import Held, Part
 
-# The keys of ``[workload]``.
+# The settings in an experiment's ``[workload]`` table.
 Keys = Mapping[str, Any]
-# What a key may be set to: one of some words, or a value of a type.
+# The keys that ``--set`` may change, each with its allowed words or a function that parses its value.
 Settable = Mapping[str, Sequence[str] | Callable[[str], Any]]
-# The client's part. It yields results to wait for, or seconds to sleep.
+# A generator that plays the client. It yields results to wait for, or seconds to sleep.
 Script = Generator[Any, None, None]
 
 
@@ -33,14 +33,14 @@ class Cost(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """In a round, what all workers do between two barriers. Arrays are by worker."""
+    """What all workers do between two barriers of a round. Arrays are indexed by worker."""
 
     seconds: NDArray[Any] | float = 0.0
-    # By sender and receiver. Each pair with any bytes is one message in each slice.
+    # A matrix of senders by receivers. Each nonzero pair sends one message in each slice.
     sent_bytes: NDArray[Any] | None = None
-    # What each holds until the next stage, beyond the round's inputs. None leaves that as it is.
+    # The memory that each worker holds until the next stage, beyond the round's inputs. None means no change.
     held_bytes: NDArray[Any] | None = None
-    # With several, one slice is computed while another is on its way.
+    # With several slices, computing one overlaps with sending another.
     slices: int = 1
 
 
@@ -55,9 +55,11 @@ class Movable(NamedTuple):
 
 @dataclass(frozen=True)
 class Recorded:
+    """The recorded run from which a forecast starts."""
+
     run_id: str
     keys: Keys
-    # The workload's ``Measured.outline``, with those of its supersteps under ``steps``.
+    # The workload's ``Measured.outline``, with each superstep's outline in a list under ``steps``.
     outline: Any
     seconds: float
     workers: int
@@ -70,12 +72,12 @@ class Recorded:
 
 
 class SimulatedCluster(Protocol):
-    """It serves for one simulation. Workers are numbered as ``names`` lists them."""
+    """The cluster that a script drives, for one simulation. Workers are numbered as ``names`` lists them."""
 
     names: list[str]
     limits: list[int]
     shape: Shape
-    # A workload that answers requests appends each one's seconds.
+    # A workload that answers requests appends each request's latency, in seconds.
     latencies: list[float]
 
     def now(self) -> float: ...
@@ -93,12 +95,12 @@ class SimulatedCluster(Protocol):
 
 
 class Forecast:
-    """Made from a ``Recorded``, it gives the workload's parts their costs on any shape. It never changes."""
+    """Models a recorded workload's costs on any shape. It is built from a ``Recorded``, and is immutable."""
 
     settable: ClassVar[Settable] = {}
     # Whether its costs are nominal, and are scaled so that each phase takes what it took in the recorded run.
     nominal: ClassVar[bool] = True
-    # Whether that is done for each superstep, which ``like_step`` then names.
+    # Whether costs are scaled for each superstep separately. ``like_step`` then names the recorded superstep.
     by_step: ClassVar[bool] = False
 
     def reshape(self, shape: Shape, keys: Keys) -> Shape:
@@ -111,11 +113,9 @@ class Forecast:
         raise NotImplementedError
 
 
-def total_bytes(results: Iterable[Held]) -> int:
-    return sum(result.output_bytes for result in results)
-
-
 def positive(kind: type) -> Callable[[str], Any]:
+    """A parser of positive numbers for ``Settable``. Its docstring describes them in error messages."""
+
     def read(text: str) -> Any:
         if not 0 < (value := kind(text)) < 1e12:
             raise ValueError

@@ -1,4 +1,4 @@
-"""What a user's job returns, as the table that a run keeps."""
+"""Converts what a user's job returns to the table that is stored with the run."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ def _frame(answer: Any) -> pd.DataFrame:
         cells = pd.MultiIndex.from_product(axes, names=[f"axis_{at}" for at in range(array.ndim)])
         return pd.DataFrame({"value": array.ravel()}, cells if array.ndim > 1 else None)
     if isinstance(answer, Mapping):
-        columns = all(isinstance(each, list | np.ndarray) and np.ndim(each[:1]) == 1 for each in answer.values())
-        if columns and len({len(each) for each in answer.values()}) == 1:
-            return pd.DataFrame({name: _column(list(each)) for name, each in answer.items()})
+        columns = all(isinstance(values, list | np.ndarray) and np.ndim(values[:1]) == 1 for values in answer.values())
+        if columns and len({len(values) for values in answer.values()}) == 1:
+            return pd.DataFrame({name: _column(list(values)) for name, values in answer.items()})
         return pd.DataFrame({"key": _column(list(answer)), "value": _column(list(answer.values()))})
     if not isinstance(answer, list | tuple | set | frozenset | range):
         return pd.DataFrame({"value": _column([answer[()] if isinstance(answer, np.ndarray) else answer])})
@@ -49,18 +49,18 @@ def _frame(answer: Any) -> pd.DataFrame:
         names = dict.fromkeys(name for row in rows for name in row)
         return pd.DataFrame({name: _column([row.get(name) for row in rows]) for name in names})
     if rows and all(isinstance(row, tuple | list) and len(row) == len(rows[0]) > 0 for row in rows):
-        return pd.DataFrame(dict(enumerate(_column(list(each)) for each in zip(*rows, strict=True))))
+        return pd.DataFrame(dict(enumerate(_column(list(values)) for values in zip(*rows, strict=True))))
     return pd.DataFrame({"value": _column(rows)})
 
 
 def _column(values: list[Any]) -> pd.Series[Any]:
-    """pandas would make floats of integers that stand beside a gap or a float."""
+    """Build a column without letting pandas convert integers to floats next to a null or a float."""
     column = pd.Series(values, dtype=object)
     return column.infer_objects() if len(set(map(type, values))) == 1 else column
 
 
 def _storable(name: str, column: pd.Series[Any]) -> pd.Series[Any]:
-    """Parquet holds neither mixed columns nor arbitrary objects."""
+    """The column, as text if it has mixed types or arbitrary objects, which Parquet cannot hold."""
     with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
         kind = pa.array(column, from_pandas=True).type
         if not pa.types.is_struct(kind):

@@ -9,7 +9,7 @@ class Registered(NamedTuple):
     """Classes as ``module:name``. Each is imported when it is needed, since each brings heavy libraries."""
 
     workload: str
-    # Without one, a run is predicted by replaying its tasks.
+    # Without a forecast, a run is predicted by replaying its tasks.
     forecast: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""What a graph and an index share: they stay on a client's workers from call to call, until they are closed."""
+"""``Resident``: the base of ``Graph`` and ``Index``, which stay on a client's workers until they are closed."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ from dask_ballast.workloads.inputs import shipping
 from dask_ballast.workloads.inputs.frames import as_file
 from dask_ballast.workloads.workload import StepTimer, step_timers, untimed
 
-# For each scheduler, how many residents of this process are open; and those on which they have left something.
-_open: Counter[str] = Counter()
+# By scheduler address: the number of open residents, and where they installed a placement plugin or shipped files. The
+# last resident to close removes those.
+_open_counts: Counter[str] = Counter()
 _placed: set[str] = set()
 _shipped: set[str] = set()
 
@@ -68,19 +69,23 @@ class Resident:
 
     @property
     def _timer(self) -> StepTimer:
-        """That of a recording of this process, which then has the supersteps."""
+        """The superstep timer of this process's recording of the cluster, if there is one."""
         return step_timers.get(self._address, untimed)
 
     @contextmanager
     def _placing(self, strategy: str | Strategy | None = None) -> Iterator[None]:
-        """Tasks reach their homes through a placement. Where there is none, one that leaves all else to Dask stays."""
+        """Ensure that the placement plugin is installed, since it sends tasks to their homes.
+
+        If the cluster has none, one with the ``dask`` strategy is installed and stays until the last resident closes.
+        ``strategy`` replaces that strategy within the ``with`` block.
+        """
         client, closers = self._client, self._require_open()
         if not client.nthreads():
             raise BallastError("the cluster has no workers; wait for them with client.wait_for_workers")
         if not self._uses_cluster:
             self._uses_cluster = True
-            _open[self._address] += 1
-            closers.callback(self._leave)
+            _open_counts[self._address] += 1
+            closers.callback(self._clean_up_cluster)
         found = client.run_on_scheduler(_strategy_in_force)
         is_ours = found is None or (found == "dask" and self._address in _placed)
         if strategy and not is_ours and found != getattr(strategy, "name", strategy):
@@ -94,9 +99,9 @@ class Resident:
             if strategy and is_ours:
                 client.register_plugin(Placement("dask"))
 
-    def _leave(self) -> None:
-        _open[self._address] -= 1
-        if _open[self._address] or self._client.status != "running":
+    def _clean_up_cluster(self) -> None:
+        _open_counts[self._address] -= 1
+        if _open_counts[self._address] or self._client.status != "running":
             return
         with suppress(OSError):
             if self._address in _shipped:

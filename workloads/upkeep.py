@@ -1,4 +1,7 @@
-"""What runs on a worker between runs. It is kept apart so that workers import nothing else for it."""
+"""Housekeeping that runs on workers: memory trimming, imports, and the state of injected faults.
+
+It is a separate module so that workers need not import a workload to run it.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,12 @@ from distributed import Worker
 from dask_ballast.mapping.guard.worker_memory import give_back
 from dask_ballast.monitor.system import libc
 
-# The parameters of glibc's mallopt, and the second's default and greatest values.
+# glibc's mallopt parameters, and the default and greatest values of M_MMAP_THRESHOLD.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MMAP_BYTES, _MOST_MMAP_BYTES = -1, -3, 2**17, 2**25
-# Planned faults, by the worker's id, for the long tasks that must apply them while they run.
+# Injected faults by worker id: slowdown factors and pauses. Long tasks apply them while they run.
 slowed: dict[str, float] = {}
 paused: set[str] = set()
-# Its ``itself`` is set by a task that has done so.
+# A task that applies its own slowdown sets ``paced.itself``, so that the fault does not slow it twice.
 paced = threading.local()
 
 
@@ -37,7 +40,10 @@ def trim() -> int:
 
 @contextmanager
 def freed_memory_reused(limit_bytes: int) -> Iterator[None]:
-    """Dask has glibc return freed memory at once. Faulting it in again would be half of a superstep's time."""
+    """Let glibc keep freed memory within the ``with`` block.
+
+    Dask configures glibc to return it at once, and the resulting page faults would take half of a superstep's time.
+    """
     threshold, mallopt = os.environ.get("MALLOC_TRIM_THRESHOLD_", ""), libc("mallopt")
     if not (mallopt and threshold.isdigit()):
         yield
@@ -53,5 +59,5 @@ def freed_memory_reused(limit_bytes: int) -> Iterator[None]:
 
 
 def cancelled_tasks(dask_worker: Worker) -> int:
-    """Those that nobody wants any more, and that still hold a thread."""
+    """The number of cancelled tasks that still hold a thread."""
     return sum(task.state == "cancelled" for task in dask_worker.state.executing)

@@ -21,12 +21,16 @@ from dask_ballast.workloads.job_result import as_table
 from dask_ballast.workloads.upkeep import import_all
 from dask_ballast.workloads.workload import Settings, StepTimer, Workload
 
-# The functions and classes of experiments that were written in Python, by the references that stand for them.
+# The functions and classes that experiments written in Python pass as objects, keyed by their references.
 _objects: dict[str, Any] = {}
 
 
 def reference_to(value: Any) -> str:
-    """A function that is defined again, as in a notebook, takes its name over. Lambdas differ by their code."""
+    """Register a function or class, and return a reference to it.
+
+    A function that is redefined, as in a notebook, keeps its reference. Lambdas and closures are told apart by their
+    token.
+    """
     name = getattr(value, "__qualname__", None) or f"{type(value).__name__}-{tokenize(value)[:6]}"
     unnamed = "<lambda>" in name or getattr(value, "__closure__", None)
     reference = f"<{getattr(value, '__module__', '')}>:{name}" + (f"-{tokenize(value)[:6]}" if unnamed else "")
@@ -84,8 +88,8 @@ class JobSettings(Settings):
     _resolved = field_validator("job")(resolve_reference)
 
     @model_serializer(mode="wrap")
-    def _without_no_size(self, dump: Any) -> Any:
-        """So that a job without one is the same job as in the runs of a release that had no such key."""
+    def _omit_unset_size(self, dump: Any) -> Any:
+        """Omit an unset ``size``, so that the fingerprint matches runs that were stored without this key."""
         return {key: value for key, value in dump(self).items() if value is not None}
 
 
@@ -106,7 +110,7 @@ class UserJob(Workload):
             raise BallastError(f"{settings.job} must be a function that takes {takes}{remedy}") from None
 
     def inputs(self) -> list[Path]:
-        """Its file, and the modules beside it that have been imported."""
+        """The job's file, and the modules in its folder that have been imported."""
         files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
         beside = (file for own in self._files for file in own.parent.glob("*.py"))
         return [*self._files, *sorted(file for file in beside if str(file) in files)]
@@ -115,14 +119,14 @@ class UserJob(Workload):
         client.run(import_all, self._modules)
 
     def run(self, client: Client, loaded: None, step: StepTimer) -> Any:
-        own = threading.get_ident()
+        job_thread = threading.get_ident()
         close: Any = client.close
 
-        def unless_the_job_asks(*args: Any, **options: Any) -> Any:
-            """The run is recorded through this client, and the cluster may be someone else's."""
-            return None if threading.get_ident() == own else close(*args, **options)
+        def guarded_close(*args: Any, **options: Any) -> Any:
+            """Ignore the job's calls: the run is recorded through this client, and the cluster may be shared."""
+            return None if threading.get_ident() == job_thread else close(*args, **options)
 
-        client.close = client.shutdown = unless_the_job_asks  # type: ignore[method-assign]
+        client.close = client.shutdown = guarded_close  # type: ignore[method-assign]
         try:
             with client.as_current():
                 return self._function(client, *self._size)

@@ -1,4 +1,4 @@
-"""Checks a table of an experiment file, and words the first error for its author."""
+"""Validates a table of an experiment file, and turns the first error into a message for the user."""
 
 from __future__ import annotations
 

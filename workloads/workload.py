@@ -1,4 +1,4 @@
-"""What the runner asks of a workload, and what it offers."""
+"""``Workload``: the interface through which the experiment runner loads, runs, verifies and measures a workload."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ class Step:
     number: int
     items: Counter[str] = field(default_factory=Counter)
     work: Counter[str] = field(default_factory=Counter)
-    # What its forecast needs to know of this superstep, whatever the shape.
+    # Statistics of this superstep for the workload's forecast, independent of the cluster's shape.
     outline: Mapping[str, Any] = field(default_factory=dict)
-    # Each worker's start, stop, and seconds of computing and of transfer, where it timed itself within one task.
+    # By worker: start, stop, compute seconds and transfer seconds, if the superstep ran inside a long task.
     timed: dict[str, tuple[float, float, float, float]] = field(default_factory=dict)
 
 
 StepTimer = Callable[[], AbstractContextManager[Step]]
-# By a scheduler's address, the timer of this process's recording of it.
+# The timers of this process's active recordings, by scheduler address.
 step_timers: dict[str, StepTimer] = {}
 
 
@@ -63,7 +63,7 @@ BY_FORM = Discriminator(_form)
 
 @dataclass(frozen=True)
 class Measured:
-    """A workload's own figures for ``store.runs``, its own tables, and what its forecast starts from."""
+    """A workload's own figures for ``store.runs``, its own tables, and the statistics for its forecast."""
 
     figures: dict[str, float | None] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -71,23 +71,23 @@ class Measured:
 
 
 class Workload:
-    """Made once per variant, before any cluster starts: making it checks the input."""
+    """Constructed once per variant, before any cluster starts. The constructor checks the input."""
 
     settings_type: ClassVar[type[Settings]]
     # Built-in workloads pin tasks through the placement plugin, and clean up after themselves.
     built_in: ClassVar[bool] = True
-    # One that overrides ``reshape`` is made once per shape.
+    # Set by a workload that overrides ``reshape``, which is then constructed once per shape.
     shapes_cluster: ClassVar[bool] = False
 
     def __init__(self, settings: Any, seed: int) -> None:
         raise NotImplementedError
 
     def inputs(self) -> list[Path]:
-        """The files and folders that decide what it does."""
+        """The files and folders on which the result depends."""
         return self.worker_inputs()
 
     def worker_inputs(self) -> list[Path]:
-        """Those that the workers read."""
+        """The inputs that the workers read."""
         return []
 
     def accounts(self) -> list[str]:
@@ -99,7 +99,7 @@ class Workload:
         return shape
 
     def check_workers(self, names: list[str]) -> None:
-        """Refuse workers on which it cannot run."""
+        """Raise if the workload cannot run on workers with these names."""
 
     def load(self, client: Client) -> Any:
         """Put the data on the workers and load their kernels. Not timed."""

@@ -106,7 +106,7 @@ def test_a_planned_fault_acts_on_a_part_that_is_running(client):
         time.sleep(0.03)
         link.end_step()
         on_worker.slow(1, get_worker())
-        return link.laps[0].compute_seconds
+        return link.step_logs[0].compute_seconds
 
     assert group_of(client).run("test", part)[1] >= 4 * 0.03
 

@@ -19,7 +19,7 @@ from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.generator import PowerLaw
 from dask_ballast.workloads.graph.models import MODELS
 from dask_ballast.workloads.graph.numbering import Numbering
-from dask_ballast.workloads.graph.precompiling import built_here
+from dask_ballast.workloads.graph.precompiling import build_in_process
 from dask_ballast.workloads.graph.source import EdgeBatch, Source
 from dask_ballast.workloads.supersteps.in_process import run_in_process
 from dask_ballast.workloads.supersteps.parts import at_home
@@ -48,7 +48,7 @@ def traverse(edges, name, cluster, sources=(), top=3):
     task = traversal.TraversalSpec(
         algorithm, model, seed % workers, top, np.array(numbering.find(sources), np.int64), 99
     )
-    inputs = built_here(Listed(edges), algorithm, workers)
+    inputs = build_in_process(Listed(edges), algorithm, workers)
     # The smaller limit cuts the lanes into slices of about ten entries.
     parts = run_in_process(traversal.traverse, inputs, task, tables=table, limit_bytes=2000 if seed % 2 else 2**30)
     return [block for (block,), _ in parts if block is not None], numbering.ids

@@ -23,7 +23,7 @@ from dask_ballast.workloads.text.records import Record, everything
 from dask_ballast.workloads.text.server import Rules
 from dask_ballast.workloads.text.serving import Stream, serve
 from dask_ballast.workloads.text.shard import SCALE
-from dask_ballast.workloads.text.steps import order_for, rounds
+from dask_ballast.workloads.text.steps import rounds, step_command
 
 LAYOUTS = ["local", "global", "random-blocks"]
 texts = st.lists(st.sampled_from(["aa", "aa", "aa", "bb", "bb", "cc", "dd", "ee", "ff"]), max_size=5).map(" ".join)
@@ -149,7 +149,7 @@ def test_spellings_find_what_a_list_finds(known, asked):
 
 def test_the_workers_with_the_least_pending_work_rank_the_most_queries():
     def shares(loads, table):
-        return np.diff(order_for(range(100, 1100), np.array(loads, float), table, 10).cuts).tolist()
+        return np.diff(step_command(range(100, 1100), np.array(loads, float), table, 10).cuts).tolist()
 
     assert shares([0, 0, 0, 0], at_home(4)) == [250] * 4
     idle, busy, swamped = shares([0, 50_000, 1e9], at_home(3))

@@ -1,4 +1,4 @@
-"""How a graph algorithm is written. It knows neither the processing model nor the strategy."""
+"""The base class of graph algorithms. An algorithm knows neither the processing model nor the strategy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dask_ballast.workloads.graph.spool import Edges
 
 # An algorithm's blocks by name. The one called "frontier" is sent along the edges in the next superstep.
-# A recommender never recommends what is in the one called "known".
+# A recommender never recommends a vertex that is in the block called "known".
 State = dict[str, Block]
 
 
@@ -37,13 +37,13 @@ class Hop:
 
 @dataclass(frozen=True)
 class Scope:
-    """The vertices that one call is responsible for: all of them, or any part."""
+    """The vertices that one call of ``start`` or ``update`` is responsible for: all of them, or any subset."""
 
     vertex_count: int
     # A lane per source, holding that source with the value 1 if it is in this scope.
     seeds: Block
     _vertices: Callable[[], Array]
-    _pooled: Callable[[Any], list[Any]]
+    _all_gather: Callable[[Any], list[Any]]
 
     @property
     def vertices(self) -> Array:
@@ -52,12 +52,12 @@ class Scope:
     def totals(self, block: Block) -> Array:
         """Each lane's sum over all scopes. In ``update``, every scope must make the same calls of this and ``best``."""
         own = np.bincount(block.per_entry(np.arange(block.lanes)), block.values, block.lanes)
-        return np.asarray(sum(self._pooled(own)))
+        return np.asarray(sum(self._all_gather(own)))
 
     def best(self, block: Block, count: int) -> Block:
-        """Those of the block's entries that are in ``top(count)`` of all scopes together."""
+        """The block's entries that are in ``top(count)`` of all scopes together."""
         own = block.top(count)
-        return own.where(own.lookup(merged(self._pooled(own), "sum", own.values.dtype).top(count), 0) > 0)
+        return own.where(own.lookup(merged(self._all_gather(own), "sum", own.values.dtype).top(count), 0) > 0)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Algorithm:
     dtype: ClassVar[type[np.int64 | np.float64]] = np.float64
     combine: ClassVar[Combine] = "sum"
     directions: ClassVar[tuple[str, ...]] = ("out",)
-    # Weights multiply values that are summed, and are added to values of which the least is kept.
+    # Edge weights multiply the values under ``combine = "sum"``, and are added to them under ``"min"``.
     weighted: ClassVar[bool] = False
     ignores_direction: ClassVar[bool] = False
     ignores_loops: ClassVar[bool] = False
@@ -101,11 +101,15 @@ class Algorithm:
         raise NotImplementedError
 
     def update(self, step: int, scope: Scope, state: State, inbox: Block, stranded: Array) -> State:
-        """``inbox`` is what reached this scope. ``stranded`` is, per lane, what a divided hop could not send."""
+        """The state after superstep ``step``.
+
+        ``inbox`` has the combined values that reached this scope's vertices. ``stranded`` has, for each lane, the sum
+        that a divided hop could not send because its vertices have no edges.
+        """
         raise NotImplementedError
 
     def settle(self, state: State) -> State:
-        """``update`` may get the lanes in slices. This gets them together, for a rule that compares lanes."""
+        """Apply a rule that compares lanes. It gets all lanes together, whereas ``update`` may get them in slices."""
         return state
 
     def answer(self, state: State) -> Block:

@@ -1,4 +1,4 @@
-"""A traversal's answer as a table."""
+"""Turns the blocks that a traversal returns into a DataFrame."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from dask_ballast.workloads.supersteps.compiled import Array
 
 
 def in_numbers(batches: list[list[Block]], algorithm: Algorithm, sources: Array, vertex_count: int) -> pd.DataFrame:
+    """The answer with vertices as their internal numbers. ``with_ids`` converts these to the graph's ids."""
     if algorithm.sources != "many":
         values = np.full(vertex_count, algorithm.unreached, algorithm.dtype)
         for block in batches[0]:

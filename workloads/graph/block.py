@@ -1,4 +1,4 @@
-"""Values on vertices, for many traversals at once."""
+"""``Block``: sparse values on vertices for many traversals at once, with one CSR row (a lane) for each source."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from dask_ballast.workloads.supersteps.compiled import Array
 Combine = Literal["sum", "min"]
 # numba compiles a kernel per length of tuple, so blocks are merged this many at a time, padded with empty ones.
 _MERGE_WIDTH = 8
-# Below this many entries, pickling the arrays as such costs more than sending them.
-WORTH_PACKING = 64
-_kept = threading.local()
+# Blocks with fewer entries are pickled as plain bytes, since pickling their arrays costs more than sending them.
+MIN_PACKED_ENTRIES = 64
+_thread_cache = threading.local()
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Block:
         return self._taken(np.flatnonzero(keep))
 
     def between(self, start: int, stop: int) -> Block:
-        """Those lanes, without a copy of their entries."""
+        """Lanes ``start`` to ``stop``, as views of this block's entries."""
         if stop - start == self.lanes:
             return self
         first, last = self.indptr[start], self.indptr[stop]
@@ -110,15 +110,15 @@ class Block:
         return self._taken(chosen[: kernels.best(self.arrays, skipped, count, chosen)])
 
     def split(self, owner: Array, parts: int) -> list[Block]:
-        """A block per owner of its vertices."""
+        """A block for each of ``parts`` workers. ``owner`` gives each vertex's worker."""
         indptrs = np.empty((parts, self.lanes + 1), np.int64)
         vertices, values = np.empty_like(self.vertices), np.empty_like(self.values)
         kernels.split(self.arrays, owner, indptrs, (vertices, values))
         return [Block(row - row[0], vertices[row[0] : row[-1]], values[row[0] : row[-1]]) for row in indptrs]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Travels and spills as bitmaps and narrow integers, where that is smaller."""
-        if len(self) < WORTH_PACKING:
+        """Pickle as bitmaps and narrow integers where that is smaller, to shrink transfers and spills."""
+        if len(self) < MIN_PACKED_ENTRIES:
             kinds = self.indptr.dtype.str, self.vertices.dtype.str, self.values.dtype.str
             return _from_bytes, (*(array.tobytes() for array in self.arrays), kinds)
         vertices, values = self.vertices, self.values
@@ -138,7 +138,7 @@ class Block:
         return Block(np.searchsorted(entries, self.indptr), self.vertices[entries], self.values[entries])
 
     def _positions(self, other: Block) -> Array:
-        """Where the other block's entries are in this one, for those that are."""
+        """The positions in this block of the entries that ``other`` also has."""
         found = other._matches(self)
         return np.asarray(found[found >= 0])
 
@@ -162,25 +162,25 @@ def _unpacked(indptr: Array, packed: Array, values: Array, dtype: np.dtype[Any])
 
 
 @contextmanager
-def accumulators_kept() -> Iterator[None]:
-    """Kernels leave a dense row clear, so within this block the thread makes each kind of row only once."""
-    _kept.rows = {}
+def reusing_accumulators() -> Iterator[None]:
+    """Reuse this thread's dense accumulator rows within the ``with`` block. Kernels leave them cleared."""
+    _thread_cache.rows = {}
     try:
         yield
     finally:
-        del _kept.rows
+        del _thread_cache.rows
 
 
 class Accumulator:
-    """The dense row in which a kernel combines one lane, and the arrays to which it drains it."""
+    """The dense row in which a kernel combines one lane at a time, and the CSR arrays for its output."""
 
     def __init__(self, vertex_count: int, lane_entries: Array, combine: Combine, dtype: np.dtype[Any]) -> None:
         greatest = np.iinfo(dtype).max if dtype.kind == "i" else np.inf
         # A vertex whose value is this has not been reached, so a sum of zero is no entry.
-        self.nothing = dtype.type(greatest if combine == "min" else 0)
-        rows = getattr(_kept, "rows", {})
+        self.identity = dtype.type(greatest if combine == "min" else 0)
+        rows = getattr(_thread_cache, "rows", {})
         if len(rows.get((combine, dtype), ())) < vertex_count:
-            rows[combine, dtype] = np.full(vertex_count, self.nothing)
+            rows[combine, dtype] = np.full(vertex_count, self.identity)
         self.sums = rows[combine, dtype][:vertex_count]
         capacity = int(np.minimum(lane_entries, vertex_count).sum()) + 1
         self.out = (
@@ -197,7 +197,7 @@ class Accumulator:
 
 
 def stacked(blocks: Sequence[Block]) -> Block:
-    """The lanes of one block after those of another."""
+    """Concatenate the blocks' lanes."""
     if len(blocks) == 1:
         return blocks[0]
     indptr = np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]))
@@ -205,6 +205,7 @@ def stacked(blocks: Sequence[Block]) -> Block:
 
 
 def merged(blocks: Sequence[Block], combine: Combine, dtype: np.dtype[Any]) -> Block:
+    """Combine blocks that have the same lanes, entry by entry."""
     filled = [block for block in blocks if len(block)] or [blocks[0]]
     while len(filled) > _MERGE_WIDTH:
         filled = [*filled[_MERGE_WIDTH:], merged(filled[:_MERGE_WIDTH], combine, dtype)]
@@ -220,5 +221,5 @@ def merged(blocks: Sequence[Block], combine: Combine, dtype: np.dtype[Any]) -> B
     indptrs = np.stack([block.indptr for block in filled])
     vertex_count = 1 + max(block.last_vertex for block in filled)
     sums = Accumulator(vertex_count, np.diff(indptrs).sum(axis=0), combine, dtype)
-    kernels.merge(indptrs, vertices, values, combine == "min", sums.sums, sums.nothing, sums.out)
+    kernels.merge(indptrs, vertices, values, combine == "min", sums.sums, sums.identity, sums.out)
     return sums.block()

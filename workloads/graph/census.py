@@ -1,4 +1,8 @@
-"""Before each hop the parent counts the frontier, asks the strategy, and tells every worker what to do."""
+"""The messages that plan a hop.
+
+Each worker sends counts of its frontier (a ``Census``) to the parent, the worker that coordinates the traversal. The
+parent adds them up, asks the strategy for a table, and broadcasts a ``HopCommand``.
+"""
 
 from __future__ import annotations
 
@@ -9,34 +13,35 @@ import numpy as np
 from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.graph import kernels
 from dask_ballast.workloads.graph.algorithm import State
-from dask_ballast.workloads.graph.fragment import Atlas
+from dask_ballast.workloads.graph.fragment import VertexInfo
 from dask_ballast.workloads.graph.models import Flows, Table
 from dask_ballast.workloads.supersteps.compiled import Array
 
 
 class Census(NamedTuple):
-    """Of one keeper's frontier."""
+    """Counts of the frontier that one worker holds."""
 
-    # The buckets that have entries, and their entries, edge visits and distinct edges.
+    # The non-empty buckets, and for each its entries, edge visits and distinct edges.
     buckets: Array
     counts: Array
     lane_visits: Array
-    # A user's state may have a block that is not by source, and then the lanes cannot be sliced.
+    # Whether every block of the state has the frontier's lanes. If a user's block does not, lanes cannot be sliced.
     by_lane: bool
 
 
-# A sender and a receiver.
+# The (sender, receiver) pairs of workers that exchange a message.
 Pairs = list[tuple[int, int]]
 
 
 class HopCommand(NamedTuple):
-    """One hop. It is sent to every worker, so it is plain and small."""
+    """The plan of one hop. It is broadcast to every worker, so it uses small built-in types."""
 
-    # None if it has not changed.
+    # The strategy's table, or None if it has not changed.
     table: Table | None
     frontier: Pairs
     rows: Pairs
     state: Pairs
+    # The bounds of the slices of lanes.
     cuts: list[int]
 
     @staticmethod
@@ -45,16 +50,18 @@ class HopCommand(NamedTuple):
         return HopCommand(table, frontier, rows, state, cuts)
 
 
-def take_census(state: State, atlas: Atlas, direction: str) -> Census:
-    frontier, counts = state["frontier"], np.zeros((atlas.homes * BUCKETS, 3), np.int64)
-    degrees = atlas.degrees[direction]
-    visits = kernels.census(frontier.indptr, frontier.vertices, atlas.home, atlas.bucket, BUCKETS, degrees, counts)
+def take_census(state: State, vertex_info: VertexInfo, direction: str) -> Census:
+    frontier, counts = state["frontier"], np.zeros((vertex_info.homes * BUCKETS, 3), np.int64)
+    degrees = vertex_info.degrees[direction]
+    visits = kernels.census(
+        frontier.indptr, frontier.vertices, vertex_info.home, vertex_info.bucket, BUCKETS, degrees, counts
+    )
     buckets = counts[:, 0].nonzero()[0]
     return Census(buckets, counts[buckets], visits, all(block.lanes == frontier.lanes for block in state.values()))
 
 
 def add_up(censuses: list[Census], homes: int) -> tuple[Array, Array]:
-    """The three counts by home and bucket, and each lane's visits. A bucket has one keeper."""
+    """The three counts by home and bucket, and each lane's edge visits. Each bucket is in at most one census."""
     counts = np.zeros((homes * BUCKETS, 3), np.int64)
     for census in censuses:
         counts[census.buckets] = census.counts

@@ -1,4 +1,4 @@
-"""What is particular to the layout of an edge list: which columns hold the edges, and whether there is a header."""
+"""Detects the layout of a text edge list: its header, the columns that hold the edges, and the type of its ids."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, Row, comment_or_data
-from dask_ballast.workloads.inputs.layout import NUMBER, SAMPLE_LINES, Test, find_header, laid_out, sample
+from dask_ballast.workloads.inputs.layout import NUMBER, SAMPLE_LINES, RowPredicate, find_header, laid_out, sample
 from dask_ballast.workloads.inputs.textfiles import TextFile, bare_name
 
 COMMENT = r'^[ \t]*"?[#%]'
-# Where ids are text, "#dask" may be one.
+# With text ids, "#dask" may be an id, so a comment marker must stand apart from what follows.
 _COMMENT_AMONG_TEXT = COMMENT + r"([ \t#%]|$)"
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d*)(\.0+)?")
-# With marks of thousands, or a spreadsheet's 1E+05: these are read as numbers or refused, and not taken for names.
-_WRITTEN = re.compile(r"[1-9]\d{0,2}([,. ']\d{3}){1,2}|[1-9]\d{0,2}(,\d{3})+|[\d.]+[eE]\+\d+")
+# Integers with thousands separators, or a spreadsheet's 1E+05. They are parsed or refused, never taken for names.
+_FORMATTED_INTEGER = re.compile(r"[1-9]\d{0,2}([,. ']\d{3}){1,2}|[1-9]\d{0,2}(,\d{3})+|[\d.]+[eE]\+\d+")
 _SOURCES = "source|src|from|follower|start|tail|origin|parent|citing|sender|caller|voter"
 _TARGETS = (
     "target|dst|dest|destination|to|followee|followed|following|follows|friend|end|head|child|cited|cites|receiver"
@@ -47,6 +47,7 @@ class Dialect(NamedTuple):
 
 
 def sniff(file: TextFile, columns: Sequence[str] | None, header: bool | None, text_ids: bool | None) -> Dialect:
+    """Detect the dialect from the first lines. ``columns``, ``header`` and ``text_ids`` are None unless set."""
     given = text_ids
 
     def is_header(fields: list[str]) -> bool:
@@ -99,8 +100,8 @@ def column_positions(path: Path, names: Sequence[str], wanted: Sequence[str] | N
     return (*usable[:2], found[2]) if found[2] is not None else tuple(usable[:3])
 
 
-def doubt_of_weights(names: Sequence[str], positions: Sequence[int]) -> str | None:
-    """What to tell a user who needs weights and has not named their column."""
+def weights_warning(names: Sequence[str], positions: Sequence[int]) -> str | None:
+    """A warning if the choice of the weight column is a guess, else None."""
     if len(positions) > 2:
         name = names[positions[2]] if any(names) else "weight"
         return None if _ROLES[2].fullmatch(bare_name(name)) else f"the column {name!r} is taken for the weights"
@@ -109,15 +110,17 @@ def doubt_of_weights(names: Sequence[str], positions: Sequence[int]) -> str | No
 
 def _warn_of_look_alikes(file: TextFile, ids: list[str]) -> None:
     first: dict[str, str] = {}
-    for one in ids:
-        if (other := first.setdefault(unicodedata.normalize("NFKC", one).casefold().rstrip("."), one)) != one:
+    for spelling in ids:
+        if (
+            other := first.setdefault(unicodedata.normalize("NFKC", spelling).casefold().rstrip("."), spelling)
+        ) != spelling:
             advice = 'spell them alike if they are one, or set ids = "text"'
-            warnings.warn(f"{file}: {other!r:.40} and {one!r:.40} are two vertices; {advice}", stacklevel=1)
+            warnings.warn(f"{file}: {other!r:.40} and {spelling!r:.40} are two vertices; {advice}", stacklevel=1)
             return
 
 
-def _with_comments_checked(table: Delimited, is_header: Test) -> Delimited:
-    """A comment with as many fields as an edge, and no space after its mark, may be one."""
+def _with_comments_checked(table: Delimited, is_header: RowPredicate) -> Delimited:
+    """Refuse comments that could be edges: those with an edge's number of fields and no space after the marker."""
     between = r"[ \t]+" if table.separator == WHITESPACE else re.escape(table.separator)
     field = r"\S+" if table.separator == WHITESPACE else rf"[^{between}\n]+"
     pattern = rf"(?m){COMMENT}(?=[^\s#%]){field}({between}{field}){{{len(table.names) - 1}}}[ \t]*$"
@@ -129,17 +132,19 @@ def _with_comments_checked(table: Delimited, is_header: Test) -> Delimited:
     return replace(table, not_comment=pattern)
 
 
-def _header(file: TextFile, separator: str, rows: list[Row], is_header: Test, expected: bool) -> tuple[int, list[str]]:
+def _header(
+    file: TextFile, separator: str, rows: list[Row], is_header: RowPredicate, expected: bool
+) -> tuple[int, list[str]]:
     """The first row of the edges, and the names of the columns if there are any.
 
-    A row above the edges is left out only if it cannot be one: it has other fields than they, or words where they have
-    integers, or it is a header by its names and neither of them is an id.
+    A row above the edges is skipped only if it cannot be an edge: it has another number of fields, or words where
+    edges have integers, or usual column names that do not also occur as ids.
     """
     width = Counter(len(row.fields) for row in rows).most_common(1)[0][0]
     possible = [at for at, row in enumerate(rows) if len(row.fields) == width > 1 and all(row.fields[:2])] or [0]
     named, top = find_header(rows, is_header), rows[possible[0]]
 
-    def doubt(row: Row, what: str, remedy: str) -> BallastError:
+    def ambiguity(row: Row, what: str, remedy: str) -> BallastError:
         return BallastError(f"{file}, line {row.line}: {' '.join(row.fields)!r:.60} is {what} or an edge; set {remedy}")
 
     def is_number(field: str) -> bool:
@@ -148,18 +153,18 @@ def _header(file: TextFile, separator: str, rows: list[Row], is_header: Test, ex
     def require_unused(header: Row) -> None:
         others = [row for row in rows if row.line > header.line and row.fields != header.fields]
         if not expected and {*header.fields[:2]} & {field for row in others for field in row.fields[:2] if field}:
-            raise doubt(header, "a header", "header = true or false")
+            raise ambiguity(header, "a header", "header = true or false")
 
     def require_title(header: int, is_title: Callable[[Row], bool]) -> None:
         if row := next((rows[at] for at in possible if at < header and not is_title(rows[at])), None):
-            raise doubt(row, "a title", f"skip_rows = {rows[header].line - 1}, or header = false")
+            raise ambiguity(row, "a title", f"skip_rows = {rows[header].line - 1}, or header = false")
 
     if _mostly_integers(rows[0 if named is None else named + 1 :]) and (named is None or len(rows) > named + 1):
         if named is not None and not any(_has_integers(row.fields) for row in rows[:named]):
             require_title(named, lambda row: _is_prose(row) or not any(map(is_number, row.fields[:2])))
             require_unused(rows[named])
             return named + 1, rows[named].fields
-        # A line that starts with a number is an edge, be it a broken one, and is never skipped.
+        # A line that starts with a number is an edge, even if malformed, and is never skipped.
         first = next(
             at
             for at, row in enumerate(rows)
@@ -187,18 +192,18 @@ def _header(file: TextFile, separator: str, rows: list[Row], is_header: Test, ex
         return start + 1, top.fields
     if len(weights) > 1 and not weights[0] and all(weights[1:]):
         return start + 1, top.fields
-    # No column is called by a number, by one of its own cells, or as they are but for their digits.
+    # The first row is data if a field is a number, recurs as an id, or differs from the ids below only in its digits.
     forms = {re.sub(r"\d+", "0", field) for row in below for field in row.fields[:2]}
     alike = any(
         _is_integer(name) or re.sub(r"\d+", "0", name) in forms or re.search(r"\d\d", name) for name in top.fields[:2]
     )
     if below and not (any(weights[:1]) or alike or _recurs(file, separator, top)):
-        raise doubt(top, "a header", "header = true or false")
+        raise ambiguity(top, "a header", "header = true or false")
     return 0, []
 
 
 def _recurs(file: TextFile, separator: str, row: Row) -> bool:
-    """Whether either of its ids is on a later line of the whole file."""
+    """Whether either of the row's ids occurs on a later line of the file."""
     mark = r"\s" if separator == WHITESPACE else re.escape(separator)
     ids = "|".join(map(re.escape, row.fields[:2]))
     pattern = re.compile(rf'(?m)(^|{mark}) *"?({ids})"? *($|{mark})')
@@ -216,7 +221,7 @@ def _mostly_integers(rows: list[Row]) -> bool:
 
 
 def _are_names(bare: list[str], below: list[Row]) -> bool:
-    """Whether these are words for vertices, and not ids such as "node1" among others of their kind."""
+    """Whether the two fields are column names, rather than ids such as "node1" above similar ids."""
     if len(bare) < 2 or not all(any(word.fullmatch(name) for word in (_GENERIC_NAME, *_ROLES[:2])) for name in bare):
         return False
     stems = tuple(name.rstrip("12") for name in bare)
@@ -224,7 +229,7 @@ def _are_names(bare: list[str], below: list[Row]) -> bool:
 
 
 def _is_integer(field: str) -> bool:
-    return bool(_INTEGER.fullmatch(field) or _WRITTEN.fullmatch(field))
+    return bool(_INTEGER.fullmatch(field) or _FORMATTED_INTEGER.fullmatch(field))
 
 
 def _has_integers(fields: list[str]) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dask_ballast.store.units import counted
-from dask_ballast.workloads.graph.dialect import Dialect, doubt_of_weights
+from dask_ballast.workloads.graph.dialect import Dialect, weights_warning
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
 from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, RowBatch
 from dask_ballast.workloads.inputs.values import FLOAT, Column, present
@@ -18,6 +18,7 @@ from dask_ballast.workloads.supersteps.compiled import Array
 
 
 def ids_of(table: Delimited, rows: RowBatch, at: int, text_ids: bool) -> Ids:
+    """The ids in column ``at``. Raises ``IdsTooLarge`` if an integer id does not fit 64 bits."""
     column = rows[at]
     if column.null_count:
         rows.require(column.is_valid(), "lacks an id; fill it in, or leave the line out with skip_rows or skip_footer")
@@ -55,7 +56,7 @@ def _numbers(table: Delimited, rows: RowBatch, at: int, problem: str) -> Array:
 class EdgeList(Source):
     def __init__(self, dialect: Dialect) -> None:
         self._table, self._columns, self.text_ids, self.symmetric, self._ids_given = dialect
-        self.doubt = doubt_of_weights(self._table.names, self._columns)
+        self.doubt = weights_warning(self._table.names, self._columns)
 
     def __str__(self) -> str:
         return str(self._table.file)

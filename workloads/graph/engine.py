@@ -1,4 +1,4 @@
-"""Loads a graph and starts its traversals from the client, which sees only their answers."""
+"""The client's side of the graph engine: submits the tasks that load a graph, and starts its traversals."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from distributed import Client, Future
 
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.block import Block
-from dask_ballast.workloads.graph.fragment import Atlas, FragmentSpec, Survey
+from dask_ballast.workloads.graph.fragment import FragmentSpec, Survey, VertexInfo
 from dask_ballast.workloads.graph.partitions import DaskEdges
 from dask_ballast.workloads.graph.traversal import TraversalSpec, traverse
 from dask_ballast.workloads.supersteps.compiled import Array
@@ -23,10 +23,10 @@ class LoadedGraph:
 
     group: WorkerGroup
     limits: dict[str, int]
-    _atlas: Future[Atlas]
+    _vertex_info: Future[VertexInfo]
 
     def out_degrees(self) -> Array:
-        return self._atlas.result().degrees["out"]
+        return self._vertex_info.result().degrees["out"]
 
 
 def load(client: Client, spec: FragmentSpec, limits: dict[str, int]) -> tuple[LoadedGraph, Future[Survey]]:
@@ -41,15 +41,18 @@ def load(client: Client, spec: FragmentSpec, limits: dict[str, int]) -> tuple[Lo
     degrees = [
         step.add("graph-degrees", name, fragment.degrees_of, f) for name, f in zip(names, fragments, strict=True)
     ]
-    # A key per worker: Dask drops replicas of one key within seconds.
-    atlases = [step.add("graph-atlas", name, fragment.build_atlas, surveyed, degrees) for name in names]
-    *futures, survey = step.submit([*fragments, *atlases, surveyed])
+    # Each worker has its own key, since Dask's active memory manager drops idle replicas within seconds.
+    vertex_infos = [step.add("graph-atlas", name, fragment.build_vertex_info, surveyed, degrees) for name in names]
+    *futures, survey = step.submit([*fragments, *vertex_infos, surveyed])
     inputs = list(zip(futures[: len(names)], futures[len(names) :], strict=True))
     return LoadedGraph(WorkerGroup(client, names, inputs), limits, futures[-1]), survey
 
 
 def run(group: WorkerGroup, task: TraversalSpec, timer: StepTimer | None) -> list[list[Block]]:
-    """The parts of each batch's answer. After a batch for which a worker overflows, batches are half as large."""
+    """Traverse from all sources, and return the workers' blocks for each batch of sources.
+
+    The batch size is halved whenever a worker's memory overflows to disk.
+    """
     answers: list[list[Block]] = []
     while len(task.sources) or not answers:
         parts, overflowed = zip(*group.run("graph-traverse", traverse, task, timer=timer), strict=True)

@@ -9,14 +9,14 @@ import numpy as np
 from dask_ballast.workloads.graph import kernels
 from dask_ballast.workloads.graph.algorithm import Algorithm, Hop
 from dask_ballast.workloads.graph.block import Accumulator, Block
-from dask_ballast.workloads.graph.fragment import NO_ROWS, Atlas, Fragment, NeighbourLists
+from dask_ballast.workloads.graph.fragment import NO_ROWS, Fragment, NeighbourLists, VertexInfo
 from dask_ballast.workloads.supersteps.compiled import Array, ranges
 
 _INT32_MAX = np.iinfo(np.int32).max
 
 
 def cut_rows(rows: NeighbourLists, vertices: Array) -> NeighbourLists:
-    """Only the rows that another worker needs: it must never depend on the whole fragment."""
+    """Copy the rows of ``vertices`` for another worker, so that it never has to fetch the whole fragment."""
     indptr, edges = ranges(rows.indptr, np.searchsorted(rows.vertices, vertices))
     return NeighbourLists(
         vertices, indptr, rows.neighbours[edges], rows.weights[edges] if len(rows.weights) else rows.weights
@@ -24,25 +24,26 @@ def cut_rows(rows: NeighbourLists, vertices: Array) -> NeighbourLists:
 
 
 class Expander:
-    def __init__(self, fragment: Fragment, atlas: Atlas, algorithm: Algorithm) -> None:
-        self._fragment, self._atlas, self._algorithm = fragment, atlas, algorithm
-        # By direction, where each vertex's row begins: in the own rows, and from their end on, in the fetched.
+    def __init__(self, fragment: Fragment, vertex_info: VertexInfo, algorithm: Algorithm) -> None:
+        self._fragment, self._vertex_info, self._algorithm = fragment, vertex_info, algorithm
+        # By direction, the offset of each vertex's row. Offsets past the end of the own rows point into the fetched
+        # rows.
         self._starts: dict[str, Array] = {}
         self._fetched = NO_ROWS
 
     def use(self, direction: str, fetched: NeighbourLists) -> None:
-        """Before each hop."""
+        """Set the rows that were fetched from other workers. Call it before each hop."""
         own = self._fragment[direction]
         if direction not in self._starts:
-            self._starts[direction] = np.empty(len(self._atlas.home), np.int64)
+            self._starts[direction] = np.empty(len(self._vertex_info.home), np.int64)
             self._starts[direction][own.vertices] = own.indptr[:-1]
         if len(fetched.vertices):
             self._starts[direction][fetched.vertices] = fetched.indptr[:-1] + len(own.neighbours)
         self._fetched = fetched
 
     def expand(self, frontier: Block, hop: Hop) -> tuple[Block, Array, int]:
-        """The partial sums, what each lane could not send, and the edges visited."""
-        algorithm, degrees = self._algorithm, self._atlas.degrees[hop.direction]
+        """Returns the partial sums, each lane's sum at vertices without edges, and the number of edges visited."""
+        algorithm, degrees = self._algorithm, self._vertex_info.degrees[hop.direction]
         values, stranded = frontier.values.astype(algorithm.dtype, copy=False), np.zeros(frontier.lanes)
         if hop.divided:
             values = kernels.divided((frontier.indptr, frontier.vertices, values), degrees, stranded)
@@ -59,7 +60,7 @@ class Expander:
             (fetched.neighbours, fetched.weights),
             algorithm.combine == "min",
             sums.sums,
-            sums.nothing,
+            sums.identity,
             sums.out,
         )
         return sums.block(), stranded, int(visits.sum())

@@ -1,4 +1,4 @@
-"""A recorded traversal, partitioned anew: the costs of each model's stages, from the counts of each hop."""
+"""Forecasts a recorded traversal on another shape or processing model, from the counts recorded for each hop."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ from dask_ballast.workloads.graph.sizing import default_batch, demand, lane_cuts
 
 # Nominal costs. Only their proportions matter, since each hop is scaled to the recorded run.
 _VISIT_SECONDS, _ENTRY_SECONDS, _BYTE_SECONDS, _VERTEX_SECONDS, _STEP_SECONDS = 2e-9, 1e-8, 6e-10, 1e-9, 3e-4
-_STATE_ENTRY_BYTES, _ATLAS_VERTEX_BYTES, _NARROW_BYTES = 12, 9, 2
-# A part's dense rows and starts of rows, for each vertex; and a bucket in a census.
+_STATE_ENTRY_BYTES, _INFO_VERTEX_BYTES, _NARROW_BYTES = 12, 9, 2
+# A worker's accumulators and row offsets, per vertex; and the size of one bucket's counts in a census.
 _SCRATCH_VERTEX_BYTES, _BUCKET_BYTES = 24, 32
-# How gradually repeated targets take over, as visits grow. Power-law graphs are near this.
-_BEND = 0.6
+# The exponent of the saturation curve in ``RecordedHop.sums``. Power-law graphs are near this value.
+_SATURATION_EXPONENT = 0.6
 
 
 @dataclass(frozen=True)
@@ -41,25 +41,27 @@ class RecordedHop:
     entries: float
     visits: float
     edges: float
-    # The partial sums that endless visits would make, and the state after the hop.
+    # The number of partial sums at saturation, when further edge visits reach no new vertex.
     reach: float
     state_bytes: float
     # Measured over nominal time.
-    pace: float = 1.0
+    time_scale: float = 1.0
 
     def sums(self, share: Any) -> Any:
-        """The entries that a share of the visits leaves once they are combined."""
+        """The number of partial sums that ``share`` of the edge visits produces, after combining."""
         visits = share * self.visits
-        return visits / (1 + (visits / self.reach) ** _BEND) ** (1 / _BEND)
+        return visits / (1 + (visits / self.reach) ** _SATURATION_EXPONENT) ** (1 / _SATURATION_EXPONENT)
 
     def expanding_seconds(self, shares: NDArray[Any], vertices: int) -> NDArray[Any]:
         seconds = shares * self.visits * _VISIT_SECONDS + (self.sums(shares) + shares * self.entries) * _ENTRY_SECONDS
         dense = np.minimum(shares * self.visits, self.lanes * vertices) * _VERTEX_SECONDS
-        return np.asarray(self.pace * (seconds + dense + _STEP_SECONDS))
+        return np.asarray(self.time_scale * (seconds + dense + _STEP_SECONDS))
 
     def merging_seconds(self, shares: NDArray[Any]) -> float:
-        """For all keepers together."""
-        return float(self.pace * (self.sums(shares).sum() * _STATE_ENTRY_BYTES + self.state_bytes) * _BYTE_SECONDS)
+        """The time to merge the partial sums, in total over all workers."""
+        return float(
+            self.time_scale * (self.sums(shares).sum() * _STATE_ENTRY_BYTES + self.state_bytes) * _BYTE_SECONDS
+        )
 
     def for_lanes(self, lanes: int) -> RecordedHop:
         scaled = {
@@ -83,11 +85,11 @@ class GraphForecast(Forecast):
         self.entry_bytes = 8 if outline["whole_numbers"] else 12
         self.vertices, self.lane_each = outline["vertices"], outline.get("lane_each", False)
         self.ranked = outline.get("ranked", True)
-        self._atlas_bytes = min(_ATLAS_VERTEX_BYTES * self.vertices, run.held_bytes / run.workers)
-        self._fragments_bytes = run.held_bytes - int(self._atlas_bytes * run.workers)
+        self._vertex_info_bytes = min(_INFO_VERTEX_BYTES * self.vertices, run.held_bytes / run.workers)
+        self._fragments_bytes = run.held_bytes - int(self._vertex_info_bytes * run.workers)
         outputs = run.tasks.groupby(["step", "prefix"])["output_bytes"].sum().to_dict()
         steps = dict(iter(run.steps.groupby("step")))
-        # A step's compute_seconds include the time for which others had its core.
+        # A step's compute_seconds are wall time, including waits for a core, so scale them to CPU time.
         on_core = min(1.0, run.tasks["cpu_seconds"].sum() / max(1e-9, run.steps["compute_seconds"].sum()))
         self._traversals: list[list[RecordedHop]] = []
         for counts in outline["steps"]:
@@ -99,7 +101,7 @@ class GraphForecast(Forecast):
             )
             hop = _fitted(hop, shares, sums)
             nominal = hop.expanding_seconds(shares, self.vertices).sum() + hop.merging_seconds(shares)
-            hop = replace(hop, pace=steps[step]["compute_seconds"].sum() * on_core / nominal)
+            hop = replace(hop, time_scale=steps[step]["compute_seconds"].sum() * on_core / nominal)
             if not self._traversals or self._traversals[-1][-1].step != step - 1:
                 self._traversals.append([])
             self._traversals[-1].append(hop)
@@ -114,7 +116,7 @@ class GraphForecast(Forecast):
         shares = np.array(limits if keys["balance"] == "memory" else [1] * len(names), float)
         shares, random = shares / shares.sum(), cluster.generator()
         for at, share in enumerate(shares):
-            cluster.hold("graph-load", at, self._fragments_bytes * share + self._atlas_bytes)
+            cluster.hold("graph-load", at, self._fragments_bytes * share + self._vertex_info_bytes)
         yield from cluster.round()
         for hops in self._batches(keys["batch"] or default_batch(limits, parent, self.vertices, keys["model"])):
             yield from _Traversal(self, cluster, MODELS[keys["model"]], parent, shares).script(hops, random)
@@ -124,7 +126,7 @@ class GraphForecast(Forecast):
         sources = sum(hops[0].lanes for hops in recorded)
         if self.lane_each or min(size, sources) == recorded[0][0].lanes:
             return recorded
-        # Each is like the recorded batch that held its first source.
+        # Each new batch is scaled from the recorded batch that held its first source.
         return [
             [hop.for_lanes(min(size, sources - at)) for hop in recorded[at // recorded[0][0].lanes]]
             for at in range(0, sources, size)
@@ -132,6 +134,8 @@ class GraphForecast(Forecast):
 
 
 def _fitted(hop: RecordedHop, shares: NDArray[Any], sums: float) -> RecordedHop:
+    """The hop with the ``reach`` at which the model gives the recorded number of partial sums."""
+
     def excess(power: float) -> float:
         return float(replace(hop, reach=10**power).sums(shares).sum() - sums)
 
@@ -184,7 +188,7 @@ class _Traversal:
         held += (away * flows.frontier).sum(axis=0) * hop.entries * _STATE_ENTRY_BYTES
         if (away * moved).any() or rows.any():
             yield Stage(sent_bytes=moved + np.minimum(away * flows.rows.T * distinct * 5, rows.T))
-            yield Stage(4 * rows.sum(axis=1) * _BYTE_SECONDS * hop.pace, rows, held + 2 * rows.sum(axis=1))
+            yield Stage(4 * rows.sum(axis=1) * _BYTE_SECONDS * hop.time_scale, rows, held + 2 * rows.sum(axis=1))
 
         sums, visits = hop.sums(working), np.full(hop.lanes, hop.visits / hop.lanes)
         slices = len(lane_cuts(visits, graph.vertices, flows, limits)) - 1
@@ -192,7 +196,7 @@ class _Traversal:
         expanding, merging = hop.expanding_seconds(working, graph.vertices), keeping * hop.merging_seconds(working)
         made, inbox = sums * graph.entry_bytes, keeping * hop.state_bytes
         held += np.minimum(made + keeping * made.sum(), 2 * slice_entries(limits) * graph.entry_bytes)
-        # Joining the slices of a new state copies it, and of a recommender's last only the best are kept.
+        # Joining the slices of a new state copies it. A recommender's last hop keeps only the top entries.
         kept = inbox * (0 if last and graph.ranked else 1 + (slices > 1))
         if self._model.streams or graph.lane_each:
             yield Stage(expanding + merging, sent, held + kept, slices)
@@ -202,7 +206,7 @@ class _Traversal:
         yield Stage(held_bytes=self._scratch + inbox * (not last))
 
     def _packed(self, entries: NDArray[Any], hop: RecordedHop) -> NDArray[Any]:
-        """A block travels with a bitmap for its vertices where that is smaller, and with narrow integers."""
+        """The pickled bytes of blocks with this many entries, as ``Block.__reduce__`` packs them."""
         bitmap = hop.lanes * self._graph.vertices / 8
         value_bytes = _NARROW_BYTES if self._graph.outline["whole_numbers"] else 8
         return np.asarray(np.where(bitmap < 2 * entries, bitmap, 4 * entries) + entries * value_bytes)

@@ -1,4 +1,4 @@
-"""The other files that hold graphs, and the choice of a reader."""
+"""Chooses the reader for a graph file, and reads Matrix Market, Graphalytics, adjacency lists and Parquet."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.units import counted
-from dask_ballast.workloads.graph.dialect import COMMENT, Dialect, column_positions, doubt_of_weights, sniff
+from dask_ballast.workloads.graph.dialect import COMMENT, Dialect, column_positions, sniff, weights_warning
 from dask_ballast.workloads.graph.edge_list import EdgeList, ids_of
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
 from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited, RowBatch, prepared
@@ -58,8 +58,8 @@ def open_graph(
             return EdgeList(sniff(file, columns, header, text_ids))
 
 
-def _by_program(file: TextFile) -> TextFile:
-    """Its format has decimal points."""
+def _with_decimal_points(file: TextFile) -> TextFile:
+    """Default to decimal points, for formats that are written by programs."""
     return TextFile(file.path, replace(file.reading, decimal=file.reading.decimal or "."))
 
 
@@ -79,7 +79,7 @@ class MatrixMarket(EdgeList):
         self.id_range = range(1, max(int(sizes[1]), int(sizes[2])) + 1)
         self._entries = int(sizes[3])
         width = {"pattern": 2, "complex": 4}.get(banner[3], 3)
-        table = Delimited(_by_program(file), WHITESPACE, number + 1, ("",) * width, COMMENT)
+        table = Delimited(_with_decimal_points(file), WHITESPACE, number + 1, ("",) * width, COMMENT)
         super().__init__(Dialect(table, (0, 1, 2)[:width], False, banner[4] != "general"))
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
@@ -108,7 +108,7 @@ class Graphalytics(EdgeList):
 
         edges = path if content_suffix(path) == ".e" else sibling(".e")
         self._vertices = sibling(".v")
-        super().__init__(sniff(_by_program(TextFile(edges, file.reading)), None, None, text_ids))
+        super().__init__(sniff(_with_decimal_points(TextFile(edges, file.reading)), None, None, text_ids))
         self.files = [edges, self._vertices] if self._vertices != edges and self._vertices.is_file() else [edges]
 
     def lone_vertices(self) -> Iterator[Ids]:
@@ -124,7 +124,7 @@ class Adjacency(Source):
     """Each line is a vertex, then its neighbours."""
 
     def __init__(self, file: TextFile, text_ids: bool) -> None:
-        self._file = _by_program(file)
+        self._file = _with_decimal_points(file)
         self.text_ids = text_ids
 
     def __str__(self) -> str:
@@ -146,14 +146,14 @@ class Adjacency(Source):
             filled = np.flatnonzero(pc.not_equal(lines, ""))
             fields = pc.split_pattern_regex(lines.take(filled), r"[\s,;:]+")
             line_of = number + filled[np.asarray(pc.list_parent_indices(fields))]
-            each = RowBatch(self._file, line_of, np.ones(len(line_of)), [fields.flatten()])
-            yield ids_of(table, each, 0, self.text_ids), np.asarray(fields.offsets)
+            id_rows = RowBatch(self._file, line_of, np.ones(len(line_of)), [fields.flatten()])
+            yield ids_of(table, id_rows, 0, self.text_ids), np.asarray(fields.offsets)
             count += len(filled)
         self.account = self._file.account(f"{counted(count, 'list')} of {'text' if self.text_ids else 'integer'} ids")
 
 
 class Columnar(Source):
-    """Edges in Arrow's batches."""
+    """The base of sources that give edges as Arrow record batches."""
 
     def __init__(self, name: str, schema: Any, columns: Sequence[str] | None, text_ids: bool) -> None:
         self._name = name
@@ -161,7 +161,7 @@ class Columnar(Source):
         if len(names) < 2:
             raise BallastError(f"{self}: has fewer than two columns; it needs a source and a target")
         positions = column_positions(Path(name), names, columns)
-        self.names, self.doubt = [names[at] for at in positions], doubt_of_weights(names, positions)
+        self.names, self.doubt = [names[at] for at in positions], weights_warning(names, positions)
         types = [getattr(kind := schema.field(name).type, "value_type", kind) for name in self.names[:2]]
         self.text_ids = text_ids or not all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in types)
 

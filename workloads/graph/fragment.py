@@ -1,4 +1,4 @@
-"""What a worker keeps of the graph. Each reads the source for itself, and keeps only its own edges."""
+"""Builds a worker's fragment of the graph. Each worker reads the whole source and keeps only its own edges."""
 
 from __future__ import annotations
 
@@ -68,8 +68,8 @@ class FragmentSpec:
 
 
 @dataclass(frozen=True)
-class Atlas:
-    """What every worker knows of every vertex."""
+class VertexInfo:
+    """Each vertex's home, bucket and degrees. Every worker has a copy."""
 
     home: Array
     bucket: Array
@@ -80,9 +80,10 @@ class Atlas:
         return self.home.nbytes + self.bucket.nbytes + sum(array.nbytes for array in self.degrees.values())
 
 
+# The numbering of the vertices, and each vertex's home.
 Survey = tuple[Numbering, Array]
-# By direction, pieces of one home's edges: each as its row and its neighbour in one number, and their weights.
-Kept = dict[str, tuple[list[Array], list[Array]]]
+# By direction, chunks of one home's edges: arrays of ``row << 32 | neighbour``, and arrays of their weights.
+EdgeChunks = dict[str, tuple[list[Array], list[Array]]]
 
 
 def survey(spec: FragmentSpec) -> Survey:
@@ -93,11 +94,11 @@ def survey(spec: FragmentSpec) -> Survey:
 
 def build_fragment(spec: FragmentSpec, surveyed: Survey, own: int) -> Fragment:
     batches = surveyed[0].edges(spec.source, spec.weighted, spec.symmetric)
-    return assemble(spec, surveyed, own, [kept_edges(spec, surveyed[1] == own, batches)], consumes=True)
+    return assemble(spec, surveyed, own, [own_edges(spec, surveyed[1] == own, batches)], consumes=True)
 
 
-def kept_edges(spec: FragmentSpec, is_own: Array, batches: Iterable[EdgeBatch]) -> Kept:
-    kept: Kept = {
+def own_edges(spec: FragmentSpec, is_own: Array, batches: Iterable[EdgeBatch]) -> EdgeChunks:
+    kept: EdgeChunks = {
         direction: ([], []) for direction in (("out", "in") if "both" in spec.directions else spec.directions)
     }
     for tails, heads, batch_weights in batches:
@@ -110,12 +111,14 @@ def kept_edges(spec: FragmentSpec, is_own: Array, batches: Iterable[EdgeBatch]) 
     return kept
 
 
-def assemble(spec: FragmentSpec, surveyed: Survey, own: int, parts: list[Kept], consumes: bool = False) -> Fragment:
-    """One that ``consumes`` its parts frees each as soon as it is joined."""
+def assemble(
+    spec: FragmentSpec, surveyed: Survey, own: int, parts: list[EdgeChunks], consumes: bool = False
+) -> Fragment:
+    """Build the CSR arrays from chunks of edges. With ``consumes``, chunks are freed once they are concatenated."""
     vertices, built = np.flatnonzero(surveyed[1] == own).astype(np.int32), {}
     for direction in list(parts[0]):
-        keys = np.concatenate([np.empty(0, np.int64), *(each for part in parts for each in part[direction][0])])
-        weights = np.concatenate([_NO_WEIGHTS, *(each for part in parts for each in part[direction][1])])
+        keys = np.concatenate([np.empty(0, np.int64), *(chunk for part in parts for chunk in part[direction][0])])
+        weights = np.concatenate([_NO_WEIGHTS, *(chunk for part in parts for chunk in part[direction][1])])
         for part in parts if consumes else ():
             del part[direction]
         built[direction] = _rows(vertices, keys, weights)
@@ -123,7 +126,7 @@ def assemble(spec: FragmentSpec, surveyed: Survey, own: int, parts: list[Kept], 
 
 
 def _both(out: NeighbourLists, into: NeighbourLists) -> NeighbourLists:
-    """Each vertex's row of the one, followed by that of the other."""
+    """Each vertex's out-neighbours, followed by its in-neighbours."""
     places = np.repeat(out.indptr[1:], np.diff(into.indptr))
     weights = np.insert(out.weights, places, into.weights) if len(into.weights) else out.weights
     return NeighbourLists(
@@ -150,10 +153,10 @@ def degrees_of(fragment: Fragment) -> dict[str, Array]:
     return {direction: np.diff(rows.indptr).astype(np.int32) for direction, rows in fragment.items()}
 
 
-def build_atlas(surveyed: Survey, home_degrees: list[dict[str, Array]]) -> Atlas:
+def build_vertex_info(surveyed: Survey, home_degrees: list[dict[str, Array]]) -> VertexInfo:
     home = surveyed[1]
     by_home = np.argsort(home, kind="stable")
     degrees = {direction: np.empty(len(home), np.int32) for direction in home_degrees[0]}
     for direction, array in degrees.items():
         array[by_home] = np.concatenate([part[direction] for part in home_degrees])
-    return Atlas(home, layouts.buckets(len(home)), degrees, len(home_degrees))
+    return VertexInfo(home, layouts.buckets(len(home)), degrees, len(home_degrees))

@@ -9,7 +9,7 @@ import numpy as np
 from dask_ballast.workloads.graph.source import EdgeBatch, Source
 
 _BATCH_EDGES = 500_000
-# A vertex is drawn as u ** skew: a few are followed by very many, while following is more even.
+# Vertices are drawn as uniform ** skew, so in-degrees are more skewed than out-degrees.
 _OUT_SKEW, _IN_SKEW = 1.6, 2.4
 
 

@@ -20,7 +20,7 @@ from dask_ballast.workloads.supersteps.compiled import Array, U, kernel
 
 # A lane that touches fewer than one vertex in this many is read out through a bitmap, not by a scan.
 _SPARSE = 8
-# How many edges ahead a target's sum is fetched into the cache, and the size from which that pays.
+# How many edges ahead a target's sum is prefetched, and the accumulator size from which prefetching pays.
 _AHEAD, _CACHED_BYTES = 32, 2**20
 
 
@@ -38,7 +38,7 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 @kernel
 def _marks(vertex_count: int) -> tuple[Array, Array]:
-    """A bit for each vertex, and one for each word of those: a lane of a few entries skips most of the first."""
+    """A two-level bitmap: a bit for each vertex, and a bit for each 64-bit word so that empty words are skipped."""
     return np.zeros(vertex_count // 64 + 1, np.uint64), np.zeros(vertex_count // 4096 + 1, np.uint64)
 
 
@@ -52,7 +52,7 @@ def _mark(bits: Array, words: Array, vertices: Array, start: int, stop: int) -> 
 
 @kernel
 def _drain(
-    sums: Array, bits: Array, words: Array, sparse: bool, nothing: Any, vertices: Array, values: Array, at: int
+    sums: Array, bits: Array, words: Array, sparse: bool, identity: Any, vertices: Array, values: Array, at: int
 ) -> int:
     """Move a lane from the dense ``sums`` to the output, and leave ``sums`` and the marks clear."""
     if sparse:
@@ -66,15 +66,15 @@ def _drain(
                     vertex = index * U(64) + U(trailing_zeros(word))
                     word &= word - U(1)
                     vertices[U(at)], values[U(at)] = vertex, sums[vertex]
-                    at += sums[vertex] != nothing
-                    sums[vertex] = nothing
+                    at += sums[vertex] != identity
+                    sums[vertex] = identity
                 bits[index] = words[U(group)] = 0
     else:
-        # Without a branch: which vertices were reached is too random to predict.
+        # Branch-free, because the CPU cannot predict which vertices were reached.
         for place in range(len(sums)):
-            value, sums[U(place)] = sums[U(place)], nothing
+            value, sums[U(place)] = sums[U(place)], identity
             vertices[U(at)], values[U(at)] = place, value
-            at += value != nothing
+            at += value != identity
     return at
 
 
@@ -91,7 +91,7 @@ def lane_visits(indptr: Array, vertices: Array, degrees: Array) -> Array:
 
 @kernel
 def divided(block: tuple[Array, Array, Array], degrees: Array, stranded: Array) -> Array:
-    """Each value over its vertex's edges. Those of dead ends are added to their lane's ``stranded``."""
+    """Divide each value by its vertex's degree. Values at vertices without edges are summed into ``stranded``."""
     indptr, vertices, values = block
     shares = np.empty(len(values))
     for lane in range(len(stranded)):
@@ -117,9 +117,12 @@ def _push(
     marks: tuple[Array, Array],
     sparse: bool,
 ) -> None:
-    """Of a lane's entries, those whose rows are in ``rows``. It slices no array, which would count references."""
+    """Send the values of a lane's entries whose neighbour lists are in ``rows``.
+
+    It slices no array, because each slice would update numba's reference counts.
+    """
     (neighbours, weights), (bits, words) = rows, marks
-    last, far = len(neighbours) - 1, sums.nbytes > _CACHED_BYTES
+    last, prefetching = len(neighbours) - 1, sums.nbytes > _CACHED_BYTES
     for entry in range(len(vertices) if last >= 0 else 0):
         vertex, value = U(vertices[U(entry)]), values[U(entry)]
         start = start_of[vertex] - offset
@@ -130,7 +133,7 @@ def _push(
             for edge in range(start, stop):
                 target, weight = U(neighbours[U(edge)]), weights[U(edge)]
                 sums[target] = min(sums[target], value + weight) if least else sums[target] + value * weight
-        elif far:
+        elif prefetching:
             for edge in range(start, stop):
                 _prefetch(sums, np.int64(neighbours[U(min(edge + _AHEAD, last))]))
                 target = U(np.uint32(neighbours[U(edge)]))
@@ -156,12 +159,12 @@ def expand(
     fetched: tuple[Array, Array],
     least: bool,
     sums: Array,
-    nothing: Any,
+    identity: Any,
     out: tuple[Array, Array, Array],
 ) -> None:
     """Send each entry's value along its vertex's edges, and combine what reaches each vertex of a lane.
 
-    ``own`` and ``fetched`` are neighbours with any weights; ``start_of`` runs on from one to the other.
+    ``own`` and ``fetched`` are pairs of neighbours and weights. ``start_of`` indexes them as if concatenated.
     """
     indptr, vertices, values = frontier
     marks = _marks(len(sums))
@@ -169,10 +172,13 @@ def expand(
         out[0][lane + 1] = at = out[0][lane]
         if visits[lane]:
             sparse = visits[lane] * _SPARSE < len(sums)
-            its, their_values = vertices[indptr[lane] : indptr[lane + 1]], values[indptr[lane] : indptr[lane + 1]]
+            lane_vertices, lane_values = (
+                vertices[indptr[lane] : indptr[lane + 1]],
+                values[indptr[lane] : indptr[lane + 1]],
+            )
             for rows, offset in ((own, np.int64(0)), (fetched, np.int64(len(own[0])))):
-                _push(its, their_values, start_of, degrees, rows, offset, least, sums, marks, sparse)
-            out[0][lane + 1] = _drain(sums, marks[0], marks[1], sparse, nothing, out[1], out[2], at)
+                _push(lane_vertices, lane_values, start_of, degrees, rows, offset, least, sums, marks, sparse)
+            out[0][lane + 1] = _drain(sums, marks[0], marks[1], sparse, identity, out[1], out[2], at)
 
 
 @kernel
@@ -182,7 +188,7 @@ def merge(
     values: tuple[Array, ...],
     least: bool,
     sums: Array,
-    nothing: Any,
+    identity: Any,
     out: tuple[Array, Array, Array],
 ) -> None:
     bits, words = _marks(len(sums))
@@ -202,7 +208,7 @@ def merge(
                 sums[vertex] = min(sums[vertex], value) if least else sums[vertex] + value
             if sparse:
                 _mark(bits, words, vertices[part], start, stop)
-        out[0][lane + 1] = _drain(sums, bits, words, sparse, nothing, out[1], out[2], out[0][lane])
+        out[0][lane + 1] = _drain(sums, bits, words, sparse, identity, out[1], out[2], out[0][lane])
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Which worker is each vertex's home, and which bucket it is in there."""
+"""Partitions the vertices: assigns each a home worker, and a bucket, the unit of work that a strategy can move."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dask_ballast.workloads.graph.source import EdgeBatch
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.hashing import mixed
 
-# From the number of vertices, each home's share of them, and the edges in both directions.
+# Takes the number of vertices, each home's share, and the edges in both directions. Returns each vertex's home.
 Layout = Callable[[int, Array, Iterator[EdgeBatch]], Array]
 
 

@@ -47,7 +47,7 @@ class Graph(Resident):
     def __init__(
         self, client: Client, source: Source, settings: GraphSettings, numbering: Numbering | None = None
     ) -> None:
-        """Without a ``numbering``, it takes that of the workers."""
+        """Without a ``numbering``, the one that the workers compute while loading is used."""
         super().__init__(client)
         self._source, self._settings = source, settings
         # An algorithm that follows edges another way, or reads their weights, has fragments of its own.
@@ -77,25 +77,25 @@ class Graph(Resident):
         -------
         A recommender's ``source``, ``rank``, ``vertex`` and ``score``; or each ``vertex`` and its ``value``.
         """
-        if stray := keys.keys() - set(_RUN_KEYS):
-            raise BallastError(unknown("key", min(stray), _RUN_KEYS))
+        if unknown_keys := keys.keys() - set(_RUN_KEYS):
+            raise BallastError(unknown("key", min(unknown_keys), _RUN_KEYS))
         given = self._settings.model_dump(exclude_unset=True) | keys | {"sources": _listed(keys.get("sources"))}
         given |= {"algorithm": algorithm} if isinstance(algorithm, str) else {}
         settings = validated(GraphSettings, given, Path.cwd(), "")
-        made = algorithm_of(settings, None if isinstance(algorithm, str) else algorithm)
-        if made.weighted and self._source.doubt and not settings.columns:
+        instance = algorithm_of(settings, None if isinstance(algorithm, str) else algorithm)
+        if instance.weighted and self._source.doubt and not settings.columns:
             warnings.warn(f"{self._source}: {self._source.doubt}; `columns` names the ones to use", stacklevel=2)
         with self._placing(strategy):
             numbering = self._numbering
             assert numbering is not None
             sources = choose_sources(
-                settings, made.sources, str(self._source), numbering, lambda: self._out_degrees(made)
+                settings, instance.sources, str(self._source), numbering, lambda: self._out_degrees(instance)
             )
-            batches = self.traverse(made, settings, sources, len(numbering), self._timer)
-        return answers.with_ids(answers.in_numbers(batches, made, sources, len(numbering)), made, numbering)
+            batches = self.traverse(instance, settings, sources, len(numbering), self._timer)
+        return answers.with_ids(answers.in_numbers(batches, instance, sources, len(numbering)), instance, numbering)
 
     def prepare(self, algorithm: Algorithm, compiles: bool = True) -> engine.LoadedGraph:
-        """Under a placement: load the fragments and the kernels that it needs, unless they are there."""
+        """Load the fragments and kernels that the algorithm needs, if missing. Needs the placement plugin."""
         client, settings = self._client, self._settings
         if compiles and type(algorithm) not in self._compiled:
             precompile(algorithm)  # first here, so that local workers find the kernels in numba's cache
@@ -118,7 +118,7 @@ class Graph(Resident):
     def traverse(
         self, algorithm: Algorithm, settings: GraphSettings, sources: Array, vertices: int, timer: StepTimer
     ) -> list[list[Block]]:
-        """Under a placement: the answer as the workers give it."""
+        """Run the algorithm, and return the workers' blocks for each batch. Needs the placement plugin."""
         loaded = self.prepare(algorithm)
         names, limits = list(loaded.limits), list(loaded.limits.values())
         if settings.parent not in (None, *names):
@@ -188,6 +188,7 @@ def require_layout(settings: GraphSettings) -> None:
 
 
 def algorithm_of(settings: GraphSettings, own: object = None) -> Algorithm:
+    """An instance of the user's class ``own``, or else of the algorithm that the settings name."""
     whole = WITHOUT_SOURCES.get(settings.algorithm) if settings.sources is None else None
     kind = own or whole or ALGORITHMS.get(settings.algorithm) or load_reference(settings.algorithm)[0]
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
@@ -198,8 +199,8 @@ def algorithm_of(settings: GraphSettings, own: object = None) -> Algorithm:
 
 
 def _listed(sources: Any) -> Any:
-    """Text is an id here, where in an experiment it is a file."""
+    """``sources`` as the settings expect them. A string is a vertex id here, but a file name in an experiment."""
     if sources is None or isinstance(sources, dict | Path):
         return sources
     many = isinstance(sources, Iterable) and not isinstance(sources, str)
-    return [each.item() if isinstance(each, np.generic) else each for each in (sources if many else [sources])]
+    return [source.item() if isinstance(source, np.generic) else source for source in (sources if many else [sources])]

@@ -1,7 +1,8 @@
-"""The three processing models, as the engine and the simulator both follow them.
+"""The three processing models (fork-join, Pregel and DPM), shared by the engine and the simulator.
 
 They differ in where state lives, and in how long partial sums are held. A table is an array of homes by buckets,
-which holds the number of a worker.
+which holds the number of a worker. A vertex's *keeper* is the worker that holds its state, and the *parent* is the
+worker that coordinates the traversal.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ class HopCounts(TypedDict):
     entries: int
     visits: int
     edges: int
-    # The entries of all workers' partial sums, and the state after the hop. Runs of release 0.1 have them as tasks.
+    # The entries in all workers' partial sums, and the size of the state after the hop. Runs of release 0.1 lack both,
+    # and have them as task outputs.
     sums: NotRequired[int]
     state_bytes: NotRequired[int]
 
@@ -33,14 +35,14 @@ class GraphOutline(TypedDict):
     vertices: int
     whole_numbers: bool
     weighted: bool
-    # Whether it recommends, and whether every vertex has a lane.
+    # Whether the algorithm is a recommender, and whether every vertex has a lane.
     ranked: NotRequired[bool]
     lane_each: NotRequired[bool]
     steps: NotRequired[list[HopCounts]]
 
 
 class Flows(NamedTuple):
-    """What one hop moves, by sender and receiver. What stays is on the diagonal."""
+    """What one hop moves, as matrices of senders by receivers. The diagonal is what stays on its worker."""
 
     frontier: NDArray[Any]
     rows: NDArray[Any]
@@ -48,11 +50,12 @@ class Flows(NamedTuple):
 
     @property
     def working(self) -> NDArray[Any]:
-        """Each worker's part of the frontier. Each that has any sends partial sums to each that keeps any state."""
+        """The amount of the frontier that each worker expands. Each such worker sends partial sums to every keeper."""
         return np.asarray(self.rows.sum(axis=0))
 
     @property
     def keeping(self) -> NDArray[Any]:
+        """The amount of the state that each worker keeps after the hop."""
         return np.asarray(self.state.sum(axis=0))
 
 
@@ -64,7 +67,7 @@ class Routes(NamedTuple):
     keepers: Table
 
     def flows(self, frontier: NDArray[Any], state: NDArray[Any]) -> Flows:
-        """From each bucket's weight in the frontier and in the state."""
+        """The flows, given each bucket's weight in the frontier and in the state."""
         return Flows(
             by_pair(self.processors, frontier, origins=self.holders),
             by_pair(self.processors, frontier),
@@ -74,7 +77,7 @@ class Routes(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    # From the strategy's table and the parent.
+    # Gives the table of keepers, from the strategy's table and the parent's number.
     keepers: Callable[[Table, int], Table]
     # Whether the strategy's table says where the next frontier goes, and not where this one is processed.
     maps_ahead: bool = False

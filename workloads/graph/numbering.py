@@ -13,6 +13,7 @@ from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Sou
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 
 MAX_VERTICES = 2**31 - 2
+# Integer ids are dense if their range is at most this many times their count.
 _DENSE = 8
 
 
@@ -39,7 +40,7 @@ class Numbering:
         return int(getattr(self.ids, "nbytes", 0))
 
     def edges(self, source: Source, weighted: bool, symmetric: bool) -> Iterator[EdgeBatch]:
-        """The edges between numbers. Where the file has no weights, each weighs 1."""
+        """The source's edges with vertex numbers in place of ids. Where the file has no weights, each weighs 1."""
         source.text_ids = self._text
         for batch in source.batches(weighted):
             tails, heads = self._numbers(batch.sources), self._numbers(batch.targets)
@@ -93,7 +94,7 @@ def distinct_ids(source: Source) -> Ids:
     parts: list[Ids] = []
     for column in columns:
         parts.append(column)
-        # Folding only when the new ids outnumber the known keeps both time and memory in proportion.
+        # Deduplicate only when the new ids outnumber the known ones, which bounds both time and memory.
         if sum(map(len, parts[1:])) > max(len(parts[0]), 1_000_000):
             parts = [_unique(parts, source.text_ids)]
     if not parts:

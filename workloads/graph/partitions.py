@@ -1,4 +1,4 @@
-"""Loads a graph from the partitions of a Dask DataFrame. Each is numbered where it lies, and dealt to the homes."""
+"""Loads a graph from a Dask DataFrame. Each partition is numbered on its worker, then split among the homes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from distributed import Client
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.graph import fragment
 from dask_ballast.workloads.graph.formats import Columnar
-from dask_ballast.workloads.graph.fragment import FragmentSpec, Kept, Survey
+from dask_ballast.workloads.graph.fragment import EdgeChunks, FragmentSpec, Survey
 from dask_ballast.workloads.graph.numbering import distinct_ids
 from dask_ballast.workloads.graph.source import EdgeBatch, Ids, IdsTooLarge, Source
 from dask_ballast.workloads.inputs.frames import as_arrow
@@ -33,7 +33,7 @@ class _Partition(Columnar):
 
 
 class DaskEdges(Source):
-    """Only the client has this. The workers get its partitions."""
+    """A Dask DataFrame of edges. This object stays on the client; the workers get only partitions."""
 
     def __init__(self, frame: Any, columns: Sequence[str] | None, text_ids: bool) -> None:
         from dask.dataframe.dispatch import make_meta, meta_nonempty
@@ -48,14 +48,15 @@ class DaskEdges(Source):
     def add_tasks(
         self, client: Client, step: Superstep, spec: FragmentSpec, names: list[str], largest: str
     ) -> tuple[Held, list[Held]]:
-        """The survey, and each home's fragment. Dask keeps the frame's own tasks, and so can make them again."""
+        """Add the tasks for the survey and each home's fragment. Dask can recompute them from the frame's own tasks."""
         frames = step.keep(client.compute(self._frame.to_delayed()))
-        spec, how = replace(spec, source=Source()), (self._names, self.text_ids)
-        ids = [step.add("graph-ids", None, _ids, frame, at, *how) for at, frame in enumerate(frames)]
+        spec, read_args = replace(spec, source=Source()), (self._names, self.text_ids)
+        ids = [step.add("graph-ids", None, _ids, frame, at, *read_args) for at, frame in enumerate(frames)]
         whole = frames if spec.layout == "min-cut" else []
-        surveyed = step.add("graph-survey", largest, _survey, spec, ids, whole, *how)
-        dealt = [
-            step.add("graph-deal", None, _deal, spec, surveyed, frame, at, *how) for at, frame in enumerate(frames)
+        surveyed = step.add("graph-survey", largest, _survey, spec, ids, whole, *read_args)
+        splits = [
+            step.add("graph-deal", None, _split_by_home, spec, surveyed, frame, at, *read_args)
+            for at, frame in enumerate(frames)
         ]
         return surveyed, [
             step.add(
@@ -65,7 +66,7 @@ class DaskEdges(Source):
                 spec,
                 surveyed,
                 own,
-                [step.add("graph-pick", None, getitem, each, own) for each in dealt],
+                [step.add("graph-pick", None, getitem, by_home, own) for by_home in splits],
             )
             for own, name in enumerate(names)
         ]
@@ -81,7 +82,7 @@ class _Surveyed(Source):
         return "the DataFrame"
 
     def lone_vertices(self) -> Iterator[Ids]:
-        return (each for each in self._ids if len(each))
+        return (ids for ids in self._ids if len(ids))
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         return chain.from_iterable(partition.batches(weighted) for partition in self._partitions)
@@ -101,8 +102,8 @@ def _survey(
     return fragment.survey(replace(spec, source=_Surveyed(ids, partitions, text_ids)))
 
 
-def _deal(
+def _split_by_home(
     spec: FragmentSpec, surveyed: Survey, frame: pd.DataFrame, number: int, columns: Sequence[str], text_ids: bool
-) -> list[Kept]:
+) -> list[EdgeChunks]:
     batches = list(surveyed[0].edges(_Partition(frame, number, columns, text_ids), spec.weighted, spec.symmetric))
-    return [fragment.kept_edges(spec, surveyed[1] == own, batches) for own in range(len(spec.home_weights))]
+    return [fragment.own_edges(spec, surveyed[1] == own, batches) for own in range(len(spec.home_weights))]

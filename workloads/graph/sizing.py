@@ -1,4 +1,4 @@
-"""How much memory a traversal is expected to take. The engine and the simulator both plan by it."""
+"""Estimates a traversal's memory, to size its batches and slices. Both the engine and the simulator use it."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from dask_ballast.workloads.graph.models import Flows, Model
 _BYTES_PER_ENTRY = 24
 # Beyond this, a larger batch saves no time.
 _MOST_BATCH_ENTRIES = 48_000_000
-# Of the smallest worker's limit, for a slice of partial sums. A larger slice than the second saves no time.
+# A slice of partial sums may take this share of the smallest limit. Beyond this many entries, it saves no time.
 _SLICE_SHARE, _MOST_SLICE_ENTRIES = 1 / 8, 4_000_000
 
 
 def default_batch(limits: Sequence[int], parent: int, vertex_count: int, model: str) -> int:
-    """As many sources as fit in a third of each worker's memory, should every one reach every vertex."""
+    """As many sources as fit in a third of each worker's memory, if every source reaches every vertex."""
     entries = min(limits) / 3 / _BYTES_PER_ENTRY
     if model == "fork-join":
         entries = min(entries, limits[parent] / 3 / (_BYTES_PER_ENTRY + 12 * len(limits)))
@@ -30,9 +30,9 @@ def default_batch(limits: Sequence[int], parent: int, vertex_count: int, model: 
 def demand(
     names: Sequence[str], limits: Sequence[int], model: Model, cells: int, entries: float, visits: NDArray[Any]
 ) -> Demand:
-    """For a frontier of ``entries`` with ``visits`` at each home. ``cells`` is lanes times vertices."""
+    """The memory demand of a frontier of ``entries`` with ``visits`` at each home. ``cells`` is lanes x vertices."""
     if model.maps_ahead and entries:
-        # The frontier that this table is for does not exist yet; its hop is taken to grow as this one does.
+        # The table is for the next frontier, which does not exist yet. Assume that it grows at this hop's rate.
         visits = np.full(len(names), min(visits.sum(), cells) / len(names) * visits.sum() / entries)
     if model.streams:
         cells = min(cells, slice_entries(limits))
@@ -41,7 +41,7 @@ def demand(
 
 
 def slice_entries(limits: Sequence[int]) -> int:
-    """The partial sums that a worker makes, or merges, at a time."""
+    """The number of partial sums that a worker computes, or merges, at a time."""
     return min(int(min(limits) * _SLICE_SHARE) // _BYTES_PER_ENTRY, _MOST_SLICE_ENTRIES)
 
 

@@ -1,4 +1,4 @@
-"""Where a graph's edges come from."""
+"""``Source``: the interface of every reader and generator of edges."""
 
 from __future__ import annotations
 
@@ -23,21 +23,21 @@ class IdsTooLarge(Exception):
 
 
 class Source:
-    """A graph that any process can read for itself, a bounded batch at a time."""
+    """A graph that any process can read independently, in batches of bounded size."""
 
     # The file lists each edge once and means both directions.
     symmetric = False
     text_ids = False
     # Set where the ids are known without reading the edges.
     id_range: range | None = None
-    # What was guessed about the weights.
+    # A warning if the weight column was guessed.
     doubt: str | None = None
-    # How its file was read, once it has been.
+    # A line for the user on how the file was read, set after reading.
     account: str | None = None
 
     def batches(self, weighted: bool) -> Iterator[EdgeBatch]:
         raise NotImplementedError
 
     def lone_vertices(self) -> Iterator[Ids]:
-        """Ids that may have no edge."""
+        """Ids that are listed apart from the edges, and so may have no edge."""
         return iter(())

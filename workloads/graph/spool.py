@@ -68,6 +68,7 @@ class Edges:
         return self.push(np.ones(self.vertex_count, np.int64), backwards=True)
 
     def unit(self, vertex: int | None, dtype: type = np.float64) -> Array:
+        """A vector that is 1 at ``vertex`` and 0 elsewhere."""
         values: Array = np.zeros(self.vertex_count, dtype)
         values[vertex] = 1
         return values

@@ -1,4 +1,4 @@
-"""The vertices at which a traversal starts."""
+"""Resolves the ``sources`` setting to the vertices at which a traversal starts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _HEADERS = {"id", "ids", "source", "sources", "user", "users", "vertex", "node"}
 def choose_sources(
     settings: GraphSettings, wanted: str, graph: str, numbering: Numbering, out_degrees: Callable[[], Array]
 ) -> Array:
-    """Their numbers, each once, in the order given."""
+    """The sources' vertex numbers, without repeats, in the order given. ``wanted`` is ``Algorithm.sources``."""
     given, name = settings.sources, settings.algorithm
     if wanted in ("none", "each"):
         return np.empty(0, np.int64)  # any that are given are for the other algorithms of a sweep

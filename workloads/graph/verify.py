@@ -1,4 +1,4 @@
-"""Holds the engine's answer against an algorithm's plain serial reference."""
+"""Compares the engine's answer with an algorithm's serial reference."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.user_job import file_of
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
-# Sources are checked until the verifier has passed over this many edges, but never fewer than the minimum.
+# Sources are checked until the verifier has visited this many edges, within these bounds on their number.
 _CHECKED_EDGES, _CHECKED_SOURCES = 10_000_000, (3, 50)
 # A file's format, its columns, whether it has a header, whether its ids are text, and its keys for reading.
 _Form = tuple[str | None, tuple[str, ...] | None, bool | None, bool | None, ReadOptions]
@@ -41,7 +41,7 @@ _Form = tuple[str | None, tuple[str, ...] | None, bool | None, bool | None, Read
 def _read(
     graph: Path | GeneratedGraph, changed: int, form: _Form, symmetric: bool, weighted: bool
 ) -> tuple[Source, Numbering, Edges]:
-    """Shared by the variants of a sweep that read the same."""
+    """Read the graph once for all variants of a sweep. ``changed`` only invalidates the cache."""
     source: Source
     if isinstance(graph, GeneratedGraph):
         source = PowerLaw(graph.vertices, graph.edges, graph.seed or 0)

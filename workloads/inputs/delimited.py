@@ -1,4 +1,4 @@
-"""Splits delimited text into fields: by Arrow where a block of lines is regular, and else line by line."""
+"""Splits delimited text into fields: with Arrow where a block of lines is regular, otherwise line by line."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ MAX_COLUMNS = 10_000
 # As a separator, any run of spaces and tabs.
 WHITESPACE = " "
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", WHITESPACE: "spaces"}
+# The label of a totals row, in many languages.
 TOTAL = (
     r"(?i)^((grand |sub[ -]?|sous-)?total(s|e|es|t)?( g[eé]n[eé]ral)?|(gesamt|zwischen)?summe|gesamt(ergebnis)?"
     r"|insgesamt|sum|summa|suma|soma|somme|totaal|razem|celkem|toplam|yhteensä|итого|всего|合計|合计|总计|합계) ?:?$"
@@ -59,7 +60,7 @@ class RowBatch:
         return [tidy(column[row].as_py() or "") for column in self.raw]
 
     def take(self, rows: Any) -> RowBatch:
-        """By a slice or a mask."""
+        """The rows that a slice or a mask selects."""
         raw = [column[rows] if isinstance(rows, slice) else column.filter(rows) for column in self.raw]
         return RowBatch(self.file, self.lines[rows], self.counts[rows], raw)
 
@@ -72,24 +73,27 @@ class RowBatch:
 
 @dataclass(frozen=True)
 class Delimited:
+    """A delimited file whose layout is known."""
+
     file: TextFile
     separator: str
-    # Of the data.
+    # The number of the first line of data.
     first_line: int
-    # One for each field; empty where it has no name.
+    # A name for each column; empty if it has none.
     names: tuple[str, ...]
-    # A pattern for the start of a line.
+    # A regular expression for the start of a comment line.
     comment: str = ""
+    # Descriptions of the skipped lines above the data, for ``account``.
     left_out: tuple[str, ...] = ()
     # The first rows, as evidence of how numbers are written.
     sample: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
-    # Comments that could as well be data.
+    # A regular expression for comments that could also be data. Such lines are refused.
     not_comment: str = ""
-    # The rows that the last pass left out, by what they are.
+    # How many rows the last pass dropped, by reason.
     _dropped: dict[str, int] = field(default_factory=dict, compare=False, repr=False)
 
     def batches(self, essential: Sequence[int] = ()) -> Iterator[RowBatch]:
-        """Without empty rows and repeats of the header. A total that lacks an ``essential`` cell is no row either."""
+        """The rows, without empty ones, repeated headers, and totals that lack a cell in an ``essential`` column."""
         self._dropped.clear()
         blocks = ((number, self._prepared(number, block)) for number, block in self.file.blocks(self.first_line))
         for number, block in blocks:
@@ -115,6 +119,7 @@ class Delimited:
             )
 
     def account(self, found: str, *left_out: str) -> str:
+        """A line for the user on how the file was read."""
         dropped = [counted(number, what) for what, number in self._dropped.items() if what]
         return self.file.account(f"{found}; {SEPARATORS[self.separator]}", *self.left_out, *dropped, *left_out)
 
@@ -184,7 +189,7 @@ def comment_or_data(file: TextFile, line: int, text: str) -> BallastError:
 
 
 def prepared(block: str, separator: str, comment: str) -> str:
-    """With comments emptied, and single spaces where spaces separate."""
+    """Blank the comment lines and, if whitespace is the separator, collapse it to single spaces."""
     if comment and ("#" in block or "%" in block):
         block = re.sub(f"(?m){comment}.*", "", block)
     if separator == WHITESPACE:
@@ -198,13 +203,16 @@ def prepared(block: str, separator: str, comment: str) -> str:
 def split(
     lines: list[Numbered], separator: str, strict: TextFile | None = None, later: Iterator[Numbered] | None = None
 ) -> Iterator[Row]:
-    """A field in quotes may go on into the ``later`` blocks. Unless ``strict``, a stray quote is text."""
+    """Parse lines into rows. A quoted field may continue into the ``later`` blocks.
+
+    An unclosed quote is literal text, unless ``strict`` gives the file to name in an error.
+    """
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     # Spaces between a closing quote and its separator.
     padding = re.compile(rf'((?:^|[{separator}]) *"(?:[^"]|"")*") +(?=[{separator}]|$)')
     at, width = 0, 2
 
-    def onwards(start: int) -> Iterator[str]:
+    def lines_from(start: int) -> Iterator[str]:
         length = 0
         for index in count(start):
             if length > MAX_LINE_CHARACTERS:
@@ -229,9 +237,10 @@ def split(
         fields, used = line.split(separator, MAX_COLUMNS), 1
         if '"' in line:
             found = parsed([line]) or parsed([padding.sub(r"\1", line)])
-            # Much TSV is written without quoting, so a quote that does not close is text where each line is a row.
+            # TSV is often written without quoting, so an unclosed quote is literal if this line and the next are full
+            # rows.
             literal = separator == "\t" and all(text.count("\t") >= width - 1 for _, text in lines[at : at + 2])
-            found = found or (None if literal else parsed(onwards(at)))
+            found = found or (None if literal else parsed(lines_from(at)))
             if found:
                 fields, used = found
             elif not literal and strict and any(cell.count('"') % 2 for cell in fields if cell.strip()[:1] == '"'):
@@ -244,12 +253,12 @@ def split(
 
 
 def tidy(text: str) -> str:
-    """Texts that look the same are the same: macOS stores an accent apart from its letter."""
+    """Strip and normalise text, so that texts that look alike are equal. macOS stores accents decomposed."""
     return (text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")).strip()
 
 
 def cleaned(text: pa.Array) -> pa.Array:
-    """As ``tidy``, and null where nothing is left."""
+    """``tidy`` for an Arrow array. Empty results become null."""
     characters = np.frombuffer(text.buffers()[2] or b"", np.uint8)
     if characters.max(initial=0) > 127:
         whole = characters.tobytes().decode(errors="ignore")
@@ -265,6 +274,6 @@ def cleaned(text: pa.Array) -> pa.Array:
 def _is_well_quoted(data: bytes, separator: str) -> bool:
     cell = rf'("([^"]|"")*"| *([^" {separator}\n][^{separator}\n]*)?)' if separator != " " else r'("[^"]*"|[^" \n]*)'
     matched = pc.match_substring_regex(pa.scalar(data), rf"\A({cell}[{separator}\n])*\z").as_py()
-    # Where a TSV field spans lines, the lines decide whether it does.
+    # If a quoted TSV field seems to span lines, leave the decision to ``split``.
     spanning = separator == "\t" and re.search(rb'(?:^|[\t\n])"(?:[^"\n]|"")*+\n', data)
     return matched and not spanning

@@ -1,4 +1,4 @@
-"""Digests of input files, by which a changed input is noticed."""
+"""Digests of input files, to detect that an input has changed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dask_ballast.workloads.inputs.locating import files_in, stamp
 
 
 def digests(inputs: Iterable[Path]) -> list[str]:
-    """Of the content alone, so that a file that was only copied or touched is the same input."""
+    """A digest of each input's content, so that a file that was only copied or touched is the same input."""
     try:
         return [_digest(path, stamp(path)) for path in inputs]
     except OSError as error:

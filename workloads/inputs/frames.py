@@ -1,4 +1,4 @@
-"""A user's DataFrame as an input. One of pandas becomes a Parquet file, so that a lost worker can read it again."""
+"""A user's DataFrame as an input. A pandas one is written to Parquet, so that a restarted worker can reread it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def as_arrow(frame: pd.DataFrame) -> Any:
 
 
 def as_file(frame: pd.DataFrame, folder: Path) -> Path:
-    """Named by its content, so that runs on the same data count as the same work."""
+    """Write the frame to a file named by its content, so that runs on the same data count as the same work."""
     draft = folder / secrets.token_hex(8)
     pq.write_table(as_arrow(frame), draft, compression="none", use_dictionary=False, write_statistics=False)
     with draft.open("rb") as file:

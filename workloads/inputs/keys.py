@@ -1,4 +1,4 @@
-"""The keys by which a user settles how a text file is read."""
+"""The experiment keys that say how a text file is read."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ SkippedRows = Annotated[
 
 
 class ReadingKeys(Settings):
-    """Of a workload's table, graph or corpus."""
+    """The keys for reading a workload's table, graph or corpus."""
 
     encoding: Encoding | None = None
     undecodable: Literal["refuse", "replace"] | None = None
@@ -58,13 +58,13 @@ class ReadingKeys(Settings):
 
     @model_serializer(mode="wrap")
     def _without_unset(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """An experiment without these keys has the fingerprint that its stored runs have."""
+        """Omit unset keys, so that the fingerprint matches runs that were stored without these keys."""
         keys = tuple(ReadingKeys.model_fields)
         return {key: value for key, value in dump(self).items() if value is not None or not key.endswith(keys)}
 
 
 class QueryReadingKeys(ReadingKeys):
-    """Queries seldom come from where the corpus does."""
+    """Separate keys for the file of queries, which seldom has the same origin as the corpus."""
 
     queries_encoding: Encoding | None = None
     queries_skip_rows: SkippedRows | None = None

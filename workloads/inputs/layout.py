@@ -1,4 +1,4 @@
-"""Finds from a file's first lines its separator, and its header between any title and a row of units."""
+"""Detects a delimited file's separator and header from its first lines, skipping titles and a row of units."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from dask_ballast.workloads.inputs.delimited import MAX_COLUMNS, SEPARATORS, Del
 from dask_ballast.workloads.inputs.textfiles import TextFile, content_suffix, numbered
 from dask_ballast.workloads.inputs.values import DATE_LIKE, MISSING, UNIT
 
-SAMPLE_LINES, _JUDGED_LINES, _TITLE_ROWS = 2000, 200, 30
+SAMPLE_LINES, _SCORED_LINES, _TITLE_ROWS = 2000, 200, 30
 NUMBER = re.compile(r"[+-]?[$€£¥]?\.?\d[\d.,]*([eE][+-]?\d+)?")
-Test = Callable[[list[str]], object]
+RowPredicate = Callable[[list[str]], object]
 
 
 def _never(fields: list[str]) -> bool:
@@ -23,11 +23,18 @@ def _never(fields: list[str]) -> bool:
 
 
 def sample(
-    file: TextFile, is_header: Test = _never, is_data: Test = _never, spaces: bool = False, comment: str = ""
+    file: TextFile,
+    is_header: RowPredicate = _never,
+    is_data: RowPredicate = _never,
+    spaces: bool = False,
+    comment: str = "",
 ) -> tuple[str, list[Row]]:
-    """The separator, and the first rows that are not empty. The two tests say what the caller hopes to see."""
+    """Detect the separator, and return it with the first non-empty rows.
+
+    A separator is preferred if its rows satisfy ``is_header`` and ``is_data``.
+    """
     lines = file.head(SAMPLE_LINES)
-    # A tie goes to the earlier, since commas and spaces are also common in text.
+    # Ties go to the earlier separator, since commas and spaces are also common in text.
     separators = list(SEPARATORS)[: 4 + spaces]
     if lines and (hint := re.fullmatch(r'"?sep=([\t;|,])"?[\t;|,]*', lines[0][1])):  # for Excel
         separators, lines = [hint[1]], lines[1:]
@@ -39,16 +46,16 @@ def sample(
         found = split(list(numbered(lines[0][0], block)), separator) if lines else ()
         return [row._replace(fields=fields) for row in found if any(fields := list(map(tidy, row.fields)))]
 
-    def merit(separator: str) -> tuple[object, ...]:
-        judged = rows(separator, _JUDGED_LINES)
-        count, width = _commonest_width(judged)
+    def score(separator: str) -> tuple[object, ...]:
+        scored = rows(separator, _SCORED_LINES)
+        count, width = _commonest_width(scored)
         named = separator == "\t" and content_suffix(file.path) == ".tsv"
-        hoped = find_header(judged, is_header) is not None, sum(bool(is_data(row.fields)) for row in judged)
+        matches = find_header(scored, is_header) is not None, sum(bool(is_data(row.fields)) for row in scored)
         if width < 2:
-            return *hoped, False, named, 0, separator == ","
-        return *hoped, True, named, count, False
+            return *matches, False, named, 0, separator == ","
+        return *matches, True, named, count, False
 
-    separator = max(separators, key=merit)
+    separator = max(separators, key=score)
     found = rows(separator)
     if wide := next((row for row in found if len(row.fields) > MAX_COLUMNS), None):
         limit = f"has over {MAX_COLUMNS:,} columns, the most that is read"
@@ -56,12 +63,12 @@ def sample(
     return separator, found
 
 
-def find_header(rows: list[Row], is_header: Test) -> int | None:
+def find_header(rows: list[Row], is_header: RowPredicate) -> int | None:
     return next((at for at, row in enumerate(rows[:_TITLE_ROWS]) if is_header(row.fields)), None)
 
 
-def open_table(file: TextFile, is_header: Test = _never) -> Delimited:
-    """A file that must have a header, whatever its names."""
+def open_table(file: TextFile, is_header: RowPredicate = _never) -> Delimited:
+    """Open a file that must have a header, with any column names."""
     separator, rows = sample(file, is_header)
     if not rows:
         raise BallastError(f"{file}: is empty; a table needs a header, and rows under it")
@@ -86,7 +93,7 @@ def open_table(file: TextFile, is_header: Test = _never) -> Delimited:
 def laid_out(
     file: TextFile, separator: str, rows: list[Row], start: int, names: Sequence[str], comment: str = "", least: int = 1
 ) -> Delimited:
-    """The data are the ``rows`` from ``start``, with any header just above."""
+    """The table whose data start at ``rows[start]``. If there are ``names``, the row before is the header."""
     titles, body = start - bool(names), rows[start:]
     left_out = [f"{counted(titles, 'line')} of title"] if titles else []
     first_line = rows[start - 1].last_line + 1 if start else rows[0].line
@@ -97,18 +104,18 @@ def laid_out(
     if names and len(body) > 1 and file.reading.skip_rows is None and _are_units(file, body[0], body[1:]):
         left_out.append(f"the units on line {body[0].line}")
         first_line, body = body[0].last_line + 1, body[1:]
-    # The header and the rows may differ in separators at their ends. Any other difference is refused later, by row.
+    # The header and the rows may differ in trailing separators. Any other difference is refused when the row is read.
     width = max(least, _commonest_width(body)[1])
-    if names and (not body or max(map(_reach, [rows[start - 1], *body])) > min(width, len(names))):
+    if names and (not body or max(map(_filled_width, [rows[start - 1], *body])) > min(width, len(names))):
         width = len(names)
     evidence = tuple(
-        tuple(cell[:60] for cell in row.fields) for row in body[:_JUDGED_LINES] if len(row.fields) == width
+        tuple(cell[:60] for cell in row.fields) for row in body[:_SCORED_LINES] if len(row.fields) == width
     )
     return Delimited(file, separator, first_line, (*names, *[""] * width)[:width], comment, tuple(left_out), evidence)
 
 
 def _are_units(file: TextFile, row: Row, below: list[Row]) -> bool:
-    """Whether it has words over the columns of numbers, and no numbers."""
+    """Whether the row gives units: it has no numbers, and has words above numeric columns."""
     filled = {at: cell for at, cell in enumerate(row.fields) if cell.lower() not in MISSING}
     over_numbers = [at for at in filled if _holds_numbers(below, at)]
     if not over_numbers or any(NUMBER.match(cell) for cell in filled.values()):
@@ -132,7 +139,7 @@ def _holds_numbers(rows: list[Row], at: int) -> bool:
 
 
 def _is_data(fields: list[str]) -> bool:
-    """Names may be numbers where they count up, as years do, or are a series of dates."""
+    """Whether the fields are data. A header may have numbers that ascend, as years do, or a series of dates."""
     numbers = [cell for cell in fields if NUMBER.fullmatch(cell)]
     dates = sum(bool(re.match(DATE_LIKE, cell)) for cell in fields)
     if len(numbers) > 1 and all(map(str.isdecimal, numbers)) and all(int(a) < int(b) for a, b in pairwise(numbers)):
@@ -141,26 +148,29 @@ def _is_data(fields: list[str]) -> bool:
 
 
 def _is_title(row: Row, below: list[Row], width: int) -> bool:
-    """A title reaches less far than the table. A header may too, where notes stand beside the table."""
+    """Whether the row is a title, which is narrower than the table. So is a header with notes beside the table."""
     filled = [at for at, cell in enumerate(row.fields) if cell]
     if len(below) > 1 and (len(filled) <= filled[-1] - filled[0] or row.fields[0].startswith("# ")):
-        # Labels of groups of columns, or a comment, over names that stand over numbers.
+        # Labels of column groups, or a comment, above a row of names that is above numbers.
         names = below[0].fields
         wordy = not any(NUMBER.fullmatch(name) or name.lower() in MISSING for name in names)
         if wordy and any(_holds_numbers(below[1:], at) for at in range(len(names))):
             return True
-    wider = next((other for other in below if len(other.fields) == width and _reach(other) > _reach(row)), None)
+    wider = next(
+        (other for other in below if len(other.fields) == width and _filled_width(other) > _filled_width(row)), None
+    )
     if wider is None or len(filled) == 1:
         return wider is not None
-    if Counter(map(_reach, below)).most_common(1)[0][0] <= _reach(row) and wider is not below[0]:
+    if Counter(map(_filled_width, below)).most_common(1)[0][0] <= _filled_width(row) and wider is not below[0]:
         return False
     return not any(map(NUMBER.fullmatch, wider.fields)) or below[0].line > row.last_line + 1
 
 
-def _reach(row: Row) -> int:
+def _filled_width(row: Row) -> int:
+    """The row's width without its trailing empty fields."""
     return next(at for at in range(len(row.fields), 0, -1) if row.fields[at - 1])
 
 
 def _commonest_width(rows: list[Row]) -> tuple[int, int]:
-    """How many rows have it, and that width."""
+    """The number of rows with the commonest width, and that width."""
     return max(((count, width) for width, count in Counter(len(row.fields) for row in rows).items()), default=(0, 0))

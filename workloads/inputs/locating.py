@@ -24,11 +24,11 @@ def files_in(path: Path) -> list[Path]:
 
 
 def stamp(*paths: Path) -> int:
-    """Changes when one of these files does, or a file in one of these folders. For the keys of caches."""
+    """A cache key that changes when one of these files does, or a file in one of these folders."""
     found = [(file.name, file.stat()) for path in paths for file in files_in(path) if file.exists()]
     return hash(tuple((name, status.st_mtime_ns, status.st_size) for name, status in found))
 
 
 def parquet_files(path: Path) -> list[Path]:
-    """A folder, as Dask and Spark write one, also holds such files as _metadata."""
+    """The data files, without those such as _metadata that Dask and Spark write into a folder."""
     return [file for file in files_in(path) if file == path or not file.name.startswith(("_", "."))]

@@ -19,11 +19,11 @@ _Piece = tuple[Path, int, bytes]
 
 
 def ship(client: Client, inputs: list[Path]) -> bool:
-    """Returns whether any host has copies."""
+    """Copy the inputs to the hosts that lack them. Returns whether any host has copies."""
     wanted = [_signature(path) for path in inputs]
     if not inputs or all(found == wanted for found in client.run(_signatures, inputs, False).values()):
         return False
-    client.register_plugin(_Mirror(_FOLDER))
+    client.register_plugin(_InputFolderPlugin(_FOLDER))
     for address in client.nthreads():
         # Asked one by one, since the workers of a host share a copy.
         found = client.run(_signatures, inputs, True, workers=[address])[address]
@@ -35,11 +35,11 @@ def ship(client: Client, inputs: list[Path]) -> bool:
 
 def remove(client: Client) -> None:
     client.run(_delete)
-    client.unregister_worker_plugin(_Mirror.name)
+    client.unregister_worker_plugin(_InputFolderPlugin.name)
 
 
-class _Mirror(WorkerPlugin):
-    """A plugin, so that a worker finds the copies after a restart too."""
+class _InputFolderPlugin(WorkerPlugin):
+    """Sets the folder of the copies. As a plugin, it runs again when a worker restarts."""
 
     name = "ballast-inputs"
 
@@ -58,7 +58,7 @@ def _signatures(inputs: list[Path], with_copies: bool) -> list[str | None]:
 
 
 def _signature(path: Path) -> str | None:
-    """Cheap, and enough to tell the client's file from another of its name."""
+    """A cheap hash of each file's size, start and end, to tell the client's file from another at the same path."""
     digest = hashlib.blake2b()
     try:
         for file in files_in(path):

@@ -23,13 +23,13 @@ from dask_ballast.workloads.inputs.reading import PLAIN, ReadOptions
 MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_CHARACTERS = 2**21
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-# What a line may consist of and still be empty.
+# A line with only these characters counts as empty.
 FILLER = ' \t\n,;|"'
-# No decoder gives a lone surrogate, so it shows where decoding failed.
+# No decoder produces a lone surrogate, so one marks where decoding failed.
 _MARK = "\udfff"
 codecs.register_error("ballast-mark", lambda error: (_MARK, error.end))
 
-# The number of a line, and the text from there.
+# A line number, and the text that starts at that line.
 Numbered = tuple[int, str]
 
 
@@ -90,7 +90,7 @@ class TextFile:
         return str(self.path)
 
     def blocks(self, first: int = 1, size: int | None = None) -> Iterator[Numbered]:
-        """Whole lines. Those above ``first`` and those that the user skips are empty, so that none moves."""
+        """Blocks of whole lines. Lines above ``first`` and skipped lines are blanked, to keep the line numbers."""
         skipped, footer = self.reading.skip_rows or 0, self.reading.skip_footer or 0
         first, listed = (max(first, skipped + 1), set()) if isinstance(skipped, int) else (first, set(skipped))
         number, held, fenced = 1, "", False
@@ -102,7 +102,7 @@ class TextFile:
                     raise BallastError(f"{self}, line {line}: {limit}; split it, or check the file's line ends")
                 if fenced := fenced or (number == 1 and block.startswith("```")):  # pasted from Markdown
                     block = re.sub(r"(?m)^```\w*$", "", block)
-                block, held = _cut_off(held + block, footer)
+                block, held = _split_footer(held + block, footer)
                 count = block.count("\n")
                 if number < first:
                     *above, rest = block.split("\n", first - number)
@@ -115,7 +115,7 @@ class TextFile:
                 number += count
 
     def lines(self, first: int = 1, size: int | None = None) -> Iterator[Numbered]:
-        """Without their ends."""
+        """Each line with its number, without the newline."""
         return chain.from_iterable(numbered(*block) for block in self.blocks(first, size))
 
     def head(self, count: int) -> list[Numbered]:
@@ -134,7 +134,7 @@ class TextFile:
         return found
 
     def account(self, found: str, *left_out: str) -> str:
-        """How it was read, in a line."""
+        """A line for the user on how the file was read."""
         rows, footer = self.reading.skip_rows, self.reading.skip_footer
         by_keys = [f"{counted(rows if isinstance(rows, int) else len(rows), 'line')} by skip_rows"] if rows else []
         by_keys += [f"{counted(footer, 'line')} by skip_footer"] if footer else []
@@ -148,7 +148,7 @@ def numbered(number: int, block: str) -> Iterator[Numbered]:
 
 
 def _next_block(file: IO[str], size: int) -> str:
-    """If it can, it ends outside quotes."""
+    """Read about ``size`` characters of whole lines, ending outside quotes if possible."""
     block = file.read(size) + file.readline(MAX_LINE_CHARACTERS + 1)
     for _ in range(100 if '"' in block and block.count('"') % 2 else 0):
         if len(block) > size + MAX_LINE_CHARACTERS or not (line := file.readline(MAX_LINE_CHARACTERS + 1)):
@@ -159,8 +159,8 @@ def _next_block(file: IO[str], size: int) -> str:
     return block + "\n" if block and block[-1] != "\n" else block
 
 
-def _cut_off(block: str, lines: int) -> tuple[str, str]:
-    """Before and from the last ``lines`` lines that are not empty."""
+def _split_footer(block: str, lines: int) -> tuple[str, str]:
+    """Split the block before its last ``lines`` non-empty lines."""
     end = len(block)
     while lines and end:
         start = block.rfind("\n", 0, end - 1) + 1

@@ -1,4 +1,8 @@
-"""Numbers and dates as people write them. A column has the one spelling that fits all its cells, or is refused."""
+"""Parses numbers and dates in local formats.
+
+A ``Spelling`` is a type with its format. A column gets the spelling that fits all its cells, is text if none does, and
+is refused if that is ambiguous.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ import pyarrow.compute as pc
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.delimited import WHITESPACE, Delimited
 
-# Only where the column is not text: NA is also Namibia.
+# These mean null only in columns that are not text: NA is also Namibia.
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "\\n")
 _CURRENCY = "[$€£¥₹]"
 UNIT = (
@@ -26,7 +30,7 @@ DATE_LIKE = (
     r"|\d\d?\.?[ -][^ \d]{3,10}[ ,-]+\d{2,4}|[A-Z][a-z]{2,8}\.? \d\d?,? \d{4})($|[ T,])"
 )
 _NUMBER_LIKE = rf"(?i)^[-+(<>~]? ?{_CURRENCY}? ?\d[\d.,' ]*(e[+-]?\d+)?[-)]? ?({UNIT})?$"
-# Codes that a number would not keep: with a leading zero, hexadecimal, of 19 digits and more, or for a telephone.
+# Codes that parsing as a number would damage: leading zeros, hexadecimal, 19 or more digits, telephone numbers.
 _CODE = r"^[+-]?(0[\dxX]|\d{19,}$)|^\+\d[\d ]{6,}$"
 _DAYS = [
     *(mark.join(order) for mark in ("/", ".", "-", ". ") for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
@@ -39,12 +43,12 @@ _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 
 class Spelling(NamedTuple):
     kind: pa.DataType
-    # The decimal mark of numbers that may have marks of thousands or a currency, or a format for strptime.
+    # A strptime format, or the decimal mark of numbers that may have thousands separators or a currency sign.
     form: str = ""
 
     def read(self, text: pa.Array) -> pa.Array | None:
-        """None if a cell is spelt otherwise."""
-        with suppress(ValueError):  # of Arrow's and of pandas'
+        """Parse the cells, or return None if any does not fit this spelling."""
+        with suppress(ValueError):  # raised by both Arrow and pandas
             if not self.form:
                 return text.cast(self.kind)
             if self.form in ".,":
@@ -66,6 +70,7 @@ _OTHERS = [Spelling(kind) for kind in (pa.bool_(), pa.date32(), pa.timestamp("us
 
 
 def present(text: pa.Array) -> pa.Array:
+    """Replace the markers of missing values with null."""
     missing = pc.is_in(pc.ascii_lower(text), pa.array(MISSING))
     return pc.if_else(missing, None, text) if missing.true_count else text
 
@@ -88,7 +93,7 @@ def _matches(text: pa.Array, pattern: str) -> pa.Array:
 
 
 class Column:
-    """Narrows down a column's spelling as it sees the cells."""
+    """Infers a column's spelling: ``see`` discards the candidates that do not fit each batch of cells."""
 
     def __init__(self, table: Delimited, at: int, codes: bool = True) -> None:
         """With ``codes``, such a cell as 007 makes the column text."""
@@ -99,7 +104,7 @@ class Column:
         self._possible = [INTEGER, *[FLOAT] * ("." in marks), *written, *_OTHERS]
         self._seen = pa.array([], pa.string())
         self._currencies: set[str] = set()
-        # Cells, with their lines: the first, the first with a point or a comma, and the one that makes it text.
+        # As (cell, line): the first cell, the first with a point or a comma, and the one that makes the column text.
         self._first = self._marked = self.odd = ("", 0)
 
     def see(self, text: pa.Array, lines: Any) -> None:
@@ -120,7 +125,7 @@ class Column:
                 self._marked = placed(marked[0])
             if self._possible[0].form:
                 self._currencies.update(pc.extract_regex(cells, f"(?P<s>{_CURRENCY})").field(0).unique().to_pylist())
-        while not self._possible and len(cells) > 1:  # the first cell that leaves no spelling, by halves
+        while not self._possible and len(cells) > 1:  # bisect for the first cell that no spelling fits
             half = len(cells) // 2
             left = self._fitting(cells[:half], before)
             cells, before = (cells[half:], left) if left else (cells[:half], before)
@@ -136,7 +141,7 @@ class Column:
         if numbers and self._codes and len(codes := _matches(cells, _CODE)):
             whole = INTEGER in numbers and not len(_matches(codes, r"^[+-]?0|^\+")) and fits(INTEGER)
             numbers = [INTEGER] * whole
-        elif numbers and not fits(INTEGER):  # which every spelling of numbers allows
+        elif numbers and not fits(INTEGER):  # plain integers fit every numeric spelling
             plain = FLOAT in numbers and fits(FLOAT)
             sure = (FLOAT, Spelling(pa.float64(), ".")) if plain else ()
             numbers = [spelling for spelling in numbers if spelling in sure or (spelling.form and fits(spelling))]
@@ -144,11 +149,12 @@ class Column:
 
     @property
     def proven(self) -> set[str | None]:
-        """The decimal mark, if its cells allow only one."""
+        """A set with the decimal mark if the cells allow only one, else an empty set."""
         marks = {spelling.decimal for spelling in self._possible}
         return marks if self._marked[0] and len(marks) == 1 and not self._is_code() else set()
 
     def spelling(self, beside: Sequence[Column] = ()) -> Spelling:
+        """The inferred spelling. The columns ``beside`` it help to settle an ambiguous decimal mark."""
         if not self._possible:
             return TEXT
         first = self._possible[0]
@@ -161,15 +167,16 @@ class Column:
         if not self._marked[0] or self._table.file.reading.decimal or self.proven == {"."}:
             return first
         proven = {mark for column in (*beside, *self._sampled()) for mark in column.proven}
-        if self.proven:  # beside decimal points, 1,2 is a list
+        if self.proven:  # if other columns have decimal points, "1,2" is a list
             return TEXT if "." in proven and self._table.separator != ";" and self._codes else first
         decimal = self._decimal(proven)
         return next(spelling for spelling in self._possible if spelling.decimal == decimal)
 
     def _decimal(self, proven: set[str | None]) -> str | None:
-        """Each mark stands before three digits."""
+        """Choose the decimal mark when every mark is followed by three digits, as in 1,234, or refuse the column."""
         cell, line = self._marked
-        # A program writes all of a column to three decimals, or drops the zeros at the end.
+        # Both 1.230 and 12 suggest thousands separators: a program writes three decimals always, or drops trailing
+        # zeros.
         grouped = len(_matches(self._seen, r"\.\d\d0$")) and len(_matches(self._seen, r"^-?\d{1,3}$"))
         if "." in cell and self._table.separator in (",", WHITESPACE):
             if proven == {"."} or not (proven or grouped):
@@ -187,7 +194,7 @@ class Column:
         return columns
 
     def _is_code(self) -> bool:
-        """Such as 555 123 456 and 192.168.100.200, where all are as long."""
+        """Whether the cells are codes of equal length, such as 555 123 456 or 192.168.100.200."""
         alike = len(pc.utf8_length(self._seen).unique()) == 1
         grouped = re.fullmatch(r"\d{3}([ .]\d{3}){2,}", self._first[0])
         return bool(self._codes and alike and grouped and not self._table.file.reading.decimal)
@@ -206,7 +213,7 @@ class Column:
         )
 
     def doubt(self) -> str:
-        """Of a text column that is mostly numbers or dates: why the order of its texts is not that of its values."""
+        """If a text column is mostly numbers or dates, the error to raise on ordering or aggregating it; else ""."""
         cell, line = self.odd if self.odd[0] else self._first
         place = f"{self._table.file}, line {line}: {cell!r:.40} makes {self._name} text"
         if 2 * len(_matches(self._seen, DATE_LIKE)) >= len(self._seen):
@@ -223,7 +230,7 @@ def _date_spellings(cell: str, given: str | None) -> list[Spelling]:
     found = []
     for form in forms:
         with suppress(ValueError):
-            # Without marks between its parts, strptime would find a date in most numbers.
+            # Without separators in the format, strptime would find a date in most numbers.
             if datetime.strptime(cell, form).strftime(form) != cell and cell.isdecimal():
                 continue
             timed = pa.timestamp("us", "UTC" if "%z" in form else None)

@@ -1,4 +1,4 @@
-"""The five architectures, as presets over threads, groups and copies."""
+"""The five parallel database architectures, as presets for workers' threads, groups and copies of fragments."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Architecture = Literal["shared-everything", "shared-disk", "shared-nothing", "cl
 
 
 def groups_of(labels: Sequence[str | None]) -> list[list[int]]:
-    """The workers' positions by group. Those without a group go in pairs, and an odd one joins the last pair."""
+    """The workers' positions by group. Workers without a group are paired, and an odd one joins the last pair."""
     named: dict[str | None, list[int]] = {}
     for position, label in enumerate(labels):
         named.setdefault(label, []).append(position)
@@ -24,7 +24,7 @@ def groups_of(labels: Sequence[str | None]) -> list[list[int]]:
 
 
 def reshaped(architecture: str, shape: Shape) -> Shape:
-    """Workers that share everything become one, with all their threads and memory."""
+    """The shape to run on. Workers that share everything are merged into one with all their threads and memory."""
     if not architecture.endswith("everything"):
         return shape
     groups = groups_of(["all" if architecture == "shared-everything" else worker.group for worker in shape])

@@ -1,4 +1,4 @@
-"""Checks how a text table's first rows were read, by the standard library alone, for the verifier."""
+"""For the verifier: parses a text table's first rows again with the standard library, and compares the values."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def audit(table: Delimited, batch: pa.RecordBatch) -> None:
     try:
         for values, row in zip(batch[:_AUDITED_ROWS].to_pylist(), data, strict=False):
             if len(row) < len(table.names) or (table.separator == "\t" and any("\t" in cell for cell in row)):
-                return  # a stray quote, which the csv module takes otherwise
+                return  # a stray quote, which the csv module parses differently
             for at, form, value in zip(places, forms, values.values(), strict=True):
                 if not _agrees(cell := unicodedata.normalize("NFKC", row[at]).strip(), form, value):
                     raise BallastError(

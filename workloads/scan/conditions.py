@@ -27,8 +27,8 @@ Term = list[Any]
 
 
 def alternatives(where: list[list[Any]]) -> list[list[Term]]:
-    """A list of terms is their conjunction, and a list of such lists is their disjunction."""
-    nested = all(each and isinstance(each[0], list) for each in where)
+    """Validate ``where``, and return it as an OR of ANDs. A flat list of terms is a single AND."""
+    nested = all(entry and isinstance(entry[0], list) for entry in where)
     found = where if nested else [where]
     for term in (term for terms in found for term in terms):
         if not (isinstance(term, list) and len(term) > 1 and all(isinstance(part, str) for part in term[:2])):
@@ -42,13 +42,13 @@ def alternatives(where: list[list[Any]]) -> list[list[Term]]:
 
 
 def expression(found: list[list[Term]], fields: Mapping[str, pa.Field]) -> pc.Expression | None:
-    """``fields`` are by the names that the terms use."""
-    ways = [reduce(operator.and_, (_test(term, fields[term[0]]) for term in terms)) for terms in found]
-    return reduce(operator.or_, ways) if ways else None
+    """The filter, or None if there are no terms. ``fields`` is keyed by the column names as the terms spell them."""
+    conjunctions = [reduce(operator.and_, (_test(term, fields[term[0]]) for term in terms)) for terms in found]
+    return reduce(operator.or_, conjunctions) if conjunctions else None
 
 
 def note(field: pa.Field, name: str) -> str:
-    """What the table says of a column."""
+    """An entry of the field's metadata, or ""."""
     return str((field.metadata or {}).get(name.encode(), b"").decode())
 
 
@@ -57,7 +57,7 @@ def _test(term: Term, field: pa.Field) -> pc.Expression:
     if test in _NULL_TESTS:
         return column.is_null() if test == "is null" else column.is_valid()
     if doubt := note(field, "doubt"):
-        # Texts can be equal, but not a date to the same date in another spelling.
+        # Equality with text is allowed, except with an ISO date, which would not match the column's date format.
         given = term[2] if test in _SETS else [term[2]]
         dated = re.match(DATE_LIKE, note(field, "example")) and any(re.match(r"\d{4}-\d\d-", str(v)) for v in given)
         if test[0] in "<>" or dated or not all(isinstance(value, str) for value in given):
@@ -90,7 +90,7 @@ def _value(given: Any, field: pa.Field) -> pa.Scalar:
         if types.is_decimal(kind) and number:
             return pa.scalar(Decimal(str(given)))
         if _is_text(kind) and type(given) is str:
-            return pa.scalar(tidy(given) if note(field, "rows") else given, kind)  # as the cells of a text file are
+            return pa.scalar(tidy(given) if note(field, "rows") else given, kind)  # normalised like a text file's cells
         if types.is_boolean(kind) and type(given) is bool:
             return pa.scalar(given, kind)
         if types.is_temporal(kind) and isinstance(given, str | date | time):
@@ -108,7 +108,7 @@ def _moment(text: str, kind: pa.DataType) -> pa.Scalar:
     moment = pa.scalar(datetime.fromisoformat(text))
     if not pa.types.is_timestamp(kind) or (moment.type.tz and not kind.tz):
         raise ValueError(text)
-    # A time without a zone is in the column's.
+    # A time without a zone is taken to be in the column's zone.
     return (pc.assume_timezone(moment, kind.tz) if kind.tz and not moment.type.tz else moment).cast(kind)
 
 

@@ -16,7 +16,7 @@ from dask_ballast.workloads.scan.totals import FOOTER_ROWS, require_no_leading_t
 
 @dataclass(frozen=True)
 class TextTable:
-    """What a first pass found out travels in the metadata of each field."""
+    """``schema`` infers the types in a first pass, and stores what ``batches`` needs in the fields' metadata."""
 
     text: Delimited
 
@@ -38,7 +38,7 @@ class TextTable:
                 column.see(rows[at], rows.lines)
             return len(rows)
 
-        # The last rows wait, since a total must not decide a type.
+        # Hold back the last rows, so that a totals row cannot affect the inferred types.
         waiting: list[RowBatch] = []
         for rows in self.text.batches():
             if not waiting:

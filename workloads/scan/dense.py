@@ -11,39 +11,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-# The rows that are worked on at once stay in the processor's cache.
+# Rows are processed in chunks that fit the CPU cache.
 _CHUNK_ROWS = 2**16
-# Past the first, there must be rows enough to pay for clearing the slots.
+# More slots than the first number are used only if there are enough rows to pay for clearing them.
 _FEW_SLOTS, _MOST_SLOTS = 2**12, 2**21
-_MOST_WORDS = 2**15 - 1
+_MAX_DICTIONARY_SIZE = 2**15 - 1
 
 
 class _Key(NamedTuple):
     codes: pa.ChunkedArray
     low: int
-    # With a last code for null.
+    # The number of codes, including a last one for null.
     size: int
     words: pa.Array | None
 
 
 def encoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text with few distinct values, as codes into one dictionary. Any other column stays as it is."""
-    if column.type not in (pa.string(), pa.large_string()) or len(column[: 4 * _MOST_WORDS].unique()) > _MOST_WORDS:
+    """Dictionary-encode a text column with few distinct values. Any other column is returned unchanged."""
+    if (
+        column.type not in (pa.string(), pa.large_string())
+        or len(column[: 4 * _MAX_DICTIONARY_SIZE].unique()) > _MAX_DICTIONARY_SIZE
+    ):
         return column
     coded = column.dictionary_encode()
-    if not len(column) or len(coded.chunks[-1].dictionary) > _MOST_WORDS:
+    if not len(column) or len(coded.chunks[-1].dictionary) > _MAX_DICTIONARY_SIZE:
         return column
     return coded.cast(pa.dictionary(pa.int16(), column.type))
 
 
 def _keys_of(columns: Sequence[pa.ChunkedArray]) -> list[_Key] | None:
-    """None if they may have too many groups."""
+    """The grouping columns as integer codes, or None if there may be too many groups."""
     keys = []
     for column in columns:
         if pa.types.is_dictionary(column.type):
             words = column.chunks[-1].dictionary
             keys.append(_Key(pa.chunked_array([chunk.indices for chunk in column.chunks]), 0, len(words) + 1, words))
-        elif _is_whole(column.type):
+        elif _is_integer_like(column.type):
             codes = _numbers(column)
             low, high = (end or 0 for end in pc.min_max(codes).as_py().values())
             keys.append(_Key(codes, low, high - low + 2, None))
@@ -53,25 +56,28 @@ def _keys_of(columns: Sequence[pa.ChunkedArray]) -> list[_Key] | None:
     return keys if math.prod(key.size for key in keys) <= most else None
 
 
-def _suits(kind: pa.DataType, part: str) -> bool:
+def _is_supported(kind: pa.DataType, part: str) -> bool:
     summable = pa.types.is_floating(kind) or pa.types.is_signed_integer(kind)
-    return bool(part == "count" or summable or (part != "sum" and _is_whole(kind)))
+    return bool(part == "count" or summable or (part != "sum" and _is_integer_like(kind)))
 
 
 def aggregated(
     groups: Sequence[pa.ChunkedArray], parts: Sequence[tuple[pa.ChunkedArray, str]], chosen: pa.Array | None = None
 ) -> list[pa.Array] | None:
-    """The keys of the groups that have ``chosen`` rows, then a column for each part. None if slots do not serve."""
-    if not all(map(len, groups)) or not all(_suits(column.type, part) for column, part in parts):
+    """The keys of the groups that have ``chosen`` rows, then a column for each partial aggregate in ``parts``.
+
+    Returns None if the types or the number of groups rule out this method.
+    """
+    if not all(map(len, groups)) or not all(_is_supported(column.type, part) for column, part in parts):
         return None
     if (keys := _keys_of(groups)) is None:
         return None
-    # Slot 0 takes what is not to count, which is quicker than copying the rest.
+    # Filtered-out rows and nulls go to slot 0, which is faster than copying the other rows.
     size = 1 + math.prod(key.size for key in keys)
-    totals = [_Total(column, part, size) for column, part in parts]
+    totals = [_Aggregate(column, part, size) for column, part in parts]
     rows = np.zeros(size, np.int64)
     columns = [key.codes for key in keys] + [total.column for total in totals] + [chosen] * (chosen is not None)
-    # A worker hands freed memory straight back, so new arrays for each chunk would cost more than the work on them.
+    # Workers return freed memory to the OS at once, so allocating per chunk would cost more than the aggregation.
     narrow = np.int16 if size < 2**15 else np.int32
     scratch = [_scratch(kind) for kind in (narrow, narrow, np.intp, np.int64)]
     for batch in pa.table(columns, list(map(str, range(len(columns))))).to_batches(_CHUNK_ROWS):
@@ -85,7 +91,7 @@ def aggregated(
         _count(rows, slots)
         for total, values in zip(totals, batch.columns[len(keys) :], strict=False):
             total.add(slots, values, numbers)
-    if not keys:  # the one group is there without rows too
+    if not keys:  # an ungrouped aggregate has one row, even with no input
         return [total.result(rows, np.array([1])) for total in totals]
     filled, found = 1 + np.flatnonzero(rows[1:]), []
     for key, group, codes in zip(keys, groups, np.unravel_index(filled - 1, [key.size for key in keys]), strict=True):
@@ -94,10 +100,10 @@ def aggregated(
     return found + [total.result(rows, filled) for total in totals]
 
 
-class _Total:
+class _Aggregate:
     def __init__(self, column: pa.ChunkedArray, part: str, size: int) -> None:
         self._kind, self._part = column.type, part
-        self.column = _numbers(column) if _is_whole(column.type) else column
+        self.column = _numbers(column) if _is_integer_like(column.type) else column
         self._nulls = np.zeros(size, np.int64)
         if pa.types.is_floating(column.type):
             self._values: NDArray[Any] = np.full(size, 0.0 if part == "sum" else np.nan)
@@ -143,10 +149,10 @@ def _scratch(kind: Any) -> NDArray[Any]:
 
 
 def _find_slots(keys: list[_Key], columns: Sequence[pa.Array], slots: NDArray[Any], codes: NDArray[Any]) -> None:
-    """Fills ``slots``, which count from 1."""
+    """Write each row's slot, counted from 1, into ``slots``."""
     slots[:] = 0
     for key, column in zip(keys, columns, strict=False):
-        # Narrowing may wrap round, and the difference is right all the same.
+        # The cast may wrap around, but the difference is still right in modular arithmetic.
         np.copyto(codes, _filled(column, key.low), casting="unsafe")
         codes -= np.array(key.low).astype(codes.dtype)
         if column.null_count:
@@ -161,13 +167,13 @@ def _filled(values: pa.Array, filler: int) -> NDArray[Any]:
 
 
 def _flags(bits: pa.Array) -> NDArray[np.uint8]:
-    """Arrow's own conversion goes bit by bit."""
+    """Unpack a boolean array to bytes. Arrow's own conversion is slower, going bit by bit."""
     start, skipped = divmod(bits.offset, 8)
     packed = np.frombuffer(bits.buffers()[1] or b"", np.uint8)[start:]
     return np.unpackbits(packed, count=skipped + len(bits), bitorder="little")[skipped:]
 
 
-def _is_whole(kind: pa.DataType) -> bool:
+def _is_integer_like(kind: pa.DataType) -> bool:
     types = pa.types
     return bool((types.is_integer(kind) and kind != pa.uint64()) or types.is_date32(kind) or types.is_boolean(kind))
 

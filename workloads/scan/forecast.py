@@ -1,4 +1,4 @@
-"""A recorded scan, partitioned anew: any architecture, groups and copies, balanced by Omega's own policy."""
+"""Forecasts a recorded scan under any architecture, groups and copies, balanced by the real Omega policy."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from dask_ballast.workloads.scan.architectures import Architecture
 from dask_ballast.workloads.scan.steps import ScanOutline, pieces_of, rows_per_piece
 from dask_ballast.workloads.supersteps.parts import Part
 
-# Of a piece's time, the part that does not shrink with it.
+# The fixed cost of scanning a piece, whatever its size.
 _PIECE_SECONDS = 5e-4
 
 
@@ -54,9 +54,9 @@ class ScanForecast(Forecast):
         groups = architectures.groups_of([worker.group for worker in cluster.shape])
         holders = architectures.holders_of(keys["architecture"], groups, keys["copies"])
         rows, row_bytes = self._fragment_rows(groups).tolist(), self._outline["row_bytes"]
-        shared, homes = keys["architecture"] == "shared-disk", [cluster.names[its[0]] for its in holders]
-        for count, its in zip(rows, holders, strict=True):
-            for worker in () if shared else its:
+        shared, homes = keys["architecture"] == "shared-disk", [cluster.names[workers[0]] for workers in holders]
+        for count, workers in zip(rows, holders, strict=True):
+            for worker in () if shared else workers:
                 cluster.hold("scan-load", worker, count * row_bytes)
         piece_rows = rows_per_piece(self._rows, sum(worker.threads for worker in cluster.shape))
         piece_bytes = int(piece_rows * row_bytes)
@@ -65,7 +65,7 @@ class ScanForecast(Forecast):
             Movable(Part("scan", holders[piece.owner][0]), self._cost(piece.rows), piece.fragment, piece_bytes)
             for piece in pieces_of(rows, piece_rows, mapping)
         ]
-        readers = [list(range(len(homes))) if shared else its for its in holders]
+        readers = [list(range(len(homes))) if shared else workers for workers in holders]
         yield from cluster.balance(pieces, readers, str(keys["balance"]).lower() == "true")
         yield from cluster.compute(self._tail_seconds)
 
@@ -73,7 +73,10 @@ class ScanForecast(Forecast):
         return Cost(rows * self._row_output, _PIECE_SECONDS + rows * self._row_seconds, rows * self._row_need)
 
     def _fragment_rows(self, groups: list[list[int]]) -> NDArray[Any]:
-        """From the rows in fine slices of the key. A second method is taken to divide each group evenly."""
+        """Each fragment's rows, from the recorded histogram of the key.
+
+        A different method within groups is assumed to divide each group evenly.
+        """
         slices, count = self._outline["slices"], sum(map(len, groups))
         ends = np.interp(np.linspace(0, 1, count + 1), np.linspace(0, 1, len(slices) + 1), np.cumsum([0, *slices]))
         between, within = self._outline["methods"]

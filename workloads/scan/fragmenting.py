@@ -19,7 +19,7 @@ _MOST_PIVOTS = 4096
 
 @dataclass(frozen=True)
 class Extent:
-    """The values of the key: the least and the greatest number, or a sorted sample of the distinct texts."""
+    """The key's range: its least and greatest number, or a sorted sample of its distinct texts."""
 
     low: float = 0.0
     high: float = 0.0
@@ -37,7 +37,7 @@ class Extent:
         return Extent(min(ends, default=0.0), max(ends, default=0.0), tuple(_thinned(sorted(texts))))
 
     def positions(self, key: pa.Array) -> NDArray[Any]:
-        """From 0 to 1, in ranges of equal width. Nulls come first."""
+        """Each key's position in the range, from 0 to 1. Nulls come first."""
         if _is_text(key):
             distinct, codes = _encoded(key)
             ranks = np.searchsorted(np.array(self.pivots, object), np.array(distinct, object))

@@ -49,7 +49,7 @@ def plan(settings: ScanSettings, table: Table, stamp: object) -> tuple[Query, pa
     terms = conditions.alternatives(settings.where)
     asked = {
         "group_by" if grouping else "select": shown,
-        "where": [term[0] for each in terms for term in each],
+        "where": [term[0] for conjunction in terms for term in conjunction],
         "aggregate": [column for column, _ in settings.aggregate if column != ALL],
         "fragment_by": [settings.fragment_by] if settings.fragment_by else [],
     }
@@ -77,12 +77,12 @@ def plan(settings: ScanSettings, table: Table, stamp: object) -> tuple[Query, pa
     coded = tuple(name for name in columns if grouping and name not in computed)
     query = Query(conditions.expression(terms, fields), columns, aggregates, labels, coded)
     key_field = fields.get(settings.fragment_by or "")
-    _try_out(query, schema, key_field)
+    _dry_run(query, schema, key_field)
     return query, schema, key_field
 
 
-def _try_out(query: Query, schema: pa.Schema, key: pa.Field | None) -> None:
-    """Arrow lacks kernels for some types, such as a duration's greatest value in groups."""
+def _dry_run(query: Query, schema: pa.Schema, key: pa.Field | None) -> None:
+    """Run the query on a row of nulls, to fail early where Arrow lacks a kernel, as for a duration's grouped max."""
     piece = pa.table([pa.nulls(1, kind) for kind in (*schema.types, pa.uint32())], [*schema.names, ROW])
     try:
         query.in_order(query.merged([query.of_piece(piece)]))

@@ -1,4 +1,4 @@
-"""What is computed of each piece of a table, and how the pieces' answers are merged."""
+"""A scan's query: filters and partially aggregates each piece of a table, then merges the partial results."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from dask_ballast.workloads.scan import dense
 
 # The column that numbers the table's rows, and the name that stands for all rows in a count.
 ROW, ALL = "\x1frow", "*"
-# The partial aggregates that each one is made of.
+# The partial aggregates that each aggregate function needs.
 PARTS = {"count": ("count",), "sum": ("sum",), "min": ("min",), "max": ("max",), "mean": ("sum", "count")}
-# Where a condition keeps less than this share of the rows, copying them is quicker than passing over the others.
+# If a filter keeps less than this share of the rows, copying them is faster than masking the others.
 _SPARSE_SHARE = 0.25
 
 
@@ -36,10 +36,10 @@ class Query:
             projection = acero.Declaration("project", acero.ProjectNodeOptions([self.condition]))
             chosen = _run(piece, projection)[0].combine_chunks().fill_null(False)
         if self.aggregates is None:
-            return _only(piece.select([*self.columns, ROW]), chosen)
+            return _filtered(piece.select([*self.columns, ROW]), chosen)
         piece = piece.select(list({*self.columns, *(ROW if name == ALL else name for name, _ in self.aggregates)}))
         if chosen is not None and chosen.true_count < _SPARSE_SHARE * len(piece):
-            piece, chosen = _only(piece, chosen), None
+            piece, chosen = _filtered(piece, chosen), None
         groups, parts = [piece[name] for name in self.columns], []
         for name, function in self.aggregates:
             values = piece[ROW if name == ALL else name]
@@ -62,7 +62,7 @@ class Query:
         return pa.table([*whole.columns[: len(self.columns)], *values], self.labels)
 
     def in_order(self, answer: pa.Table) -> pa.Table:
-        """Rows as the table has them, and groups by their keys."""
+        """Sort selected rows into table order, and groups by their keys."""
         keys = [ROW] if self.aggregates is None else self.labels[: len(self.columns)]
         return answer.sort_by([(pc.field(key), "ascending") for key in keys]) if keys else answer
 
@@ -74,18 +74,20 @@ def _aggregated(
     places = list(map(str, range(len(groups) + len(parts))))
     if (groups or chosen is not None) and (columns := dense.aggregated(groups, parts, chosen)):
         return pa.table(columns, places)
-    table = _only(pa.table([*groups, *(values for values, _ in parts)], places), chosen)
+    table = _filtered(pa.table([*groups, *(values for values, _ in parts)], places), chosen)
     wanted = [(place, part) for place, (_, part) in zip(places[len(groups) :], parts, strict=True)]
     columns = table.group_by(places[: len(groups)], use_threads=False).aggregate(wanted).columns
-    plain = [each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in columns]
+    plain = [
+        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column for column in columns
+    ]
     return pa.table(plain, places)
 
 
-def _only(table: pa.Table, chosen: pa.Array | None) -> pa.Table:
+def _filtered(table: pa.Table, chosen: pa.Array | None) -> pa.Table:
     return table if chosen is None else table.filter(chosen)
 
 
 def _run(piece: pa.Table, node: acero.Declaration) -> pa.Table:
     source = acero.Declaration("table_source", acero.TableSourceNodeOptions(piece))
-    # Dask gives the worker its threads.
+    # Dask provides the parallelism, so Arrow uses no threads of its own.
     return acero.Declaration.from_sequence([source, node]).to_table(use_threads=False)

@@ -1,4 +1,4 @@
-"""A scan's one superstep: the pieces of each fragment, and whose they are before any balancing."""
+"""Cuts a scan's fragments into pieces, a task each, and assigns them to workers before any balancing."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ import numpy as np
 from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.supersteps.parts import Mapping
 
-# The least and the most pieces for a thread, and how many rows can be scanned for what one more task costs.
-_FEWEST, _MOST, _TASK_ROWS = 6, 12, 250_000
+# The bounds on pieces per thread, and the overhead of one task expressed in rows scanned.
+_MIN_PIECES, _MAX_PIECES, _TASK_ROWS = 6, 12, 250_000
 
 
 class ScanOutline(TypedDict):
     row_bytes: float
     slices: list[int]
-    # Of fragmenting between groups, and within one.
+    # The fragmenting method between groups, and the one within a group.
     methods: Sequence[str]
 
 
@@ -32,8 +32,8 @@ class RowRange(NamedTuple):
 
 
 def rows_per_piece(rows: int, threads: int) -> int:
-    """With n pieces a thread pays for n tasks and waits for half a piece at the end, which is least at this n."""
-    pieces = min(_MOST, max(_FEWEST, round(math.sqrt(rows / threads / (2 * _TASK_ROWS)))))
+    """The piece size that minimises a thread's task overhead plus its idle time of half a piece at the end."""
+    pieces = min(_MAX_PIECES, max(_MIN_PIECES, round(math.sqrt(rows / threads / (2 * _TASK_ROWS)))))
     return max(1, -(-rows // (threads * pieces)))
 
 
@@ -41,5 +41,5 @@ def pieces_of(fragment_rows: Sequence[float], piece_rows: int, mapping: Mapping)
     for at, count in enumerate(fragment_rows):
         cuts = np.linspace(0, count, max(1, round(count / piece_rows)) + 1).astype(int).tolist()
         for number, (start, stop) in enumerate(pairwise(cuts)):
-            # A stride that is prime to the buckets visits them evenly.
+            # A stride coprime to the number of buckets visits them evenly.
             yield RowRange(at, int(mapping.table[at, number * 61 % BUCKETS]), start, stop - start)

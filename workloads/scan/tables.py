@@ -29,10 +29,14 @@ class Table(Hashable, Protocol):
     def names(self) -> Sequence[str]: ...
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
-        """A text column's metadata may hold an ``example`` that makes it one, and a ``doubt`` of its order."""
+        """The schema of these columns.
+
+        A text column's metadata may hold ``example``, a cell that makes it text, and ``doubt``, the error to raise if
+        the column is ordered or aggregated.
+        """
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """Always in the same order."""
+        """The rows, in the same order on every call."""
 
 
 @contextmanager
@@ -78,7 +82,7 @@ class ParquetTable:
         return pa.schema(fields, {"account": f"{self.path.name}: {found}"})
 
     def _doubt(self, name: str, cells: list[str | None]) -> dict[str, str]:
-        """Dates that were stored as text sort rightly only if the year comes first."""
+        """Metadata that flags dates stored as text, which sort correctly only if the year comes first."""
         dates = [cell for cell in cells if cell and re.match(DATE_LIKE, cell) and not re.match(r"\d{4}", cell)]
         if 2 * len(dates) <= sum(map(bool, cells)):
             return {}
@@ -93,13 +97,13 @@ class ParquetTable:
 
 
 def _type_of_keys(texts: set[str]) -> pa.DataType:
-    """Of the values in the names of folders such as year=2026. Arrow's own guess would drop a leading zero."""
+    """The type of a Hive partition key, such as year=2026. Arrow's own inference would drop leading zeros."""
     texts = texts - {"__HIVE_DEFAULT_PARTITION__"}
     return pa.int64() if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in texts) else pa.string()
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
-    """Each batch would bring a dictionary of its own, and most kernels take no views."""
+    """The type to read a column as. Dictionaries differ between batches, and most kernels reject string views."""
     if pa.types.is_dictionary(kind):
         return kind.value_type
     if pa.types.is_map(kind):  # pandas cannot write one back

@@ -21,7 +21,7 @@ from dask_ballast.workloads.scan.fragmenting import Fragmenting
 from dask_ballast.workloads.scan.query import ROW, Query
 from dask_ballast.workloads.scan.tables import Table
 
-# A fragment is at the keys of its copies, or in a file on shared storage.
+# Where a fragment is: the Dask keys of its copies, or a file on shared storage.
 Place = Sequence[Any] | Path
 Packed = NDArray[np.uint8]
 
@@ -40,7 +40,7 @@ class FragmentedTable:
 
 
 def numbered(table: Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """There is always a batch, so that an empty table has its columns."""
+    """The table's batches with a column of row numbers. The first is empty, so that an empty table has a schema."""
     start = 0
     yield pa.RecordBatch.from_pylist([], schema.append(pa.field(ROW, pa.uint32())))
     for batch in table.batches(schema):
@@ -71,7 +71,11 @@ def can_see(paths: list[Path]) -> bool:
 
 
 def scan(query: Query, place: Place, start: int, rows: int) -> tuple[str, Packed]:
-    """It has no dependencies: Dask would fetch the whole fragment, and knows no choice among copies."""
+    """Run the query on one piece, and return the worker's name and the result.
+
+    The fragment is not a Dask dependency: Dask would fetch all of it, and cannot choose among copies with different
+    keys.
+    """
     worker = get_worker()
     if isinstance(place, Path):
         piece = pa.ipc.open_file(pa.memory_map(str(place))).read_all().slice(start, rows)
@@ -82,7 +86,7 @@ def scan(query: Query, place: Place, start: int, rows: int) -> tuple[str, Packed
 
 
 def bytes_per_second(place: Sequence[Any], rows: int) -> float:
-    """Of fetching a piece, once the connection is open."""
+    """Measure the bandwidth of fetching a piece, once the connection is open."""
     _fetched_piece(place, 0, 1, get_worker())
     began = time.perf_counter()
     return float(_fetched_piece(place, 0, rows, get_worker()).nbytes / (time.perf_counter() - began))
@@ -93,7 +97,7 @@ def load_kernels(query: Query, empty: pa.Table) -> None:
 
 
 def packed(table: pa.Table) -> Packed:
-    """A pickle of a slice would hold the whole of its buffers."""
+    """Serialise in Arrow's IPC format. Pickling a slice would include the whole of its buffers."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as stream:
         stream.write_table(table)
@@ -101,18 +105,18 @@ def packed(table: pa.Table) -> Packed:
 
 
 def unpacked(data: Packed) -> pa.Table:
-    # A frame lies anywhere in Dask's message, and Arrow's kernels need aligned buffers.
+    # A frame may start at any offset in Dask's message, and Arrow's kernels need aligned buffers.
     return pa.ipc.open_stream(pa.py_buffer(data.copy() if data.ctypes.data % 8 else data)).read_all()
 
 
 def _own_piece(keys: Sequence[Any], start: int, rows: int, worker: Worker) -> pa.Table | None:
-    async def look() -> Any:
-        # On the event loop, which alone may read spilled results back.
+    async def unspill() -> Any:
+        # Only the event loop may read spilled results back.
         return next((worker.data[key] for key in keys if key in worker.data), None)
 
     in_memory = getattr(getattr(worker.data, "fast", None), "d", worker.data)
     fragment: Any = next((found for key in keys if (found := in_memory.get(key)) is not None), None)
-    fragment = sync(worker.loop, look) if fragment is None else fragment
+    fragment = sync(worker.loop, unspill) if fragment is None else fragment
     return None if fragment is None else fragment.slice(start, rows)
 
 
@@ -124,7 +128,7 @@ def _cut(key: Any, start: int, rows: int, dask_worker: Worker) -> Packed | None:
 def _fetched_piece(keys: Sequence[Any], start: int, rows: int, worker: Worker) -> pa.Table:
     async def fetch() -> Any:
         copies = list((await worker.scheduler.who_has(keys=keys)).items())
-        # Serving slows a holder's own scanning, so all the holders take their turn.
+        # Serving a piece slows the holder's own scan, so the copies are tried in random order.
         for key, addresses in random.Random(start).sample(copies, len(copies)):
             for address in addresses:
                 call = {"function": pickle.dumps(_cut), "args": pickle.dumps((key, start, rows))}
@@ -137,6 +141,6 @@ def _fetched_piece(keys: Sequence[Any], start: int, rows: int, worker: Worker) -
     except OSError:
         found = None
     if found is None:
-        # Its holder has died. The placement keeps it back until there is a copy again.
+        # The holder has died. The placement plugin holds the task back until there is a copy again.
         raise Reschedule
     return unpacked(found)

@@ -1,4 +1,4 @@
-"""Rows that sum up a table, or comment on it, and would be counted as its data."""
+"""Detects totals, subtotals and footnotes in a text table, which would otherwise be counted as data."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dask_ballast.workloads.inputs.delimited import TOTAL, Delimited, RowBatch
 from dask_ballast.workloads.inputs.layout import NUMBER
 from dask_ballast.workloads.inputs.values import Spelling, present
 
-# How many of the last rows show what a row is usually like.
+# The number of last rows against which a possible footer is compared.
 FOOTER_ROWS = 50
 _SUMMARY = r"(?i)^((sub-?)?totals?\b.*|.*\b(sub)?total|average|mean|median|count|min(imum)?|max(imum)?|all) ?:?$"
 _SUBTOTAL = rf"{TOTAL}|^(sub[ -]?)?total \S+$|^\S+ (sub-?)?total$"
@@ -24,7 +24,10 @@ _NOTE = r"^[#*©(]|: |\S+ \S+ \S+"
 
 
 def total_line(table: Delimited, last: list[RowBatch]) -> int | None:
-    """That of the last row, if it is called a total and is one. Where only one of these holds, it is refused."""
+    """The line of the last row, if it is labelled as a total and holds the column sums.
+
+    A last row that only partly looks like a total or a note is refused as ambiguous.
+    """
     tail = [(int(rows.lines[at]), rows.cells(at)) for rows in last for at in range(len(rows))[-FOOTER_ROWS:]]
     if table.file.reading.skip_footer == 0 or len(tail) < 2:
         return None
@@ -32,27 +35,27 @@ def total_line(table: Delimited, last: list[RowBatch]) -> int | None:
     label, numbers = next(filter(None, cells)), _numbers(cells)
     words = [cell for cell in cells if cell and not NUMBER.match(cell)]
     gaps = [at for at, cell in enumerate(cells) if not cell and all(row[at] for row in above[:-2] or above)]
-    called = bool(re.match(TOTAL, label))
+    labelled = bool(re.match(TOTAL, label))
     # A sum is at least that of the last rows, unless some are negative.
-    large = len(above) > 3 and any(_outweighs([row[at] for row in above], cells[at]) for at in numbers)
+    large = len(above) > 3 and any(_could_be_sum([row[at] for row in above], cells[at]) for at in numbers)
     suspect = len(words) < 2 and len(above) > 1 and (gaps or large)
-    summed = _summed(table, line, cells, numbers) if called or suspect else []
-    if called and summed:
+    summed = _summed(table, line, cells, numbers) if labelled or suspect else []
+    if labelled and summed:
         return line
     if summed and (gaps or (words and summed == numbers)):
         raise _refusal(table, line, cells, "holds the sums of the rows above, so it is a total or a row of data")
-    if numbers and len(words) == 1 and (called or (gaps and re.match(_SUMMARY, label))):
+    if numbers and len(words) == 1 and (labelled or (gaps and re.match(_SUMMARY, label))):
         raise _refusal(table, line, cells, "is not the sum of the rows above, so it is a summary or a row of data")
     noted = re.search(_NOTE, cells[0]) and not all(re.search(_NOTE, row[0]) for row in above)
-    if len(gaps) == len(cells) - 1 > 0 and (called or noted):
+    if len(gaps) == len(cells) - 1 > 0 and (labelled or noted):
         raise _refusal(table, line, cells, "is a note or a row of data")
     return None
 
 
 def require_no_leading_total(table: Delimited, rows: RowBatch) -> None:
     line, cells = int(rows.lines[0]), rows.cells(0)
-    called = re.match(TOTAL, next(filter(None, cells))) and not isinstance(table.file.reading.skip_rows, tuple)
-    if called and _summed(table, line, cells, _numbers(cells)):
+    labelled = re.match(TOTAL, next(filter(None, cells))) and not isinstance(table.file.reading.skip_rows, tuple)
+    if labelled and _summed(table, line, cells, _numbers(cells)):
         raise BallastError(
             f"{table.file}, line {line}: holds the sums of the rows below, so it is a total or a row of data; "
             f"set skip_rows = [{line}] to leave it out, or [] to keep it"
@@ -60,7 +63,7 @@ def require_no_leading_total(table: Delimited, rows: RowBatch) -> None:
 
 
 def require_no_subtotal(table: Delimited, rows: RowBatch) -> None:
-    """A row that is called a total, and has a gap or the sum of the rows next to it, or says that it is a subtotal."""
+    """Refuse a row labelled as a subtotal, or labelled as a total and with an empty cell or a sum of adjacent rows."""
     reading = table.file.reading
     if reading.skip_footer == 0 or isinstance(reading.skip_rows, tuple) or not len(rows):
         return
@@ -68,8 +71,8 @@ def require_no_subtotal(table: Delimited, rows: RowBatch) -> None:
     for column in rows.raw:
         # Only a column of words can hold a label.
         if np.frombuffer(column.buffers()[2] or b"", np.uint8).max(initial=0) > ord("9"):
-            called = pc.match_substring_regex(pc.utf8_trim_whitespace(column), _SUBTOTAL).fill_null(False)
-            found |= {at: column[at].as_py() for at in np.flatnonzero(called)[:_JUDGED_TOTALS].tolist()}
+            labelled = pc.match_substring_regex(pc.utf8_trim_whitespace(column), _SUBTOTAL).fill_null(False)
+            found |= {at: column[at].as_py() for at in np.flatnonzero(labelled)[:_JUDGED_TOTALS].tolist()}
     if doubtful := [at for at in sorted(found) if _may_be_subtotal(rows, at, found[at])]:
         lines = rows.lines[doubtful].tolist()
         raise BallastError(
@@ -102,17 +105,21 @@ def _refusal(table: Delimited, line: int, cells: list[str], readings: str) -> Ba
 
 
 def _numbers(cells: list[str]) -> list[int]:
+    """The positions of the cells that are numbers."""
     return [at for at, cell in enumerate(cells) if NUMBER.match(cell) and _readings(pa.array([cell]))]
 
 
 def _readings(cells: pa.Array) -> dict[str, pa.Array]:
-    """As numbers, by each decimal mark that fits."""
+    """The cells parsed as numbers, for each decimal mark that fits them all."""
     found = {mark: Spelling(pa.float64(), mark).read(present(cells)) for mark in ".,"}
     return {mark: values for mark, values in found.items() if values is not None}
 
 
-def _outweighs(above: list[str], cell: str) -> bool:
-    """Small sums happen by chance, and so does a row that equals the only other."""
+def _could_be_sum(above: list[str], cell: str) -> bool:
+    """Whether the cell is large enough to be the sum of those above.
+
+    Values under 100, or no greater than some cell above, are ruled out because they match by chance.
+    """
     sizes: Iterable[list[float]] = (v.fill_null(0).to_pylist() for v in _readings(pa.array([*above, cell])).values())
     return any(last >= max(100, 0.999 * sum(rest)) and last > max(rest) for *rest, last in sizes)
 

@@ -1,4 +1,4 @@
-"""The answer by one pass over the table, with no fragments and no partial aggregates."""
+"""The verifier: computes a scan's answer in one pass, without fragments or partial aggregates, and compares."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MAX_ANSWER_ROWS = 100_000_000
 
 
 def expected_answer(table: Table, schema: pa.Schema, query: Query) -> pa.Table:
-    """Of a selection, only the numbers of the rows."""
+    """The reference answer. For a selection it has only the row numbers."""
     aggregates = [(ROW if column == ALL else column, function) for column, function in query.aggregates or ()]
     needed = [ROW] if query.aggregates is None else list({*query.columns, *(name for name, _ in aggregates)})
     chosen, rows = [], 0
@@ -36,7 +36,7 @@ def expected_answer(table: Table, schema: pa.Schema, query: Query) -> pa.Table:
         for at, (name, function) in enumerate(aggregates):
             if function == "sum" and pa.types.is_integer(whole[name].type):
                 _require_no_overflow(whole, query.columns, name)
-            if function == "mean":  # of decimals, pyarrow would round it
+            if function == "mean":  # pyarrow would round the mean of decimals
                 whole = whole.append_column(f"\x1f{at}", whole[name].cast(pa.float64(), safe=False))
                 aggregates[at] = (f"\x1f{at}", function)
         whole = grouped(whole, query.columns, aggregates).rename_columns(query.labels)

@@ -32,7 +32,7 @@ from dask_ballast.workloads.upkeep import trim
 from dask_ballast.workloads.workload import Measured, StepTimer, Workload
 
 _PROBE_BYTES = 2**24
-# Every number of workers up to 8 divides it.
+# The bins in the key's histogram. Every number of workers up to 8 divides it.
 _SLICES = 840
 # Past this share of its limit, Dask spills a worker's results.
 _HELD_SHARE = 0.6
@@ -41,13 +41,13 @@ _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool
 
 @dataclass(frozen=True)
 class TableLayout:
-    """Each of its lists has an entry per fragment."""
+    """How the table is fragmented. ``holders`` and ``rows`` have an entry for each fragment."""
 
     source: FragmentedTable
     holders: list[list[str]]
     rows: list[int]
     row_bytes: float
-    # Not by fragment: the rows in each of many equal slices of the key's range or hash.
+    # For the forecast: the rows in each of ``_SLICES`` equal slices of the key's range or hash.
     slices: list[int]
 
 
@@ -79,8 +79,8 @@ class Scan(Workload):
         self._table = open_table(settings.table, seed, settings.reading())
         self._stamp = locating.stamp(*self.inputs())
         self._query, self._schema, self._key = plan(settings, self._table, self._stamp)
-        question = (self._query.columns, self._query.aggregates, self._query.labels, repr(settings.where))
-        self._expected = _expectation((self._table, self._stamp, question))
+        cache_key = (self._query.columns, self._query.aggregates, self._query.labels, repr(settings.where))
+        self._expected = _answer_cache((self._table, self._stamp, cache_key))
         if not self._expected:
             self._expected.append(verify.expected_answer(self._table, self._schema, self._query))
         self._groups: list[str | None] | None = None
@@ -110,13 +110,19 @@ class Scan(Workload):
             self._table, self._schema, key, self._methods, tuple(map(len, groups)), self._stamp
         )
         for at, name in enumerate(names):
-            held = [count * row_bytes for count, its in zip(rows, holders, strict=True) if at in its]
+            held = [
+                count * row_bytes
+                for count, fragment_holders in zip(rows, holders, strict=True)
+                if at in fragment_holders
+            ]
             if len(held) > 1 and limits[name] and sum(held) > _HELD_SHARE * limits[name]:
                 raise BallastError(
                     f"copies: {name} would hold {size(sum(held))}, and spills past {size(_HELD_SHARE * limits[name])}; "
                     f"set copies = {len(held) - 1}, or give it more memory"
                 )
-        return TableLayout(source, [[names[at] for at in its] for its in holders], rows, row_bytes, slices)
+        return TableLayout(
+            source, [[names[at] for at in fragment_holders] for fragment_holders in holders], rows, row_bytes, slices
+        )
 
     def load(self, client: Client) -> LoadedTable:
         settings, limits = self._settings, memory_limits(client)
@@ -162,18 +168,18 @@ class Scan(Workload):
             [step.add("scan-load", name, tasks.load, layout.source, at, self._query.coded) for name in holders]
             for at, holders in enumerate(layout.holders)
         ]
-        places: list[Any] = [tuple(copy.key for copy in each) for each in copies]
-        for each, keys in zip(copies, places, strict=True):
-            for copy in each:
+        places: list[Any] = [tuple(copy.key for copy in fragment_copies) for fragment_copies in copies]
+        for fragment_copies, keys in zip(copies, places, strict=True):
+            for copy in fragment_copies:
                 step.annotate(copy, COPIES_ANNOTATION, keys)
-        futures = step.submit([copy for each in copies for copy in each])
+        futures = step.submit([copy for fragment_copies in copies for copy in fragment_copies])
         finish(futures)
         loaded, largest = LoadedTable(layout, places, futures, piece_rows), int(np.argmax(layout.rows))
-        strangers = [home for home, *_ in layout.holders if home not in layout.holders[largest]]
-        if not (self._settings.balance and strangers):
+        non_holders = [home for home, *_ in layout.holders if home not in layout.holders[largest]]
+        if not (self._settings.balance and non_holders):
             return loaded
         step, rows = Superstep(client), min(piece_rows, int(_PROBE_BYTES / layout.row_bytes) + 1)
-        (probe,) = step.submit([step.add("scan-probe", strangers[-1], tasks.bytes_per_second, places[largest], rows)])
+        (probe,) = step.submit([step.add("scan-probe", non_holders[-1], tasks.bytes_per_second, places[largest], rows)])
         return replace(loaded, bytes_per_second=probe.result())
 
     def run(self, client: Client, loaded: LoadedTable, step: StepTimer) -> ScanAnswer:
@@ -222,8 +228,8 @@ class Scan(Workload):
 
 
 @lru_cache(maxsize=8)
-def _expectation(question: object) -> list[pa.Table]:
-    """A place for the verifier's answer, shared by the variants that ask the same."""
+def _answer_cache(cache_key: object) -> list[pa.Table]:
+    """A list that caches the verifier's answer, shared by the variants with the same table and query."""
     return []
 
 

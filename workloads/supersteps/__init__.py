@@ -1,1 +1,1 @@
-"""What the built-in workloads share to run in supersteps."""
+"""Shared machinery for the built-in workloads: task submission, and supersteps with worker-to-worker messages."""

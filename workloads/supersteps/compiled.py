@@ -1,4 +1,4 @@
-"""What the array code of all workloads shares."""
+"""The numba decorator and the array helpers that the graph and text workloads share."""
 
 from __future__ import annotations
 

@@ -1,9 +1,9 @@
-"""Runs supersteps from worker to worker: one long task on each, with their messages as the barrier.
+"""Runs supersteps inside one long task on each worker. Messages between the tasks are the barrier.
 
-A *round* is one such task, a *part*, for each home. The scheduler sees nothing of its supersteps.
+Each task is a *part*, and the tasks of all homes together are a *round*. The scheduler does not see the supersteps.
 
-    group = Crew(client, names, [(shard,) for shard in shards])       # when loading; futures that each part reads
-    totals = group.run("sum", add_up, 10, timer=timer)                # each part's return value
+    group = WorkerGroup(client, names, [(s,) for s in shards])       # when loading; futures that each part reads
+    totals = group.run("sum", add_up, 10, timer=timer)               # each part's return value
 
     def add_up(link, shard, steps):                                  # on every worker
         for _ in range(steps):
@@ -39,23 +39,24 @@ from dask_ballast.mapping.guard.worker_memory import give_back
 from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
 from dask_ballast.monitor.memory.cgroups import host_memory_bytes
 from dask_ballast.workloads import upkeep
-from dask_ballast.workloads.supersteps.link import Lap, Link, Roster
+from dask_ballast.workloads.supersteps.link import Link, Roster, StepLog
 from dask_ballast.workloads.supersteps.parts import Mapping
-from dask_ballast.workloads.supersteps.post import Courier, RoundBroken, office_of
+from dask_ballast.workloads.supersteps.post import RoundBroken, Sender, inboxes_of
 from dask_ballast.workloads.supersteps.submitting import Superstep, map_buckets
 from dask_ballast.workloads.workload import StepTimer
 
-# How often the client looks whether the workers are still there.
+# How often the client checks that the workers are still there.
 _POLL_SECONDS = 0.2
+# The delays after a failed part at which its worker returns freed memory to the OS.
 _TRIM_SECONDS = (0.1, 1, 10)
 
 
 class WorkerGroup:
-    """The workers of a workload's rounds. It may be made under one placement and run under another."""
+    """The workers that run a workload's rounds. The placement plugin may be replaced between rounds."""
 
     def __init__(self, client: Client, homes: Sequence[str], inputs: Sequence[Sequence[Any]]) -> None:
         self._client, self._homes, self._inputs = client, list(homes), inputs
-        self._roster: Roster | None = self._muster()
+        self._roster: Roster | None = self._locate_parts()
         self._has_table: bool | None = None
 
     def run(self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None) -> list[Any]:
@@ -67,53 +68,69 @@ class WorkerGroup:
         left = dask.config.get("distributed.scheduler.allowed-failures")
         while True:
             try:
-                return self.attempt(name, function, *args, timer=timer)
+                return self._attempt(name, function, *args, timer=timer)
             except RoundBroken as error:
                 if not left:
                     raise RoundBroken(f"{name} failed at every attempt; at the last, {error}") from None
                 left -= 1
 
-    def attempt(self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None) -> list[Any]:
-        """As ``run``, but once."""
-        roster, self._roster = self._roster or self._muster(), None
-        token, step, placed = secrets.token_hex(8), Superstep(self._client), replace(roster, chosen=self._choices())
+    def _attempt(
+        self, name: str, function: Callable[..., Any], *args: Any, timer: StepTimer | None = None
+    ) -> list[Any]:
+        """As ``run``, without retries."""
+        roster, self._roster = self._roster or self._locate_parts(), None
+        token, step, placed = (
+            secrets.token_hex(8),
+            Superstep(self._client),
+            replace(roster, chosen=self._probed_mapping()),
+        )
         parts = [
             step.add(name, worker, _part, token, rank, placed, function, *inputs, *args)
             for rank, (worker, inputs) in enumerate(zip(roster.names, self._inputs, strict=True))
         ]
-        values, laps = zip(*self._await(step.submit(parts), roster), strict=True)
+        values, step_logs = zip(*self._await(step.submit(parts), roster), strict=True)
         self._roster = roster
         if timer:
-            _record(timer, roster.names, laps)
+            _record(timer, roster.names, step_logs)
         return list(values)
 
-    def whereabouts(self) -> tuple[list[str], list[list[Any]]]:
+    def locations(self) -> tuple[list[str], list[list[Any]]]:
         """Each part's address, and the keys of its inputs."""
-        self._roster = self._roster or self._muster()
-        return self._roster.addresses, [[future.key for future in its] for its in self._inputs]
+        self._roster = self._roster or self._locate_parts()
+        return self._roster.addresses, [[future.key for future in inputs] for inputs in self._inputs]
 
-    def _muster(self) -> Roster:
-        """Waits until each home's inputs exist, and learns where."""
+    def _locate_parts(self) -> Roster:
+        """Wait until each home's inputs exist, and return the workers that hold them."""
         step = Superstep(self._client)
-        calls = [step.add("muster", home, _report, *its) for home, its in zip(self._homes, self._inputs, strict=True)]
+        calls = [
+            step.add("muster", home, _worker_info, *inputs)
+            for home, inputs in zip(self._homes, self._inputs, strict=True)
+        ]
         names, addresses, limits = map(list, zip(*self._client.gather(step.submit(calls)), strict=True))
         return Roster(self._homes, names, addresses, limits)
 
-    def _choices(self) -> Mapping | None:
-        """A strategy without a table is asked, once a round, to place a task whose input lies at each home."""
+    def _probed_mapping(self) -> Mapping | None:
+        """A table for a strategy that gives none, else None.
+
+        Once a round, the strategy places a probe task for each home, whose input is on that home. The home's buckets
+        all go to the worker that it chooses.
+        """
         homes = list(dict.fromkeys(self._homes))
         if self._has_table is None:
             self._has_table = map_buckets(self._client, homes, Demand(dict.fromkeys(homes, 0), 0)).pinned
         if self._has_table:
             return None
         step = Superstep(self._client)
-        calls = [step.add("choose", None, _report, step.add("home", home, _report)) for home in homes]
+        calls = [step.add("choose", None, _worker_info, step.add("home", home, _worker_info)) for home in homes]
         chosen = [name for name, *_ in self._client.gather(step.submit(calls))]
         numbers = [homes.index(name) if name in homes else own for own, name in enumerate(chosen)]
         return Mapping(np.repeat(np.array(numbers, np.uint16)[:, None], BUCKETS, axis=1), pinned=True)
 
     def _await(self, futures: list[Future[Any]], roster: Roster) -> list[Any]:
-        """The parts never watch each other. They end when their tasks are cancelled, here or by the client's end."""
+        """Gather the parts' results, and cancel all parts if one fails or a worker is lost.
+
+        Parts do not monitor each other. They stop when their tasks are cancelled, here or by the client closing.
+        """
         client = self._client
 
         async def gather() -> list[Any]:
@@ -135,43 +152,44 @@ class WorkerGroup:
             raise
 
 
-def _report(*inputs: Any) -> tuple[str, str, int]:
+def _worker_info(*inputs: Any) -> tuple[str, str, int]:
     worker = get_worker()
-    office_of(worker).sweep()
+    inboxes_of(worker).sweep()
     return str(worker.name), worker.address, worker.memory_manager.memory_limit or host_memory_bytes()
 
 
-def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *args: Any) -> tuple[Any, list[Lap]]:
+def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *args: Any) -> tuple[Any, list[StepLog]]:
     worker = get_worker()
     if worker.address != roster.addresses[rank]:
         raise RoundBroken(f"worker {roster.names[rank]} died or left")
-    office = office_of(worker)
-    inbox, task = office.open((token, rank)), worker.state.tasks[worker.get_current_task()]
-    link = Link(worker, task, Courier(worker, token, roster.addresses, inbox), rank, roster, inbox)
+    inboxes = inboxes_of(worker)
+    inbox, task = inboxes.open((token, rank)), worker.state.tasks[worker.get_current_task()]
+    link = Link(worker, task, Sender(worker, token, roster.addresses, inbox), rank, roster, inbox)
     upkeep.paced.itself, failed = True, True
     if roster.addresses.count(worker.address) > 1:
-        secede()  # else it would hold the thread for which a peer waits
+        secede()  # otherwise it would hold the thread that another part on this worker needs
     try:
         with upkeep.freed_memory_reused(roster.limits[rank]):
             value, failed = function(link, *args), False
-        return value, link.laps
+        return value, link.step_logs
     finally:
         link.close(abandon=failed)
-        office.close((token, rank))
-        # The error and unsent letters hold memory until Dask drops the task.
+        inboxes.close((token, rank))
+        # The exception and unsent messages hold memory until Dask drops the task.
         for seconds in _TRIM_SECONDS if failed else ():
             worker.loop.add_callback(worker.loop.call_later, seconds, give_back)
 
 
-def _record(timer: StepTimer, names: list[str], laps: Sequence[list[Lap]]) -> None:
-    for number in range(max(map(len, laps))):
+def _record(timer: StepTimer, names: list[str], step_logs: Sequence[list[StepLog]]) -> None:
+    """Record the parts' logs as supersteps of the run."""
+    for number in range(max(map(len, step_logs))):
         with timer() as record:
-            for name, its in zip(names, laps, strict=True):
-                for lap in its[number : number + 1]:
-                    start, stop, compute, transfer = record.timed.get(name, (lap.start, lap.stop, 0.0, 0.0))
-                    seconds = compute + lap.compute_seconds, transfer + lap.transfer_seconds
-                    record.timed[name] = (min(start, lap.start), max(stop, lap.stop), *seconds)
-                    record.items[name] += lap.items
-                    record.work[name] += lap.work
-                    sums = {key: record.outline[key] + lap.outline[key] for key in lap.outline if key in record.outline}
-                    record.outline = {**record.outline, **lap.outline, **sums}
+            for name, part_logs in zip(names, step_logs, strict=True):
+                for log in part_logs[number : number + 1]:
+                    start, stop, compute, transfer = record.timed.get(name, (log.start, log.stop, 0.0, 0.0))
+                    seconds = compute + log.compute_seconds, transfer + log.transfer_seconds
+                    record.timed[name] = (min(start, log.start), max(stop, log.stop), *seconds)
+                    record.items[name] += log.items
+                    record.work[name] += log.work
+                    sums = {key: record.outline[key] + log.outline[key] for key in log.outline if key in record.outline}
+                    record.outline = {**record.outline, **log.outline, **sums}

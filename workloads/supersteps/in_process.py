@@ -1,4 +1,4 @@
-"""A round on threads of this process, for warming kernels and for tests that need no cluster."""
+"""Runs a round on threads of this process, to precompile kernels and for tests that need no cluster."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.workloads.supersteps.link import Link, Roster
 from dask_ballast.workloads.supersteps.parts import Mapping
-from dask_ballast.workloads.supersteps.post import Inbox, Letter, RoundBroken
+from dask_ballast.workloads.supersteps.post import Envelope, Inbox, RoundBroken
 
 
 def run_in_process(
@@ -21,7 +21,7 @@ def run_in_process(
     tables: Callable[[], Any],
     limit_bytes: int = 2**30,
 ) -> list[Any]:
-    """As ``WorkerGroup.run``. ``tables`` answers for the strategy."""
+    """As ``WorkerGroup.run``. ``tables()`` stands in for the strategy's table."""
     names = [str(rank) for rank in range(len(inputs))]
     roster, inboxes = Roster(names, names, names, [limit_bytes] * len(names)), [SimpleQueue[Any]() for _ in names]
 
@@ -43,13 +43,13 @@ def run_in_process(
 
 class _LocalLink(Link):
     def __init__(self, rank: int, roster: Roster, inboxes: list[Inbox], tables: Callable[[], Any]) -> None:
-        def send(letters: list[tuple[int, Letter]]) -> None:
-            for to, letter in letters:
-                inboxes[to].put(letter)
+        def send(envelopes: list[tuple[int, Envelope]]) -> None:
+            for to, envelope in envelopes:
+                inboxes[to].put(envelope)
 
         worker: Any = SimpleNamespace(id="", scheduler_delay=0.0)
-        courier: Any = SimpleNamespace(send=send)
-        super().__init__(worker, None, courier, rank, roster, inboxes[rank])
+        sender: Any = SimpleNamespace(send=send)
+        super().__init__(worker, None, sender, rank, roster, inboxes[rank])
         self._tables = tables
 
     def check(self) -> None:

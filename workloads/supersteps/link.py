@@ -1,7 +1,8 @@
-"""What a part of a round holds: its line to the other parts, and the log of its supersteps.
+"""``Link``: MPI-style messaging between the parts of a round (see ``exchange``), and the log of their supersteps.
 
 Every call waits only as long as the round can still succeed, and raises ``RoundBroken`` after that.
-Arrays travel without a copy, so do not change one that has been sent.
+Arrays are sent without a copy, so do not change one that has been sent. Flow control is by credit: a sender
+blocks while a receiver has more than a window of its bytes unread.
 """
 
 from __future__ import annotations
@@ -23,13 +24,13 @@ from dask_ballast.mapping.strategies.strategy import Demand
 from dask_ballast.monitor.tasks.task_probe import clock_offset
 from dask_ballast.workloads import upkeep
 from dask_ballast.workloads.supersteps.parts import Mapping, window_bytes
-from dask_ballast.workloads.supersteps.post import Courier, Inbox, Letter, RoundBroken
+from dask_ballast.workloads.supersteps.post import Envelope, Inbox, RoundBroken, Sender
 
-# How often a waiting part looks whether it is still wanted.
+# How often a waiting part checks whether its task has been cancelled.
 _POLL_SECONDS = 0.05
 # Smaller arrays are cheaper to copy into the pickle than to send as frames of their own.
 _FRAME_BYTES = 2**15
-# What a strategy knows of the workers is no fresher than this, so its table is kept unless the demand grows.
+# A strategy's view of the workers changes no faster than this, so its table is reused unless the demand grows.
 _TABLE_SECONDS, _TABLE_GROWTH, _TABLE_SLACK_BYTES = 0.1, 1.1, 2**20
 Tag = str | int
 Take = Callable[[int, Any], object]
@@ -37,9 +38,9 @@ Take = Callable[[int, Any], object]
 
 @dataclass(frozen=True)
 class Roster:
-    """The parts of a round, by number."""
+    """The workers of a round's parts, indexed by rank."""
 
-    # The worker that each is meant for; and the one that it has, which differs once that has left for good.
+    # Each part's intended worker, and its actual one. They differ once the home has left the cluster for good.
     homes: list[str]
     names: list[str]
     addresses: list[str]
@@ -48,8 +49,8 @@ class Roster:
     chosen: Mapping | None = None
 
 
-class Lap(NamedTuple):
-    """One part's superstep. Times are on the scheduler's clock."""
+class StepLog(NamedTuple):
+    """One part's log of one superstep. Times are on the scheduler's clock."""
 
     start: float
     stop: float
@@ -61,15 +62,15 @@ class Lap(NamedTuple):
 
 
 class Link:
-    def __init__(self, worker: Worker, task: Any, courier: Courier, rank: int, roster: Roster, inbox: Inbox) -> None:
+    def __init__(self, worker: Worker, task: Any, sender: Sender, rank: int, roster: Roster, inbox: Inbox) -> None:
         self.rank, self.size, self.roster = rank, len(roster.names), roster
-        self.laps: list[Lap] = []
+        self.step_logs: list[StepLog] = []
         self._worker, self._task, self._inbox = worker, task, inbox
-        self._courier = courier
-        self._arrived: defaultdict[Tag, deque[Letter]] = defaultdict(deque)
+        self._sender = sender
+        self._arrived: defaultdict[Tag, deque[Envelope]] = defaultdict(deque)
         self._windows = [window_bytes(limit, self.size) for limit in roster.limits]
-        # Bytes that each peer has not yet taken from us; and those that we have taken, and not yet told it of.
-        self._unread, self._owed = [0] * self.size, [0] * self.size
+        # By peer: the bytes sent that it has not acknowledged, and the bytes read that we have not acknowledged.
+        self._unacknowledged, self._credit_due = [0] * self.size, [0] * self.size
         self._tags = itertools.count()
         self._table: tuple[float, int, Mapping] | None = None
         self._offset = clock_offset(worker)
@@ -80,28 +81,29 @@ class Link:
         return time.time() + self._offset
 
     def send(self, to: int | Iterable[int], tag: Tag, value: Any, meanwhile: Callable[[], object] = tuple) -> None:
-        """To one part or several, this one included. Tags of your own are strings.
+        """Send to one part or several, which may include this one. Callers' tags must be strings.
 
-        It waits while a receiver has a window of our bytes unread, and calls ``meanwhile`` whenever something
-        arrives. Parts that send much to each other must receive there, or they wait for ever.
+        It blocks while a receiver's window is full, and calls ``meanwhile`` whenever a message arrives. Parts that send
+        much to each other must receive in ``meanwhile``, or they deadlock.
         """
         targets = [to] if isinstance(to, int) else list(to)
         if self.rank in targets:
             targets.remove(self.rank)
-            self._arrived[tag].append(Letter(self.rank, tag, 0, buffers=value))
+            self._arrived[tag].append(Envelope(self.rank, tag, 0, buffers=value))
         if not targets:
             return
-        self._keep_pace()
-        while any(self._unread[target] > self._windows[target] for target in targets):
+        self._apply_faults()
+        while any(self._unacknowledged[target] > self._windows[target] for target in targets):
             meanwhile()
-            if any(self._unread[target] > self._windows[target] for target in targets):  # it may have read credit
+            # ``meanwhile`` may have read a credit
+            if any(self._unacknowledged[target] > self._windows[target] for target in targets):
                 self._wait()
         began, buffers = self.now(), list[pickle.PickleBuffer]()
         pickled = pickle.dumps(value, 5, buffer_callback=partial(_is_small, buffers))
         size = len(pickled) + sum(buffer.raw().nbytes for buffer in buffers)
         for target in targets:
-            self._unread[target] += size
-        self._courier.send([(target, Letter(self.rank, tag, size, began, pickled, buffers)) for target in targets])
+            self._unacknowledged[target] += size
+        self._sender.send([(target, Envelope(self.rank, tag, size, began, pickled, buffers)) for target in targets])
         self._transfer_seconds += self.now() - began
 
     def receive(self, tag: Tag) -> tuple[int, Any]:
@@ -113,23 +115,23 @@ class Link:
     def poll(self, tag: Tag, seconds: float = 0.0) -> tuple[int, Any] | None:
         """As ``receive``, but None if nothing has come within ``seconds``."""
         while not self._inbox.empty():
-            self._sort(self._inbox.get())
+            self._dispatch(self._inbox.get())
         deadline = self.now() + seconds
         while seconds and tag not in self._arrived and (left := deadline - self.now()) > 0:
             self._wait(min(left, _POLL_SECONDS))
         if tag not in self._arrived:
             return None
-        letter = self._arrived[tag].popleft()
+        envelope = self._arrived[tag].popleft()
         if not self._arrived[tag]:
             del self._arrived[tag]
-        if (source := letter.source) == self.rank:
-            return source, letter.buffers
+        if (source := envelope.source) == self.rank:
+            return source, envelope.buffers
         began = self.now()
-        self._owed[source] += letter.size
-        if self._owed[source] > self._windows[self.rank] // 2:
-            self._courier.send([(source, Letter(self.rank, None, self._owed[source]))])
-            self._owed[source] = 0
-        value = pickle.loads(letter.pickled, buffers=letter.buffers)
+        self._credit_due[source] += envelope.size
+        if self._credit_due[source] > self._windows[self.rank] // 2:
+            self._sender.send([(source, Envelope(self.rank, None, self._credit_due[source]))])
+            self._credit_due[source] = 0
+        value = pickle.loads(envelope.pickled, buffers=envelope.buffers)
         self._transfer_seconds += self.now() - began
         return source, value
 
@@ -149,10 +151,10 @@ class Link:
     def exchange(
         self, outgoing: Iterable[tuple[int, Any, bool]], take: Take, sources: Collection[int] | None = None
     ) -> None:
-        """Every part calls it. Sends each ``(to, value, is the last to that part)`` as ``outgoing`` makes it.
+        """Send each ``(to, value, is_last_for_that_part)`` as ``outgoing`` yields it. Every part must call this.
 
-        ``take(source, value)`` gets each message as it arrives. It ends when every part of ``sources`` (by
-        default all, with this one) has sent its last, so with all it is a barrier.
+        ``take(source, value)`` gets each message as it arrives. The call returns once every part in ``sources`` has
+        sent its last. The default is all parts, including this one, which makes it a barrier.
         """
         tag, left = next(self._tags), self.size if sources is None else len(sources)
 
@@ -172,14 +174,17 @@ class Link:
             drain()
 
     def swap(self, values: list[Any]) -> list[Any]:
-        """Every part calls it with a value for each part, and gets each part's value for itself."""
+        """All-to-all: every part passes a value for each part, and gets the values addressed to it."""
         got: list[Any] = [None] * self.size
         order = [(self.rank + ahead) % self.size for ahead in range(1, self.size + 1)]
         self.exchange(((to, values[to], True) for to in order), got.__setitem__)
         return got
 
     def map_buckets(self, demand: Demand) -> Mapping:
-        """Where each home's buckets go next. One part asks, and tells the others. The same object means no change."""
+        """Ask the strategy where each home's buckets go next. One part calls this and tells the others.
+
+        If the table has not changed, the same object is returned.
+        """
         if self.roster.chosen:
             return self.roster.chosen
         began, wanted = self.now(), sum(demand.home_bytes.values())
@@ -196,7 +201,7 @@ class Link:
         return mapping
 
     def begin_step(self) -> None:
-        """Leaves the time since the last superstep out of the next, after a wait for work to arrive."""
+        """Restart the superstep's clock, so that a wait for work to arrive is not counted."""
         self._began, self._transfer_seconds, self._wait_seconds = self.now(), 0.0, 0.0
 
     def end_step(self, items: int = 0, work: int = 0, **outline: Any) -> None:
@@ -204,11 +209,13 @@ class Link:
 
         ``outline`` is for the forecast. What several parts give under one name is added up.
         """
-        self._keep_pace()
+        self._apply_faults()
         self.check()
         now = self.now()
         compute = max(0.0, now - self._began - self._transfer_seconds - self._wait_seconds)
-        self.laps.append(Lap(self._began, now, compute, self._transfer_seconds, int(items), int(work), outline))
+        self.step_logs.append(
+            StepLog(self._began, now, compute, self._transfer_seconds, int(items), int(work), outline)
+        )
         self._began, self._transfer_seconds, self._wait_seconds = now, 0.0, 0.0
 
     def check(self) -> None:
@@ -217,33 +224,34 @@ class Link:
             raise RoundBroken("the round was given up")
 
     def close(self, abandon: bool) -> None:
-        self._courier.close(abandon)
+        self._sender.close(abandon)
 
     def _wait(self, seconds: float = _POLL_SECONDS) -> None:
-        """For one letter. The time for which it was on its way counts as transfer."""
-        self._keep_pace()
+        """Wait for one message. Its time in flight counts as transfer, and the rest as waiting."""
+        self._apply_faults()
         self.check()
         began = self.now()
         try:
-            sent_at = self._sort(self._inbox.get(timeout=seconds))
+            sent_at = self._dispatch(self._inbox.get(timeout=seconds))
         except Empty:
             sent_at = 0.0
         self._resumed = now = self.now()
-        on_its_way = max(0.0, now - max(began, sent_at)) if sent_at else 0.0
-        self._transfer_seconds += on_its_way
-        self._wait_seconds += now - began - on_its_way
+        in_flight = max(0.0, now - max(began, sent_at)) if sent_at else 0.0
+        self._transfer_seconds += in_flight
+        self._wait_seconds += now - began - in_flight
 
-    def _sort(self, letter: Letter | RoundBroken) -> float:
-        if isinstance(letter, RoundBroken):
-            raise letter
-        if letter.tag is None:
-            self._unread[letter.source] -= letter.size
+    def _dispatch(self, envelope: Envelope | RoundBroken) -> float:
+        """Queue an incoming message by its tag, or apply its credit. Returns when it was sent."""
+        if isinstance(envelope, RoundBroken):
+            raise envelope
+        if envelope.tag is None:
+            self._unacknowledged[envelope.source] -= envelope.size
         else:
-            self._arrived[letter.tag].append(letter)
-        return letter.sent_at
+            self._arrived[envelope.tag].append(envelope)
+        return envelope.sent_at
 
-    def _keep_pace(self) -> None:
-        """A planned fault acts on tasks as they start, which a part does only once. So it acts here too."""
+    def _apply_faults(self) -> None:
+        """Apply injected slowdowns and pauses. They normally act when a task starts, but a part is one long task."""
         if factor := upkeep.slowed.get(self._worker.id):
             time.sleep((factor - 1) * max(0.0, self.now() - self._resumed))
         while self._worker.id in upkeep.paused:

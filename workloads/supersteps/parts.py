@@ -1,8 +1,8 @@
-"""The terms in which a workload describes its supersteps, to the engine and to the simulator alike."""
+"""The types with which a workload describes its supersteps, shared by the engine and the simulator."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dask_ballast.mapping.strategies.strategy import BUCKETS, Table
 
-# A result on the cluster, real or simulated, or that of a part of the superstep that is being built.
+# A handle to a task's result: a future, a reference to a task not yet submitted, or a simulated task.
 Held = Any
 
 
@@ -22,22 +22,16 @@ class Part(NamedTuple):
     worker: int
     # Each is a result, a list of results, or None.
     inputs: tuple[Held, ...] = ()
-    # The worker that its result is cut out for, if it is for one.
-    to: int = -1
     pinned: bool = True
 
     def on(self, names: Sequence[str]) -> str | None:
-        """None leaves the choice to the strategy."""
+        """The worker to pin the task to, or None to leave the choice to the strategy."""
         return names[self.worker] if self.pinned else None
-
-
-# The engine gives a part its function, and a forecast gives it its cost.
-AddPart = Callable[[Part], Held]
 
 
 @dataclass(frozen=True)
 class Mapping:
-    """The strategy's answer for one superstep."""
+    """The strategy's assignment of work for one superstep. Each home's work is divided into ``BUCKETS`` buckets."""
 
     # The number of the worker for each home's buckets.
     table: NDArray[np.uint16]
@@ -55,11 +49,15 @@ class Mapping:
 
 
 def window_bytes(limit_bytes: int, parts: int) -> int:
-    """What one part may have sent to a worker with this limit, and not yet seen taken. One message may exceed it."""
+    """The flow-control window: the unread bytes that one part may send to a worker with this memory limit.
+
+    A single message may exceed it.
+    """
     return max(2**18, min(limit_bytes // 32, 2**26) // max(1, parts - 1))
 
 
 def at_home(workers: int) -> NDArray[np.uint16]:
+    """The table that leaves every bucket on its home."""
     return np.repeat(np.arange(workers, dtype=np.uint16)[:, None], BUCKETS, axis=1)
 
 
@@ -68,8 +66,3 @@ def by_pair(table: NDArray[Any], weights: NDArray[Any], origins: NDArray[Any] | 
     count = len(table)
     rows = np.arange(count)[:, None] if origins is None else origins.astype(np.int64)
     return np.bincount((rows * count + table).ravel(), weights.ravel(), count * count).reshape(count, count)
-
-
-def senders(pairs: NDArray[Any]) -> dict[int, list[int]]:
-    """For each worker to which ``by_pair`` gives anything, those that it comes from."""
-    return {to: np.flatnonzero(pairs[:, to]).tolist() for to in np.flatnonzero(pairs.any(axis=0)).tolist()}

@@ -1,4 +1,4 @@
-"""Carries the messages of rounds between workers' event loops, over Dask's own connections."""
+"""The transport under ``Link``: sends messages between workers' event loops, over Dask's own connections."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from dask_ballast.monitor.patches import Patches
 
 _OPERATION = "ballast_post"
 # A round's token, and the number of one of its parts.
-Box = tuple[str, int]
+InboxKey = tuple[str, int]
 
 
 class RoundBroken(Exception):
-    """The round cannot go on, through no fault of its code. Running it again may succeed."""
+    """The round failed for an external reason, such as a lost worker. Running it again may succeed."""
 
 
-class Letter(NamedTuple):
+class Envelope(NamedTuple):
     source: int
-    # None returns ``size`` bytes of credit to whoever gets it.
+    # None marks a flow-control message, which returns ``size`` bytes of credit to its receiver.
     tag: str | int | None
     size: int
     sent_at: float = 0.0
@@ -33,75 +33,78 @@ class Letter(NamedTuple):
     buffers: Any = ()
 
 
-Inbox = SimpleQueue[Letter | RoundBroken]
+Inbox = SimpleQueue[Envelope | RoundBroken]
 
 
-class PostOffice:
-    """A worker's inboxes. Letters may arrive before their part starts, and are dropped once it has ended."""
+class WorkerInboxes:
+    """A worker's inboxes, one for each part.
+
+    Messages may arrive before a part starts, and are dropped after it ends.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._inboxes: dict[Box, Inbox] = {}
-        self._open: set[Box] = set()
-        self._closed: deque[Box] = deque(maxlen=256)
+        self._inboxes: dict[InboxKey, Inbox] = {}
+        self._open: set[InboxKey] = set()
+        self._closed: deque[InboxKey] = deque(maxlen=256)
 
-    def deliver(self, box: Box, letter: tuple[Any, ...], buffers: Any = ()) -> None:
+    def deliver(self, key: InboxKey, envelope: tuple[Any, ...], buffers: Any = ()) -> None:
         with self._lock:
-            if box in self._open or box not in self._closed:
-                self._inboxes.setdefault(box, SimpleQueue()).put(Letter._make((*letter, buffers)))
+            if key in self._open or key not in self._closed:
+                self._inboxes.setdefault(key, SimpleQueue()).put(Envelope._make((*envelope, buffers)))
 
-    def open(self, box: Box) -> Inbox:
+    def open(self, key: InboxKey) -> Inbox:
         with self._lock:
-            if box in self._open or box in self._closed:
+            if key in self._open or key in self._closed:
                 raise RoundBroken("a part was started twice")
-            self._open.add(box)
-            return self._inboxes.setdefault(box, SimpleQueue())
+            self._open.add(key)
+            return self._inboxes.setdefault(key, SimpleQueue())
 
-    def close(self, box: Box) -> None:
+    def close(self, key: InboxKey) -> None:
         with self._lock:
-            self._open.discard(box)
-            self._inboxes.pop(box, None)
-            self._closed.append(box)
+            self._open.discard(key)
+            self._inboxes.pop(key, None)
+            self._closed.append(key)
 
     def sweep(self) -> None:
         """Drop what was sent to parts that never started."""
-        for box in set(self._inboxes) - self._open:
-            self.close(box)
+        for key in set(self._inboxes) - self._open:
+            self.close(key)
 
 
-_offices: WeakKeyDictionary[Worker, PostOffice] = WeakKeyDictionary()
+_worker_inboxes: WeakKeyDictionary[Worker, WorkerInboxes] = WeakKeyDictionary()
 
 
-def office_of(worker: Worker) -> PostOffice:
-    office = _offices.setdefault(worker, PostOffice())
+def inboxes_of(worker: Worker) -> WorkerInboxes:
+    inboxes = _worker_inboxes.setdefault(worker, WorkerInboxes())
     if _OPERATION not in worker.handlers:
-        # For the worker's life: without a handler, each late letter would be logged as an error.
-        Patches().handler(worker.handlers, _OPERATION, office.deliver)
-    return office
+        # The handler is never removed: without it, each late message would be logged as an error.
+        Patches().handler(worker.handlers, _OPERATION, inboxes.deliver)
+    return inboxes
 
 
-class Courier:
-    """Sends one part's letters, in order for each receiver. It is called from the part's thread."""
+class Sender:
+    """Sends one part's messages, in order for each receiver. It is called from the part's thread."""
 
     def __init__(self, worker: Worker, token: str, addresses: list[str], inbox: Inbox) -> None:
         self._worker, self._token, self._addresses, self._inbox = worker, token, addresses, inbox
         self._loop: asyncio.AbstractEventLoop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
-        self._routes: dict[int, tuple[asyncio.Queue[Letter | None], asyncio.Task[None]]] = {}
+        self._routes: dict[int, tuple[asyncio.Queue[Envelope | None], asyncio.Task[None]]] = {}
 
-    def send(self, letters: list[tuple[int, Letter]]) -> None:
-        self._loop.call_soon_threadsafe(self._enqueue, letters)
+    def send(self, envelopes: list[tuple[int, Envelope]]) -> None:
+        self._loop.call_soon_threadsafe(self._enqueue, envelopes)
 
     def close(self, abandon: bool) -> None:
         self._loop.call_soon_threadsafe(self._close, abandon)
 
-    def _enqueue(self, letters: list[tuple[int, Letter]]) -> None:
-        for to, letter in letters:
+    def _enqueue(self, envelopes: list[tuple[int, Envelope]]) -> None:
+        for to, envelope in envelopes:
             if to not in self._routes:
-                queue: asyncio.Queue[Letter | None] = asyncio.Queue()
-                self._routes[to] = queue, asyncio.create_task(self._carry(to, queue))
-                _carrying.add(task := self._routes[to][1])
-                task.add_done_callback(_carrying.discard)
-            self._routes[to][0].put_nowait(letter)
+                queue: asyncio.Queue[Envelope | None] = asyncio.Queue()
+                self._routes[to] = queue, asyncio.create_task(self._send_loop(to, queue))
+                _send_tasks.add(task := self._routes[to][1])
+                task.add_done_callback(_send_tasks.discard)
+            self._routes[to][0].put_nowait(envelope)
 
     def _close(self, abandon: bool) -> None:
         for queue, task in self._routes.values():
@@ -110,15 +113,15 @@ class Courier:
                 task.cancel()
         self._routes.clear()
 
-    async def _carry(self, to: int, queue: asyncio.Queue[Letter | None]) -> None:
+    async def _send_loop(self, to: int, queue: asyncio.Queue[Envelope | None]) -> None:
         pool, address, comm = self._worker.rpc, self._addresses[to], None
-        envelope = {"op": _OPERATION, "reply": False, "box": (self._token, to)}
+        header = {"op": _OPERATION, "reply": False, "key": (self._token, to)}
         try:
             comm = await pool.connect(address)
-            while letter := await queue.get():
-                large = {"buffers": ToPickle(letter.buffers)} if letter.buffers else {}
-                await comm.write({**envelope, "letter": letter[:-1], **large})
-                del letter, large
+            while envelope := await queue.get():
+                large = {"buffers": ToPickle(envelope.buffers)} if envelope.buffers else {}
+                await comm.write({**header, "envelope": envelope[:-1], **large})
+                del envelope, large
         except BaseException as error:
             if comm:
                 comm.abort()
@@ -130,5 +133,5 @@ class Courier:
                 pool.reuse(address, comm)
 
 
-# The event loop keeps only weak references to its tasks, and a part may end before its last letter has left.
-_carrying: set[asyncio.Task[None]] = set()
+# The event loop keeps only weak references to its tasks, and a part may end before its last message is sent.
+_send_tasks: set[asyncio.Task[None]] = set()

@@ -28,11 +28,11 @@ class Superstep:
         self._number = number
         self._token = secrets.token_hex(16)
         self._tasks: dict[Any, Task] = {}
-        self._notes: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+        self._annotations: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
         self._kept: list[Future[Any]] = []
 
     def keep(self, futures: list[Future[Any]]) -> list[Future[Any]]:
-        """For as long as this lives, so that they are still there when the tasks that use them arrive."""
+        """Hold the futures as long as this object lives, so that they exist when their dependents are submitted."""
         self._kept += futures
         return futures
 
@@ -40,21 +40,21 @@ class Superstep:
         """Arguments may be futures, what ``add`` returned, or lists of those."""
         key = (f"{name}-{self._token}", len(self._tasks))
         self._tasks[key] = Task(key, function, *map(_argument, args))
-        self._notes[PIN_ANNOTATION][key] = worker
+        self._annotations[PIN_ANNOTATION][key] = worker
         return TaskRef(key)
 
     def annotate(self, task: TaskRef, name: str, value: Any) -> None:
-        self._notes[name][task.key] = value
+        self._annotations[name][task.key] = value
 
     def submit(self, wanted: Sequence[TaskRef]) -> list[Future[Any]]:
         """Start the tasks. Results that are not ``wanted`` are released as soon as they have been used."""
-        by_key = {name: values.get for name, values in self._notes.items()}
+        by_key = {name: values.get for name, values in self._annotations.items()}
         with dask.annotate(span=SPAN, **by_key, **{STEP_ANNOTATION: self._number}):
             return list(self._client.get(self._tasks, [task.key for task in wanted], sync=False))
 
 
 class AtOnce(Superstep):
-    """Runs each task here as it is added, and copies its result as the network would."""
+    """Runs each task in this process as it is added, and copies its result by pickling, as a transfer would."""
 
     def __init__(self) -> None:
         pass

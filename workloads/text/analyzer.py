@@ -12,7 +12,7 @@ import Stemmer
 from dask_ballast.workloads.text.stopwords import STOPWORDS
 
 _WORD = re.compile(r"\w\w+")
-# From Hebrew to Khmer, scripts write vowels as marks, which are no word characters to Python.
+# Scripts from Hebrew to Khmer write vowels as combining marks, which Python's \w does not match.
 _MARKS = "".join(mark for mark in map(chr, range(0x590, 0x1800)) if unicodedata.category(mark).startswith("M"))
 _WORD_WITH_MARKS = re.compile(rf"\w[\w{_MARKS}]+")
 
@@ -20,7 +20,7 @@ _WORD_WITH_MARKS = re.compile(rf"\w[\w{_MARKS}]+")
 def tokens(text: str) -> list[str]:
     if text.isascii():
         return _WORD.findall(text.lower())
-    # Composed first: a separate accent is no word character, and would cut its word in two.
+    # Normalise first: a combining accent is not a word character, and would split its word.
     return _WORD_WITH_MARKS.findall(unicodedata.normalize("NFC", text).lower())
 
 

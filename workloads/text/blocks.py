@@ -1,4 +1,4 @@
-"""Times the reading of posting lists from a disk, a block at a time and past the page cache."""
+"""Times reads of posting lists from disk, in blocks and bypassing the page cache, for calibration."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ class BlockFile:
         os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_RANDOM)
 
     def read_seconds(self, first: int, count: int) -> float:
-        """For a list of ``count`` blocks."""
+        """The time of an uncached read of ``count`` blocks from block ``first``."""
         os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         began = time.perf_counter()
         os.pread(self._descriptor, count * BLOCK_BYTES, first * BLOCK_BYTES)
         return time.perf_counter() - began
 
     def survey(self) -> dict[str, Any]:
-        """Times of a block with a seek, and the commonest time of one without."""
+        """Sample the times to read a block with a seek, and the modal time of a block without one."""
         chance, span = random.Random(0), min(self._blocks, _RUN_BLOCKS)
         seeks = [self.read_seconds(chance.randrange(self._blocks), 1) for _ in range(_SEEKS)]
         runs = [self.read_seconds(chance.randrange(self._blocks - span + 1), span) for _ in range(_SEEKS // 4)]
@@ -41,7 +41,7 @@ class BlockFile:
 
 
 def _mode(values: Iterable[float]) -> float:
-    """The middle of the narrowest range that holds a quarter of them."""
+    """Estimate the mode as the middle of the narrowest range that holds a quarter of the values."""
     ordered = sorted(values)
     low, high = min(zip(ordered, ordered[len(ordered) // 4 :], strict=False), key=lambda ends: ends[1] - ends[0])
     return (low + high) / 2

@@ -1,4 +1,4 @@
-"""The broker's two jobs: dealing a batch among the rankers, and, on each ranker, turning its queries into a plan."""
+"""Query planning: turns query texts into terms, weights and initial score thresholds, using the lexicon."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dask_ballast.workloads.text.messages import QueryPlan
 
 
 def plan_for(texts: Sequence[str], first: int, lexicon: Lexicon, analyzer: Analyzer) -> QueryPlan:
-    """For the queries numbered from ``first``. One without a known word is left out."""
+    """Plan the queries, numbered from ``first``. A query without a known term is left out."""
     words = [tokens(text) for text in texts]
     flat = list(itertools.chain.from_iterable(words))
     if analyzer != Analyzer():
@@ -33,12 +33,15 @@ def plan_for(texts: Sequence[str], first: int, lexicon: Lexicon, analyzer: Analy
     return QueryPlan(queries, floors, np.append(starts, len(rows)), terms, weights.astype(np.int32))
 
 
-def postings_of(plan: QueryPlan, lexicon: Lexicon) -> Array:
-    """The length of each query's lists."""
+def posting_counts(plan: QueryPlan, lexicon: Lexicon) -> Array:
+    """The total length of each query's posting lists."""
     return np.add.reduceat(lexicon.frequencies[plan.terms], plan.indptr[:-1], dtype=np.int64)
 
 
-def may_be_read(plan: QueryPlan, lexicon: Lexicon) -> Array:
-    """Flags the lists that, with those after them, could reach their query's floor. Others are only looked up."""
+def essential_lists(plan: QueryPlan, lexicon: Lexicon) -> Array:
+    """Flag MaxScore's essential lists: those whose bound, plus the later lists', reaches the query's floor.
+
+    The other lists are only probed for documents found elsewhere.
+    """
     sums = np.append(0, np.cumsum(lexicon.maxima[plan.terms].astype(np.int64) * plan.weights))
     return np.asarray(np.repeat(sums[plan.indptr[1:]] - plan.floors, np.diff(plan.indptr)) >= sums[:-1])

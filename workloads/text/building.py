@@ -1,4 +1,4 @@
-"""Wires up the tasks that build the index, in each layout."""
+"""Builds the task graph that creates the index, for each layout."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def add_index(
 ) -> tuple[list[Held], list[Held]]:
     """Add the tasks. Returns each worker's shard, and its copy of the lexicon.
 
-    ``shares`` are each worker's own documents, where they do not read the corpus for themselves.
+    ``shares`` has each worker's documents, if the workers do not read the corpus themselves.
     """
     workers = len(names)
 
@@ -49,18 +49,18 @@ def add_index(
             step.add(f"index-{name}", worker, function, own, *shared) for worker, own in zip(names, inputs, strict=True)
         ]
 
-    def exchange(dealt: list[Held]) -> list[Held]:
-        return on_each("join", joined, [on_each("pick", getitem, dealt, index) for index in range(workers)])
+    def exchange(splits: list[Held]) -> list[Held]:
+        return on_each("join", joined, [on_each("pick", getitem, splits, index) for index in range(workers)])
 
     def numbered(name: str, function: Any, inputs: list[Held], *shared: Any) -> list[Held]:
-        """The function is also told which of how many workers it runs for."""
+        """As ``on_each``, and also pass the worker's number and the number of workers."""
         return [
-            step.add(f"index-{name}", names[own], function, its, *shared, own, workers)
-            for own, its in enumerate(inputs)
+            step.add(f"index-{name}", names[own], function, own_input, *shared, own, workers)
+            for own, own_input in enumerate(inputs)
         ]
 
     def lexicons(owners: Held | None, bounds: list[Held]) -> list[Held]:
-        # Each has a result of its own, since Dask drops replicas that no task is using.
+        # Each worker's copy has its own key, since Dask drops replicas that no task is using.
         lexicon = step.add("index-lexicon", largest, _lexicon, spec, workers, corpus, owners, bounds)
         return on_each("copy", copy.copy, [lexicon] * workers)
 
@@ -75,17 +75,17 @@ def add_index(
         shards = numbered("shard", Shard.of, weighed, spec.top, spec.documents)
         return shards, lexicons(None, bounds)
 
-    # Blocks are cut from whole lists, so that layout too first brings each list together.
+    # Blocks are cut from whole lists, so the random-blocks layout also gathers each list on one worker first.
     owners = step.add(
         "index-owners", largest, indexing.term_owners, corpus, workers, spec.hashed or spec.layout != "global"
     )
-    lists = exchange(numbered("deal", indexing.deal_by_term, lists, owners))
+    lists = exchange(numbered("deal", indexing.split_by_term, lists, owners))
     if spec.layout == "global":
         weighed = on_each("weigh", indexing.weigh, lists, corpus, spec.k1, spec.b)
         bounds = on_each("bounds", indexing.bounds, weighed, corpus, spec.top, 1)
     else:
         bounds = on_each("bounds", _bounds_of_counts, lists, corpus, spec)
-        blocks = exchange(on_each("deal", indexing.deal_by_block, lists, spec.block, workers, spec.seed))
+        blocks = exchange(on_each("deal", indexing.split_by_block, lists, spec.block, workers, spec.seed))
         weighed = on_each("weigh", indexing.weigh, blocks, corpus, spec.k1, spec.b)
     shards = on_each("shard", Shard.of, weighed, spec.top, spec.documents)
     return shards, lexicons(owners, bounds)
@@ -100,10 +100,13 @@ def _lexicon(spec: IndexSpec, workers: int, corpus: Vocabulary, owners: Array | 
     maxima, kth = np.zeros(count, np.int32), np.zeros(count, np.int32)
     for part in bounds:
         maxima[part.terms] = np.maximum(maxima[part.terms], part.maxima)
-    terms, told = np.concatenate([part.told_terms for part in bounds]), np.concatenate([part.told for part in bounds])
+    terms, samples = (
+        np.concatenate([part.sample_terms for part in bounds]),
+        np.concatenate([part.samples for part in bounds]),
+    )
     order = np.argsort(terms, kind="stable")
-    terms, told = Postings.of(terms[order], order, told[order]).greatest(-(-spec.top // bounds[0].step), 1)
-    kth[terms] = told
+    terms, samples = Postings.of(terms[order], order, samples[order]).greatest(-(-spec.top // bounds[0].step), 1)
+    kth[terms] = samples
     holders = np.zeros((count, 0 if owners is None else workers), bool)
     if spec.layout == "global":
         holders[np.arange(count), owners] = True

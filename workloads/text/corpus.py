@@ -1,4 +1,4 @@
-"""Where documents come from. Any process can read a corpus for itself, and keep only some of it."""
+"""Opens a corpus in any supported format. Any process can read it independently and keep a subset."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _TREC_HEADS = ("title", "headline", "head", "hl", "lp", "leadpara")
 
 
 def open_corpus(path: Path, reading: ReadOptions = PLAIN) -> Corpus:
-    if path.exists() and {each.suffix.lower() for each in parquet_files(path)} in ({".parquet"}, {".pq"}):
+    if path.exists() and {member.suffix.lower() for member in parquet_files(path)} in ({".parquet"}, {".pq"}):
         return ParquetCorpus(path)
     file = TextFile(path, reading)
     if path.is_dir():

@@ -1,4 +1,4 @@
-"""What a query run cost: latencies, the five phases, and BSP's terms for each superstep."""
+"""A query run's result tables: latencies, time by phase, and the BSP cost model's terms for each superstep."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def phases(served: Served, names: list[str], steps: pd.DataFrame) -> pd.DataFram
     for step, reports in zip(np.unique(steps["step"]).tolist(), served.reports, strict=True):
         sent = np.array([report.sent_bytes for report in reports])
         for home, report in enumerate(reports):
-            for worker, count in report.lent_bytes.items():
+            for worker, count in report.offloaded_bytes.items():
                 sent[home, worker] += count
         np.fill_diagonal(sent, 0)
         rows += [

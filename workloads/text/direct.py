@@ -1,4 +1,4 @@
-"""Answers a few queries by one message to each worker. A round would spend 20 ms on the scheduler first."""
+"""Answers a few queries with one RPC to each worker, avoiding the 20 ms of scheduler overhead of a round."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ from dask_ballast.workloads.text.broker import plan_for
 from dask_ballast.workloads.text.messages import ScoredDocuments
 from dask_ballast.workloads.text.searching import Search
 
-# They are answered on a worker's event loop, which must not be kept for long.
+# These limits keep searches short, since they run on a worker's event loop.
 MOST_QUERIES, MOST_HITS = 32, 2000
 _HANDLER = "ballast_search"
 
 
 class Direct:
-    """For an index in which each worker has whole scores of its own documents."""
+    """Searches an index in which each worker has the complete scores of its own documents."""
 
     def __init__(
         self, client: Client, addresses: Sequence[str], keys: Sequence[Sequence[Any]], analyzer: Analyzer
     ) -> None:
         self._client, self._addresses, self._keys = client, addresses, keys
         self._analyzer = analyzer.stemmer, analyzer.stopwords
-        client.run(_offer, workers=list(addresses))
+        client.run(_install_handler, workers=list(addresses))
 
     def search(self, texts: Sequence[str], top: int) -> ScoredDocuments | None:
-        """None if a worker or its part has gone, which a round mends."""
+        """The top hits, or None if a worker or its shard is gone. The caller then runs a round, which rebuilds it."""
         answers = self._client.sync(self._ask_all, list(texts), top)
         if not all(isinstance(answer, list | tuple) for answer in answers):
             return None
@@ -47,7 +47,7 @@ class Direct:
             getattr(self._client.rpc(address), _HANDLER)(keys=keys, texts=texts, top=top, analyzer=self._analyzer)
             for address, keys in zip(self._addresses, self._keys, strict=True)
         ]
-        # A worker that has died refuses connections, which Dask tries again for half a minute.
+        # Use a timeout, since Dask retries a connection to a dead worker for half a minute.
         asked = [asyncio.ensure_future(call) for call in calls]
         _, late = await asyncio.wait(asked, timeout=1)
         for call in late:
@@ -55,7 +55,7 @@ class Direct:
         return [None if call in late or call.exception() else call.result() for call in asked]
 
 
-def _offer(dask_worker: Worker) -> None:
+def _install_handler(dask_worker: Worker) -> None:
     # Dask logs a handler's name, which a partial lacks.
     dask_worker.handlers[_HANDLER] = lambda **asked: _answer(dask_worker, **asked)
 

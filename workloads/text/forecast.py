@@ -1,4 +1,4 @@
-"""Recorded queries, partitioned anew: any layout, number of workers, batch, rate of arrival and size of corpus."""
+"""Forecasts recorded queries for any layout, number of workers, batch size, arrival rate and corpus size."""
 
 from __future__ import annotations
 
@@ -24,27 +24,27 @@ from dask_ballast.workloads.forecast import (
 from dask_ballast.workloads.supersteps.parts import at_home, by_pair
 from dask_ballast.workloads.text.blocks import BLOCK_BYTES, POSTING_BYTES
 from dask_ballast.workloads.text.query_model import disk_seconds
-from dask_ballast.workloads.text.steps import BROKER, QueryOutline, batch_end, order_for, rounds, step_demand
+from dask_ballast.workloads.text.steps import BROKER, QueryOutline, batch_end, rounds, step_command, step_demand
 
 Vector = NDArray[Any]
-# Seconds for what each phase handles, until the five-phase model has been fitted. Each is scaled to the recorded run.
+# Seconds per item in each phase, used without a calibration. Each phase is then scaled to the recorded run.
 _UNIT_SECONDS = {"list": 4e-8, "visit": 6e-7, "posting": 1.1e-8, "sort": 3e-8, "merge": 5e-8}
-_PLAN_SECONDS, _CALL_SECONDS, _LENT_BYTE_SECONDS = 4e-6, 1e-4, 2e-9
+_PLAN_SECONDS, _CALL_SECONDS, _OFFLOAD_BYTE_SECONDS = 4e-6, 1e-4, 2e-9
 _QUERY_BYTES, _TERM_BYTES, _HIT_BYTES, _CANDIDATE_BYTES, _MESSAGE_BYTES = 20, 8, 16, 9, 200
-# On many parts, pruning leaves this many more postings than on the whole index.
+# With many shards, pruning leaves this fraction more postings than on a single index.
 _WEAKER_PRUNING = 0.2
-# Of the postings that are read, the share that leaves as candidates; and the share of those that goes on, each time.
-_RELAYED_SHARE, _GOING_ON = 0.55, 0.55
+# The share of the postings read that are relayed as candidates, and the share of those that survive each hop.
+_RELAYED_SHARE, _SURVIVING_SHARE = 0.55, 0.55
 _TYPICAL_DISK = {"seek_seconds": [1e-4], "block_seconds": 3e-6}
 
 
 @dataclass(frozen=True)
 class _Pass:
-    """One batch in one superstep, for each home. Its work goes where the table sends it."""
+    """The work on one batch in one superstep, by home. The strategy's table decides which worker does it."""
 
     seconds: dict[str, Vector]
     read_postings: Vector
-    # The postings of all lists that it needs, and the lists that it has to find on a disk.
+    # The postings in all lists that the pass needs, and the number of lists to seek on disk.
     postings: Vector
     new_lists: Vector
     arriving_bytes: Vector
@@ -71,7 +71,7 @@ class _Batch:
 
     def ranker_seconds(self, merge_seconds: float) -> dict[str, Vector]:
         if self.is_due:
-            hits = sum(each.hits.sum() for each in self.passes)
+            hits = sum(search_pass.hits.sum() for search_pass in self.passes)
             return {"merge": _CALL_SECONDS + self.ranked * hits * merge_seconds}
         return {} if self.age else {"plan": 2 * _CALL_SECONDS + self.ranked * len(self.queries) * _PLAN_SECONDS}
 
@@ -133,8 +133,8 @@ class QueryForecast(Forecast):
                         yield max(0.0, float(arrivals[taken] - cluster.now()))
                     table = cluster.map_buckets(cluster.names, demand).table
                     arrived = range(taken, batch_end(arrivals[: queries.stop], taken, batch_size, cluster.now() + 1e-9))
-                    loads = sum((its.read_postings for b in batches if (its := b.current)), np.zeros(workers))
-                    order, taken = order_for(arrived, loads, table, self._top), arrived.stop
+                    loads = sum((current.read_postings for b in batches if (current := b.current)), np.zeros(workers))
+                    order, taken = step_command(arrived, loads, table, self._top), arrived.stop
                     yield from cluster.stage(Stage(sent_bytes=from_broker))
                     if arrived:
                         batches.append(self._batch(arrived, np.diff(order.cuts) / len(arrived), keys, random))
@@ -159,27 +159,29 @@ class QueryForecast(Forecast):
             seconds += self._scaled(batch.ranker_seconds(self._units["merge"]))
             if not batch.age:
                 sent += np.outer(batch.ranked, batch.plan_bytes)
-            if its := batch.current:
-                seconds += self._scaled(its.seconds) @ shares
-                sent += np.outer(its.hits @ shares, batch.ranked) * _HIT_BYTES
+            if current := batch.current:
+                seconds += self._scaled(current.seconds) @ shares
+                sent += np.outer(current.hits @ shares, batch.ranked) * _HIT_BYTES
                 # Candidates go evenly to all but their home.
-                leaving = shares.T * its.leaving_bytes / max(1, workers - 1)
+                leaving = shares.T * current.leaving_bytes / max(1, workers - 1)
                 sent += leaving.sum(axis=1, keepdims=True) - leaving
-                postings, arriving = postings + its.postings, arriving + its.arriving_bytes
+                postings, arriving = postings + current.postings, arriving + current.arriving_bytes
                 if keys.get("lists") == "disk" and batch.age == 1:
-                    blocks = its.new_lists + its.postings * POSTING_BYTES / BLOCK_BYTES
-                    for home, lists in enumerate(np.rint(its.new_lists).astype(int)):
+                    blocks = current.new_lists + current.postings * POSTING_BYTES / BLOCK_BYTES
+                    for home, lists in enumerate(np.rint(current.new_lists).astype(int)):
                         seconds[home] += disk_seconds(self._disk or _TYPICAL_DISK, lists, blocks[home], random)
-        # Heaps, the messages that are made of them, and those that come.
+        # Memory for the heaps, the outgoing messages made from them, and the incoming messages.
         held = answers + arriving + 2 * sent.sum(axis=1) + sent.sum(axis=0)
         if not (away := shares * (1 - np.eye(workers))).any():
             return [Stage(seconds, sent, held)]
         # Queries share their commonest words, so the lists that they need grow slowly with their number.
         asked, shard = np.sqrt(away * postings[:, None] * POSTING_BYTES), self._shard_bytes(workers, keys)
-        lent = 0.44 * shard * asked / (asked + (4 * shard) ** 0.5) + away * arriving[:, None]
-        moved = lent.sum(axis=0) + lent.sum(axis=1)
-        lending = Stage(moved * _LENT_BYTE_SECONDS / 2, lent + _MESSAGE_BYTES, answers + arriving + 2 * moved)
-        return [lending, Stage(seconds, sent, held + moved)]
+        offloaded = 0.44 * shard * asked / (asked + (4 * shard) ** 0.5) + away * arriving[:, None]
+        moved = offloaded.sum(axis=0) + offloaded.sum(axis=1)
+        offloading = Stage(
+            moved * _OFFLOAD_BYTE_SECONDS / 2, offloaded + _MESSAGE_BYTES, answers + arriving + 2 * moved
+        )
+        return [offloading, Stage(seconds, sent, held + moved)]
 
     def _batch(self, queries: range, ranked: Vector, keys: Keys, random: np.random.Generator) -> _Batch:
         workers, local = len(ranked), keys["layout"] == "local"
@@ -195,15 +197,15 @@ class QueryForecast(Forecast):
         lists = even * (terms.sum() * workers if local else np.minimum(pieces, terms * workers).sum())
         visits, entries = even * owners.sum(), even * (owners * terms).sum()
         exact = local or keys["merge"] == "exact"
-        # Floors keep most workers from filling their heaps.
+        # Score thresholds keep most workers from filling their heaps.
         hits = even * np.minimum(postings, self._top * owners ** (0.55 if exact else 1)).sum()
         listed = shares * postings.sum()
         read = listed * self._read_share * (1 + _WEAKER_PRUNING * (1 - 1 / workers))
         hops = int(np.minimum(pieces, workers).max(initial=1)) - 1 if exact and not local else 0
-        onward = _GOING_ON * (1 - 2 / workers) if hops > 1 else 0.0
+        onward = _SURVIVING_SHARE * (1 - 2 / workers) if hops > 1 else 0.0
         # Hops that a batch is unlikely to need are left out.
         candidates = [read * _RELAYED_SHARE * (1 - 1 / workers) * onward**hop for hop in range(hops)]
-        candidates = [each for each in candidates if each.sum() >= 1]
+        candidates = [relayed for relayed in candidates if relayed.sum() >= 1]
         plan_bytes, none = visits * _QUERY_BYTES + entries * _TERM_BYTES, np.zeros(workers)
         passes, units = [], self._units
         for hop, (handled, leaving) in enumerate(zip([read, *candidates], [*candidates, none], strict=True)):
@@ -220,24 +222,26 @@ class QueryForecast(Forecast):
         return _Batch(queries, ranked, plan_bytes, passes)
 
     def _nominal_seconds(self, run: Recorded) -> Counter[str]:
-        """Of each phase of the recorded run, and the postings that it would read."""
+        """The model's unscaled seconds for each phase of the recorded run, and its postings read under "postings"."""
         sums: Counter[str] = Counter()
-        # Under a rate, batches were as large as what had arrived, so the supersteps tell their number.
+        # With an arrival rate, batch sizes vary, so count the supersteps in which queries entered.
         entered = max(1, int((run.steps.groupby("step")["items"].sum() > 0).sum()))
         ranked, size = np.full(run.workers, 1 / run.workers), -(-len(self._terms) // entered)
         for first in range(0, len(self._terms), size):
             queries = range(first, min(len(self._terms), first + size))
             batch = self._batch(queries, ranked, run.keys, np.random.default_rng(0))
             for batch.age in range(len(batch.passes) + 2):  # noqa: B020
-                its = batch.current
+                current = batch.current
                 parts = (
-                    its.seconds | {"postings": its.read_postings} if its else batch.ranker_seconds(self._units["merge"])
+                    current.seconds | {"postings": current.read_postings}
+                    if current
+                    else batch.ranker_seconds(self._units["merge"])
                 )
                 sums.update({name: values.sum() for name, values in parts.items()})
         return sums
 
     def _scaled(self, seconds: dict[str, Vector]) -> Any:
-        return sum(self._scales[phase] * its for phase, its in seconds.items())
+        return sum(self._scales[phase] * by_worker for phase, by_worker in seconds.items())
 
     def _shard_bytes(self, workers: int, keys: Keys) -> float:
         return float(self._index_bytes * keys.get("corpus_factor", 1) / workers)
@@ -250,5 +254,5 @@ def _cpu_seconds(run: Recorded) -> dict[str, float]:
     clock = {phase: float(table[f"{phase}_seconds"].sum()) for phase in phases}
     cpu = run.tasks.loc[run.tasks["prefix"].str.startswith("query-"), "cpu_seconds"].sum()
     share = min(1.0, cpu / (sum(clock.values()) or 1))
-    # In a run without that phase, the client planned.
+    # A run without a "plan" phase planned on the client, and has that time in its outline.
     return {"plan": run.outline["planning_seconds"]} | {phase: seconds * share for phase, seconds in clock.items()}

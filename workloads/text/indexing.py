@@ -1,7 +1,7 @@
-"""What the workers do to build the index. Each reads every P-th document; none holds them all.
+"""The tasks that build the index. Each of P workers reads every P-th document, so none holds them all.
 
-Postings wait on disk until the lists' lengths are known, and then go straight to their places. They stay counts,
-mostly of one byte, until they have reached their worker.
+Postings are spooled to disk until the lists' lengths are known, and then written straight to their final positions.
+Their values stay term counts, mostly of one byte, until they reach their final worker and become BM25 impacts.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 from dask_ballast.workloads.supersteps.hashing import mixed
 from dask_ballast.workloads.text.analyzer import Analyzer, tokens
 from dask_ballast.workloads.text.corpus import Corpus
-from dask_ballast.workloads.text.postings import Pile, Postings, dealt
+from dask_ballast.workloads.text.postings import Postings, ShufflePart, split_by_worker
 from dask_ballast.workloads.text.records import Record
 from dask_ballast.workloads.text.shard import SCALE
 
 _CHUNK_TOKENS = 250_000
-# A part of a list tells at most this many of its impacts, and twice what an even share of the best would need.
-_TOLD_IMPACTS = 32
+# A shard samples at most this many impacts of a list, covering twice its even share of the top k.
+_SAMPLED_IMPACTS = 32
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class Counted:
 
 @dataclass(frozen=True)
 class Bounds:
-    """What some lists, or parts of lists, tell of their impacts."""
+    """Each list's greatest impact, and samples of its top impacts, from which the lexicon bounds the k-th greatest."""
 
     terms: Array
     maxima: Array
-    # Each of these impacts stands for ``step`` postings of its term that have at least as much.
-    told_terms: Array
-    told: Array
+    # Each sample stands for ``step`` postings of its term with at least that impact.
+    sample_terms: Array
+    samples: Array
     step: int
 
 
@@ -68,11 +68,11 @@ def count_terms(corpus: Corpus, analyzer: Analyzer, own: int, workers: int) -> C
     numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
     frequencies, lengths, most = np.empty(0, np.int64), [], 0
     with tempfile.TemporaryFile(dir=dask.config.get("temporary-directory", None)) as spool:
-        for chunk, its_lengths in _chunks(corpus(lambda position: position % workers == own), analyzer, numbers):
+        for chunk, chunk_lengths in _chunks(corpus(lambda position: position % workers == own), analyzer, numbers):
             pickle.dump(chunk, spool)
             frequencies = np.pad(frequencies, (0, len(numbers) - len(frequencies)))
             frequencies[chunk.terms] += chunk.lengths
-            lengths.append(its_lengths)
+            lengths.append(chunk_lengths)
             most = max(most, int(chunk.values.max(initial=0)))
         terms = sorted(numbers)
         order = np.fromiter(map(numbers.__getitem__, terms), np.int64, len(terms))
@@ -81,7 +81,7 @@ def count_terms(corpus: Corpus, analyzer: Analyzer, own: int, workers: int) -> C
         spool.seek(0)
         chunks = (pickle.load(spool) for _ in lengths)
         renumbered = (replace(chunk, terms=places[chunk.terms]) for chunk in chunks)
-        postings = Postings.poured(frequencies[order], renumbered, np.min_scalar_type(most))
+        postings = Postings.from_pieces(frequencies[order], renumbered, np.min_scalar_type(most))
     return Counted(Vocabulary(terms, frequencies[order], np.concatenate([np.empty(0, np.int32), *lengths])), postings)
 
 
@@ -128,7 +128,7 @@ def join_vocabularies(parts: list[Vocabulary]) -> Vocabulary:
 
 
 def renumbered(counted: Counted, corpus: Vocabulary) -> Postings:
-    """With the corpus' numbers for the terms. Both vocabularies are in order, so no list moves."""
+    """The postings with corpus-wide term numbers. Both vocabularies are sorted, so no list moves."""
     own = set(counted.vocabulary.terms)
     here = np.fromiter(map(own.__contains__, corpus.terms), bool, len(corpus.terms))
     return replace(counted.postings, terms=np.flatnonzero(here).astype(np.int32))
@@ -147,17 +147,17 @@ def weigh(postings: Postings, corpus: Vocabulary, k1: float, b: float, offset: i
 
 
 def bounds(weighed: Postings, corpus: Vocabulary, top: int, parts: int) -> Bounds:
-    """Of lists that are each cut into that many ``parts``."""
-    step = top if parts == 1 else -(-2 * top // (_TOLD_IMPACTS * parts))
-    terms, told = weighed.greatest(step, min(_TOLD_IMPACTS, -(-top // step)))
+    """The bounds of this worker's lists, where each whole list is divided among ``parts`` workers."""
+    step = top if parts == 1 else -(-2 * top // (_SAMPLED_IMPACTS * parts))
+    terms, samples = weighed.greatest(step, min(_SAMPLED_IMPACTS, -(-top // step)))
     long = corpus.frequencies[terms] >= top
     return Bounds(
-        weighed.terms, np.maximum.reduceat(weighed.values, weighed.indptr[:-1]), terms[long], told[long], step
+        weighed.terms, np.maximum.reduceat(weighed.values, weighed.indptr[:-1]), terms[long], samples[long], step
     )
 
 
 def term_owners(corpus: Vocabulary, workers: int, hashed: bool) -> Array:
-    """Hashed, or in lexicographic ranges cut at the pivots that give each as many postings."""
+    """Each term's worker: by hash, or by lexicographic ranges with equal numbers of postings."""
     if hashed:
         return (mixed(np.arange(len(corpus.terms)), salt=3) * workers).astype(np.int32)
     middles = np.cumsum(corpus.frequencies) - corpus.frequencies / 2
@@ -168,13 +168,13 @@ def block_owners(terms: Array, blocks: Array, workers: int, seed: int) -> Array:
     return (mixed(terms.astype(np.int64) << 32 | blocks, salt=4 + seed) * workers).astype(np.int32)
 
 
-def deal_by_term(postings: Postings, owners: Array, own: int, workers: int) -> list[Pile]:
+def split_by_term(postings: Postings, owners: Array, own: int, workers: int) -> list[ShufflePart]:
     pieces = (replace(piece, documents=piece.documents * workers + own) for piece in postings.slices())
-    return dealt(((piece, piece.spread(owners[piece.terms])) for piece in pieces), workers)
+    return split_by_worker(((piece, piece.spread(owners[piece.terms])) for piece in pieces), workers)
 
 
-def deal_by_block(postings: Postings, block: int, workers: int, seed: int) -> list[Pile]:
+def split_by_block(postings: Postings, block: int, workers: int, seed: int) -> list[ShufflePart]:
     def owners(piece: Postings) -> Array:
         return block_owners(piece.spread(piece.terms), piece.positions() // block, workers, seed)
 
-    return dealt(((piece, owners(piece)) for piece in postings.slices()), workers)
+    return split_by_worker(((piece, owners(piece)) for piece in postings.slices()), workers)

@@ -2,9 +2,9 @@
 
 Scores are fixed-point integers, so a sum is the same in any order and every layout ranks alike.
 
-A query's lists are taken one at a time, greatest bound first. A list's documents are looked up only in
-the lists after it, and are dropped as soon as their score and the bounds of those lists cannot reach
-the threshold. A document that is also in an earlier list got its whole score there.
+Pruning follows MaxScore. A query's lists are taken one at a time, greatest bound first. A list's documents are
+looked up only in the lists after it, and are dropped as soon as their score and the bounds of those lists cannot
+reach the threshold. A document that is also in an earlier list got its whole score there.
 """
 
 from __future__ import annotations
@@ -28,15 +28,15 @@ Heads = tuple[Array, Array, Array, Array]
 Pair = tuple[Array, Array]
 # The columns of the table that has a row for each term of each query. A list that is not here is empty.
 FIRST, END, WEIGHT, BOUND, KTH, BITMAP, CURSOR = range(COLUMNS := 7)
-# The columns of a table of packets.
+# The columns of a table of packets. A packet is one list's candidates for one query, relayed between workers.
 QUERY, TERM, ORIGIN, THRESHOLD, START, STOP = range(6)
 # Postings are filtered this many at a time, between updates of the threshold.
 CHUNK = 128
 _POSTINGS_PER_LINE, _LINES_AHEAD = 16, 4
 
 
-def _lean(function: _F) -> _F:
-    """A kernel that allocates nothing. Counting references to its arrays would cost more than a short list does."""
+def _kernel_without_refcounts(function: _F) -> _F:
+    """Compile a kernel that allocates nothing without reference counting, which costs more than a short list."""
     return cast(_F, numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)(function))
 
 
@@ -73,8 +73,8 @@ def index_lists(
                 ranks[row, word] = ranks[row, word - 1] + np.int32(_count_bits(bitmaps[row, word - 1]))
 
 
-@_lean
-def _sink(scores: Array, documents: Array, size: int, score: int, document: int) -> None:
+@_kernel_without_refcounts
+def _sift_down(scores: Array, documents: Array, size: int, score: int, document: int) -> None:
     """Replace the root of a heap whose root is its worst: the least score, then the latest document."""
     at = 0
     while 2 * at + 1 < size:
@@ -89,14 +89,14 @@ def _sink(scores: Array, documents: Array, size: int, score: int, document: int)
     scores[U(at)], documents[U(at)] = score, document
 
 
-@_lean
+@_kernel_without_refcounts
 def _beats(scores: Array, documents: Array, score: int, document: int) -> bool:
     return bool(score > scores[0] or (score == scores[0] and document < documents[0]))
 
 
-@_lean
+@_kernel_without_refcounts
 def look_up(heads: Heads, slots: Array, weights: Array, table: Array) -> None:
-    """In a loop of its own, where the processor waits for many lists at once."""
+    """Fill ``table`` with the lists' metadata. In a separate loop, the cache misses of many lists overlap."""
     indptr, maxima, kth, bitmap_of = heads
     for term in range(len(slots)):
         slot, weight, row = slots[term], np.int64(weights[term]), table[term]
@@ -105,9 +105,9 @@ def look_up(heads: Heads, slots: Array, weights: Array, table: Array) -> None:
             row[BOUND], row[KTH] = maxima[slot] * weight, kth[slot] * weight
 
 
-@_lean
+@_kernel_without_refcounts
 def _fetch_ahead(lists: Lists, rows: Array) -> None:
-    """Most lists are so short that waiting for their first bytes would take longer than reading them."""
+    """Prefetch the lists' starts. Most lists are so short that the cache miss takes longer than reading them."""
     for row in rows:
         if row[BITMAP] < 0:
             stop = min(row[END], row[FIRST] + _POSTINGS_PER_LINE * _LINES_AHEAD)
@@ -116,9 +116,9 @@ def _fetch_ahead(lists: Lists, rows: Array) -> None:
                 _prefetch(lists[1], at)
 
 
-@_lean
+@_kernel_without_refcounts
 def _rewind(rows: Array) -> int:
-    """Returns the sum of their bounds."""
+    """Reset the lists' cursors, and return the sum of their bounds."""
     bounds = 0
     for row in rows:
         row[CURSOR] = row[FIRST]
@@ -126,9 +126,9 @@ def _rewind(rows: Array) -> int:
     return bounds
 
 
-@_lean
+@_kernel_without_refcounts
 def _survivors(lists: Lists, later: Array, needed: int, chunk: Pair, count: int) -> int:
-    """Add the ``later`` lists to the chunk's documents, and keep those that can still get through.
+    """Add the ``later`` lists to the chunk's documents, and keep those that can still reach the threshold.
 
     ``needed`` is the threshold less the bounds of all lists that are yet to be added, here or elsewhere.
     """
@@ -168,23 +168,23 @@ def _survivors(lists: Lists, later: Array, needed: int, chunk: Pair, count: int)
     return count
 
 
-@_lean
+@_kernel_without_refcounts
 def _write(chunk: Pair, count: int, out: Pair, at: int) -> int:
-    """Candidates' scores have one word of 32 bits, or two. Returns the bits that did not fit."""
+    """Write candidates with scores of one or two 32-bit words. Returns nonzero if a score did not fit."""
     documents, words = out
     bits = 0
-    for each in range(count):
-        score = chunk[1][U(each)]
-        documents[U(at + each)], words[0, U(at + each)] = chunk[0][U(each)], score
+    for index in range(count):
+        score = chunk[1][U(index)]
+        documents[U(at + index)], words[0, U(at + index)] = chunk[0][U(index)], score
         bits |= score
     if len(words) == 1:
         return bits >> 32
-    for each in range(count):
-        words[1, U(at + each)] = chunk[1][U(each)] >> 32
+    for index in range(count):
+        words[1, U(at + index)] = chunk[1][U(index)] >> 32
     return 0
 
 
-@_lean
+@_kernel_without_refcounts
 def search(
     lists: Lists,
     queries: tuple[Array, Array, Array],
@@ -193,10 +193,11 @@ def search(
     routes: Pair,
     outgoing: tuple[Array, Array, Pair],
 ) -> int:
-    """Each query's best documents by the lists here, as heaps. Its threshold is raised to what they reach.
+    """Find each query's best documents by this shard's lists, as heaps, and raise its threshold accordingly.
 
-    ``routes`` is empty where scores are whole. Else a list's survivors are also written for their next worker, at
-    that one's cursor, and their span is noted. Returns the postings read, or -1 if a score needed a second word.
+    ``routes`` is empty if scores are complete here. Otherwise a list's surviving candidates are also written at the
+    cursor of their next worker, and their span is noted. Returns the number of postings read, or -1 if a score needed a
+    second word.
     """
     postings, impacts = lists[0], lists[1]
     (indptr, table, thresholds), (chunk, entered), (cursors, spans, out) = queries, scratch, outgoing
@@ -206,7 +207,7 @@ def search(
         _fetch_ahead(lists, table[last : indptr[min(query + 2, len(thresholds))]])
         documents, scores = heaps[0][query], heaps[1][query]
         for row in table[indptr[query] : last]:
-            # One list alone has that many documents with at least this score.
+            # This list alone has k documents with at least this score.
             threshold = max(threshold, row[KTH])
         for term in range(indptr[query], last):
             row, later = table[term], table[term + 1 : last]
@@ -236,13 +237,13 @@ def search(
                     enough = score >= threshold and _beats(scores, documents, score, document)
                     if enough and entered[U(document)] != query + 1:
                         entered[U(document)] = query + 1
-                        _sink(scores, documents, len(scores), score, document)
+                        _sift_down(scores, documents, len(scores), score, document)
                         threshold = max(threshold, scores[0])
         thresholds[query] = threshold
     return read
 
 
-@_lean
+@_kernel_without_refcounts
 def route(query_indptr: Array, holders: Array, bounds: Array, packets: Array, here: int, out: Pair) -> None:
     """For each packet, the next worker round the ring that holds a later list, or -1, and those lists' bounds."""
     workers = holders.shape[1]
@@ -257,7 +258,7 @@ def route(query_indptr: Array, holders: Array, bounds: Array, packets: Array, he
         out[0][packet], out[1][packet] = (here + nearest) % workers if nearest < workers else -1, remote
 
 
-@_lean
+@_kernel_without_refcounts
 def relay(
     lists: Lists, queries: Pair, packets: Array, remote: Array, candidates: Pair, chunk: Pair, out: tuple[Array, Pair]
 ) -> int:
@@ -286,11 +287,12 @@ def relay(
     return cursor
 
 
-@_lean
+@_kernel_without_refcounts
 def best(indptr: Array, hits: Pair, add: bool, totals: Array, out: Pair) -> None:
     """Each group's best documents, as heaps.
 
-    A document that comes twice gets the sum, or the greater score. Where none can, ``totals`` may be empty.
+    A repeated document gets the sum of its scores if ``add``, else the greatest. Without repeats, ``totals`` may be
+    empty.
     """
     documents, scores = hits
     for group in range(len(indptr) - 1):
@@ -304,12 +306,12 @@ def best(indptr: Array, hits: Pair, add: bool, totals: Array, out: Pair) -> None
             if len(totals):
                 score, totals[U(document)] = totals[U(document)], 0
             if score and _beats(heap_scores, heap_documents, score, document):
-                _sink(heap_scores, heap_documents, len(heap_scores), score, document)
+                _sift_down(heap_scores, heap_documents, len(heap_scores), score, document)
 
 
-@_lean
+@_kernel_without_refcounts
 def drain(queries: Array, heaps: Pair, out: tuple[Array, Array, Array]) -> None:
-    """Writes each heap's hits, best first. Their number is that of the scores above 0."""
+    """Write each heap's hits, best first. Entries with a score of 0 are empty."""
     at = 0
     for row in range(len(queries)):
         documents, scores = heaps[0][row], heaps[1][row]
@@ -320,5 +322,5 @@ def drain(queries: Array, heaps: Pair, out: tuple[Array, Array, Array]) -> None:
             if size < filled:
                 out[0][U(at + size)], out[1][U(at + size)] = queries[row], documents[0]
                 out[2][U(at + size)] = scores[0]
-            _sink(scores, documents, size, scores[U(size)], documents[U(size)])
+            _sift_down(scores, documents, size, scores[U(size)], documents[U(size)])
         at += filled

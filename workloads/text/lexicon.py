@@ -1,4 +1,4 @@
-"""What every worker knows of the whole index: each term's spelling, and a few numbers."""
+"""The lexicon, which every worker has: term numbers, document frequencies, score bounds and the lists' holders."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from dask_ballast.workloads.supersteps.compiled import Array, U, kernel
 
-# The words' bytes, each closed by a zero, and where each starts.
+# The words as zero-terminated UTF-8, and the offset of each.
 _Packed = tuple[Array, Array]
 
 
@@ -25,7 +25,7 @@ class Spellings:
         return sum(array.nbytes for array in (*self._packed, self._table))
 
     def numbers(self, terms: Sequence[str]) -> Array:
-        """-1 for an unknown one."""
+        """Each term's number, or -1 if it is unknown."""
         found = np.empty(len(terms), np.int64)
         _find(self._packed, self._table, _packed(terms), False, found)
         return found
@@ -35,7 +35,7 @@ class Spellings:
 class Lexicon:
     spellings: Spellings
     frequencies: Array
-    # The greatest impact of each whole list, and one that its k-th greatest is known to reach.
+    # Each list's greatest impact, and a lower bound on its k-th greatest.
     maxima: Array
     kth: Array
     # A bit for each worker that holds some of the list. No bits under the local layout, where all do.
@@ -55,8 +55,8 @@ def _packed(words: Sequence[str]) -> _Packed:
 
 
 @kernel
-def _find(known: _Packed, table: Array, asked: _Packed, entering: bool, out: Array) -> None:
-    """FNV-1a, and linear probing."""
+def _find(known: _Packed, table: Array, asked: _Packed, inserting: bool, out: Array) -> None:
+    """Look the words up, or insert them, with FNV-1a hashing and linear probing."""
     (letters, starts), (wanted, places), mask = known, asked, U(len(table) - 1)
     for word in range(len(out)):
         code = U(0xCBF29CE484222325)
@@ -70,6 +70,6 @@ def _find(known: _Packed, table: Array, asked: _Packed, entering: bool, out: Arr
             if letters[ours] == wanted[theirs]:
                 break
             slot = (slot + U(1)) & mask
-        if entering:
+        if inserting:
             table[slot] = word
         out[word] = table[slot]

@@ -31,7 +31,7 @@ from dask_ballast.workloads.text.queries import MAX_QUERIES, read_queries
 from dask_ballast.workloads.text.records import OF_QUERIES, distinct, everything
 from dask_ballast.workloads.text.searching import Scoring
 from dask_ballast.workloads.text.server import Rules
-from dask_ballast.workloads.text.serving import Served, clock_lead, serve_all
+from dask_ballast.workloads.text.serving import Served, clock_offset_of, serve_all
 from dask_ballast.workloads.text.settings import MAX_DOCUMENTS, QuerySettings
 from dask_ballast.workloads.text.shard import SCALE
 from dask_ballast.workloads.text.steps import BROKER
@@ -82,7 +82,7 @@ class Index(Resident):
                 raise BallastError(f"{name}: is {count!r}; give a whole number from 1")
         top, hits = min(int(top), len(self._ids)), None if texts else ScoredDocuments.joined([])
         few = len(texts) <= direct.MOST_QUERIES and len(texts) * top <= direct.MOST_HITS
-        # A recording is to see the work, as tasks.
+        # Direct searches run no tasks, so they are not used while a recording is on.
         if self._direct and not hits and few and top <= self._spec.top and not strategy and self._timer is untimed:
             hits = self._direct.search(texts, top)
         if not hits:
@@ -90,11 +90,11 @@ class Index(Resident):
                 if top > self._spec.top:
                     self.build(replace(self._spec, top=top))
                 hits = hits_of(self.serve(texts, np.zeros(len(texts)), top, batch or default_batch(top), self._timer))
-                self._offer_direct()
+                self._enable_direct()
         return hit_table(hits, ids, self._ids)
 
     def build(self, spec: IndexSpec) -> None:
-        """Under a placement."""
+        """Build the index on the workers. Needs the placement plugin."""
         client, self._group, self._direct = self._client, None, None
         precompile(spec.layout)  # first here, so that local workers find the kernels in numba's cache
         client.run(precompile, spec.layout)
@@ -107,22 +107,22 @@ class Index(Resident):
         self.seconds, self.lexicon_bytes, self._spec = time.perf_counter() - began, size.result(), spec
         self._group = WorkerGroup(client, names, [held[own :: len(names)] for own in range(len(names))])
         client.run(trim)
-        self._lead = clock_lead(client, names[BROKER])
+        self._clock_offset = clock_offset_of(client, names[BROKER])
 
     def serve(self, texts: Sequence[str], arrivals: Array, top: int, batch: int, timer: StepTimer) -> Served:
-        """Under a placement: the answers as the workers give them, with their times."""
+        """Answer the queries, and return the workers' reports and times. Needs the placement plugin."""
         assert self._group
         rules = Rules(len(self.names), top, self._scoring, self._spec.analyzer)
-        return serve_all(self._group, rules, texts, arrivals, batch, self._lead, timer)
+        return serve_all(self._group, rules, texts, arrivals, batch, self._clock_offset, timer)
 
     @property
     def _scoring(self) -> Scoring:
         whole = self._spec.layout == "local" or len(self.names) == 1
         return "whole" if whole else "truncated" if self._settings.merge == "truncated" else "relay"
 
-    def _offer_direct(self) -> None:
+    def _enable_direct(self) -> None:
         if self._group and self._scoring == "whole":
-            self._direct = direct.Direct(self._client, *self._group.whereabouts(), self._spec.analyzer)
+            self._direct = direct.Direct(self._client, *self._group.locations(), self._spec.analyzer)
 
     def _release(self) -> None:
         self._group = self._direct = self._partitioned = None
@@ -166,12 +166,14 @@ def load_index(client: Client, corpus: Any, **keys: Any) -> Index:
                     index._ids = _own_ids(corpus.iloc[:, 0])
                 read = open_corpus(path := index._file_of(corpus, "corpus"), settings.reading())
                 if not isinstance(corpus, pd.DataFrame):
-                    index._ids = pd.array([each.id for each in distinct(read(everything), "document")], dtype=str)
+                    index._ids = pd.array(
+                        [document.id for document in distinct(read(everything), "document")], dtype=str
+                    )
                 index._ship([path])
             if not 0 < len(index._ids) <= MAX_DOCUMENTS:
                 raise BallastError(f"corpus: has {len(index._ids):,} documents; give from 1 to {MAX_DOCUMENTS:,}")
             index.build(spec_of(settings, read, len(index._ids), seed=0))
-            index._offer_direct()
+            index._enable_direct()
     except BaseException:
         index.close()
         raise
@@ -215,7 +217,7 @@ def _own_ids(ids: pd.Series[Any]) -> Any:
 
 
 def _queries(given: Any) -> tuple[Any, list[str]]:
-    """Their ids, and their texts."""
+    """The queries' ids and texts."""
     if isinstance(given, Path):
         given = {query.id: query.text for query in read_queries(given.expanduser())}
     if isinstance(given, pd.DataFrame):
@@ -234,5 +236,5 @@ def _queries(given: Any) -> tuple[Any, list[str]]:
 
 
 def _size_of(value: object) -> int:
-    """Dask cannot always hash ``sizeof`` itself, which holds every function that was registered with it."""
+    """Wraps ``sizeof``, which Dask cannot always tokenize because it holds every function registered with it."""
     return int(sizeof(value))

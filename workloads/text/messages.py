@@ -1,4 +1,4 @@
-"""What the workers send each other. Queries are known by their number in the run."""
+"""The messages between workers in a query run. Queries are identified by their number in the run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class QueryPlan(_Arrays):
     """Queries in ascending order, each with its terms, greatest corpus-wide bound first."""
 
     queries: Array
-    # A score that the query's last answer is known to reach.
+    # Each query's initial threshold: a lower bound on the score of its k-th best document.
     floors: Array
     indptr: Array
     terms: Array
@@ -66,7 +66,7 @@ class Packets(_Arrays):
 
     table: Array
     documents: Array
-    # A row of the scores' low 32 bits. They are most of the traffic, so the high ones come only where needed.
+    # A row with the scores' low 32 bits, and one with the high bits only if needed: scores are most of the traffic.
     words: Array
 
     @property
@@ -95,8 +95,9 @@ class Message:
     plans: list[tuple[int, QueryPlan]] = field(default_factory=list)
     packets: list[tuple[int, Packets]] = field(default_factory=list)
     hits: list[tuple[int, ScoredDocuments]] = field(default_factory=list)
-    # The batches for which the sender has given anybody more to search, and about how many postings each home got.
+    # The batches for which the sender sent more work to any worker.
     unfinished: set[int] = field(default_factory=set)
+    # Only in the message to the broker: about how many postings of work the sender gave each home.
     loads: list[float] = field(default_factory=list)
 
     def __sizeof__(self) -> int:

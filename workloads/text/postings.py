@@ -1,4 +1,4 @@
-"""Posting lists as arrays. Whatever is done to them is done a slice at a time, so it needs little memory of its own."""
+"""Posting lists as CSR arrays. Operations work on a slice at a time, to need little temporary memory."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class Postings:
 
     @staticmethod
     def of(terms: Array, documents: Array, values: Array) -> Postings:
-        """From a term for each posting, with equal terms together."""
+        """Build lists from parallel arrays in which equal terms are adjacent."""
         starts = np.flatnonzero(first_of_each(terms))
         return Postings(terms[starts].astype(np.int32), np.append(starts, len(terms)), documents, values)
 
     @staticmethod
-    def poured(lengths: Array, pieces: Iterable[Postings], dtype: np.dtype[np.generic]) -> Postings:
-        """Each piece's lists are appended to those of their terms, whose final ``lengths`` are known."""
+    def from_pieces(lengths: Array, pieces: Iterable[Postings], dtype: np.dtype[np.generic]) -> Postings:
+        """Build lists of known final ``lengths``, by appending each piece's postings to their term's list."""
         ends = np.cumsum(lengths)
         cursors, total = ends - lengths, int(lengths.sum())
         documents, values = np.empty(total, np.int32), np.empty(total, dtype)
@@ -50,18 +50,19 @@ class Postings:
         return np.diff(self.indptr)
 
     def spread(self, per_list: Array) -> Array:
+        """Repeat each list's value for each of its postings."""
         return np.repeat(per_list, self.lengths)
 
     def positions(self) -> Array:
-        """Of each posting in its list."""
+        """Each posting's position in its list."""
         return np.asarray(np.arange(len(self.documents)) - self.spread(self.indptr[:-1]))
 
     def keys(self, low: Array) -> Array:
-        """Sorting these orders each list by ``low``."""
+        """Sort keys that keep the lists apart, and order each list by ``low``."""
         return np.asarray(self.spread(np.arange(len(self.terms)) << 32) | low)
 
     def slices(self) -> Iterator[Postings]:
-        """Views of whole lists."""
+        """Views of about ``_SLICE_POSTINGS`` postings each. No list is split."""
         cuts = np.searchsorted(self.indptr, np.arange(0, len(self.documents), _SLICE_POSTINGS))
         for first, last in itertools.pairwise(np.unique(np.append(cuts, len(self.terms)))):
             start, stop = self.indptr[first], self.indptr[last]
@@ -69,7 +70,7 @@ class Postings:
             yield Postings(self.terms[first:last], indptr, self.documents[start:stop], self.values[start:stop])
 
     def greatest(self, step: int, count: int) -> tuple[Array, Array]:
-        """Each list's values of the ranks ``step``, twice that, and so on up to ``count`` times: terms and values."""
+        """Each list's values at the descending ranks ``step``, ``2 * step``, ... ``count * step``, with their terms."""
         terms, values = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
         for piece in self.slices():
             ranks = piece.positions() + 1
@@ -80,8 +81,8 @@ class Postings:
 
 
 @dataclass(frozen=True)
-class Pile:
-    """Pieces of lists on their way from one worker to another."""
+class ShufflePart:
+    """The pieces of lists that one worker sends to another in the shuffle that builds the index."""
 
     pieces: list[Postings]
 
@@ -89,24 +90,24 @@ class Pile:
         return sum(piece.__sizeof__() for piece in self.pieces)
 
 
-def joined(piles: list[Pile]) -> Postings:
-    pieces = [piece for pile in piles for piece in pile.pieces]
+def joined(parts: list[ShufflePart]) -> Postings:
+    pieces = [piece for part in parts for piece in part.pieces]
     lengths = np.zeros(max((piece.terms[-1] + 1 for piece in pieces), default=0), np.int64)
     for piece in pieces:
         lengths[piece.terms] += piece.lengths
-    whole = Postings.poured(lengths, pieces, np.result_type(np.uint8, *{piece.values.dtype for piece in pieces}))
+    whole = Postings.from_pieces(lengths, pieces, np.result_type(np.uint8, *{piece.values.dtype for piece in pieces}))
     for piece in whole.slices():
         order = np.argsort(piece.keys(piece.documents), kind="stable")
         piece.documents[:], piece.values[:] = piece.documents[order], piece.values[order]
     return whole
 
 
-def dealt(pieces: Iterable[tuple[Postings, Array]], workers: int) -> list[Pile]:
-    """Each piece comes with the worker for each of its postings."""
-    piles = [Pile([]) for _ in range(workers)]
+def split_by_worker(pieces: Iterable[tuple[Postings, Array]], workers: int) -> list[ShufflePart]:
+    """Split postings by worker. Each piece comes with the worker for each of its postings."""
+    parts = [ShufflePart([]) for _ in range(workers)]
     for piece, owners in pieces:
         order, terms = np.argsort(owners.astype(np.uint16), kind="stable"), piece.spread(piece.terms)
-        for pile, its in zip(piles, np.split(order, np.cumsum(np.bincount(owners))[:-1]), strict=False):
-            if len(its):
-                pile.pieces.append(Postings.of(terms[its], piece.documents[its], piece.values[its]))
-    return piles
+        for part, chosen in zip(parts, np.split(order, np.cumsum(np.bincount(owners))[:-1]), strict=False):
+            if len(chosen):
+                part.pieces.append(Postings.of(terms[chosen], piece.documents[chosen], piece.values[chosen]))
+    return parts

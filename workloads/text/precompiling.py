@@ -1,4 +1,4 @@
-"""Has numba compile or load every kernel, before the timer starts."""
+"""Makes numba compile or load every kernel before the timer starts, by searching a tiny index."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ MAX_QUERIES = 10_000_000
 
 
 class QueryList(list[Record]):
-    # How its file was read.
+    # A line for the user on how the file was read.
     account: str
 
 
@@ -35,7 +35,7 @@ def read_queries(path: Path, reading: ReadOptions = PLAIN) -> QueryList:
 
 
 def accounts(corpus: object, documents: int, queries: list[Record]) -> list[str]:
-    """How those of the two that are files were read."""
+    """A line on how the corpus was read, and one for the queries, for those that come from files."""
     found = [corpus.account(counted(documents, "document"))] if isinstance(corpus, Records) else []
     return [*found, queries.account] if isinstance(queries, QueryList) else found
 

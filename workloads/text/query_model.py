@@ -1,4 +1,4 @@
-"""The five-phase model of a query's time, from statistics of the query and the index alone."""
+"""A regression model of a query's time in five phases, from statistics of the query and the index alone."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ def counts(shard: Shard, plan: QueryPlan, top: int) -> Counts:
 
 
 def summed(per_query: Counts, groups: Sequence[NDArray[Any]]) -> Counts:
-    """For groups that are answered together: their sums, and a one for the call itself."""
+    """The counts of groups of queries that are answered together, after a column of ones for the call's fixed cost."""
     return {phase: np.array([[1, *rows[group].sum(axis=0)] for group in groups]) for phase, rows in per_query.items()}
 
 
 def fit(groups: Counts, seconds: Mapping[str, Vector]) -> dict[str, list[float]]:
-    """A regression for each phase, of the relative error, in which nothing has a negative cost."""
+    """Fit each phase's costs by non-negative least squares on the relative error."""
     fitted = {}
     for phase in PHASES:
         rows = groups[phase] / np.maximum(seconds[phase], 1e-9)[:, None]
@@ -53,7 +53,7 @@ def simulate(fitted: Mapping[str, Sequence[float]], groups: Counts) -> dict[str,
 
 
 def unit_seconds(fitted: Mapping[str, Sequence[float]], per_query: Counts) -> dict[str, float]:
-    """What the model charges for each thing that a partitioning multiplies or divides."""
+    """The fitted cost per list, worker visit, posting and hit: the quantities that partitioning changes."""
     spent = {phase: per_query[phase].sum(axis=0) * np.array(fitted[phase][1:]) for phase in PHASES}
     queries, lists, hits, *work = per_query["accumulate"].sum(axis=0)
     scanned = np.mean(work[:: len(WORK)])
@@ -68,7 +68,7 @@ def unit_seconds(fitted: Mapping[str, Sequence[float]], per_query: Counts) -> di
 
 
 def disk_seconds(disk: Mapping[str, Any], lists: int, blocks: float, chance: np.random.Generator) -> float:
-    """Each list's first block is drawn from the measured seeks, and its others take the commonest time."""
+    """The time to read lists from disk: a sampled seek for each list, and the modal time for each other block."""
     drawn = chance.choice(disk["seek_seconds"], min(max(1, lists), 10_000))
     return float(drawn.mean() * lists + max(0.0, blocks - lists) * disk["block_seconds"])
 

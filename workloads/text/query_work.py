@@ -1,4 +1,4 @@
-"""The work that MaxScore's pruning should leave, from the lists' lengths and histograms of their impacts.
+"""Estimates the work left after MaxScore pruning, from the lists' lengths and histograms of their impacts.
 
 No posting is read: a document's scores in two lists are taken to be independent, so their sum is a convolution.
 """
@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from dask_ballast.workloads.text.shard import Shard
 
 Vector = NDArray[np.float64]
-# The words of a query meet in documents more often than by chance, by odds that only searching would tell.
+# Query terms co-occur more often than by chance. The odds ratio is unknown, so work is estimated for several.
 ODDS = (1, 4, 16)
 WORK = ("scanned", "bitmap probes", "list probes", "skipped", "heap changes", "bitmap hits", "survivors")
-# Of a list's histogram, and of a query's greatest score in one list.
+# The bins in a list's histogram, and the levels into which a query's greatest one-list score is quantised.
 _BINS, _LEVELS = 64, 48
-# The search raises its threshold after this many postings. On average, it is that of this share of a long list.
+# The search updates its threshold every ``_CHUNK`` postings. Over a long list, the average threshold is the one reached
+# after ``_SHARE_SEEN`` of it.
 _CHUNK, _SHARE_SEEN = 128, 0.4
 
 
@@ -56,10 +57,10 @@ class Pruning:
         return self._histograms[slot]
 
     def _search(self, lists: list[_List], threshold: int, odds: float) -> Vector:
-        lengths = np.array([each.length for each in lists], float)
-        bitmaps = np.array([each.has_bitmap for each in lists])
+        lengths = np.array([term_list.length for term_list in lists], float)
+        bitmaps = np.array([term_list.has_bitmap for term_list in lists])
         chances = odds * lengths / (self._shard.document_count + (odds - 1) * lengths)
-        left = np.append(np.cumsum([len(each.shares) - 1 for each in reversed(lists)])[::-1], 0)
+        left = np.append(np.cumsum([len(term_list.shares) - 1 for term_list in reversed(lists)])[::-1], 0)
         scored, work = np.zeros(left[0] + 1), np.zeros(len(WORK))
         for at, first in enumerate(lists):
             if left[at] < threshold:

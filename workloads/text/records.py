@@ -1,4 +1,4 @@
-"""The file formats that corpora and queries share. Each gives records of a place, an id and a text."""
+"""The file formats that corpora and queries share. Each yields records: a location for errors, an id and a text."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dask_ballast.workloads.inputs.textfiles import FILLER, TextFile, bare_name
 
 _ID_NAMES = ("id", "docid", "docno", "documentid", "pid", "qid", "queryid", "topicid")
 _TEXT_NAMES = ("text", "contents", "content", "body", "passage", "query", "question")
-# Of each group of names, the first that a file has is read.
+# Groups of alternative field names. From each group, the first name that the file has is read.
 Fields = tuple[tuple[str, ...], ...]
 OF_QUERIES: Fields = (("title",), _TEXT_NAMES)
 OF_DOCUMENTS: Fields = (("title", "headline"), ("abstract", "summary"), (*_TEXT_NAMES, "description", "article"))
@@ -31,7 +31,7 @@ class Record(NamedTuple):
     text: str
 
 
-# Says of a record's position whether it is wanted, so that a reader can skip the cost of parsing it.
+# Tells from a record's position whether it is wanted, so that a reader can skip parsing it.
 Wanted = Callable[[int], bool]
 
 
@@ -69,7 +69,7 @@ def roles(names: Iterable[str], read: Fields) -> tuple[int | None, list[int]]:
 
 
 def unread_beside_title(names: Sequence[str]) -> list[str]:
-    """Where a document's only known text is its title, the fields that may hold the rest."""
+    """If the title is the only recognised text field, the names of the other fields, which are not indexed."""
     id_at, text_at = roles(names, OF_DOCUMENTS)
     if not text_at or roles(names, OF_DOCUMENTS[1:])[1]:
         return []
@@ -100,7 +100,7 @@ def json_lines(file: TextFile, read: Fields, wanted: Wanted) -> Iterator[Record]
 
 
 def table(file: TextFile, read: Fields, numbered: bool = False) -> Records | None:
-    """CSV or TSV whose header names an id and a text. If it may be ``numbered`` from 1, it needs no id."""
+    """Open a CSV or TSV whose header names an id and a text. With ``numbered``, ids default to positions from 1."""
 
     def is_header(names: list[str]) -> bool:
         id_at, text_at = roles(names, read)
@@ -138,7 +138,7 @@ def id_lines(file: TextFile, separator: str) -> Records:
     ids = [bool(re.fullmatch(r"\S*\d\S*", name.strip())) for _, name, _ in head]
     titles = 0
     if file.reading.skip_rows is None and any(ids) and all(ids[(first := ids.index(True)) :]):
-        # Above ids that all have a digit: words without a text are a title, and with one they may be a header.
+        # Lines above ids that all have a digit: words without a text are a title, and with a text may be a header.
         for number, name, text in head[:first]:
             if name.startswith("# ") or not (text.strip(FILLER) or len(name.split()) < 2):
                 titles += 1
@@ -162,7 +162,7 @@ def _id_lines(file: TextFile, separator: str, first: int, wanted: Wanted) -> Ite
 
 
 def tagged(file: TextFile, tag: str, wanted: Wanted) -> Iterator[tuple[str, str]]:
-    """The place and the inside of each ``tag`` element. TREC's files are not XML: they have no root."""
+    """The location and content of each ``tag`` element. TREC files have no root element, so are not valid XML."""
     boundary = re.compile(rf"<(/?){tag}(?:\s[^>]*)?>", re.IGNORECASE)
     opened = position = 0
     parts: list[str] = []

@@ -10,7 +10,7 @@ import numpy as np
 
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
 from dask_ballast.workloads.text import kernels
-from dask_ballast.workloads.text.broker import may_be_read
+from dask_ballast.workloads.text.broker import essential_lists
 from dask_ballast.workloads.text.kernels import END, FIRST, QUERY, START, STOP, THRESHOLD, Pair
 from dask_ballast.workloads.text.lexicon import Lexicon
 from dask_ballast.workloads.text.messages import Packets, QueryPlan, ScoredDocuments
@@ -19,7 +19,7 @@ from dask_ballast.workloads.text.shard import Shard
 # "whole": every score is complete where it is made. "relay": candidates go round the lists' holders.
 # "truncated": each worker sends its own best, and the ranker adds them up.
 Scoring = Literal["whole", "relay", "truncated"]
-# Where candidates go whose scores are whole.
+# The destination of candidates whose scores are complete: the worker that merges their query's hits.
 RANKER = -1
 
 
@@ -41,7 +41,7 @@ class Ring:
 
 
 class Search:
-    """Making it looks the lists up. ``thresholds`` rise with all that it finds or is told."""
+    """A search of one shard. The constructor looks up the lists; ``thresholds`` rise with hits found or received."""
 
     def __init__(self, shard: Shard, plan: QueryPlan) -> None:
         self._shard, self._plan = shard, plan
@@ -53,13 +53,18 @@ class Search:
     def pre_rank(self, top: int, ring: Ring | None = None) -> tuple[Pair, list[tuple[int, Packets]]]:
         """Heaps of the best documents by this shard's lists alone; and, in a ring, candidates for the next workers."""
         shard, plan = self._shard, self._plan
-        packets, routes, rooms = self._launches(ring) if ring else _NO_LAUNCHES
-        starts = np.cumsum(rooms) - rooms
+        packets, routes, capacities = self._initial_packets(ring) if ring else _NO_PACKETS
+        starts = np.cumsum(capacities) - capacities
         for words in (1, 2):
-            # With room for one more than there are documents, a heap that is short of ``top`` sets no threshold.
+            # A heap sets a threshold only when full. The spare slot prevents that in a shard with fewer than ``top``
+            # documents.
             heaps = _heaps(len(plan.queries), min(top, shard.document_count + 1))
             scratch = (self._chunk, np.zeros(shard.document_count, np.int32))
-            cursors, spans, out = starts.copy(), np.zeros((len(packets), 2), np.int64), _room(rooms.sum(), words)
+            cursors, spans, out = (
+                starts.copy(),
+                np.zeros((len(packets), 2), np.int64),
+                _candidate_buffers(capacities.sum(), words),
+            )
             queries = (plan.indptr, self._table, self.thresholds)
             if (read := kernels.search(shard.lists, queries, heaps, scratch, routes, (cursors, spans, out))) >= 0:
                 break
@@ -89,24 +94,25 @@ class Search:
             most, ends = int((chosen[:, STOP] - chosen[:, START]).sum()), np.empty(len(chosen), np.int64)
             self.postings += most
             for words in (1, 2):
-                candidates, out = (packets.documents, packets.words), _room(most, words)
+                candidates, out = (packets.documents, packets.words), _candidate_buffers(most, words)
                 if kernels.relay(lists, queries, chosen, bounds, candidates, self._chunk, (ends, out)) >= 0:
                     break
             chosen[:, START], chosen[:, STOP] = np.append(0, ends[:-1]), ends
             if ends[-1]:
                 yield worker, self._packed(chosen[chosen[:, START] < ends], out, slice(ends[-1]))
 
-    def _launches(self, ring: Ring) -> tuple[Array, Pair, Array]:
+    def _initial_packets(self, ring: Ring) -> tuple[Array, Pair, Array]:
         """An empty packet for each term, its route, and the most candidates that each worker could get."""
         plan = self._plan
         packets = np.zeros((len(plan.terms), STOP + 1), np.int64)
         packets[:, QUERY] = rows = np.repeat(np.arange(len(plan.queries)), np.diff(plan.indptr))
         packets[:, kernels.TERM], packets[:, kernels.ORIGIN] = np.arange(len(rows)) - plan.indptr[rows], ring.home
         following, remote = ring.routes(plan, packets)
-        # A list in blocks has its bound counted here and ahead, so the search may read one that cannot matter.
-        following[~may_be_read(plan, ring.lexicon)] = RANKER
-        rooms = np.bincount(following + 1, self._table[:, END] - self._table[:, FIRST], ring.workers + 1)[1:]
-        return packets, (following, remote), rooms.astype(np.int64)
+        # A list split into blocks has its bound counted both here and ahead, so the search may read a non-essential
+        # list. Its candidates are not relayed.
+        following[~essential_lists(plan, ring.lexicon)] = RANKER
+        capacities = np.bincount(following + 1, self._table[:, END] - self._table[:, FIRST], ring.workers + 1)[1:]
+        return packets, (following, remote), capacities.astype(np.int64)
 
     def _packed(self, table: Array, out: Pair, filled: slice) -> Packets:
         table[:, QUERY] = self._plan.queries[table[:, QUERY]]
@@ -114,7 +120,7 @@ class Search:
 
 
 _NONE = np.empty(0, np.int64)
-_NO_LAUNCHES = (np.empty((0, STOP + 1), np.int64), (_NONE, _NONE), _NONE)
+_NO_PACKETS = (np.empty((0, STOP + 1), np.int64), (_NONE, _NONE), _NONE)
 
 
 def best_per_query(hits: ScoredDocuments, top: int, scoring: Scoring) -> ScoredDocuments:
@@ -129,8 +135,8 @@ def best_per_query(hits: ScoredDocuments, top: int, scoring: Scoring) -> ScoredD
     return _ranked(hits.queries[indptr[:-1]], heaps)
 
 
-def _room(candidates: int, words: int) -> Pair:
-    """Only the part that is written takes memory."""
+def _candidate_buffers(candidates: int, words: int) -> Pair:
+    """Output buffers for candidates. Only the pages that are written take memory."""
     return np.empty(candidates, np.int32), np.empty((words, candidates), np.uint32)
 
 

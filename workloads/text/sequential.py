@@ -1,4 +1,4 @@
-"""Answers groups of queries on one core, and times each of the five phases."""
+"""Answers groups of queries on one core and times each of the five phases, to calibrate ``query_model``."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Sequential:
         return BlockFile(file, np.column_stack([self.shard.documents, self.shard.impacts]).data.cast("B"))
 
     def blocks(self, plan: QueryPlan) -> tuple[Array, Array]:
-        """Each list's first block in that file, and its number of blocks."""
+        """Each list's first block in the file of ``on_disk``, and its number of blocks."""
         slots = self.shard.slots(plan.terms)
         first = self.shard.indptr[slots] * POSTING_BYTES // BLOCK_BYTES
         return first, -(-self.shard.indptr[slots + 1] * POSTING_BYTES // BLOCK_BYTES) - first

@@ -1,6 +1,6 @@
 """What a worker does in a superstep: merge and plan as a ranker, pre-rank new queries, and relay candidates.
 
-It knows nothing of how messages travel.
+A query's *ranker* is the worker that plans it and merges its hits. ``serving`` transports the messages.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.workloads.supersteps.compiled import Array
 from dask_ballast.workloads.supersteps.hashing import mixed
 from dask_ballast.workloads.text.analyzer import Analyzer
-from dask_ballast.workloads.text.broker import may_be_read, plan_for, postings_of
+from dask_ballast.workloads.text.broker import essential_lists, plan_for, posting_counts
 from dask_ballast.workloads.text.lexicon import Lexicon
 from dask_ballast.workloads.text.messages import Message, Packets, QueryPlan, ScoredDocuments
 from dask_ballast.workloads.text.searching import RANKER, Ring, Scoring, Search, best_per_query
@@ -35,7 +35,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class BatchWork:
-    """On one batch. Without packets, its queries are new."""
+    """A home's work on one batch: relaying ``packets``, or the first search of the queries if there are none."""
 
     batch: int
     plan: QueryPlan
@@ -57,11 +57,11 @@ class QueryJob:
 
 @dataclass
 class Report:
-    """Of one worker's superstep."""
+    """One worker's measurements and answers in one superstep."""
 
     sent_bytes: list[int] = field(default_factory=list)
-    # Of the jobs that it lent, by their worker.
-    lent_bytes: dict[int, int] = field(default_factory=dict)
+    # The sizes of the jobs that it offloaded, by receiving worker.
+    offloaded_bytes: dict[int, int] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     queries: int = 0
     postings: int = 0
@@ -79,21 +79,22 @@ class Report:
 
 
 class Server:
-    """A superstep is ``merge``, ``lend`` if the table moves work, ``search``, ``plan``, ``post`` and ``receive``."""
+    """A superstep is ``merge``, ``offload`` if the table moves work, ``search``, ``plan``, ``post`` and ``receive``."""
 
     def __init__(self, own: int, shard: Shard, lexicon: Lexicon, rules: Rules) -> None:
         self._own, self._shard, self._lexicon, self.rules = own, shard, lexicon, rules
-        # By batch, which is known by its first query: its rankers, this home's queries, and this ranker's hits.
+        # By batch, keyed by its first query: the rankers' query ranges, this home's plan, and this ranker's hits.
         self._cuts: dict[int, Array] = {}
         self._plans: dict[int, QueryPlan] = {}
         self._hits: defaultdict[int, list[ScoredDocuments]] = defaultdict(list)
         self._work: list[BatchWork] = []
-        # Every worker knows these alike: the batches that are still being searched, and each home's postings.
+        # The batches still being searched, which all workers agree on; and, on the broker, each home's pending
+        # postings.
         self.unfinished: set[int] = set()
         self.loads = np.zeros(rules.workers)
-        # Of this superstep.
+        # Reset for each superstep.
         self.report: Report
-        self._given: Array
+        self._assigned_postings: Array
         self._outbox: list[Message]
         self._begin()
 
@@ -109,8 +110,8 @@ class Server:
                 self.report.answers.append((range(*cuts[self._own : self._own + 2]), best))
                 self._plans.pop(batch, None)
 
-    def lend(self, table: Array) -> list[QueryJob | None]:
-        """For each other worker, the work that the table gives it, with only the lists that this needs."""
+    def offload(self, table: Array) -> list[QueryJob | None]:
+        """For each other worker, the work that the table moves to it, with only the lists that this work needs."""
         shares: defaultdict[int, list[BatchWork]] = defaultdict(list)
         with self.report.phase("read"):
             for work in self._work:
@@ -124,14 +125,18 @@ class Server:
                         shares[target].append(BatchWork(work.batch, plan, packets))
             self._work = shares.pop(self._own, [])
             jobs: list[QueryJob | None] = [None] * self.rules.workers
-            for target, its in shares.items():
-                job = QueryJob(self._own, self._shard.subset(np.concatenate([work.plan.terms for work in its])), its)
+            for target, target_work in shares.items():
+                job = QueryJob(
+                    self._own,
+                    self._shard.subset(np.concatenate([work.plan.terms for work in target_work])),
+                    target_work,
+                )
                 jobs[target] = job
-                self.report.lent_bytes[target] = job.__sizeof__()
+                self.report.offloaded_bytes[target] = job.__sizeof__()
         return jobs
 
-    def search(self, borrowed: Sequence[QueryJob | None] = ()) -> None:
-        for job in filter(None, (QueryJob(self._own, self._shard, self._work), *borrowed)):
+    def search(self, received_jobs: Sequence[QueryJob | None] = ()) -> None:
+        for job in filter(None, (QueryJob(self._own, self._shard, self._work), *received_jobs)):
             for work in job.work:
                 self._search(job, work)
 
@@ -143,19 +148,22 @@ class Server:
         with self.report.phase("plan"):
             self._cuts[batch], (first, last) = cuts, cuts[self._own : self._own + 2].tolist()
             plan = plan_for(texts(first, last), first, lexicon, rules.analyzer)
-            self.report.planned = plan.queries, np.diff(plan.indptr), postings_of(plan, lexicon)
+            self.report.planned = plan.queries, np.diff(plan.indptr), posting_counts(plan, lexicon)
             if rules.scoring == "truncated":  # a corpus-wide floor holds only for whole scores
                 plan = replace(plan, floors=np.zeros_like(plan.floors))
-            read = lexicon.frequencies[plan.terms] * may_be_read(plan, lexicon)
+            read = lexicon.frequencies[plan.terms] * essential_lists(plan, lexicon)
             if rules.scoring == "whole":
-                plans, self._given = [plan] * rules.workers, self._given + read.sum() / rules.workers
+                plans, self._assigned_postings = (
+                    [plan] * rules.workers,
+                    self._assigned_postings + read.sum() / rules.workers,
+                )
             else:
                 holders = lexicon.holders(plan.terms, rules.workers)
                 plans = list(map(plan.where, np.logical_or.reduceat(holders, plan.indptr[:-1]).T))
-                self._given += np.einsum("t,tw", read / holders.sum(axis=1), holders)
-            for message, its in zip(self._outbox, plans, strict=True):
-                if len(its.queries):
-                    message.plans.append((batch, its))
+                self._assigned_postings += np.einsum("t,tw", read / holders.sum(axis=1), holders)
+            for message, worker_plan in zip(self._outbox, plans, strict=True):
+                if len(worker_plan.queries):
+                    message.plans.append((batch, worker_plan))
 
     def post(self) -> list[Message]:
         """A message for each worker."""
@@ -163,7 +171,7 @@ class Server:
         for worker, message in enumerate(self._outbox):
             message.unfinished = unfinished
             self.report.sent_bytes[worker] += message.__sizeof__()
-        self._outbox[BROKER].loads = self._given.tolist()
+        self._outbox[BROKER].loads = self._assigned_postings.tolist()
         return self._outbox
 
     def receive(self, inbox: list[Message]) -> Report:
@@ -184,7 +192,7 @@ class Server:
 
     def _begin(self) -> None:
         workers = self.rules.workers
-        self.report, self._given = Report([0] * workers), np.zeros(workers)
+        self.report, self._assigned_postings = Report([0] * workers), np.zeros(workers)
         self._outbox = [Message() for _ in range(workers)]
 
     def _search(self, job: QueryJob, work: BatchWork) -> None:
@@ -205,14 +213,14 @@ class Server:
             with report.phase("sort"):
                 hits = search.ranked(heaps)
         report.postings += search.postings
-        if job.home == self._own:  # for the candidates that are still to pass here
+        if job.home == self._own:  # keep the thresholds for candidates that arrive later
             plan = self._plans[work.batch]
             rows = slice(None) if plan is work.plan else np.searchsorted(plan.queries, work.plan.queries)
             plan.floors[rows] = search.thresholds
         for worker, packets in onward:
             if worker != RANKER:
                 self._outbox[worker].packets.append((work.batch, packets))
-                self._given[worker] += len(packets.documents)
+                self._assigned_postings[worker] += len(packets.documents)
         ends = np.searchsorted(hits.queries, self._cuts[work.batch].astype(np.int32)).tolist()
         for message, start, stop in zip(self._outbox, ends, ends[1:], strict=False):
             if start < stop:

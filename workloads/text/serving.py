@@ -16,7 +16,7 @@ from dask_ballast.workloads.supersteps.link import Link
 from dask_ballast.workloads.text.lexicon import Lexicon
 from dask_ballast.workloads.text.server import Report, Rules, Server
 from dask_ballast.workloads.text.shard import Shard
-from dask_ballast.workloads.text.steps import BROKER, ROUND, StepCommand, batch_end, order_for, rounds, step_demand
+from dask_ballast.workloads.text.steps import BROKER, ROUND, StepCommand, batch_end, rounds, step_command, step_demand
 from dask_ballast.workloads.workload import StepTimer
 
 
@@ -29,7 +29,7 @@ class Served:
 
 
 class Stream:
-    """A round's queries. As one string they pass the scheduler quickly, and a ranker cuts out only its own."""
+    """A round's queries, joined into one string to pass the scheduler quickly. Each ranker slices out its own."""
 
     def __init__(self, queries: range, texts: Sequence[str], arrivals: Array, batch_size: int) -> None:
         self.queries, self.batch_size = queries, batch_size
@@ -55,22 +55,22 @@ def serve_all(
     texts: Sequence[str],
     arrivals: Array,
     batch_size: int,
-    lead: float,
+    clock_offset: float,
     timer: StepTimer,
 ) -> Served:
-    """``lead`` is that of the broker's clock over ours."""
-    began, origin = time.perf_counter(), time.time() + lead
+    """Answer all queries. ``clock_offset`` is the broker's clock minus the client's, in seconds."""
+    began, origin = time.perf_counter(), time.time() + clock_offset
     reports: list[Sequence[Report]] = []
     ends: list[float] = []
     for queries in rounds(arrivals, batch_size, rules.top):
         parts = group.run(ROUND, serve, rules, Stream(queries, texts, arrivals, batch_size), origin, timer=timer)
-        reports += zip(*(its for its, _ in parts), strict=True)
+        reports += zip(*(part_reports for part_reports, _ in parts), strict=True)
         ends += parts[BROKER][1]
     return Served(reports, ends, time.perf_counter() - began)
 
 
-def clock_lead(client: Client, name: str) -> float:
-    """Of that worker's clock over ours; 0 if they agree as far as one message can tell."""
+def clock_offset_of(client: Client, name: str) -> float:
+    """The named worker's clock minus this process's, or 0 if the difference is within one round trip."""
     before = time.time()
     theirs = dict(client.run(_clock).values()).get(name, before)
     return float(theirs - min(max(before, theirs), time.time()))
@@ -85,26 +85,28 @@ def serve(
 ) -> tuple[list[Report], list[float]]:
     """One worker's part in a round. ``origin`` is the time from which arrivals count, on the broker's clock."""
     server, reports, ends = Server(link.rank, shard, lexicon, rules), [], []
-    order = StepCommand(np.array([stream.queries.start]), None)
-    while (taken := int(order.cuts[-1])) < stream.queries.stop or server.has_batches:
+    command = StepCommand(np.array([stream.queries.start]), None)
+    while (taken := int(command.cuts[-1])) < stream.queries.stop or server.has_batches:
         if taken < stream.queries.stop:
-            order = link.broadcast(_order(link, server, stream, taken, origin) if link.rank == BROKER else None, BROKER)
+            command = link.broadcast(
+                _next_command(link, server, stream, taken, origin) if link.rank == BROKER else None, BROKER
+            )
             if not server.has_batches:
                 link.begin_step()
         else:
-            order = StepCommand(order.cuts[-1:], order.table)
+            command = StepCommand(command.cuts[-1:], command.table)
         server.merge()
-        server.search(() if order.table is None else link.swap(server.lend(order.table)))
-        server.plan(order.cuts, stream.texts)
+        server.search(() if command.table is None else link.swap(server.offload(command.table)))
+        server.plan(command.cuts, stream.texts)
         reports.append(report := server.receive(link.swap(server.post())))
         ends.append(time.time() - origin)
         link.end_step(report.queries, report.postings)
     return reports, ends
 
 
-def _order(link: Link, server: Server, stream: Stream, taken: int, origin: float) -> StepCommand:
+def _next_command(link: Link, server: Server, stream: Stream, taken: int, origin: float) -> StepCommand:
     while not server.has_batches and (early := origin + stream.arrival(taken) - time.time()) > 0:
-        link.poll("nothing", early)  # a sleep that ends with the round
+        link.poll("nothing", early)  # a sleep that is interrupted if the round is cancelled
     top = server.rules.top
     mapping = link.map_buckets(step_demand(link.roster.homes, min(stream.batch_size, len(stream.queries)), top))
-    return order_for(stream.batch(taken, time.time() - origin), server.loads, mapping.table, top)
+    return step_command(stream.batch(taken, time.time() - origin), server.loads, mapping.table, top)

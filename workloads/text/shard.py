@@ -8,7 +8,7 @@ from dask_ballast.workloads.supersteps.compiled import Array, ranges
 from dask_ballast.workloads.text import kernels
 from dask_ballast.workloads.text.postings import Postings
 
-# An impact is one term's BM25 score in one document, times this. It is below 32, so it fits 31 bits.
+# An impact is one term's BM25 score in one document, times SCALE. Scores are below 32, so impacts fit 31 bits.
 SCALE = 2**26
 # A list with one document in this many gets a bitmap, which then costs at most 1.5 times the list.
 _BITMAP_DENSITY = 64
@@ -46,7 +46,7 @@ class Shard:
 
     @staticmethod
     def of(postings: Postings, top: int, documents: int, offset: int = 0, stride: int = 1) -> Shard:
-        """``documents`` counts those of the corpus."""
+        """The shard of these postings. ``documents`` is the number in the whole corpus."""
         kth = np.zeros(len(postings.terms), np.int32)
         long, impacts = postings.greatest(top, 1)
         kth[np.searchsorted(postings.terms, long)] = impacts
@@ -57,7 +57,7 @@ class Shard:
         return sum(array.nbytes for array in (self.terms, self._slot_of, *self.lists, *self._heads))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """Without the bitmaps, which are quicker to rebuild than to send."""
+        """Pickle without the bitmaps, which are faster to rebuild than to send."""
         lists = (self.indptr, self.documents, self.impacts)
         return Shard, (self.terms, lists, self.kth, (self.document_count, self.stride, self.offset))
 

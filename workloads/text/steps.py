@@ -1,7 +1,8 @@
 """The supersteps of a query run, for the engine and the simulator alike.
 
 A batch is planned by its rankers in one superstep, searched in the next, relayed in as many more as it needs, and
-merged in the last. A new batch enters in each. Every worker sends each other one message in a superstep.
+merged in the last. A query's *ranker* is the worker that plans it and merges its hits.
+In each superstep a new batch enters, and every worker sends one message to every other.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
 from dask_ballast.workloads.supersteps.parts import at_home, by_pair
 
-# The worker that lets queries in as they arrive, and deals them among the rankers.
+# The worker that admits queries as they arrive, and divides them among the rankers.
 BROKER = 0
 # The name of the workers' long tasks.
 ROUND = "query-round"
@@ -23,7 +24,7 @@ ROUND = "query-round"
 _BYTES_PER_HIT = 40
 # Planning a query takes about as long as reading this many postings, and so does merging this many hits.
 _POSTINGS_PER_QUERY, _HITS_PER_QUERY = 300, 50
-# A round is what a lost worker costs, and its answers wait on the workers until it ends.
+# Limits on a round: a lost worker makes it run again, and its answers stay on the workers until it ends.
 _ROUND_QUERIES, _ROUND_HITS, _ROUND_BATCHES, _ROUND_SECONDS = 100_000, 2_000_000, 1000, 10.0
 
 
@@ -31,7 +32,7 @@ class QueryOutline(TypedDict):
     top: int
     batch: int
     planning_seconds: float
-    # On each worker.
+    # The size of each worker's copy.
     lexicon_bytes: NotRequired[int]
 
 
@@ -50,7 +51,7 @@ def step_demand(names: Sequence[str], queries: int, top: int) -> Demand:
 
 
 def rounds(arrivals: NDArray[Any], batch_size: int, top: int) -> Iterator[range]:
-    """The queries of each."""
+    """The range of queries in each round."""
     batches = min(_ROUND_BATCHES, max(1, min(_ROUND_QUERIES, _ROUND_HITS // top) // batch_size))
     first = 0
     while first < len(arrivals):
@@ -60,12 +61,12 @@ def rounds(arrivals: NDArray[Any], batch_size: int, top: int) -> Iterator[range]
 
 
 def batch_end(arrivals: NDArray[Any], taken: int, batch_size: int, now: float) -> int:
-    """Of the batch that could enter now."""
+    """The end of the batch that starts at query ``taken``, among the queries that have arrived by ``now``."""
     return max(taken, min(taken + batch_size, int(np.searchsorted(arrivals, now, side="right"))))
 
 
-def order_for(queries: range, loads: NDArray[Any], table: NDArray[Any], top: int) -> StepCommand:
-    """``loads`` has the postings that wait for each home. The workers with the least to do get the most queries."""
+def step_command(queries: range, loads: NDArray[Any], table: NDArray[Any], top: int) -> StepCommand:
+    """Divide the queries among rankers, most to the least loaded. ``loads`` has each home's pending postings."""
     workers = len(table)
     pending = loads @ by_pair(table, np.full(table.shape, 1 / BUCKETS))
     pending = pending / (_POSTINGS_PER_QUERY * (1 + top / _HITS_PER_QUERY))

@@ -33,12 +33,12 @@ def id_and_texts(names: Sequence[str], place: object, read: Fields = OF_DOCUMENT
 
 
 def records_of(batches: Iterable[Any], place: object, wanted: Wanted) -> Iterator[Record]:
-    """Of Arrow batches whose first column is the id."""
+    """The records in Arrow batches whose first column is the id."""
     position = 0
     for batch in batches:
         for name, *texts in zip(*(column.to_pylist() for column in batch.columns), strict=True):
             if wanted(position):
-                text = " ".join("" if each is None else str(each) for each in texts)
+                text = " ".join("" if cell is None else str(cell) for cell in texts)
                 yield Record(
                     f"{place}, row {position + 1}",
                     "" if name is None else str(name),
@@ -55,7 +55,7 @@ class ParquetCorpus:
         try:
             for file in (files := [pq.ParquetFile(file) for file in parquet_files(here(self.path))])[:1]:
                 names = id_and_texts(file.schema_arrow.names, self.path)
-                batches = chain.from_iterable(each.iter_batches(_BATCH_ROWS, columns=names) for each in files)
+                batches = chain.from_iterable(reader.iter_batches(_BATCH_ROWS, columns=names) for reader in files)
                 yield from records_of((batch.select(names) for batch in batches), self.path, wanted)
         except (pa.ArrowException, OSError, KeyError) as error:
             reason = " ".join(str(error).split())
@@ -63,7 +63,7 @@ class ParquetCorpus:
 
 
 class DaskCorpus:
-    """Only the ids come to the client. Each worker gets every P-th document, as it would from a file."""
+    """A corpus in a Dask DataFrame. Only ids come to the client; each of P workers gets every P-th document."""
 
     def __init__(self, client: Client, frame: Any) -> None:
         frame = frame.rename(columns={name: str(name) for name in frame.columns})

@@ -43,7 +43,7 @@ class Reference:
         return list(self._queries)
 
     def scores(self, query: int, k1: float, b: float) -> Array:
-        """Of every document."""
+        """Every document's BM25 score for the query."""
         scores = np.zeros(len(self._lengths))
         for term in self._queries[query]:
             documents, counts = np.array(self._postings[term], int).reshape(-1, 2).T

@@ -54,7 +54,7 @@ def _read(
     changed: int,
     readings: tuple[ReadOptions, ReadOptions],
 ) -> tuple[Corpus, list[Record], verify.Reference]:
-    """Shared by the variants of a sweep that read the same."""
+    """Read the inputs once for all variants of a sweep. ``changed`` only invalidates the cache."""
     corpus: Corpus
     queries: list[Record]
     if isinstance(corpus_given, Path):
@@ -108,7 +108,7 @@ class Queries(Workload):
         return [corpus] if isinstance(corpus := self._settings.corpus, Path) else []
 
     def on_one_core(self) -> tuple[IndexSpec, list[str]]:
-        """For timing the queries without a cluster."""
+        """The index's spec and the query texts, for timing the queries without a cluster."""
         return replace(self._spec, layout="local"), self._texts
 
     def load(self, client: Client) -> Index:

@@ -25,5 +25,5 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "cdlp": Cdlp,
     "lcc": Lcc,
 }
-# What these mean when no source is given.
+# The whole-graph variants, used when the experiment gives no sources.
 WITHOUT_SOURCES: dict[str, type[Algorithm]] = {"hits": WholeHits, "salsa": WholeSalsa}

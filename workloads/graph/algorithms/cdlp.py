@@ -16,7 +16,7 @@ _LABELS = 2**_LABEL_BITS - 1
 class Cdlp(Algorithm):
     """Each vertex takes the commonest label of its neighbours, and the smallest of those that tie.
 
-    A lane is a label and holds the vertices that bear it, so a hop that sums counts the votes.
+    There is a lane for each label, holding the vertices with that label, so summing along the edges counts votes.
     """
 
     sources = "each"
@@ -31,7 +31,7 @@ class Cdlp(Algorithm):
         return {"frontier": scope.seeds}
 
     def update(self, step: int, scope: Scope, state: State, inbox: Block, stranded: Array) -> State:
-        # Its own label has less than a vote, for a vertex without neighbours.
+        # Every vote gets 1 added, so a vertex's own label (value 1) wins only if it has no neighbours.
         own = state["frontier"].without(inbox)
         return {"frontier": _winners(inbox.with_values(inbox.values + 1).combined(own))}
 
@@ -39,16 +39,16 @@ class Cdlp(Algorithm):
         return {"frontier": _winners(state["frontier"]).with_values(1)}
 
     def answer(self, state: State) -> Block:
-        bearers = state["frontier"]
-        order = np.argsort(bearers.vertices)
-        return Block.of(bearers.vertices[order], bearers.per_entry(np.arange(bearers.lanes))[order])
+        labelled = state["frontier"]
+        order = np.argsort(labelled.vertices)
+        return Block.of(labelled.vertices[order], labelled.per_entry(np.arange(labelled.lanes))[order])
 
     def reference(self, edges: Edges, source: int | None) -> Array:
         tails, heads = edges.whole()
-        hearers, speakers = np.append(tails, heads).astype(np.int64), np.append(heads, tails)
+        receivers, senders = np.append(tails, heads).astype(np.int64), np.append(heads, tails)
         labels = np.arange(count := edges.vertex_count)
         for _ in range(self.iterations):
-            pairs, votes = np.unique(hearers * count + labels[speakers], return_counts=True)
+            pairs, votes = np.unique(receivers * count + labels[senders], return_counts=True)
             pairs = pairs[np.lexsort((-votes, pairs // count))]
             pairs = pairs[first_of_each(pairs // count)]
             labels[pairs // count] = pairs % count
@@ -56,7 +56,7 @@ class Cdlp(Algorithm):
 
 
 def _winners(votes: Block) -> Block:
-    """Of each vertex, the entry with most votes, in the first lane among equals."""
+    """Keep each vertex's entry with the most votes. Ties go to the lowest lane."""
     keys = votes.values << _LABEL_BITS | votes.per_entry(_LABELS - np.arange(votes.lanes))
     best = np.zeros(int(votes.vertices.max(initial=0)) + 1, np.int64)
     np.maximum.at(best, votes.vertices, keys)

@@ -9,14 +9,14 @@ from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.supersteps.compiled import Array
 
-# The verifier multiplies as many rows at a time as make about this many entries.
+# The reference multiplies the matrix in blocks of rows, each with about this many entries in its product.
 _PRODUCT_ENTRIES = 10_000_000
 
 
 class Lcc(Algorithm):
     """The edges among a vertex's d neighbours, over d (d - 1).
 
-    In the vertex's lane, one hop finds its neighbours, and a second counts the edges from them that end at one.
+    Each vertex has a lane. The first hop finds its neighbours, and the second counts the edges between them.
     """
 
     sources = "each"

@@ -9,7 +9,7 @@ from dask_ballast.workloads.graph.block import Block
 from dask_ballast.workloads.graph.spool import Edges
 from dask_ballast.workloads.supersteps.compiled import Array
 
-_NEVER = np.iinfo(np.int64).max
+_UNREACHED = np.iinfo(np.int64).max
 
 
 class _Least(Algorithm):
@@ -33,12 +33,12 @@ class _Least(Algorithm):
 class Bfs(_Least):
     sources = "one"
     dtype = np.int64
-    unreached = _NEVER
+    unreached = _UNREACHED
     per_hop = 1
 
     def reference(self, edges: Edges, source: int | None) -> Array:
         depths = edges.relaxed(np.where(edges.unit(source), 0.0, np.inf), step=1)
-        return np.where(np.isinf(depths), _NEVER, np.nan_to_num(depths, posinf=0).astype(np.int64))
+        return np.where(np.isinf(depths), _UNREACHED, np.nan_to_num(depths, posinf=0).astype(np.int64))
 
 
 class Sssp(_Least):
@@ -57,7 +57,7 @@ class Wcc(_Least):
     dtype = np.int64
     ignores_direction = True
     values_are_vertices = True
-    unreached = _NEVER
+    unreached = _UNREACHED
 
     def start(self, scope: Scope) -> State:
         labels = Block.of(scope.vertices, scope.vertices.astype(np.int64))

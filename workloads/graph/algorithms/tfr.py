@@ -1,4 +1,8 @@
-"""Followee recommendation: whom do those follow, who follow the accounts that the source follows?"""
+"""Followee recommendation in three hops.
+
+The hops reach the accounts that the source follows, then their other followers, then the accounts that those follow. An
+account's score is the number of such paths to it.
+"""
 
 from __future__ import annotations
 

@@ -24,30 +24,31 @@ class WhoToFollow(PersonalizedPageRank):
     directions = ("out", "in")
 
     def hop(self, step: int) -> Hop | None:
-        later = step - self.iterations
-        if later < 0:
+        salsa_step = step - self.iterations
+        if salsa_step < 0:
             return super().hop(step)
-        if later >= 2 * self.iterations:
+        if salsa_step >= 2 * self.iterations:
             return None
-        return Hop("out", divided=later > 0) if later % 2 or not later else Hop("in")
+        return Hop("out", divided=salsa_step > 0) if salsa_step % 2 or not salsa_step else Hop("in")
 
     def update(self, step: int, scope: Scope, state: State, inbox: Block, stranded: Array) -> State:
-        later = step - self.iterations
-        if later < 0:
+        salsa_step = step - self.iterations
+        if salsa_step < 0:
             state = super().update(step, scope, state, inbox, stranded)
-            if later < -1:
+            if salsa_step < -1:
                 return state
             ranks = state["frontier"].with_values(_rounded(state["frontier"].values))
             hubs = scope.best(ranks, self.circle).with_values(1.0)
             return state | {"frontier": hubs, "hubs": hubs}
-        if later == 0:
+        if salsa_step == 0:
             return state | {"followers": inbox}
-        if later % 2 == 0:
+        if salsa_step % 2 == 0:
             return state | {"frontier": inbox.where(inbox.lookup(state["hubs"], 0.0) > 0)}
-        # On the way back a score is split over the edges from hubs alone, which the engine does not know.
-        last = later == 2 * self.iterations - 1
-        by = inbox.per_entry(scope.totals(inbox)) if last else inbox.lookup(state["followers"], 1.0)
-        return state | {"frontier": inbox.with_values(inbox.values / by)}
+        # A backward hop splits a score over the edges from hubs only. The engine knows only whole degrees, so divide
+        # here.
+        last = salsa_step == 2 * self.iterations - 1
+        divisor = inbox.per_entry(scope.totals(inbox)) if last else inbox.lookup(state["followers"], 1.0)
+        return state | {"frontier": inbox.with_values(inbox.values / divisor)}
 
     def reference(self, edges: Edges, source: int | None) -> Array:
         start = edges.unit(source)
@@ -62,5 +63,5 @@ class WhoToFollow(PersonalizedPageRank):
 
 
 def _rounded(ranks: Array) -> Array:
-    """To 24 bits, so that the order in which they were summed breaks no tie at the circle's edge."""
+    """Round to 24 bits, so that the order of summation cannot decide a tie for the last place in the circle."""
     return ranks.astype(np.float32).astype(np.float64)
