@@ -15,7 +15,7 @@ from dask_ballast.cli.output import store_option
     "--format",
     "file_format",
     required=True,
-    help="csv or parquet (a folder of tables), json, xlsx, markdown (the summary), trace (for Perfetto), or trec.",
+    help="csv or parquet (a folder of tables), json, xlsx, markdown or latex (the summary), trace (Perfetto), or trec.",
 )
 @click.option("--table", "tables", multiple=True, help="Only this table, besides the list of runs. May be repeated.")
 @click.option("--output", type=click.Path(path_type=Path), required=True, help="The file or folder to write.")

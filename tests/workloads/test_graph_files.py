@@ -91,7 +91,16 @@ def test_a_folder_of_parquet_files_is_one_graph(tmp_path):
     for at, part in enumerate((EDGES[:1], EDGES[1:])):
         pd.DataFrame(part, columns=["a", "b"]).to_parquet(tmp_path / f"part.{at}.parquet")
     written(tmp_path, "", "_SUCCESS")
+    (tmp_path / "_temporary").mkdir()
+    pd.DataFrame([(7, 8)], columns=["a", "b"]).to_parquet(tmp_path / "_temporary" / "part.2.parquet")
     assert read(tmp_path) == EDGES
+
+
+@pytest.mark.parametrize("weight", [-1, np.inf])
+def test_parquet_refuses_the_weights_that_text_refuses(tmp_path, weight):
+    pd.DataFrame({"source": [1, 2], "target": 3, "weight": [1, weight]}).to_parquet(tmp_path / "g.parquet")
+    with pytest.raises(BallastError, match=r"row 2.*not a weight"):
+        read(tmp_path / "g.parquet", weighted=True)
 
 
 def test_a_symmetric_matrix_has_both_directions_and_its_lone_vertices(tmp_path):

@@ -176,7 +176,8 @@ class Columnar(Source):
                     self._require(batch[name].is_valid(), row, f"{name!r} is empty; fill it in or drop the row")
                 weights = np.asarray(batch[names[2]].cast(pa.float64())) if len(names) > 2 else None
                 if weights is not None:
-                    self._require(weights >= 0, row, f"{names[2]!r} is not a weight of zero or more; correct it")
+                    usable = (weights >= 0) & np.isfinite(weights)
+                    self._require(usable, row, f"{names[2]!r} is not a weight of zero or more; correct it")
                 yield EdgeBatch(self._ids(batch[names[0]]), self._ids(batch[names[1]]), weights)
                 row += len(batch)
             kind = "text" if self.text_ids else "integer"

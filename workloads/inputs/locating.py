@@ -30,5 +30,10 @@ def stamp(*paths: Path) -> int:
 
 
 def parquet_files(path: Path) -> list[Path]:
-    """The data files, without those such as _metadata that Dask and Spark write into a folder."""
-    return [file for file in files_in(path) if file == path or not file.name.startswith(("_", "."))]
+    """The data files, without those such as _metadata and _temporary/ that Dask and Spark write into a folder."""
+    return [file for file in files_in(path) if not any(map(_is_hidden, file.relative_to(path).parts))]
+
+
+def _is_hidden(name: str) -> bool:
+    """As Spark has it, a partition's folder such as _day=1 is not."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)

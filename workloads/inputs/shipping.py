@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
+import asyncio
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -10,23 +10,29 @@ from pathlib import Path
 
 from distributed import Client, Worker, WorkerPlugin
 
+from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs import locating
+from dask_ballast.workloads.inputs.digests import digests
 from dask_ballast.workloads.inputs.locating import files_in, here
 
-_MESSAGE_BYTES, _PROBED_BYTES = 32 * 2**20, 2**16
+_MESSAGE_BYTES = 32 * 2**20
 _FOLDER = f"ballast-inputs-{secrets.token_hex(4)}"
 _Piece = tuple[Path, int, bytes]
 
 
 def ship(client: Client, inputs: list[Path]) -> bool:
     """Copy the inputs to the hosts that lack them. Returns whether any host has copies."""
-    wanted = [_signature(path) for path in inputs]
-    if not inputs or all(found == wanted for found in client.run(_signatures, inputs, False).values()):
+    # Workers on the client's file system see the same sizes and times, and need not read the files to compare them.
+    listed = _listings(inputs)
+    if not inputs or all(found == listed for found in client.run(_listings, inputs).values()):
+        return False
+    wanted = digests(inputs)
+    if all(found == wanted for found in client.run(_digests, inputs, False).values()):
         return False
     client.register_plugin(_InputFolderPlugin(_FOLDER))
     for address in client.nthreads():
         # Asked one by one, since the workers of a host share a copy.
-        found = client.run(_signatures, inputs, True, workers=[address])[address]
+        found = client.run(_digests, inputs, True, workers=[address])[address]
         for path in (path for path, ours, theirs in zip(inputs, wanted, found, strict=True) if ours != theirs):
             for pieces in _messages(path):
                 client.run(_write, pieces, workers=[address])
@@ -53,23 +59,24 @@ class _InputFolderPlugin(WorkerPlugin):
         locating.folder = None
 
 
-def _signatures(inputs: list[Path], with_copies: bool) -> list[str | None]:
-    return [_signature(here(path) if with_copies else path) for path in inputs]
-
-
-def _signature(path: Path) -> str | None:
-    """A cheap hash of each file's size, start and end, to tell the client's file from another at the same path."""
-    digest = hashlib.blake2b()
+def _listings(inputs: list[Path]) -> str | None:
+    """The name, size and modification time of every file."""
     try:
-        for file in files_in(path):
-            size = file.stat().st_size
-            with file.open("rb") as opened:
-                digest.update(f"{file.relative_to(path)} {size}".encode() + opened.read(_PROBED_BYTES))
-                opened.seek(max(0, size - _PROBED_BYTES))
-                digest.update(opened.read())
+        found = [(file, file.stat()) for path in inputs for file in files_in(path)]
     except OSError:
         return None
-    return digest.hexdigest()
+    return repr([(file, status.st_size, status.st_mtime_ns) for file, status in found])
+
+
+async def _digests(inputs: list[Path], with_copies: bool) -> list[str | None]:
+    return [await asyncio.to_thread(_digest, here(path) if with_copies else path) for path in inputs]
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        return digests([path])[0]
+    except BallastError:
+        return None
 
 
 def _messages(path: Path) -> Iterator[list[_Piece]]:
