@@ -13,6 +13,7 @@ from dask_ballast.analysis.runs import Run
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.spread import curves
 from dask_ballast.dashboards.style import PALETTE, columns, hover, panel
+from dask_ballast.store.units import duration
 
 _PERCENTS = np.concatenate([np.arange(99), np.linspace(99, 100, 11)]).tolist()
 _LEAST_SECONDS = 1e-6  # a log axis has no zero
@@ -40,7 +41,8 @@ def of_run(run: Run) -> list[Block]:
     plot, _ = _distribution({"this run": [queries["latency_seconds"]]}, 260)
     answered = queries["arrival"] + queries["latency_seconds"]
     counts, edges = np.histogram(answered, min(_RATE_STRETCHES, len(queries)), (0, answered.max()))
-    rates = panel("Queries answered", "since the first arrived (s)", "a second", height=260)
+    title = f"Queries answered, in steps of {duration(edges[1])}"
+    rates = panel(title, "since the first arrived (s)", "queries a second", height=260)
     source = columns(left=edges[:-1], right=edges[1:], rate=counts / np.diff(edges))
     bars = Quad(left="left", right="right", bottom=0, top="rate", fill_color=PALETTE[0], line_color="white")
     hover(rates, [rates.add_glyph(source, bars, name="answered")], ("at", "@left{s}"), ("a second", "@rate{0,0}"))

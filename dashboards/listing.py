@@ -27,6 +27,7 @@ _EMPTY_LAST = """
     const ascending = Bokeh.index.find_one([table].flat()[0]).grid.getSortColumns()[0].sortAsc
     return (isNaN(x) - isNaN(y)) * (ascending ? 1 : -1)
 """
+_NUMBER_HEADERS = f".slick-header-column:nth-last-child(-n + {len(_NUMBERS)}) {{ text-align: right }}"
 _LINK = '<a href="run?id=<%- encodeURIComponent(value) %>" style="color: #005a8e"><%- value %></a>'
 
 
@@ -46,7 +47,7 @@ class Listing:
             listed.append(TableColumn(field=name, title=title, width=90, formatter=shown, sorter=sorter))
         table = DataTable(
             source=self._source, columns=listed, index_position=None, selectable=False, reorderable=False,
-            sizing_mode="stretch_width", height=520, margin=0,
+            sizing_mode="stretch_width", height=520, margin=0, stylesheets=[_NUMBER_HEADERS],
         )  # fmt: skip
         sorter.args = {"table": table}
         self.blocks: list[Block] = [self._experiments, [self._words, self._status], [table]]

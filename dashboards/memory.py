@@ -27,10 +27,9 @@ _AREA_COLUMNS = ("xs", "ys", "colour", "alpha", "hatch")
 # For runs that did not record their workers' own.
 _DASK = Thresholds()[1:4]
 MEMORY_NOTE = (
-    "From the bottom: unmanaged (grey), results (solid), running tasks (pale), and on disk: what overflowed (dotted) "
-    "and spilled results (hatched). "
-    "The line follows peaks between samples; where samples are thinned, every peak stays. Dashes are the limit, "
-    "and dots where the worker spills, pauses and is killed. "
+    "From the bottom: unmanaged (grey), results (solid), running tasks (pale); then, on disk, overflow (dotted) "
+    "and spilled results (hatched). The solid line is the process's peak between samples. "
+    "The dashed line is the limit, and the dotted lines are the spill, pause and terminate thresholds. "
     "A yellow band is a pause and a cross is a death."
 )
 # From the bottom up: the colour, if not the worker's, how solid it is, and the hatching.
@@ -59,7 +58,7 @@ class MemoryStack:
         plot.ygrid.visible = False
         self._areas = columns(*_AREA_COLUMNS)
         look: Any = {"fill_color": "colour", "fill_alpha": "alpha", "hatch_pattern": "hatch", "hatch_color": GREY}
-        plot.add_glyph(self._areas, Patches(xs="xs", ys="ys", line_color=None, **look))
+        plot.add_glyph(self._areas, Patches(xs="xs", ys="ys", line_color=None, hatch_scale=6, **look))
         self._source = columns("time", "peak", *_PARTS)
         line = plot.add_glyph(self._source, Line(x="time", y="peak", line_color=colour, line_width=1.5), name="memory")
         self._lines = columns("y", "dash", "colour")

@@ -46,7 +46,7 @@ def multiples(runs: dict[str, Overview], linked: bool) -> list[Block]:
     for label, run in runs.items():
         thinned = thin_samples(run.samples, max(16, _STRETCHES // max(1, len(run.limits))))
         lines = WorkerLines(panel("", "time (s)", "sent so far (MB)", time, traffic, height=200), sent, "MB", colours)
-        lines.draw(thinned)
+        lines.draw(with_gaps(thinned, run.events))
         work = WorkPerWorker("", {name: colours[name] for name in run.limits}, busy, height=200)
         work.show(run)
         blocks.append(text("variant_head", label, run.run.run_id, run.info, linked))

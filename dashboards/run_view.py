@@ -27,6 +27,7 @@ _LEGEND_WORKERS, _MOST_NOTES, _MOST_WAITS, _MOST_PAIRS = 24, 12, 6, 10
 _TASKS_NOTE = (
     "The stronger the colour, the greater the peak memory; dark bars failed or were lost. Drag to zoom every time axis."
 )
+_NETWORK_NOTE = "The lines count all that a worker sent, to the scheduler too. They break while the worker is dead."
 _QUERY_FIGURES = {f"latency_p{percent}_seconds": f"p{percent} latency" for percent in (50, 95, 99)}
 
 
@@ -105,7 +106,7 @@ class RunView:
         colours, time, names = self._colours, self.time, list(self._colours)
         timeline = _plots(self._timed, Timeline(colours, time, needs_scheduler_row(run), max(run.threads.values())))
         blocks: list[Block] = [text("heading", "Tasks", _TASKS_NOTE), timeline, self._waits]
-        blocks.append(text("heading", "Network and work"))
+        blocks.append(text("heading", "Network and work", _NETWORK_NOTE))
         if len(names) <= _LEGEND_WORKERS:
             blocks.append(text("legend", colours.items()))
         height = 250 if len(names) <= 4 else 340

@@ -27,6 +27,7 @@ from dask_ballast.dashboards.style import (
     slots,
 )
 from dask_ballast.store.enums import RunStatus
+from dask_ballast.store.units import counted
 
 # A figure's title, its axis, and what its values are divided by.
 AXES = {
@@ -38,7 +39,7 @@ AXES = {
 # Two figures fit side by side with labels up to this long.
 LABEL_LETTERS = 52
 FAILED = "#D55E00"
-_SPEED_UP_NOTE = "Of the times in the table. The grey dashes are a speed-up equal to the workers."
+_SPEED_UP_NOTE = "Computed from the times in the table. The grey dashed line is linear speed-up."
 _DASHES = ("solid", "dashed", "dotted")
 
 
@@ -67,7 +68,7 @@ def dots(runs: pd.DataFrame, labels: pd.Series[str], name: str) -> Plot:
 
 
 def speed_up(runs: pd.DataFrame) -> list[Block]:
-    """Nothing, unless the number of workers was swept."""
+    """Empty unless a variant finished both on the fewest workers and on more."""
     if "workers" not in runs:
         return []
     runs = runs[(runs["status"] == RunStatus.OK) & runs["workers"].notna()]
@@ -76,7 +77,8 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
     if counts.nunique() < 2:
         return []
     least, most = counts.min(), counts.max()
-    plot = panel("", "workers", f"speed-up over {least} (times)", DataRange1d(), height=320)
+    baseline = counted(least, "worker")
+    plot = panel("", "workers", f"speed-up over {baseline}", DataRange1d(), height=320)
     plot.xaxis.ticker = FixedTicker(ticks=sorted(set(counts.tolist())))
     plot.add_glyph(
         columns(x=[least, most], y=[1, most / least]), Line(x="x", y="y", line_color=GREY, line_dash="dashed")
@@ -96,7 +98,9 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
             lines[label] = means.columns[known], bases.get(kind, bases.iloc[0]) / times[known]
         else:
             unbased.append(label)
-    lacking = f" No run of {'; '.join(unbased)} finished on {least}." * bool(unbased)
+    if not any(max(sizes) > least for sizes, _ in lines.values()):
+        return []
+    lacking = f" No run of {'; '.join(unbased)} finished on {baseline}." * bool(unbased)
     heading = text("heading", "Speed-up", _SPEED_UP_NOTE + lacking, 3)
     return [heading, curves(plot, lines, ("workers", "@x"), ("speed-up", "@y{0.00}")), [plot]]
 

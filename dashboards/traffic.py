@@ -13,6 +13,7 @@ from bokeh.palettes import Blues256
 
 from dask_ballast.analysis.overview import Overview
 from dask_ballast.analysis.thinning import stretch_seconds
+from dask_ballast.dashboards.memory import with_gaps
 from dask_ballast.dashboards.style import (
     INK,
     MEGABYTE,
@@ -77,7 +78,7 @@ class WorkerLines:
             self._caption.text = f"in steps of {units.duration(width)}"
         elif self._caption:
             self._caption.text = ""
-        self.draw(samples)
+        self.draw(with_gaps(samples, run.events))
 
     def draw(self, samples: pd.DataFrame) -> None:
         rows = samples.groupby("worker").indices

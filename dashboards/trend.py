@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-from bokeh.models import DataRange1d, DatetimeAxis, Line, Plot, Scatter
+from bokeh.models import BasicTicker, DataRange1d, DatetimeAxis, Line, Plot, Scatter
 
 from dask_ballast.analysis.compare.conditions import without_superseded
 from dask_ballast.analysis.compare.history import history, series_name
@@ -44,7 +44,10 @@ def trend(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> lis
     dates, plots = DataRange1d(default_span=120_000), []
     for figure, (title, unit, divisor) in AXES.items():
         top = from_zero(1.05 * runs[figure].max() / divisor)  # with room for a ring
+        top.start = -0.04 * top.end  # so that the axis does not cut a dot at zero
         plot = panel(title, "date (UTC)", unit, dates, top, x_axis=DatetimeAxis, zooms=True, height=280)
+        if figure == "worker_deaths":
+            plot.yaxis.ticker = BasicTicker(min_interval=1)
         marks = []
         for at, (label, group) in enumerate(variants):
             ok, style = group["status"] == RunStatus.OK, line_style(at)
@@ -82,7 +85,7 @@ def verdict(by_series: dict[str, list[Alarm]]) -> str:
         Outcome.OK: "The last series was compared with those before it, and has no regression.",
     }
     if not earlier and outcome_of(last) != Outcome.FAILURE:
-        return "There is one series of runs, and nothing yet to hold it against."
+        return "There is one series of runs, and nothing yet to compare it with."
     past = Counter(alarm.kind for found in earlier for alarm in found)
     had = [counted(past[kind], kind) for kind in (Outcome.REGRESSION, Outcome.FAILURE) if past[kind]]
     return words[outcome_of(last)] + f" Earlier series had {' and '.join(had)}." * bool(had)

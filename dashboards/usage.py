@@ -102,6 +102,7 @@ def _stacked(title: str, name: str, edges: np.ndarray, dates: Any, parts: dict[s
     values = np.array([part for part, _ in parts.values()])
     tops, gap, count = values.cumsum(axis=0), 0.08 * (edges[1] - edges[0]), len(edges) - 1
     plot = panel(title, "date (UTC)", "", dates, from_zero(tops.max()), height=250, x_axis=DatetimeAxis)
+    plot.min_border_right = 36  # the last tick is at the frame's edge, and half of its label lies beyond
     source = columns(
         left=np.tile(1000 * (edges[:-1] + gap), len(parts)), right=np.tile(1000 * (edges[1:] - gap), len(parts)),
         bottom=(tops - values).ravel(), top=tops.ravel(), value=[amount(value) for value in values.ravel()],

@@ -85,8 +85,10 @@ def test_empty_values_sort_last_and_a_resumed_run_is_no_failure(store, address, 
     assert cells[:4] == ["sorted", "3", "0", "1"]
     page.get_by_placeholder("Filter by").press_sequentially("sorted")
     until(lambda: page.locator(".slick-row").count() == 4)
+    header = page.locator(".slick-header-column", has_text="time")
+    assert header.evaluate("it => getComputedStyle(it).textAlign") == "right"
     for order in (["6 ms", "2.00 s"], ["2.00 s", "6 ms"]):
-        page.locator(".slick-header-column", has_text="time").click()
+        header.click()
         until(lambda order=order: page.locator(".slick-cell.l4").all_inner_texts() == [*order, "-", "-"])
 
 

@@ -18,6 +18,7 @@ from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.tables import EventRow, TransferRow, WorkerRow
 
 CAPTION = "view.model.center.find(it => it.name == 'caption').text"
+LINES = "view.model.renderers.find(it => it.name == 'lines')"
 WINDOW = "[view.model.x_range.start, view.model.x_range.end]"
 
 
@@ -96,6 +97,8 @@ def test_memory_is_split_waits_are_on_the_timeline_and_queries_and_pairs_have_fi
     assert [of_w0(part)[1] for part in ("results", "tasks", "unmanaged")] == [40, 200, 60]
     assert of_w0("time")[:3] == [0, 1, 2]
     assert [math.isnan(peak) for peak in of_w0("peak")] == [False, False, False, True, False]
+    rates = f"{LINES}.data_source.data.ys.map(line => Array.from(line, Number.isNaN))"
+    assert of_figure(page, "lines", rates) == [[True, False, False, True, True]]
     assert column(page, "limits", "y") == [500, 350, 400, 475]
     assert column(page, "waits", "start") == [1, 0.994]
     assert ["crash", "refused", "too-large"] in [sorted(kinds) for kinds in columns(page, "marks", "kind")]
@@ -106,6 +109,8 @@ def test_memory_is_split_waits_are_on_the_timeline_and_queries_and_pairs_have_fi
     page.locator(".bk-tooltip-row-value", has_text="7 kB").wait_for()
     assert column(page, "this run", "x")[95] == pytest.approx(0.00575)
     assert ticks(page, "answered", "below")[-1] == "6 ms"
+    assert of_figure(page, "answered", "view.model.title.text.text").endswith("in steps of 0.12 ms")
+    assert page.get_by_text("to the scheduler too").is_visible()
 
 
 def test_the_live_view_follows_runs_marks_a_death_and_predicts_on_demand(store, server, page):

@@ -90,6 +90,9 @@ def test_the_trend_tells_of_failures_and_links_two_series_that_the_next_page_nam
         page.locator(".lead").inner_text()
         == "In the last series, 1 run did not finish. Earlier series had 1 regression."
     )
+    axes = """Bokeh.index.query(it => it.model.axis_label == "workers")"""
+    assert page.evaluate(f"[...{axes}].map(it => it.tick_coords.major[1])") == [[0, 1]]
+    assert of_figure(page, "regressions", "view.model.y_range.start") < 0
     page.get_by_role("link", name="Where the difference is").click()
     page.get_by_role("heading", name="tuesday (B) against monday (A)").wait_for()
     assert page.get_by_text(re.compile("A, the baseline: daily; dask; 2 runs")).count()
@@ -97,9 +100,11 @@ def test_the_trend_tells_of_failures_and_links_two_series_that_the_next_page_nam
 
 
 def test_the_comparison_keeps_its_place_when_a_run_ends(store, address, page):
-    for strategy in ("dask", "adaptive", "random"):
-        small_run(store, "scrolled", strategy, series="scrolled")
+    for count, strategy in enumerate(("dask", "adaptive", "random"), 1):
+        small_run(store, "scrolled", strategy, series="scrolled", variant={"workers": f"{count}x1GB"})
     show(page, address + "compare?experiment=scrolled")
+    # No strategy ran on two numbers of workers.
+    assert page.get_by_role("heading", name="Speed-up").count() == 0
     page.mouse.wheel(0, 700)
     until(lambda: page.evaluate("scrollY") == 700)
     small_run(store, "scrolled", "location", series="scrolled")
@@ -177,6 +182,7 @@ def test_usage_leads_from_a_user_down_to_a_run(store, address, page):
     ]
     heights = zip(column(page, "cores", "top"), column(page, "cores", "bottom"), strict=True)
     assert sum(top - bottom for top, bottom in heights) == pytest.approx(2)
+    assert of_figure(page, "cores", "view.bbox.width - view.frame.bbox.right") >= 30  # half of a tick's label
     point(page, "cores", 0.5, 0.9)
     page.locator(".bk-tooltip-row-value").first.wait_for()
     page.get_by_role("link", name="costly.py:3").click()
