@@ -1,4 +1,4 @@
-"""The figures of what a run's workers did."""
+"""Bar charts of a run: time in tasks for each worker, and the phases of supersteps."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dask_ballast.dashboards.style import columns, hover, name_ticks, panel, ret
 
 # Shades of one grey, since colours stand for workers.
 STEP_PARTS = {"compute": ("computing", "#3b4450"), "transfer": ("transfer", "#8c98a8"), "wait": ("waiting", "#d9dee5")}
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 _EACH_STEP = "Each superstep, mean over the workers"
 
 
@@ -20,7 +20,7 @@ class WorkPerWorker:
     def __init__(self, title: str, colours: dict[str, str], seconds: Any = None, height: int = 230) -> None:
         self._colours = colours
         self.plot = plot = panel(title, "worker", "time in tasks (s)", slots(len(colours)), seconds, height=height)
-        name_ticks(plot.xaxis, list(colours), 10, letters=7)
+        name_ticks(plot.xaxis, list(colours), 10, chars=7)
         self._source = columns("at", "worker", "seconds", "count", "colour")
         bars = plot.add_glyph(
             self._source, VBar(x="at", top="seconds", width=0.7, fill_color="colour", line_color=None)
@@ -39,7 +39,7 @@ class WorkPerWorker:
 
 
 class Supersteps:
-    """Computing, transfer and waiting: of each superstep, or with ``workers`` of each worker."""
+    """Stacked time in computing, transfer and waiting. One bar per superstep, or per worker if ``workers`` is given."""
 
     def __init__(self, workers: list[str] | None = None) -> None:
         self._workers = workers
@@ -48,7 +48,7 @@ class Supersteps:
             self.plot.xaxis.ticker = BasicTicker(min_interval=1)
         else:
             self.plot = panel("Each worker, over all supersteps", "worker", "(s)", slots(len(workers)))
-            name_ticks(self.plot.xaxis, workers, 10, letters=7)
+            name_ticks(self.plot.xaxis, workers, 10, chars=7)
         self._source = columns("at", "width", *STEP_PARTS)
         bars = []
         for at, (_, shade) in enumerate(STEP_PARTS.values()):
@@ -64,7 +64,7 @@ class Supersteps:
         steps, width = run.steps, 1
         parts = steps[[f"{part}_seconds" for part in STEP_PARTS]]
         if self._workers is None:
-            width += int(steps["step"].max()) // _MOST_STEPS
+            width += int(steps["step"].max()) // _MAX_STEPS
             seconds = parts.groupby(steps["step"] // width * width).mean()
             retitle(self.plot, _EACH_STEP + f" and over {width} supersteps" * (width > 1))
         else:

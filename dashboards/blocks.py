@@ -15,7 +15,7 @@ CSS = (files(__package__) / "page.css").read_text("utf-8")
 
 
 def html(part: str, *args: Any) -> str:
-    """A macro of ``parts.html``, filled in."""
+    """Render the macro ``part`` of ``parts.html``."""
     return str(getattr(TEMPLATES.get_template("parts.html").module, part)(*args))
 
 

@@ -14,22 +14,22 @@ from dask_ballast.dashboards.multiples import multiples
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.units import counted
 
-# Tables hold everything. Past these, figures say what they leave out.
-_DRAWN_GROUPS, _DOTTED_VARIANTS, _DRAWN_VARIANTS, _GRID_RUNS, _LINKED_SERIES = 8, 120, 24, 30, 12
+# Limits on figures and links. Tables list every variant, and a note says what a figure omits.
+_DRAWN_GROUPS, _SPREAD_VARIANTS, _DRAWN_VARIANTS, _GRID_RUNS, _LINKED_SERIES = 8, 120, 24, 30, 12
 _DOTS_NOTE = "A dot is a run, a cross is one that did not finish, and the bar is the geometric mean of those that did."
 
 
 def comparison(store: StoredRuns, name: str, decision: Decision, linked: bool) -> list[Block]:
     runs, groups = decision.runs, decision.groups
     series = list(enumerate(decision.all_series, 1))[-_LINKED_SERIES:] if linked else []
-    leads = [(group.work, group.outcome.text) for group in groups]
-    blocks: list[Block] = [text("comparison_head", name, leads, decision, series, linked)]
+    conclusions = [(group.work, group.outcome.text) for group in groups]
+    blocks: list[Block] = [text("comparison_head", name, conclusions, decision, series, linked)]
     for at, group in enumerate(groups):
         blocks.append(_table(group, linked))
         if at == _DRAWN_GROUPS:
             blocks.append(text("note", f"Only the first {at} of {len(groups)} pieces of work have figures."))
         elif at < _DRAWN_GROUPS and len(group.runs) > 1:
-            blocks += _where(store, group) + _figures(store, group)
+            blocks += _time_breakdown(store, group) + _figures(store, group)
     if len(runs) == 1:
         return blocks
     summary = summarise(runs)
@@ -37,8 +37,8 @@ def comparison(store: StoredRuns, name: str, decision: Decision, linked: bool) -
     note = "Each variant's median run, on shared axes. A cross marks a death."
     if len(drawn) < len(summary):
         note += f" These are the first {len(drawn)} of {len(summary)} variants."
-    middles = {label: Overview(store.run(run_id)) for label, run_id in drawn[["variant", "typical_run"]].to_numpy()}
-    return [*blocks, text("heading", "Side by side", note), *multiples(middles, linked)]
+    median_runs = {label: Overview(store.run(run_id)) for label, run_id in drawn[["variant", "typical_run"]].to_numpy()}
+    return [*blocks, text("heading", "Side by side", note), *multiples(median_runs, linked)]
 
 
 def two_sides(store: StoredRuns, a: str, b: str) -> list[Block]:
@@ -48,7 +48,7 @@ def two_sides(store: StoredRuns, a: str, b: str) -> list[Block]:
 
 
 def _side(store: StoredRuns, name: str) -> tuple[str, str]:
-    """Its name, and what tells it from the other at sight."""
+    """The side's name, and a description: experiments, strategies, number of runs and start time."""
     runs = store.select(name)
     kinds = [", ".join(map(str, runs[column].dropna().unique())) for column in ("experiment", "strategy")]
     began = f"{counted(len(runs), 'run')} from {runs['started'].min():%Y-%m-%d %H:%M} UTC"
@@ -65,8 +65,8 @@ def _table(group: Ranking, linked: bool) -> Block:
     return text("variants", group.work, table, grid, linked)
 
 
-def _where(store: StoredRuns, group: Ranking) -> list[Block]:
-    """Of a user's job, the two variants that lead. Built-in workloads have their supersteps for this."""
+def _time_breakdown(store: StoredRuns, group: Ranking) -> list[Block]:
+    """The time breakdown of the two fastest variants of a Python job. Built-in workloads show supersteps instead."""
     kind = store.run(group.runs["run_id"].iloc[0]).info["settings"].get("workload", {}).get("kind", "python")
     if kind != "python" or len(group.outcome.order) < 2:
         return []
@@ -77,12 +77,12 @@ def _where(store: StoredRuns, group: Ranking) -> list[Block]:
 
 def _figures(store: StoredRuns, group: Ranking) -> list[Block]:
     runs, labels, note = group.runs, variant_labels(group.runs), _DOTS_NOTE
-    variants = group.summary["variant"].head(_DOTTED_VARIANTS)
+    variants = group.summary["variant"].head(_SPREAD_VARIANTS)
     if len(variants) < len(group.summary):
-        note += f" This and the latency have the first {len(variants)} of {len(group.summary)} variants."
+        note += f" Spread and latency show the first {len(variants)} of {len(group.summary)} variants."
     drawn = labels.isin(variants)
     blocks: list[Block] = [text("heading", "Spread", note, 3)]
-    per_row = 2 if labels.str.len().max() <= spread.LABEL_LETTERS else 1
+    per_row = 2 if labels.str.len().max() <= spread.LABEL_CHARS else 1
     blocks += rows_of([spread.dots(runs[drawn], labels[drawn], figure) for figure in spread.AXES], per_row)
     finished = runs.loc[runs["status"] == RunStatus.OK, "run_id"]
     of_variant = {label: [store.run(run_id) for run_id in finished[labels == label]] for label in variants}

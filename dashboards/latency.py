@@ -16,13 +16,13 @@ from dask_ballast.dashboards.style import PALETTE, columns, hover, panel
 from dask_ballast.store.units import duration
 
 _PERCENTS = np.concatenate([np.arange(99), np.linspace(99, 100, 11)]).tolist()
-_LEAST_SECONDS = 1e-6  # a log axis has no zero
-_RATE_STRETCHES = 50
+_MIN_SECONDS = 1e-6  # a log axis has no zero
+_RATE_BINS = 50
 _TICKS = [first * 10.0**power for power in range(-6, 6) for first in (1, 2, 3, 5)]
 
 
 def of_variants(runs: Mapping[str, Sequence[Run]]) -> list[Block]:
-    """Each percentile is made from the runs' own as the table's p95 is, so that the two agree."""
+    """A latency curve per variant. Percentiles are averaged over runs like the table's p95, so the two agree."""
     latencies = {
         label: [table["latency_seconds"] for run in each if len(table := run.queries)] for label, each in runs.items()
     }
@@ -40,7 +40,7 @@ def of_run(run: Run) -> list[Block]:
         return []
     plot, _ = _distribution({"this run": [queries["latency_seconds"]]}, 260)
     answered = queries["arrival"] + queries["latency_seconds"]
-    counts, edges = np.histogram(answered, min(_RATE_STRETCHES, len(queries)), (0, answered.max()))
+    counts, edges = np.histogram(answered, min(_RATE_BINS, len(queries)), (0, answered.max()))
     title = f"Queries answered, in steps of {duration(edges[1])}"
     rates = panel(title, "since the first arrived (s)", "queries a second", height=260)
     source = columns(left=edges[:-1], right=edges[1:], rate=counts / np.diff(edges))
@@ -55,9 +55,10 @@ def _distribution(latencies: Mapping[str, Sequence[pd.Series[float]]], height: i
     lines = {}
     for label, runs in latencies.items():
         by_run = np.array([np.percentile(each, _PERCENTS) for each in runs])
-        lines[label] = np.maximum([typical(column) for column in by_run.T], _LEAST_SECONDS), _PERCENTS
+        lines[label] = np.maximum([typical(column) for column in by_run.T], _MIN_SECONDS), _PERCENTS
     low, high = min(seconds[0] for seconds, _ in lines.values()), max(seconds[-1] for seconds, _ in lines.values())
-    # Under two decades, Bokeh's own ticks leave the left half bare. A far narrower range may have none of ours.
+    # Below two decades, Bokeh's log ticker leaves the left half of the axis without ticks, so use _TICKS.
+    # A range that contains fewer than three of those gets linear ticks.
     ticks = FixedTicker(ticks=_TICKS) if sum(low <= tick <= high for tick in _TICKS) >= 3 else BasicTicker()
     plot.xaxis.ticker, plot.xaxis.major_label_policy = ticks, NoOverlap()
     return plot, curves(plot, lines, ("latency", "@x{s}"), ("queries", "@y{0.0}%"))

@@ -18,31 +18,33 @@ from dask_ballast.store.enums import RunStatus
 
 _EXPERIMENTS = 10
 _STATUSES: list[str | None] = ["any status", *map(str, RunStatus)]
-_TEXTS = {"experiment": 150, "variant": 260, "status": 80}  # with their widths
-_NUMBERS = {"seconds": "time", **SIZES, "worker_deaths": "deaths"}
-# Bokeh multiplies the answer by the direction, so an empty value has to ask for that to stay last.
-# Some versions pass the arguments as one list.
+_TEXT_COLUMNS = {"experiment": 150, "variant": 260, "status": 80}  # column widths in pixels
+_NUMBER_COLUMNS = {"seconds": "time", **SIZES, "worker_deaths": "deaths"}
+# Sorts NaN last in both directions. Bokeh negates the result for a descending sort, so the code reads the direction.
+# Some Bokeh versions pass ``args`` as one list, hence ``flat()``.
 _EMPTY_LAST = """
     if (!isNaN(x) && !isNaN(y)) return Math.sign(x - y)
     const ascending = Bokeh.index.find_one([table].flat()[0]).grid.getSortColumns()[0].sortAsc
     return (isNaN(x) - isNaN(y)) * (ascending ? 1 : -1)
 """
-_NUMBER_HEADERS = f".slick-header-column:nth-last-child(-n + {len(_NUMBERS)}) {{ text-align: right }}"
+_NUMBER_HEADERS = (
+    f".slick-header-column:nth-last-child(-n + {len(_NUMBER_COLUMNS)}) .slick-column-name {{ float: right }}"
+)
 _LINK = '<a href="run?id=<%- encodeURIComponent(value) %>" style="color: #005a8e"><%- value %></a>'
 
 
 class Listing:
     def __init__(self) -> None:
         self._experiments = text()
-        self._words = TextInput(placeholder="Filter by run, experiment or variant", width=340, margin=(4, 12, 8, 0))
+        self._search = TextInput(placeholder="Filter by run, experiment or variant", width=340, margin=(4, 12, 8, 0))
         self._status = Select(value="any status", options=_STATUSES, margin=(4, 0))
-        self._words.on_change("value_input", self._filter)
+        self._search.on_change("value_input", self._filter)
         self._status.on_change("value", self._filter)
-        self._source = columns("run_id", *_TEXTS, *_NUMBERS)
+        self._source = columns("run_id", *_TEXT_COLUMNS, *_NUMBER_COLUMNS)
         listed = [TableColumn(field="run_id", title="run", width=170, formatter=HTMLTemplateFormatter(template=_LINK))]
-        listed += [TableColumn(field=name, title=name, width=width) for name, width in _TEXTS.items()]
+        listed += [TableColumn(field=name, title=name, width=width) for name, width in _TEXT_COLUMNS.items()]
         sorter = CustomJSCompare(code=_EMPTY_LAST)
-        for name, title in _NUMBERS.items():
+        for name, title in _NUMBER_COLUMNS.items():
             shown = HTMLTemplateFormatter(template=f'<div style="text-align: right"><%- {name}_text %></div>')
             listed.append(TableColumn(field=name, title=title, width=90, formatter=shown, sorter=sorter))
         table = DataTable(
@@ -50,7 +52,7 @@ class Listing:
             sizing_mode="stretch_width", height=520, margin=0, stylesheets=[_NUMBER_HEADERS],
         )  # fmt: skip
         sorter.args = {"table": table}
-        self.blocks: list[Block] = [self._experiments, [self._words, self._status], [table]]
+        self.blocks: list[Block] = [self._experiments, [self._search, self._status], [table]]
 
     def show(self, store: StoredRuns) -> None:
         runs, known = store.runs, infos(store)
@@ -65,11 +67,11 @@ class Listing:
         runs = self._runs
         if self._status.value in list(RunStatus):
             runs = runs[runs["status"] == self._status.value]
-        for word in self._words.value_input.lower().split():
+        for word in self._search.value_input.lower().split():
             described = (runs["run_id"] + " " + runs["experiment"] + " " + runs["variant"]).str.lower()
             runs = runs[described.str.contains(word, regex=False)]
-        data: dict[str, Any] = {name: runs[name].tolist() for name in ("run_id", *_TEXTS)}
-        for name in _NUMBERS:
+        data: dict[str, Any] = {name: runs[name].tolist() for name in ("run_id", *_TEXT_COLUMNS)}
+        for name in _NUMBER_COLUMNS:
             data |= {name: runs[name].to_numpy(float), f"{name}_text": list(map(FORMS[name], runs[name]))}
         self._source.data = data
 

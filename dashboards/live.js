@@ -1,12 +1,12 @@
-// A redraw between a press and its release would lose the click or the drag, so the server's messages wait for it.
+// A redraw while the mouse button is down would lose the click or drag, so server messages are queued until release.
 let pressed = false
-const waiting = []
+const queued = []
 
 function release() {
   pressed = false
-  // After the click, which follows the release.
+  // Deferred, because the click event fires after pointerup.
   setTimeout(() => {
-    while (!pressed && waiting.length) waiting.shift()()
+    while (!pressed && queued.length) queued.shift()()
   })
 }
 
@@ -16,20 +16,20 @@ for (const name of ["pointerup", "pointercancel", "change"]) addEventListener(na
 addEventListener("blur", release)
 
 // While blocks are replaced the page is short for a moment, and the browser would scroll to its top.
-let shrinking
+let heightTimer
 function holdHeight() {
   document.body.style.minHeight = `${scrollY + innerHeight}px`
-  clearTimeout(shrinking)
-  shrinking = setTimeout(() => { document.body.style.minHeight = "" }, 10_000)
+  clearTimeout(heightTimer)
+  heightTimer = setTimeout(() => { document.body.style.minHeight = "" }, 10_000)
 }
 
-function reloadOnceServed() {
+function reloadWhenServerReturns() {
   fetch("static/js/bokeh.min.js", { method: "HEAD", cache: "no-store" })
     .then((answer) => answer.ok ? location.reload() : Promise.reject())
-    .catch(() => setTimeout(reloadOnceServed, 2000))
+    .catch(() => setTimeout(reloadWhenServerReturns, 2000))
 }
 
-// A page that the browser kept for its Back button has lost its session.
+// A page restored from the back/forward cache has lost its Bokeh session.
 addEventListener("pageshow", (event) => { if (event.persisted) location.reload() })
 
 window.WebSocket = class extends WebSocket {
@@ -37,17 +37,17 @@ window.WebSocket = class extends WebSocket {
     super(...given)
     this.addEventListener("message", (event) => {
       holdHeight()
-      if (pressed || waiting.length) {
+      if (pressed || queued.length) {
         event.stopImmediatePropagation()
-        waiting.push(() => this.onmessage(event))
+        queued.push(() => this.onmessage(event))
       }
     })
     this.addEventListener("close", () => {
       document.getElementById("ended").removeAttribute("hidden")
-      if (document.getElementById("ended").dataset.returns) setTimeout(reloadOnceServed, 1000)
+      if (document.getElementById("ended").dataset.returns) setTimeout(reloadWhenServerReturns, 1000)
     })
   }
 }
 
-// Bokeh takes a press of 0.3 s for a gesture of its own, and then ignores the drag. No tool here uses that gesture.
+// Bokeh treats 0.3 s without movement as a press gesture and then ignores the drag. No tool here uses press.
 Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 1e9

@@ -1,4 +1,4 @@
-"""Events, drawn over a figure."""
+"""Markers for events such as deaths, drawn over a figure with a time axis."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dask_ballast.analysis.thinning import stretch_seconds
 from dask_ballast.dashboards.style import INK, columns, hover
 from dask_ballast.store.enums import DEATHS, EventKind
 
-# Each kind's marker, the character that looks like it, and what it means.
+# For each kind of event: the Bokeh marker, a similar character for the HTML legend, and the legend's text.
 KINDS: dict[str, tuple[str, str, str]] = {
     **dict.fromkeys(DEATHS, ("x", "✕", "a death")),
     EventKind.HAND_OVER: ("triangle", "△", "a hand-over"),
@@ -28,8 +28,8 @@ KINDS: dict[str, tuple[str, str, str]] = {
     EventKind.FORCED: ("circle_cross", "⊕", "a task placed without room, since nothing else could run"),
     EventKind.UNGUARDED: ("circle_dot", "⊙", "a worker that cannot overflow to disk"),
 }
-_TEXTS = ("worker", "kind", "task", "detail")
-_MOST = 2000
+_TEXT_COLUMNS = ("worker", "kind", "task", "detail")
+_MAX_MARKS = 2000
 # The row of events that belong to no worker.
 SCHEDULER = "scheduler"
 
@@ -37,7 +37,7 @@ SCHEDULER = "scheduler"
 class Marks:
     def __init__(self, plot: Plot, kinds: tuple[str, ...] = tuple(KINDS)) -> None:
         self._kinds = kinds
-        self._source = columns("time", "y", "marker", "width", "count", *_TEXTS)
+        self._source = columns("time", "y", "marker", "width", "count", *_TEXT_COLUMNS)
         size = 12 if kinds == DEATHS else 10
         glyph = Scatter(
             x="time", y="y", marker="marker", size=size, line_width="width", line_color=INK, fill_color="white"
@@ -47,16 +47,16 @@ class Marks:
         hover(plot, [marks], *tips, ("events in this mark", "@count"), limit=3)
 
     def show(self, run: Overview, heights: Mapping[str, float]) -> None:
-        """Those of the workers in ``heights``, each at its height. Where there are many, neighbours become one."""
+        """Draw the events of the workers in ``heights``, at those y values. Past ``_MAX_MARKS``, merge by time bin."""
         events, (start, end) = run.events[run.events["kind"].isin(self._kinds)], run.span
         if events.empty and not len(self._source.data["time"]):
             return
         events = events.assign(worker=events["worker"].fillna(SCHEDULER), count=1)
         events = events[events["worker"].isin(heights) & (events["time"].between(start, end) | (not run.window))]
-        if len(events) > _MOST:
-            stretch = events["time"] // stretch_seconds(end - start, max(16, _MOST // len(heights)))
-            alike = events.groupby([events["worker"], events["kind"], stretch])
-            events = events.assign(count=alike["count"].transform("size"))[alike.cumcount() == 0]
+        if len(events) > _MAX_MARKS:
+            time_bin = events["time"] // stretch_seconds(end - start, max(16, _MAX_MARKS // len(heights)))
+            groups = events.groupby([events["worker"], events["kind"], time_bin])
+            events = events.assign(count=groups["count"].transform("size"))[groups.cumcount() == 0]
         data: dict[str, Any] = {
             "time": events["time"].to_numpy(float),
             "y": [heights[name] for name in events["worker"]],
@@ -64,10 +64,10 @@ class Marks:
             "width": [3 if kind in DEATHS else 1 for kind in events["kind"]],
             "count": events["count"].tolist(),
         }
-        self._source.data = data | {name: events[name].fillna("-").tolist() for name in _TEXTS}
+        self._source.data = data | {name: events[name].fillna("-").tolist() for name in _TEXT_COLUMNS}
 
 
-def key(events: pd.DataFrame) -> list[tuple[str, str, int]]:
-    """The character, the meaning and the number of each kind of mark that these events make."""
+def legend_entries(events: pd.DataFrame) -> list[tuple[str, str, int]]:
+    """The legend's entries: character, text and count for each kind of mark in ``events``."""
     counts = Counter(KINDS[kind][1:] for kind in events["kind"].tolist() if kind in KINDS)
     return [(character, meaning, count) for (character, meaning), count in counts.items()]

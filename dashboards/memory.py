@@ -22,17 +22,17 @@ from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.store import units
 from dask_ballast.store.enums import DEATHS, Cause
 
-_MAP_STRETCHES = 128
+_MAP_BINS = 128
 _AREA_COLUMNS = ("xs", "ys", "colour", "alpha", "hatch")
-# For runs that did not record their workers' own.
-_DASK = Thresholds()[1:4]
+# Dask's spill, pause and terminate fractions, for runs that did not record their workers' thresholds.
+_DEFAULT_THRESHOLDS = Thresholds()[1:4]
 MEMORY_NOTE = (
     "From the bottom: unmanaged (grey), results (solid), running tasks (pale); then, on disk, overflow (dotted) "
     "and spilled results (hatched). The solid line is the process's peak between samples. "
     "The dashed line is the limit, and the dotted lines are the spill, pause and terminate thresholds. "
     "A yellow band is a pause and a cross is a death."
 )
-# From the bottom up: the colour, if not the worker's, how solid it is, and the hatching.
+# In stacking order: fill colour (None for the worker's colour), alpha and hatch pattern.
 _PARTS = {
     "unmanaged": ("#d4d4d4", 1, " "),
     "results": (None, 0.95, " "),
@@ -40,13 +40,11 @@ _PARTS = {
     "overflowed": (None, 0.15, "."),
     "spilled": ("white", 0, "/"),
 }
-
-
 _ON_DISK = {"overflowed": "overflow on disk now", "spilled": "spilled results on disk now"}
 
 
 class MemoryStack:
-    """What one worker's memory holds, stacked, against its own limit."""
+    """One worker's memory as stacked areas, with its limit and thresholds."""
 
     def __init__(self, name: str, limit_bytes: float, colour: str, time: Any, drags: bool) -> None:
         self._name, self._limit, self._colour = name, limit_bytes / MEGABYTE, colour
@@ -57,8 +55,8 @@ class MemoryStack:
         plot.xaxis.ticker = BasicTicker(desired_num_ticks=3)
         plot.ygrid.visible = False
         self._areas = columns(*_AREA_COLUMNS)
-        look: Any = {"fill_color": "colour", "fill_alpha": "alpha", "hatch_pattern": "hatch", "hatch_color": GREY}
-        plot.add_glyph(self._areas, Patches(xs="xs", ys="ys", line_color=None, hatch_scale=6, **look))
+        visuals: Any = {"fill_color": "colour", "fill_alpha": "alpha", "hatch_pattern": "hatch", "hatch_color": GREY}
+        plot.add_glyph(self._areas, Patches(xs="xs", ys="ys", line_color=None, hatch_scale=6, **visuals))
         self._source = columns("time", "peak", *_PARTS)
         line = plot.add_glyph(self._source, Line(x="time", y="peak", line_color=colour, line_width=1.5), name="memory")
         self._lines = columns("y", "dash", "colour")
@@ -66,11 +64,11 @@ class MemoryStack:
             plot.add_glyph(self._lines, HSpan(y="y", line_color="colour", line_dash="dash"), name="limits")
         sizes = [(_ON_DISK.get(part, part), f"@{part}{{MB}}") for part in ("peak", *_PARTS)]
         hover(plot, [line], ("at", "@time{0,0.00} s"), *sizes, mode="vline")
-        # Made at the first death: a renderer costs the browser time even when it is empty.
+        # Created at the first death: a renderer costs the browser time even when it is empty.
         self._marks: Marks | None = None
 
     def show(self, run: Overview) -> None:
-        shares = [share for share in run.info.get("thresholds", {}).get(self._name, _DASK) if share]
+        shares = [share for share in run.info.get("thresholds", {}).get(self._name, _DEFAULT_THRESHOLDS) if share]
         heights = [share * self._limit for share in (1, *shares)]
         if not math.isnan(self._limit) and heights != self._lines.data["y"]:
             dots = len(shares)
@@ -89,7 +87,7 @@ class MemoryStack:
             peak = life["memory_bytes"].to_numpy(float) / MEGABYTE
             highest = max(highest, peak.max(), floor.max())
             for name, values in {"time": time, "peak": peak, **parts}.items():
-                # A gap between lives breaks the line.
+                # A NaN before each restart breaks the line.
                 data[name] += [[time[0] if name == "time" else np.nan]] * bool(data[name]) + [values]
         self._source.data = {name: np.concatenate(each or [[]]) for name, each in data.items()}
         if len(events):
@@ -104,7 +102,7 @@ class MemoryStack:
 
 
 class MemoryMap:
-    """Every worker's greatest share of its limit in each stretch of time, for clusters too large for a figure each."""
+    """A heat map of peak memory over limit, by worker and time bin, for clusters too large for a figure per worker."""
 
     def __init__(self, names: list[str], time: Any) -> None:
         self._rows = {name: at for at, name in enumerate(names)}
@@ -121,36 +119,36 @@ class MemoryMap:
 
     def show(self, run: Overview) -> None:
         start, end = max(0, run.span[0]), run.span[1]
-        # No narrower than the samples lie apart, or there would be gaps that look like deaths.
+        # A bin narrower than the sampling interval could be empty, which would look like a death.
         shown = run.samples["time"].between(start, end)
-        apart = 2 * (end - start) * len(self._rows) / max(1, shown.sum())
-        width = max(0.25, stretch_seconds(end - start, _MAP_STRETCHES), stretch_seconds(min(apart, end / 16), 1))
+        min_width = 2 * (end - start) * len(self._rows) / max(1, shown.sum())
+        width = max(0.25, stretch_seconds(end - start, _MAP_BINS), stretch_seconds(min(min_width, end / 16), 1))
         first = int(start // width)
         image = np.full((len(self._rows), max(1, int(end // width) - first + 1)), np.nan, np.float32)
-        stretch = (run.samples["time"] // width).to_numpy(int) - first
-        inside = (stretch >= 0) & (stretch < image.shape[1])
-        cells = run.samples["worker"].map(self._rows).to_numpy(int)[inside], stretch[inside]
-        np.fmax.at(image, cells, 100 * _shares(run).to_numpy("float32")[inside])
+        bins = (run.samples["time"] // width).to_numpy(int) - first
+        inside = (bins >= 0) & (bins < image.shape[1])
+        cells = run.samples["worker"].map(self._rows).to_numpy(int)[inside], bins[inside]
+        np.fmax.at(image, cells, 100 * _limit_fractions(run).to_numpy("float32")[inside])
         self._source.data = {"image": [image], "start": [first * width], "seconds": [image.shape[1] * width]}
         self._marks.show(run, self._rows)
 
 
 def with_gaps(samples: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
-    """With an empty row wherever a worker left, which breaks its line until it is back."""
+    """Add a sample at each death, and a NaN row wherever a worker left, which breaks its line until it returns."""
     left = events.loc[events["kind"].isin(list(Cause)) & events["worker"].isin(samples["worker"]), ["time", "worker"]]
     samples = pd.concat([samples, last_moments(samples, events)]) if len(left) else samples
     return pd.concat([samples, left], ignore_index=True).sort_values("time", kind="stable") if len(left) else samples
 
 
-def most_pressed(run: Overview, count: int) -> list[str]:
+def nearest_to_limit(run: Overview, count: int) -> list[str]:
     """The workers that died, then those that came nearest to their limits."""
-    shares = _shares(run).groupby(run.samples["worker"]).max()
+    shares = _limit_fractions(run).groupby(run.samples["worker"]).max()
     died = set(run.events.loc[run.events["kind"].isin(DEATHS), "worker"])
     chosen = sorted(run.limits, key=lambda name: (name not in died, -shares.get(name, 0)))[:count]
     return [name for name in run.limits if name in chosen]
 
 
-def _shares(run: Overview) -> pd.Series[float]:
-    """A worker without a limit is held against the greatest peak."""
+def _limit_fractions(run: Overview) -> pd.Series[float]:
+    """Each sample's memory as a fraction of its worker's limit, or of the run's highest sample if it has no limit."""
     memory = run.samples["memory_bytes"]
     return memory / run.samples["worker"].map(run.limits).astype(float).fillna(memory.max())

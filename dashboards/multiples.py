@@ -20,7 +20,7 @@ from dask_ballast.store import units
 from dask_ballast.store.enums import DEATHS
 
 _LEGEND_WORKERS = 24
-_STRETCHES = 3000  # in a figure, over all its workers
+_TIME_BINS = 3000  # per figure, divided among its workers
 
 
 def multiples(runs: dict[str, Overview], linked: bool) -> list[Block]:
@@ -40,11 +40,11 @@ def multiples(runs: dict[str, Overview], linked: bool) -> list[Block]:
     busy = from_zero(max(max(run.work["seconds"], default=0) for run in runs.values()))
     blocks: list[Block] = []
     if len(colours) <= _LEGEND_WORKERS:
-        # Where variants differ in a worker's limit, only each figure's own dashes can give it.
+        # The legend gives a worker's limit only if it is the same in all variants. Each figure also draws its own.
         labels = [", ".join([name, *sizes]) if len(sizes) == 1 else name for name, sizes in limits.items()]
         blocks.append(text("legend", zip(labels, colours.values(), strict=True)))
     for label, run in runs.items():
-        thinned = thin_samples(run.samples, max(16, _STRETCHES // max(1, len(run.limits))))
+        thinned = thin_samples(run.samples, max(16, _TIME_BINS // max(1, len(run.limits))))
         lines = WorkerLines(panel("", "time (s)", "sent so far (MB)", time, traffic, height=200), sent, "MB", colours)
         lines.draw(with_gaps(thinned, run.events))
         work = WorkPerWorker("", {name: colours[name] for name in run.limits}, busy, height=200)

@@ -1,4 +1,4 @@
-"""What every page does: it looks at the store on a timer, and draws what has changed."""
+"""The base class of pages: it polls the store and redraws what has changed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.store.errors import BallastError
 
 _EMPTY = "Runs appear here as soon as they start. Try: ballast demo"
-_SEEN = "seen"
+_ACKNOWLEDGED = "acknowledged"
 
 
 class Page:
@@ -23,31 +23,35 @@ class Page:
     def __init__(self, document: Document, store: StoredRuns, arguments: dict[str, str]) -> None:
         self._store, self._arguments = store, arguments
         self._root = Column(sizing_mode="stretch_width")
-        self._root.js_on_change("tags", CustomJS(code=f"cb_obj.name = '{_SEEN}'"))
+        self._root.js_on_change("tags", CustomJS(code=f"cb_obj.name = '{_ACKNOWLEDGED}'"))
         self._rows: dict[tuple[Any, ...], Row] = {}
-        self._shown: object = None
-        self._rest_until = 0.0
+        self._drawn_state: object = None
+        self._skip_until = 0.0
         self._tick()
         document.title = self.title
         document.add_root(self._root)
         document.add_periodic_callback(self._tick, int(1000 * self.period_seconds))
 
     def final_refresh(self) -> None:
-        """Draws what there is. The browser takes messages in order, so its answer to the last says that it has all."""
-        self._rest_until = 0.0
+        """Redraw now, and ask the browser to acknowledge.
+
+        A change of ``tags`` makes the browser set the root's ``name``. It handles messages in order, so by then it has
+        received the redraw.
+        """
+        self._skip_until = 0.0
         self._tick()
         self._root.tags = [time.monotonic()]
 
     @property
-    def seen(self) -> bool:
-        return self._root.name == _SEEN
+    def acknowledged(self) -> bool:
+        return self._root.name == _ACKNOWLEDGED
 
     def _tick(self) -> None:
-        if (began := time.monotonic()) < self._rest_until:
+        if (began := time.monotonic()) < self._skip_until:
             return
         try:
-            known = infos(self._store) if self._store.path.is_dir() and self._needs_list() else {}
-            if known or not self._needs_list():
+            known = infos(self._store) if self._store.path.is_dir() and self._needs_run_list() else {}
+            if known or not self._needs_run_list():
                 self._update(known)
             elif self._changed("empty"):
                 self._lay_out([text("heading", f"No runs in {self._store.path} yet", _EMPTY)])
@@ -55,20 +59,21 @@ class Page:
             if self._changed(str(error)):
                 self._lay_out([text("heading", "Nothing to show", str(error))])
         # A large run is redrawn less often, so that the server stays half idle.
-        self._rest_until = time.monotonic() + min(5, time.monotonic() - began)
+        self._skip_until = time.monotonic() + min(5, time.monotonic() - began)
 
-    def _needs_list(self) -> bool:
+    def _needs_run_list(self) -> bool:
         return True
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
+        """``known`` maps each run's id to its info, oldest first. It is empty unless ``_needs_run_list``."""
         raise NotImplementedError
 
     def _changed(self, state: object) -> bool:
-        changed, self._shown = state != self._shown, state
+        changed, self._drawn_state = state != self._drawn_state, state
         return changed
 
     def _lay_out(self, blocks: list[Block]) -> None:
-        """A block that is there already stays as it is."""
+        """Set the page's blocks. Existing rows are reused, so that the browser does not rebuild their figures."""
         rows = [tuple(block) for block in blocks if isinstance(block, list)]
         self._rows = {row: self._rows.get(row) or Row(children=list(row), sizing_mode="stretch_width") for row in rows}
         self._root.children = [self._rows[tuple(block)] if isinstance(block, list) else block for block in blocks]

@@ -28,7 +28,7 @@ class RunsPage(Page):
     _listing: Listing | None = None
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
-        listed = isinstance(self._shown, tuple)
+        listed = isinstance(self._drawn_state, tuple)
         statuses = {run_id: info["status"] for run_id, info in known.items()}
         if self._changed((statuses, series_goes_on(known, next(reversed(known))))):
             if not (listed and self._listing):
@@ -38,7 +38,7 @@ class RunsPage(Page):
 
 
 class ExperimentPage(Page):
-    """The experiment named by ``experiment``; without one, that of the last run. Other experiments redraw nothing."""
+    """Shows ``?experiment=``, by default that of the latest run. It redraws only when one of its runs ends."""
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
         names = {run_id: info.get("experiment") or UNNAMED for run_id, info in known.items()}
@@ -48,27 +48,27 @@ class ExperimentPage(Page):
         ended = [
             run_id for run_id, info in known.items() if names[run_id] == name and info["status"] != RunStatus.RUNNING
         ]
-        if self._shown != (name, ended):
+        if self._drawn_state != (name, ended):
             runs = self._store.runs
             waiting: list[Block] = [text("heading", name, "Its first run has not ended yet.", 1)]
             self._lay_out(self._blocks(name, runs[runs["run_id"].isin(ended)]) if ended else waiting)
-            self._shown = name, ended
+            self._drawn_state = name, ended
 
     def _blocks(self, name: str, runs: pd.DataFrame) -> list[Block]:
         raise NotImplementedError
 
 
 class ComparePage(ExperimentPage):
-    """With ``b``, that side against ``a``, or else that run against its experiment's run before."""
+    """Compares an experiment's variants, or ``?b=`` with ``?a=``, which defaults to the experiment's previous run."""
 
     title = "Compare - Ballast"
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
         if not (b := self._arguments.get("b")):
             super()._update(known)
-        elif self._shown != (statuses := [info["status"] for info in known.values()]):
+        elif self._drawn_state != (statuses := [info["status"] for info in known.values()]):
             self._lay_out(two_sides(self._store, self._arguments.get("a") or _run_before(known, b), b))
-            self._shown = statuses
+            self._drawn_state = statuses
 
     def _blocks(self, name: str, runs: pd.DataFrame) -> list[Block]:
         return comparison(self._store, name, decide(self._store, runs, self._arguments.get("series")), linked=True)
@@ -85,7 +85,7 @@ class UsagePage(Page):
     title = "Usage - Ballast"
     period_seconds = 30
 
-    def _needs_list(self) -> bool:
+    def _needs_run_list(self) -> bool:
         return False
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
@@ -98,10 +98,12 @@ class UsagePage(Page):
 
 
 def _run_before(known: dict[str, dict[str, Any]], run_id: str) -> str:
-    alike = [each for each, info in known.items() if info.get("experiment") == known.get(run_id, {}).get("experiment")]
-    if run_id not in alike[1:]:
+    same_experiment = [
+        each for each, info in known.items() if info.get("experiment") == known.get(run_id, {}).get("experiment")
+    ]
+    if run_id not in same_experiment[1:]:
         raise BallastError(f"No run of the same experiment comes before {run_id}.")
-    return alike[alike.index(run_id) - 1]
+    return same_experiment[same_experiment.index(run_id) - 1]
 
 
 ROUTES: dict[str, type[Page]] = {

@@ -23,14 +23,19 @@ from dask_ballast.dashboards.timeline import Timeline, needs_scheduler_row
 from dask_ballast.dashboards.traffic import Pairs, WorkerLines, sent
 from dask_ballast.store.errors import BallastError, unknown
 
-_OF_A_RUN = ("memory", "tasks", "network", "pairs", "work", "supersteps", "latency")
-_OF_RUNS = {"time": "seconds", "memory": "peak_memory_bytes", "network": "network_bytes", "deaths": "worker_deaths"}
+_RUN_FIGURES = ("memory", "tasks", "network", "pairs", "work", "supersteps", "latency")
+_SPREAD_COLUMNS = {
+    "time": "seconds",
+    "memory": "peak_memory_bytes",
+    "network": "network_bytes",
+    "deaths": "worker_deaths",
+}
 _LEGEND_ENTRIES = 12
 
 
 def of_run(stored: Run, name: str, worker: str | None) -> Plot:
-    if name not in _OF_A_RUN:
-        raise BallastError(unknown("figure", name, _OF_A_RUN))
+    if name not in _RUN_FIGURES:
+        raise BallastError(unknown("figure", name, _RUN_FIGURES))
     run = Overview(stored)
     if worker not in (None, *run.limits):
         raise BallastError(unknown("worker", str(worker), run.limits))
@@ -41,7 +46,7 @@ def of_run(stored: Run, name: str, worker: str | None) -> Plot:
     match name:
         case "memory" if worker is None:
             top = max([run.samples["memory_bytes"].max(), *(limit for limit in run.limits.values() if limit > 0)])
-            return _finished(memory_lines(run, run.samples, colours, time, from_zero(top / MEGABYTE)))
+            return _standalone(memory_lines(run, run.samples, colours, time, from_zero(top / MEGABYTE)))
         case "memory":
             part = MemoryStack(str(worker), run.limits[str(worker)], colours[str(worker)], time, drags=True)
         case "tasks":
@@ -57,18 +62,18 @@ def of_run(stored: Run, name: str, worker: str | None) -> Plot:
         case _:
             return _first_plot(latency.of_run(stored))
     part.show(run)
-    return _finished(part.plot)
+    return _standalone(part.plot)
 
 
 def of_runs(store: StoredRuns, name: str, names: Sequence[str]) -> Plot:
-    if name not in (*_OF_RUNS, "speed-up"):
-        raise BallastError(unknown("figure", name, [*_OF_RUNS, "speed-up"]))
+    if name not in (*_SPREAD_COLUMNS, "speed-up"):
+        raise BallastError(unknown("figure", name, [*_SPREAD_COLUMNS, "speed-up"]))
     runs = decide(store, store.select(*names), "all" if len(names) > 1 else None).runs
     if name != "speed-up":
-        return spread.dots(runs, variant_labels(runs), _OF_RUNS[name])
+        return spread.dots(runs, variant_labels(runs), _SPREAD_COLUMNS[name])
     if not (blocks := spread.speed_up(runs)):
-        raise BallastError("a speed-up needs finished runs on two numbers of workers; sweep workers")
-    return _finished(_first_plot(blocks))
+        raise BallastError("a speed-up needs a variant that finished on two numbers of workers; sweep workers")
+    return _standalone(_first_plot(blocks))
 
 
 def _first_plot(blocks: list[Block]) -> Plot:
@@ -76,8 +81,8 @@ def _first_plot(blocks: list[Block]) -> Plot:
     return plot
 
 
-def _finished(plot: Plot) -> Plot:
-    """With a legend of its own, which on a page is text above several figures."""
+def _standalone(plot: Plot) -> Plot:
+    """Add a Bokeh legend and a minimum height. On a page, several figures share one HTML legend instead."""
     items, renderers = [], list[Any](plot.renderers)
     for renderer in renderers:
         if renderer.name == "lines":

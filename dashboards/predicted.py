@@ -16,7 +16,7 @@ from dask_ballast.store import units
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.schema import WorkerShape
 
-_MOST = 12
+_MAX_PREDICTIONS = 12
 _FIGURES = ("seconds", "peak_memory_bytes", "network_bytes")
 _NOTE = (
     "Hatched bars are simulated by ballast predict, and were not measured. The line is the likely range of the time."
@@ -32,8 +32,10 @@ def shape_of(run: Overview) -> str:
 def predicted(run: Overview, predictions: list[Prediction]) -> list[Block]:
     if not predictions:
         return []
-    note = _NOTE + f" These are the last {_MOST} of {len(predictions)}." * (len(predictions) > _MOST)
-    predictions, figures = predictions[-_MOST:], run.info.get("figures") or {}
+    note = _NOTE
+    if len(predictions) > _MAX_PREDICTIONS:
+        note += f" These are the last {_MAX_PREDICTIONS} of {len(predictions)}."
+    predictions, figures = predictions[-_MAX_PREDICTIONS:], run.info.get("figures") or {}
     status, time = run.info["status"], units.duration(figures.get("seconds"))
     finished = status == RunStatus.OK
     measured = {
@@ -86,8 +88,8 @@ def _bars(name: str, measured: float | None, predictions: list[Prediction], labe
         y=list(range(len(values))), value=values / divisor, label=labels,
         alpha=[0.9] + [0.15] * count, hatch=[" "] + ["/"] * count,
     )  # fmt: skip
-    look: Any = {"fill_color": PALETTE[0], "line_color": PALETTE[0], "hatch_color": PALETTE[0]}
-    glyph = HBar(y="y", right="value", height=0.4, fill_alpha="alpha", hatch_pattern="hatch", **look)
+    visuals: Any = {"fill_color": PALETTE[0], "line_color": PALETTE[0], "hatch_color": PALETTE[0]}
+    glyph = HBar(y="y", right="value", height=0.4, fill_alpha="alpha", hatch_pattern="hatch", **visuals)
     hover(plot, [plot.add_glyph(source, glyph, name="predicted")], ("", "@label"), value_tip(name))
     plot.add_glyph(source, Text(x=0, y="y", text="label", x_offset=2, y_offset=-11, text_font_size="12px"))
     ends = columns(

@@ -10,7 +10,7 @@ import numpy as np
 
 from dask_ballast.store.errors import BallastError
 
-_INCHES_WIDE, _PIXELS_AN_INCH = 6.5, 100
+_INCHES_WIDE, _PIXELS_PER_INCH = 6.5, 100
 _MARKERS = {
     "circle": "o",
     "x": "x",
@@ -40,12 +40,12 @@ def save_figure(figure: Any, output: str | Path) -> None:
         from matplotlib.figure import Figure
     except ImportError:
         raise BallastError("saving a figure needs Matplotlib; install dask-ballast[figures]") from None
-    # Users' text stays text, and fonts stay fonts.
+    # Do not parse $...$ in names as mathematics, and keep text editable in SVG and PDF.
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none", "pdf.fonttype": 42, "font.size": 9}):
-        page = Figure((_INCHES_WIDE, max(2, figure.height / _PIXELS_AN_INCH)), layout="constrained")
+        page = Figure((_INCHES_WIDE, max(2, figure.height / _PIXELS_PER_INCH)), layout="constrained")
         axes = page.add_subplot()
         drawn = {renderer.id: _draw(axes, renderer) for renderer in figure.renderers}
-        _frame(axes, figure)
+        _set_up_axes(axes, figure)
         if items := [item for legend in figure.legend for item in legend.items]:
             handles = [drawn[item.renderers[0].id][item.index or 0] for item in items]
             page.legend(handles, [item.label.value for item in items], loc="outside right upper", frameon=False)
@@ -55,11 +55,11 @@ def save_figure(figure: Any, output: str | Path) -> None:
             raise BallastError(f"{path}: cannot be written ({error.strerror}); choose another path") from None
 
 
-def _frame(axes: Any, figure: Any) -> None:
+def _set_up_axes(axes: Any, figure: Any) -> None:
     axes.set_title(getattr(figure.title and figure.title.text, "text", ""), loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     for name, axis, limits in (("x", figure.below[0], figure.x_range), ("y", figure.left[0], figure.y_range)):
-        # On a page the ticks carry the unit, and the values are in the one that their formatter was given.
+        # Matplotlib cannot run the JS formatter that adds units to ticks, so move its unit to the axis label.
         unit = re.search(r", '([^']+)', 9\)$", getattr(axis.formatter, "code", ""))
         label = " ".join(filter(None, [axis.axis_label, unit and f"({unit[1]})"]))
         axes.set(**{f"{name}label": label} | ({f"{name}scale": "log"} if type(axis).__name__ == "LogAxis" else {}))

@@ -28,7 +28,7 @@ from dask_ballast.store.errors import BallastError
 def write_report(
     store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | None = None, opening: Sequence[Block] = ()
 ) -> None:
-    """Of each experiment: the comparison, its history if it has one, then the leading variant's median run in full."""
+    """Write each experiment's comparison, trend (if any) and leading variant's median run, then the runs' usage."""
     with shareable(store, runs) as shared:
         _write(*shared, output, series, opening)
 
@@ -56,7 +56,7 @@ def _write(store: StoredRuns, runs: pd.DataFrame, output: Path, series: str | No
         contents.append((heading[1], re.sub("<.*?>", "", heading[2])))
         return f'<h{heading[1]} id="part-{len(contents)}">{heading[2]}</h{heading[1]}>'
 
-    # Users' text in them is escaped, so every tag is ours.
+    # A regex is safe here: user text is escaped, so every tag comes from a template.
     laid_out = [
         [next(placed) for _ in block]
         if isinstance(block, list)

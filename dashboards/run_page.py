@@ -16,21 +16,21 @@ from dask_ballast.dashboards.asking import PredictionForm
 from dask_ballast.dashboards.blocks import Block, text
 from dask_ballast.dashboards.page import Page
 from dask_ballast.dashboards.predicted import shape_of
-from dask_ballast.dashboards.run_view import DETAILED_WORKERS, RunView, outline
+from dask_ballast.dashboards.run_view import DETAILED_WORKERS, RunView, layout_key
 from dask_ballast.store.errors import BallastError
 
-_MOST_CHOSEN = 24
+_MAX_CHOSEN = 24
 
 
 class RunPage(Page):
-    """The run named by ``id``; without one, whichever run began last."""
+    """Shows the run ``?id=``, or else follows the run that started last."""
 
     title = "Run - Ballast"
     period_seconds = 0.1
     _run: Overview
-    _went_on = False
+    _series_was_pending = False
 
-    def _needs_list(self) -> bool:
+    def _needs_run_list(self) -> bool:
         return "id" not in self._arguments
 
     def _update(self, known: dict[str, dict[str, Any]]) -> None:
@@ -41,23 +41,24 @@ class RunPage(Page):
             return
         if not (wanted := followed[-1] if known else self._arguments["id"]):
             raise BallastError("This address names no run. Choose one under Runs.")
-        if self._shown != wanted:
+        if self._drawn_state != wanted:
             self._open(wanted)
         else:
-            news = self._run.refresh()
-            if outline(self._run) != self._view.outline:
+            has_new_rows = self._run.refresh()
+            if layout_key(self._run) != self._view.layout_key:
                 self._draw(self._view.time)
-            elif news:
+            elif has_new_rows:
                 self._view.show(self._in_view())
-            if self._view.conclude(self._run):
+            if self._view.update_final_blocks(self._run):
                 self._arrange()
-        goes_on = not self._run.running and series_goes_on(known, wanted)
-        if goes_on or self._went_on:
-            self._view.show_head(self._run, goes_on)
-        self._went_on = goes_on
+        series_pending = not self._run.running and series_goes_on(known, wanted)
+        if series_pending or self._series_was_pending:
+            self._view.show_head(self._run, series_pending)
+        self._series_was_pending = series_pending
         self._form.show()
 
     def _follows(self, info: dict[str, Any]) -> bool:
+        """Under ``--dashboard``, follow only runs that the parent process started after this server did."""
         if "process" not in self._arguments:
             return True
         writer, after = info["writer"], self._arguments.get("after", "")
@@ -69,22 +70,22 @@ class RunPage(Page):
         self._detail, self._form = Detail(run), PredictionForm(run.run, shape_of(run), run.info["strategy"])
         self._window: tuple[float, float] | None = None
         self._chosen: list[str] | None = None
-        self._shown, self._went_on = run_id, False
+        self._drawn_state, self._series_was_pending = run_id, False
         self._draw(None)
 
     def _draw(self, time: Any) -> None:
-        """On the same time range, if one is given, which keeps the zoom."""
+        """Rebuild the view. Passing the old view's time range keeps the zoom."""
         run = self._run
         self._view = view = RunView(run, linked=True, time=time, detailed=self._chosen)
         self._chooser: list[Block] = []
         if len(run.limits) > DETAILED_WORKERS:
             title = f"Workers in detail, of {len(run.limits)}: at first those that died or came nearest to their limits"
             chooser = MultiChoice(
-                title=title, value=view.detailed, options=list(run.limits), max_items=_MOST_CHOSEN, width=900
+                title=title, value=view.detailed, options=list(run.limits), max_items=_MAX_CHOSEN, width=900
             )
             chooser.on_change("value", self._choose)
             self._chooser = [[chooser]]
-        # A zoom is told to every figure on the range, and a reset to the one whose button was pressed.
+        # RangesUpdate fires on every figure that shares the range, so one listener suffices. Reset fires on only one.
         for plot in view.time_plots[:1]:
             plot.on_event(RangesUpdate, self._zoom)
         for plot in view.time_plots:
@@ -97,9 +98,9 @@ class RunPage(Page):
         self._lay_out([*self._view.top, *self._chooser, *self._view.rest, *form])
 
     def _choose(self, attr: str, old: list[str], new: list[str]) -> None:
-        self._chosen = new[:_MOST_CHOSEN]
+        self._chosen = new[:_MAX_CHOSEN]
         self._view.choose(self._run, self._chosen)
-        self._view.show_times(self._in_view())
+        self._view.show_time_panels(self._in_view())
         self._arrange()
 
     def _zoom(self, event: Any) -> None:
@@ -108,7 +109,7 @@ class RunPage(Page):
             window = None
         if window != self._window:
             self._window = window
-            self._view.show_times(self._in_view())
+            self._view.show_time_panels(self._in_view())
 
     def _in_view(self) -> Overview:
         return self._detail.within(*self._window) if self._window else self._run

@@ -11,7 +11,7 @@ from dask_ballast.analysis.overview import Overview
 from dask_ballast.dashboards import latency, marks
 from dask_ballast.dashboards.activity import STEP_PARTS, Supersteps, WorkPerWorker
 from dask_ballast.dashboards.blocks import Block, html, rows_of, text
-from dask_ballast.dashboards.memory import MEMORY_NOTE, MemoryMap, MemoryStack, most_pressed
+from dask_ballast.dashboards.memory import MEMORY_NOTE, MemoryMap, MemoryStack, nearest_to_limit
 from dask_ballast.dashboards.predicted import predicted, worth_of_memory
 from dask_ballast.dashboards.script import script
 from dask_ballast.dashboards.style import colours_of, panel
@@ -21,9 +21,9 @@ from dask_ballast.prediction import results
 from dask_ballast.store import units
 from dask_ballast.store.enums import DEATHS
 
-# Up to this many workers get a memory figure each. Of more, one row is shown at first: figures are what a page costs.
-DETAILED_WORKERS, _FIRST_OF_MANY = 8, 4
-_LEGEND_WORKERS, _MOST_NOTES, _MOST_WAITS, _MOST_PAIRS = 24, 12, 6, 10
+# Up to DETAILED_WORKERS get a memory figure each. Larger clusters start with one row, as each figure slows the page.
+DETAILED_WORKERS, _INITIAL_WORKERS = 8, 4
+_LEGEND_WORKERS, _MAX_NOTES, _MAX_WAITS, _MAX_PAIRS = 24, 12, 6, 10
 _TASKS_NOTE = (
     "The stronger the colour, the greater the peak memory; dark bars failed or were lost. Drag to zoom every time axis."
 )
@@ -31,59 +31,59 @@ _NETWORK_NOTE = "The lines count all that a worker sent, to the scheduler too. T
 _QUERY_FIGURES = {f"latency_p{percent}_seconds": f"p{percent} latency" for percent in (50, 95, 99)}
 
 
-def outline(run: Overview) -> object:
-    """A view can show any state of its run that has the outline it was made for."""
+def layout_key(run: Overview) -> object:
+    """What decides a view's figures. When this changes during a run, the view must be rebuilt."""
     return list(run.limits), run.steps.empty, needs_scheduler_row(run)
 
 
 def time_range(run: Overview) -> Any:
-    """One that follows its data costs every figure another painting, so only a live run has it."""
+    """The shared x range. A DataRange1d makes every figure paint again, so only a live run gets one."""
     if run.running:
         return DataRange1d(start=0, range_padding=0.02)
     return Range1d(start=0, end=1.01 * max(run.seconds, run.bars["stop"].to_numpy(float).max(initial=1e-3)))
 
 
 class RunView:
-    """Its parts are kept, so that one can be replaced while the reader is busy with another."""
+    """Keeps its Bokeh models between updates, so that updating one does not disturb the user's work in another."""
 
     def __init__(self, run: Overview, linked: bool, time: Any = None, detailed: list[str] | None = None) -> None:
-        self._linked, self.outline = linked, outline(run)
+        self._linked, self.layout_key = linked, layout_key(run)
         self.time = time or time_range(run)
         self._colours = colours_of(run.limits)
         self._head, self._totals, self._notes, self._waits, self._pairs = (text() for _ in range(5))
-        # The panels that have a time axis, those that sum up the run, and each worker's memory.
-        self._timed: list[Any] = []
-        self._summed: list[Any] = []
-        self._workers: dict[str, MemoryStack] = {}
+        self._time_panels: list[Any] = []
+        self._total_panels: list[Any] = []
+        self._memory_panels: dict[str, MemoryStack] = {}
         self.top: list[Block] = [self._head, self._totals]
         if run.limits:
             self.top.append(text("heading", "Memory", MEMORY_NOTE))
         if len(run.limits) > DETAILED_WORKERS:
-            self.top.append(_plots(self._timed, MemoryMap(list(run.limits), self.time)))
+            self.top.append(_register(self._time_panels, MemoryMap(list(run.limits), self.time)))
         self._activity = self._figures(run) if run.limits else []
-        self._ending: list[Block] = []
-        self._ending_of: object = None
+        self._final_blocks: list[Block] = []
+        self._final_state: object = None
         many = len(run.limits) > DETAILED_WORKERS
-        self.choose(run, detailed or most_pressed(run, _FIRST_OF_MANY if many else DETAILED_WORKERS))
-        self.conclude(run)
+        self.choose(run, detailed or nearest_to_limit(run, _INITIAL_WORKERS if many else DETAILED_WORKERS))
+        self.update_final_blocks(run)
 
     @property
     def rest(self) -> list[Block]:
-        return [*self._memory, *self._activity, self._notes, *self._ending]
+        return [*self._memory, *self._activity, self._notes, *self._final_blocks]
 
     @property
     def time_plots(self) -> list[Plot]:
-        return [each.plot for each in (*self._timed, *self._workers.values())]
+        return [each.plot for each in (*self._time_panels, *self._memory_panels.values())]
 
     def choose(self, run: Overview, detailed: list[str]) -> None:
-        """The workers that have a memory figure each."""
+        """Create a memory figure for each worker in ``detailed``."""
         limits = run.limits
         self.detailed = [name for name in limits if name in detailed]
-        drags = len(limits) <= DETAILED_WORKERS  # else the map above them does, and the page is quicker
-        self._workers = {
+        # With more workers the heat map provides the zoom, and fewer tools make the page faster.
+        drags = len(limits) <= DETAILED_WORKERS
+        self._memory_panels = {
             name: MemoryStack(name, limits[name], self._colours[name], self.time, drags) for name in self.detailed
         }
-        each = [memory.plot for memory in self._workers.values()]
+        each = [memory.plot for memory in self._memory_panels.values()]
         per_row = 3 if len(each) in (5, 6) else min(4, len(each)) or 1
         fillers = [Spacer(sizing_mode="stretch_width") for _ in range(-len(each) % per_row)]
         self._memory = rows_of([*each, *fillers], per_row)
@@ -91,66 +91,71 @@ class RunView:
             note = f"The {len(each)} of {len(limits)} workers that died or came nearest to their limits."
             self._memory.insert(0, text("note", note))
 
-    def conclude(self, run: Overview) -> bool:
-        """Makes what only a run that has ended has. Returns whether that has changed."""
-        before, self._ending_of = (
-            self._ending_of,
-            (run.running, results.stamps(run.run.path), curve := results.saved_curve(run.run.path)),
-        )
-        if before != self._ending_of and not run.running:
-            self._ending = script(run) + latency.of_run(run.run) + predicted(run, results.saved(run.run.path))
-            self._ending += worth_of_memory(curve)
-        return before != self._ending_of
+    def update_final_blocks(self, run: Overview) -> bool:
+        """Build the blocks of an ended run: lines, latency, predictions and advice. Return whether they changed."""
+        before, curve = self._final_state, results.saved_curve(run.run.path)
+        self._final_state = run.running, results.stamps(run.run.path), curve
+        if before != self._final_state and not run.running:
+            self._final_blocks = script(run) + latency.of_run(run.run) + predicted(run, results.saved(run.run.path))
+            self._final_blocks += worth_of_memory(curve)
+        return before != self._final_state
 
     def _figures(self, run: Overview) -> list[Block]:
         colours, time, names = self._colours, self.time, list(self._colours)
-        timeline = _plots(self._timed, Timeline(colours, time, needs_scheduler_row(run), max(run.threads.values())))
+        timeline = _register(
+            self._time_panels, Timeline(colours, time, needs_scheduler_row(run), max(run.threads.values()))
+        )
         blocks: list[Block] = [text("heading", "Tasks", _TASKS_NOTE), timeline, self._waits]
         blocks.append(text("heading", "Network and work", _NETWORK_NOTE))
         if len(names) <= _LEGEND_WORKERS:
             blocks.append(text("legend", colours.items()))
         height = 250 if len(names) <= 4 else 340
         blocks += [
-            _plots(
-                self._timed,
+            _register(
+                self._time_panels,
                 WorkerLines(panel("Sending", "time (s)", "(MB/s)", time), rate, "MB/s", colours),
                 WorkerLines(panel("Sent so far", "time (s)", "(MB)", time, zooms=True), sent, "MB", colours),
             ),
-            _plots(self._summed, Pairs(names, height), WorkPerWorker("Work per worker", colours, height=height)),
+            _register(
+                self._total_panels, Pairs(names, height), WorkPerWorker("Work per worker", colours, height=height)
+            ),
             self._pairs,
         ]
         if len(run.steps):
             blocks += [text("heading", "Supersteps"), text("legend", STEP_PARTS.values())]
-            blocks.append(_plots(self._summed, Supersteps(), Supersteps(names)))
+            blocks.append(_register(self._total_panels, Supersteps(), Supersteps(names)))
         return blocks
 
     def show(self, run: Overview) -> None:
         self._totals.text = html("totals", _totals(run))
-        notes = list(run.notes.head(_MOST_NOTES).itertuples(index=False))
-        self._notes.text = html("notes", notes, len(run.notes) - _MOST_NOTES, run.running)
+        notes = list(run.notes.head(_MAX_NOTES).itertuples(index=False))
+        self._notes.text = html("notes", notes, len(run.notes) - _MAX_NOTES, run.running)
         waits = [(units.duration(seconds), kind, reason) for seconds, kind, reason in waiting(run)]
-        self._waits.text = html("waits", marks.key(run.events), waits[:_MOST_WAITS], len(waits) - _MOST_WAITS, WAITING)
+        self._waits.text = html(
+            "waits", marks.legend_entries(run.events), waits[:_MAX_WAITS], len(waits) - _MAX_WAITS, WAITING
+        )
         pairs = both_ways(run.pairs[run.pairs["source"].isin(run.limits) & run.pairs["target"].isin(run.limits)])
-        rows = [(a, b, *map(units.size, sizes)) for a, b, *sizes in pairs.head(_MOST_PAIRS).itertuples(index=False)]
-        self._pairs.text = html("pairs", rows, len(pairs) - _MOST_PAIRS)
-        for each in self._summed:
+        rows = [(a, b, *map(units.size, sizes)) for a, b, *sizes in pairs.head(_MAX_PAIRS).itertuples(index=False)]
+        self._pairs.text = html("pairs", rows, len(pairs) - _MAX_PAIRS)
+        for each in self._total_panels:
             each.show(run)
         self.show_head(run)
-        self.show_times(run)
+        self.show_time_panels(run)
 
-    def show_head(self, run: Overview, goes_on: bool = False) -> None:
+    def show_head(self, run: Overview, series_pending: bool = False) -> None:
         info = run.info
         variant = ", ".join([info["strategy"], *(f"{key}={value}" for key, value in info.get("variant", {}).items())])
         name = info.get("experiment") or UNNAMED
-        self._head.text = html("run_head", name, variant, run.run.run_id, info, goes_on, self._linked)
+        self._head.text = html("run_head", name, variant, run.run.run_id, info, series_pending, self._linked)
 
-    def show_times(self, run: Overview) -> None:
-        for each in (*self._timed, *self._workers.values()):
+    def show_time_panels(self, run: Overview) -> None:
+        for each in (*self._time_panels, *self._memory_panels.values()):
             each.show(run)
 
 
-def _plots(kept: list[Any], *panels: Any) -> list[Any]:
-    kept += panels
+def _register(registry: list[Any], *panels: Any) -> list[Any]:
+    """Add the panels to ``registry``, and return their plots as a row."""
+    registry += panels
     return [each.plot for each in panels]
 
 

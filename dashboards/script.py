@@ -11,7 +11,7 @@ from dask_ballast.store import reader, units
 
 # A file is shown around its measured lines only.
 _CONTEXT_LINES = 2
-_MOST_LINES = 200
+_MAX_LINES = 200
 
 
 def script(run: Overview) -> list[Block]:
@@ -23,7 +23,7 @@ def script(run: Overview) -> list[Block]:
 def script_html(run: Overview) -> str:
     if run.lines.empty:
         return ""
-    sources, measured = reader.read_table(run.run.path, "sources"), run.lines.head(_MOST_LINES)
+    sources, measured = reader.read_table(run.run.path, "sources"), run.lines.head(_MAX_LINES)
     files = {}
     for file, lines in measured.groupby("file", sort=False):
         texts: dict[int, str] = dict(sources.loc[sources["file"] == file, ["line", "text"]].itertuples(index=False))

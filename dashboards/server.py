@@ -1,4 +1,4 @@
-"""The Bokeh server. It reads the store, and knows no cluster."""
+"""The Bokeh server. It reads the store and never connects to a cluster."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ from dask_ballast.store.errors import BallastError
 
 # A page has this long to connect, and its session ends this long after it is closed.
 _SESSION_MILLISECONDS = 10_000
-# The longest that an ending server waits for a browser that does not answer, and how often it asks.
-_FINAL_REFRESH_SECONDS, _ASKING_SECONDS = 10, 0.1
-# A killed parent's files close before it is seen to be dead, and its run to be interrupted.
-_DYING_SECONDS = 0.3
+# At shutdown: how long to wait for browsers to acknowledge the final refresh, and how often to retry.
+_FINAL_REFRESH_SECONDS, _RETRY_SECONDS = 10, 0.1
+# A killed parent's pipe closes before its process is gone. Only after that does its run read as interrupted.
+_PARENT_EXIT_SECONDS = 0.3
 
 
-class _NeverStored(OutputTransform):
-    """A page holds a token that expires, so the browser must ask for it again when the reader goes back."""
+class _NoStoreHeader(OutputTransform):
+    """Forbids caching of HTML. A page embeds a session token that expires, so Back must fetch the page again."""
 
     def transform_first_chunk(
         self, status_code: int, headers: HTTPHeaders, chunk: bytes, finishing: bool
@@ -59,10 +59,10 @@ class _NeverStored(OutputTransform):
 
 
 class DashboardApp(BokehTornado):
-    """``reopen`` is the command that pages name once a server that ends with its run has ended."""
+    """``reopen`` is set under ``--dashboard``: the command that pages suggest after this server has exited."""
 
     def __init__(self, store: Path, origins: list[str], prefix: str, reopen: str) -> None:
-        self._store, self._below, self._reopen = StoredRuns(store), prefix, reopen
+        self._store, self._url_prefix, self._reopen = StoredRuns(store), prefix, reopen
         self._parent, self._started = os.getppid(), time.time()
         self._pages: dict[Document, Page] = {}
         self._loading: set[Document] = set()
@@ -72,26 +72,28 @@ class DashboardApp(BokehTornado):
             unused_session_lifetime_milliseconds=_SESSION_MILLISECONDS,
             check_unused_sessions_milliseconds=_SESSION_MILLISECONDS // 5,
         )
-        self.add_transform(_NeverStored)
+        self.add_transform(_NoStoreHeader)
 
     def resources(self, *args: Any, **kwargs: Any) -> Resources:
         # Bokeh would also send WebGL and MathJax, which double the download and are never used.
         components: Any = ["bokeh", "bokeh-widgets", "bokeh-tables"]
         versioner = StaticHandler.append_version
-        return Resources(mode="server", root_url=f"{self._below}/", path_versioner=versioner, components=components)
+        return Resources(
+            mode="server", root_url=f"{self._url_prefix}/", path_versioner=versioner, components=components
+        )
 
     def find_handler(self, request: Any, **kwargs: Any) -> Any:
         """Some proxies pass the prefix on and some take it off, so paths are served with it and without."""
-        if self._below and f"{request.path}/".startswith(f"{self._below}/"):
-            request.path = request.path.removeprefix(self._below) or "/"
+        if self._url_prefix and f"{request.path}/".startswith(f"{self._url_prefix}/"):
+            request.path = request.path.removeprefix(self._url_prefix) or "/"
         return super().find_handler(request, **kwargs)
 
     def _open(self, page: type[Page], document: Document) -> None:
         request: Any = document.session_context.request  # type: ignore[union-attr]
         template, script = ((files(__package__) / name).read_text("utf-8") for name in ("live.html", "live.js"))
         document.template = template  # type: ignore[assignment]
-        document.template_variables.update(css=CSS, script=script, prefix=self._below, reopen=self._reopen)
-        # Bokeh would come back with the token of a session that is gone. The page reloads itself instead.
+        document.template_variables.update(css=CSS, script=script, prefix=self._url_prefix, reopen=self._reopen)
+        # Bokeh would reconnect with the token of a destroyed session. The page reloads itself instead.
         document.config.reconnect_session = document.config.notify_connection_status = False
         arguments = {name: given[-1].decode(errors="replace") for name, given in request.arguments.items()}
         if self._reopen:  # the run to follow is one of the command that started this server
@@ -106,77 +108,77 @@ class DashboardApp(BokehTornado):
         self._loading.discard(document)
 
     async def final_refresh(self) -> None:
-        """Returns when every page that is open, or on its way, shows what the store holds now."""
+        """Wait until every open or loading page has acknowledged a refresh, or until the timeout."""
         deadline = time.monotonic() + _FINAL_REFRESH_SECONDS
         while time.monotonic() < deadline:
             sessions = [session for route in ROUTES for session in self.get_sessions(route)]
             expected = [each.document for each in sessions if each.connection_count or each.document in self._loading]
-            if not (behind := [document for document in expected if not self._pages[document].seen]):
+            if not (pending := [document for document in expected if not self._pages[document].acknowledged]):
                 return
-            for document in behind:
+            for document in pending:
                 document.add_next_tick_callback(self._pages[document].final_refresh)
-            await asyncio.sleep(_ASKING_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
 def start(
     store: Path, host: str, port: int, prefix: str = "", origins: Sequence[str] = (), reopen: str = ""
 ) -> tuple[BaseServer, DashboardApp, str]:
-    """Serve on the running event loop. Returns the server, its site and its address."""
+    """Serve on the running event loop. Return the server, its application and its URL."""
     prefix, origins = addresses.prefix(prefix), [addresses.origin(each) for each in origins]
     try:
         sockets = bind_sockets(port, host)
     except OSError as error:
         raise BallastError(f"cannot listen on {host}, port {port} ({error.strerror}); choose another --port") from None
     port = sockets[0].getsockname()[1]
-    site = DashboardApp(store, [*addresses.own_origins(host, port), *origins], prefix, reopen)
-    http = HTTPServer(site)
+    app = DashboardApp(store, [*addresses.own_origins(host, port), *origins], prefix, reopen)
+    http = HTTPServer(app)
     http.add_sockets(sockets)
-    server = BaseServer(IOLoop.current(), site, http)
+    server = BaseServer(IOLoop.current(), app, http)
     server.start()
-    named = socket.gethostname() if host in addresses.EVERYWHERE else addresses.bracketed(host)
-    return server, site, f"http://{named}:{port}{prefix}/"
+    url_host = socket.gethostname() if host in addresses.EVERYWHERE else addresses.bracketed(host)
+    return server, app, f"http://{url_host}:{port}{prefix}/"
 
 
 def serve(
     store: Path, host: str, port: int, announce: Callable[[str], object], prefix: str = "", origins: Sequence[str] = ()
 ) -> None:
-    """Until interrupted."""
+    """Serve until interrupted. ``announce`` is called with the URL."""
 
     async def run() -> None:
         announce(start(store, host, port, prefix, origins)[2])
         await asyncio.Event().wait()
 
-    _quietly(run())
+    _run_server(run())
 
 
-async def _serve_beside(store: Path, reopen: str) -> None:
-    """A line of input says that the run has ended; the end of input, that the parent has."""
+async def _serve_for_parent(store: Path, reopen: str) -> None:
+    """Serve for ``--dashboard`` until stdin gives a line (the run ended) or EOF (the parent died)."""
     loop = asyncio.get_running_loop()
-    told: asyncio.Future[bytes] = loop.create_future()
-    _, site, address = start(store, addresses.LOOPBACK, 0, reopen=reopen)
+    stdin_byte: asyncio.Future[bytes] = loop.create_future()
+    _, app, address = start(store, addresses.LOOPBACK, 0, reopen=reopen)
     print(address, flush=True)
-    # Unbuffered, since Python cannot exit while a thread waits in a buffer.
+    # os.read, because Python cannot exit while a thread is blocked in a buffered read.
     listen = partial(os.read, sys.stdin.fileno(), 1)
-    threading.Thread(target=lambda: loop.call_soon_threadsafe(told.set_result, listen()), daemon=True).start()
-    if not await told:
-        await asyncio.sleep(_DYING_SECONDS)
-    await site.final_refresh()
-    logging.disable()  # Tornado would log each message that was still on its way
+    threading.Thread(target=lambda: loop.call_soon_threadsafe(stdin_byte.set_result, listen()), daemon=True).start()
+    if not await stdin_byte:
+        await asyncio.sleep(_PARENT_EXIT_SECONDS)
+    await app.final_refresh()
+    logging.disable()  # Tornado would log each message still in flight
 
 
-def _quietly(serving: Any) -> None:
-    # Both complain whenever a page is closed while it is being updated.
+def _run_server(serving: Any) -> None:
+    # Both log warnings whenever a page is closed while it is being updated.
     for name in ("tornado.access", "bokeh.server"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    gc.freeze()  # or every full collection, in the midst of making a page, goes through all the libraries
+    gc.freeze()  # keeps imported modules out of full collections, which would slow the building of a page
     asyncio.run(serving)
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        _quietly(_serve_beside(Path(sys.argv[1]), sys.argv[2]))
-    os._exit(0)  # the command waits for this, and there is nothing to save
+        _run_server(_serve_for_parent(Path(sys.argv[1]), sys.argv[2]))
+    os._exit(0)  # skip interpreter shutdown: the parent is waiting, and there is nothing to save
 
 
 if __name__ == "__main__":

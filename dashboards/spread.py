@@ -29,7 +29,7 @@ from dask_ballast.dashboards.style import (
 from dask_ballast.store.enums import RunStatus
 from dask_ballast.store.units import counted
 
-# A figure's title, its axis, and what its values are divided by.
+# For each column of ``store.runs``: the figure's title, its axis label, and the divisor that gives the axis' unit.
 AXES = {
     "seconds": ("Time", "(s)", 1),
     "peak_memory_bytes": ("Peak memory, all workers", "(MB)", MEGABYTE),
@@ -37,27 +37,27 @@ AXES = {
     "worker_deaths": ("Deaths", "workers", 1),
 }
 # Two figures fit side by side with labels up to this long.
-LABEL_LETTERS = 52
+LABEL_CHARS = 52
 FAILED = "#D55E00"
 _SPEED_UP_NOTE = "Computed from the times in the table. The grey dashed line is linear speed-up."
 _DASHES = ("solid", "dashed", "dotted")
 
 
 def dots(runs: pd.DataFrame, labels: pd.Series[str], name: str) -> Plot:
-    """A dot for each run, and a bar at the typical value of those that finished."""
+    """A dot for each run, and a bar at the geometric mean of those that finished."""
     title, unit, divisor = AXES[name]
     variants = list(labels.unique())
     rows, values = labels.map({label: at for at, label in enumerate(variants)}), runs[name] / divisor
     ranges = from_zero(values.max()), slots(len(variants), downward=True)
     ranges[0].start = -0.02 * ranges[0].end
     plot = panel(title, unit, "", *ranges, height=90 + 21 * len(variants))
-    name_ticks(plot.yaxis, variants, len(variants), letters=2 * LABEL_LETTERS)
+    name_ticks(plot.yaxis, variants, len(variants), chars=2 * LABEL_CHARS)
     if name == "worker_deaths":
         plot.xaxis.ticker = BasicTicker(min_interval=1)
     ok = runs["status"] == RunStatus.OK
     means = values[ok].groupby(rows[ok]).agg(typical)
-    middles = columns(x=means.to_numpy(float), y=means.index.to_numpy())
-    plot.add_glyph(middles, Scatter(x="x", y="y", marker="dash", angle=np.pi / 2, size=16, line_color=INK))
+    mean_bars = columns(x=means.to_numpy(float), y=means.index.to_numpy())
+    plot.add_glyph(mean_bars, Scatter(x="x", y="y", marker="dash", angle=np.pi / 2, size=16, line_color=INK))
     source = columns(
         value=values.to_numpy(float), row=rows.to_numpy(), run=runs["run_id"].tolist(), status=runs["status"].tolist(),
         marker=np.where(ok, "circle", "x").tolist(), colour=np.where(ok, PALETTE[0], FAILED).tolist(),
@@ -83,30 +83,33 @@ def speed_up(runs: pd.DataFrame) -> list[Block]:
     plot.add_glyph(
         columns(x=[least, most], y=[1, most / least]), Line(x="x", y="y", line_color=GREY, line_dash="dashed")
     )
-    # Shapes of one size but other workers are not pooled. Each starts from its own kind, or the only kind there is.
-    kinds = (
-        runs["workers"].map(_kind)
+    # Different shapes with the same worker count (2x1GB, 2x2GB) get separate lines. A line's baseline is the same
+    # unit shape on the fewest workers, or else the only shape that ran on that many.
+    unit_shapes = (
+        runs["workers"].map(_unit_shape)
         if (runs["workers"].groupby(counts).nunique() > 1).any()
         else counts.map(lambda _: "")
     )
-    means = runs["seconds"].groupby([variant_labels(runs, without="workers"), kinds, counts]).agg(typical).unstack()
-    lines, unbased = {}, []
-    for (variant, kind), times in zip(means.index, means.to_numpy(float), strict=True):
-        bases, label = means.loc[variant, least].dropna(), f"{variant}{kind}"
-        if len(bases) == 1 or kind in bases:
+    means = (
+        runs["seconds"].groupby([variant_labels(runs, without="workers"), unit_shapes, counts]).agg(typical).unstack()
+    )
+    lines, no_baseline = {}, []
+    for (variant, unit_shape), times in zip(means.index, means.to_numpy(float), strict=True):
+        baselines, label = means.loc[variant, least].dropna(), f"{variant}{unit_shape}"
+        if len(baselines) == 1 or unit_shape in baselines:
             known = ~np.isnan(times)
-            lines[label] = means.columns[known], bases.get(kind, bases.iloc[0]) / times[known]
+            lines[label] = means.columns[known], baselines.get(unit_shape, baselines.iloc[0]) / times[known]
         else:
-            unbased.append(label)
+            no_baseline.append(label)
     if not any(max(sizes) > least for sizes, _ in lines.values()):
         return []
-    lacking = f" No run of {'; '.join(unbased)} finished on {baseline}." * bool(unbased)
-    heading = text("heading", "Speed-up", _SPEED_UP_NOTE + lacking, 3)
+    missing_note = f" No run of {'; '.join(no_baseline)} finished on {baseline}." * bool(no_baseline)
+    heading = text("heading", "Speed-up", _SPEED_UP_NOTE + missing_note, 3)
     return [heading, curves(plot, lines, ("workers", "@x"), ("speed-up", "@y{0.00}")), [plot]]
 
 
-def _kind(shape: str) -> str:
-    """The same for a shape and its multiples."""
+def _unit_shape(shape: str) -> str:
+    """A label suffix with the shape reduced to lowest terms, so that 2x1GB and 4x1GB both give 1x1GB."""
     common = math.gcd(*map(int, re.findall(r"(\d+)x", shape)))
     return ", in units of " + re.sub(r"(\d+)x", lambda found: f"{int(found[1]) // common}x", shape)
 
@@ -131,7 +134,7 @@ def line_legend(labels: list[str]) -> Block:
 
 
 def curves(plot: Plot, points: Mapping[str, tuple[object, object]], *tooltips: tuple[str, str]) -> Block:
-    """Draws them, and returns their legend."""
+    """Draw a line for each entry of ``points``, and return the legend."""
     lines: list[Any] = []
     for at, (label, (x, y)) in enumerate(points.items()):
         source = columns(x=np.asarray(x, float), y=np.asarray(y, float))

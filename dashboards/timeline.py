@@ -1,4 +1,4 @@
-"""The timeline: each worker's attempts, why tasks waited, and what was prevented."""
+"""The timeline: each worker's task attempts, the waits for memory, and event markers."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from dask_ballast.store.units import counted
 
 WAITING = "#D55E00"
 HELD = "its worker had no room for it yet"
-_MOST_WAITS = 2000
-_ROW_HEIGHT, _MOST_LANES, _KEY_LETTERS = 0.72, 16, 80
-# Past this many bars an outline hides more than it tells, and doubles the time to paint.
+_MAX_WAITS = 2000
+_ROW_HEIGHT, _MAX_LANES, _KEY_CHARS = 0.72, 16, 80
+# Past this many bars outlines cover the fill, and double the time to paint.
 _OUTLINED_BARS = 2000
 
 
 def needs_scheduler_row(run: Overview) -> bool:
-    homeless = run.events["worker"].isna() & run.events["kind"].isin(KINDS)
-    return "wait_spans" in run.info or bool(homeless.any())
+    without_worker = run.events["worker"].isna() & run.events["kind"].isin(KINDS)
+    return "wait_spans" in run.info or bool(without_worker.any())
 
 
 class Timeline:
@@ -39,8 +39,8 @@ class Timeline:
         plot.ygrid.visible = False
         self._caption = caption(plot)
         self._source = columns("y", "height", "start", "stop", "colour", "edge", "alpha", "key", "count", "peak")
-        look: Any = {"fill_color": "colour", "fill_alpha": "alpha", "line_color": "edge", "line_width": 0.6}
-        self._bar = HBar(y="y", height="height", left="start", right="stop", **look)
+        visuals: Any = {"fill_color": "colour", "fill_alpha": "alpha", "line_color": "edge", "line_width": 0.6}
+        self._bar = HBar(y="y", height="height", left="start", right="stop", **visuals)
         hover(
             plot, [plot.add_glyph(self._source, self._bar, name="tasks")],
             ("task", "@key"), ("peak memory", "@peak{MB}"),
@@ -71,7 +71,7 @@ class Timeline:
             "edge": colour,
             "alpha": 0.25 + 0.55 * known / known.max(initial=1),
             "key": [
-                shortened(key, _KEY_LETTERS) + f" ({status})" * (status != TaskStatus.OK)
+                shortened(key, _KEY_CHARS) + f" ({status})" * (status != TaskStatus.OK)
                 for key, status in zip(bars["key"].tolist(), bars["status"].tolist(), strict=True)
             ],
             "count": bars["count"].to_numpy("int32"),
@@ -87,15 +87,15 @@ class Timeline:
         spans, held = run.info.get("wait_spans", []), _held(run)
         if not spans and held.empty and not len(self._waits.data["y"]):
             return
-        placing = pd.DataFrame(spans, columns=["key", "status", "start", "stop"]).assign(worker=SCHEDULER)
-        holding = held.assign(key=held["task"], status=HELD, start=held["time"] - held["seconds"], stop=held["time"])
-        waits = pd.concat([placing, holding[placing.columns]]).astype({"start": float, "stop": float})
+        on_scheduler = pd.DataFrame(spans, columns=["key", "status", "start", "stop"]).assign(worker=SCHEDULER)
+        on_workers = held.assign(key=held["task"], status=HELD, start=held["time"] - held["seconds"], stop=held["time"])
+        waits = pd.concat([on_scheduler, on_workers[on_scheduler.columns]]).astype({"start": float, "stop": float})
         waits = _in_view(waits[waits["worker"].isin(self._rows)], run).reset_index(drop=True)
-        # A merged bar is named for its longest wait.
+        # merge_bars keeps the key with the largest peak_bytes, so passing durations keeps the longest wait.
         waits = waits.assign(count=1, peak_bytes=waits["stop"] - waits["start"])
-        waits = merge_bars(waits, _MOST_WAITS, run.span[1] - run.span[0])
-        # Each of placement's reasons has a lane in the scheduler's row; a worker's waits lie under its bars.
-        reasons = list(dict.fromkeys(placing["status"]))
+        waits = merge_bars(waits, _MAX_WAITS, run.span[1] - run.span[0])
+        # The scheduler's row has a lane per reason for waiting. Waits on a worker are drawn under its bars.
+        reasons = list(dict.fromkeys(on_scheduler["status"]))
         lanes = {reason: 0.8 * ((at + 0.5) / len(reasons) - 0.5) for at, reason in enumerate(reasons)} | {HELD: 0.43}
         self._waits.data = {
             "y": waits["worker"].map(self._rows).to_numpy(float) + waits["status"].map(lanes).to_numpy(float),
@@ -109,28 +109,28 @@ class Timeline:
 
 
 def _lanes(bars: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Attempts that overlap on a worker get a lane each. Returns each bar's, and how many its worker has."""
+    """Give overlapping attempts on a worker separate lanes. Return each bar's lane and its worker's lane count."""
     lane, lanes = np.zeros(len(bars)), np.ones(len(bars))
     starts, stops = bars["start"].to_numpy(float), bars["stop"].to_numpy(float)
-    # A merged bar stands for several threads already.
+    # Merged bars combine threads, so they all stay in one lane.
     for rows in bars.groupby("worker").indices.values() if bars["count"].max() == 1 else ():
         ends: list[float] = []
         for at in sorted(rows, key=starts.__getitem__):
-            free = next((index for index, end in enumerate(ends) if end <= starts[at]), len(ends) % _MOST_LANES)
+            free = next((index for index, end in enumerate(ends) if end <= starts[at]), len(ends) % _MAX_LANES)
             ends[free : free + 1], lane[at] = [stops[at]], free
         lanes[rows] = len(ends)
     return lane, lanes
 
 
 def waiting(run: Overview) -> list[tuple[float, str, str]]:
-    """The seconds, the kinds of task and the reason of each sort of wait, the longest first."""
+    """Total waits as (seconds, tasks, reason), the longest first."""
     held = _held(run)["seconds"]
     rows = [(seconds, kind, reason) for kind, reason, seconds in run.info.get("waits", ())]
     return sorted(rows + [(float(held.sum()), counted(len(held), "task"), HELD)] * bool(len(held)), reverse=True)
 
 
 def _held(run: Overview) -> pd.DataFrame:
-    """The waits on workers. Placement's own have no length here, and are among its spans."""
+    """Events of tasks held on a worker. Holds on the scheduler have no duration here, and are in ``wait_spans``."""
     return run.events[(run.events["kind"] == EventKind.HELD) & run.events["seconds"].notna()]
 
 

@@ -30,8 +30,8 @@ from dask_ballast.store import units
 
 Values = Callable[[pd.DataFrame], Any]
 _LABELLED_WORKERS = 8
-# In a figure of traffic, over all its workers.
-_MOST_POINTS = 4000
+# Per figure, divided among its workers.
+_MAX_POINTS = 4000
 _PAIRS_TITLE = "Who sent how much to whom"
 
 
@@ -40,13 +40,13 @@ def sent(samples: pd.DataFrame) -> Any:
 
 
 def rate(samples: pd.DataFrame) -> Any:
-    # The last sample of a run may follow the one before at once.
+    # The interval is clipped because a run's last sample can come right after the previous one.
     steps = samples.groupby("worker")[["sent_bytes", "time"]].diff()
     return sent(steps) / steps["time"].clip(lower=0.05)
 
 
 def both_ways(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Two ends, the bytes from the first and from the second, and their total; the greatest first."""
+    """A row per unordered pair: both names, the bytes in each direction and their total, the largest first."""
     forth = pairs["source"] < pairs["target"]
     ends = [pairs["source"].where(forth, pairs["target"]), pairs["target"].where(forth, pairs["source"])]
     sizes = pd.DataFrame({"forth": pairs["bytes"] * forth, "back": pairs["bytes"] * ~forth, "total": pairs["bytes"]})
@@ -69,9 +69,9 @@ class WorkerLines:
         samples, (start, end) = run.samples, run.span
         margin = max(0.3, (end - start) / 20)
         samples = samples[samples["time"].between(start - margin, end + margin)]
-        if len(samples) > _MOST_POINTS:
-            # Bytes sent only grow, so each stretch's last sample loses none. A rate is then the stretch's mean.
-            width = stretch_seconds(end - start, max(32, _MOST_POINTS // len(self._colours)))
+        if len(samples) > _MAX_POINTS:
+            # sent_bytes is cumulative, so keeping each bin's last sample loses no bytes. A rate is then the bin's mean.
+            width = stretch_seconds(end - start, max(32, _MAX_POINTS // len(self._colours)))
             last = ~samples.assign(time=samples["time"] // width).duplicated(["worker", "time"], keep="last")
             samples = samples[last | ~samples.duplicated("worker")]
             self._caption = self._caption or caption(self.plot)
@@ -96,10 +96,10 @@ class Pairs:
 
     def __init__(self, workers: list[str], height: int) -> None:
         names = list(dict.fromkeys([*workers, "scheduler", "client"]))
-        self._places = {name: at for at, name in enumerate(names)}
+        self._positions = {name: at for at, name in enumerate(names)}
         ranges = slots(len(names)), slots(len(names), downward=True)
         self.plot = plot = panel(_PAIRS_TITLE, "to", "from", *ranges, height=height)
-        name_ticks(plot.xaxis, names, 12, letters=9)
+        name_ticks(plot.xaxis, names, 12, chars=9)
         name_ticks(plot.yaxis, names, 12)
         plot.ygrid.visible = False
         self._shades = LinearColorMapper(palette=Blues256[::-1][16:], low=0, high=1, nan_color="white")
@@ -112,17 +112,17 @@ class Pairs:
         )  # fmt: skip
         self._labels = columns("x", "y", "label", "ink") if len(workers) <= _LABELLED_WORKERS else None
         if self._labels:
-            look: Any = {"text_color": "ink", "anchor": "center", "text_font_size": "11px"}
-            plot.add_glyph(self._labels, Text(x="x", y="y", text="label", **look))
+            visuals: Any = {"text_color": "ink", "anchor": "center", "text_font_size": "11px"}
+            plot.add_glyph(self._labels, Text(x="x", y="y", text="label", **visuals))
         else:
             plot.add_layout(ColorBar(color_mapper=self._shades, formatter=unit_ticks("MB"), width=8), "right")
 
     def show(self, run: Overview) -> None:
-        known = run.pairs["source"].isin(self._places) & run.pairs["target"].isin(self._places)
+        known = run.pairs["source"].isin(self._positions) & run.pairs["target"].isin(self._positions)
         pairs, others = run.pairs[known], run.pairs.loc[~known, "bytes"].sum()
         retitle(self.plot, _PAIRS_TITLE + f", without {units.size(others)} of unknown ends" * bool(others))
-        x, y = (pairs[end].map(self._places).to_numpy("int32") for end in ("target", "source"))
-        image = np.full((len(self._places),) * 2, np.nan, np.float32)
+        x, y = (pairs[end].map(self._positions).to_numpy("int32") for end in ("target", "source"))
+        image = np.full((len(self._positions),) * 2, np.nan, np.float32)
         image[y, x] = megabytes = pairs["bytes"].to_numpy(float) / MEGABYTE
         self._shades.high = high = float(megabytes.max(initial=1e-3))
         self._source.data = {"image": [image], "total": [np.nan_to_num(image) + np.nan_to_num(image.T)]}

@@ -36,7 +36,7 @@ def trend(store: StoredRuns, name: str, runs: pd.DataFrame, linked: bool) -> lis
         series=[known.get(run_id, {}).get("series", run_id) for run_id in runs["run_id"]],
         date=runs["started"].map(pd.Timestamp.timestamp) * 1000,
     )
-    # Those that regressed come first, so that they are drawn however many there are.
+    # Variants that regressed come first, so that the limit drops the others.
     worse = {alarm.variant for alarm in alarms}
     variants = sorted(runs.groupby(labels, sort=False), key=lambda variant: variant[0] not in worse)
     note = _NOTE + f" These are {_DRAWN_VARIANTS} of {len(variants)} variants." * (len(variants) > _DRAWN_VARIANTS)

@@ -19,11 +19,11 @@ from dask_ballast.dashboards.style import PALETTE, columns, from_zero, hover, pa
 
 FILTERS = ("user", "experiment", "line")
 _PERIODS = {"24 hours": "1d", "7 days": "7d", "30 days": "30d", "a year": "365d", "all": ""}
-_PART_LOOKS = dict(zip(PARTS, [
+_PART_STYLES = dict(zip(PARTS, [
     ("useful work", PALETTE[0]), ("lost work", PALETTE[5]), ("moving data", PALETTE[4]),
     ("waiting for memory", PALETTE[1]), ("idle", "#d9dee5"),
 ], strict=True))  # fmt: skip
-_SHOWN_ROWS, _SHOWN_SAVINGS, _MOST_BARS = 12, 4, 100
+_SHOWN_ROWS, _SHOWN_SAVINGS, _MAX_BARS = 12, 4, 100
 _STEPS = {1: "second", 60: "minute", HOUR: "hour", DAY: "day", 7 * DAY: "week", 28 * DAY: "four weeks"}
 
 
@@ -41,11 +41,11 @@ def usage(rows: pd.DataFrame, prices: Prices | None, chosen: Mapping[str, str] |
     head = text("usage_head", [(name, value, link(**{name: None})) for name, value in filters.items()], periods)
     if not rows["reserved_core_seconds"].sum():
         return [head, text("note", "Nothing was reserved in this time.")]
-    blocks: list[Block] = [head, text("totals", _figures(overall(rows, prices)))]
-    # A saving is the whole experiment's, and a user's or a line's rows are only a part of that.
+    blocks: list[Block] = [head, text("totals", _headline(overall(rows, prices)))]
+    # Savings are computed per experiment, so they would be wrong for the rows of one user or line.
     if not filters.keys() - {"experiment"} and (found := savings(rows, prices)[:_SHOWN_SAVINGS]):
         blocks.append(text("savings", [(each.text, link(experiment=each.experiment)) for each in found]))
-    blocks += [text("legend", _PART_LOOKS.values()), _over_time(rows)]
+    blocks += [text("legend", _PART_STYLES.values()), _over_time(rows)]
     for by in (name for name in (*FILTERS, "run") if name not in filters):
         table = totals(rows[rows[by] != IDLE] if by in ("line", "run") else rows, by, prices)
         shown = table.head(_SHOWN_ROWS)
@@ -55,13 +55,13 @@ def usage(rows: pd.DataFrame, prices: Prices | None, chosen: Mapping[str, str] |
         ]
         texts = readable(shown).iloc[:, : -len(PARTS)]
         widths = 100 * shown[PARTS].to_numpy() / max(table["reserved_core_seconds"].max(), 1e-9)
-        bars = [list(zip(row, _PART_LOOKS.values(), strict=True)) for row in widths]
+        bars = [list(zip(row, _PART_STYLES.values(), strict=True)) for row in widths]
         if len(table) > (by == "experiment" and chosen is None):
             blocks.append(text("usage_table", by, texts, links, bars, len(table) - len(shown)))
     return blocks
 
 
-def _figures(sums: dict[str, float]) -> dict[str, str]:
+def _headline(sums: dict[str, float]) -> dict[str, str]:
     return ({"cost": amount(sums["cost"])} if "cost" in sums else {}) | {
         "core-hours reserved": amount(sums["reserved_core_seconds"] / HOUR),
         "of their CPU used": percent(sums["cpu_efficiency"]),
@@ -73,21 +73,21 @@ def _figures(sums: dict[str, float]) -> dict[str, str]:
 
 def _over_time(rows: pd.DataFrame) -> list[Any]:
     first, last = rows["start"].min(), rows["stop"].max()
-    step = next((step for step in _STEPS if (last - first) / step <= _MOST_BARS), max(_STEPS))
+    step = next((step for step in _STEPS if (last - first) / step <= _MAX_BARS), max(_STEPS))
     edges = np.arange(first // step, last // step + 2) * step
-    sums = _spread(rows, edges) / HOUR
+    sums = _per_bin(rows, edges) / HOUR
     dates, per = Range1d(start=1000 * edges[0], end=1000 * edges[-1]), _STEPS[step]
-    cores = {label: (sums[part], colour) for part, (label, colour) in _PART_LOOKS.items()}
+    cores = {label: (sums[part], colour) for part, (label, colour) in _PART_STYLES.items()}
     used, reserved = sums["used_byte_seconds"] / GB, sums["reserved_byte_seconds"] / GB
-    memory = {"used": (used, PALETTE[2]), "unused": ((reserved - used).clip(lower=0), _PART_LOOKS[PARTS[-1]][1])}
+    memory = {"used": (used, PALETTE[2]), "unused": ((reserved - used).clip(lower=0), _PART_STYLES[PARTS[-1]][1])}
     return [
         _stacked(f"Core-hours reserved, each {per}", "cores", edges, dates, cores),
         _stacked(f"GB-hours reserved, each {per}: used (green) and unused", "gb-hours", edges, dates, memory),
     ]
 
 
-def _spread(rows: pd.DataFrame, edges: np.ndarray) -> pd.DataFrame:
-    """Each row's amounts, evenly over the bars that it covers."""
+def _per_bin(rows: pd.DataFrame, edges: np.ndarray) -> pd.DataFrame:
+    """Sum the amounts per time bin, dividing each row among its bins in proportion to the overlap."""
     first, last = np.searchsorted(edges, rows["start"], "right") - 1, np.searchsorted(edges, rows["stop"])
     row = np.repeat(np.arange(len(rows)), last - first)
     bar = first[row] + np.arange(len(row)) - np.searchsorted(row, row)

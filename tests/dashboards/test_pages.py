@@ -86,7 +86,8 @@ def test_empty_values_sort_last_and_a_resumed_run_is_no_failure(store, address, 
     page.get_by_placeholder("Filter by").press_sequentially("sorted")
     until(lambda: page.locator(".slick-row").count() == 4)
     header = page.locator(".slick-header-column", has_text="time")
-    assert header.evaluate("it => getComputedStyle(it).textAlign") == "right"
+    name, cell = header.locator(".slick-column-name").bounding_box(), header.bounding_box()
+    assert name["x"] > cell["x"] + cell["width"] / 2  # right-aligned, like its numbers
     for order in (["6 ms", "2.00 s"], ["2.00 s", "6 ms"]):
         header.click()
         until(lambda order=order: page.locator(".slick-cell.l4").all_inner_texts() == [*order, "-", "-"])
