@@ -106,16 +106,25 @@ def test_an_index_ranks_alike_for_a_few_queries_and_for_many(client, tmp_path, f
     assert is_left_plain(client)
 
 
-def test_one_query_makes_no_task(client):
-    with ballast.load_index(client, CORPUS) as index:
-        before = client.cluster.scheduler.n_tasks
-        assert index.search("word7")["score"].tolist() == pytest.approx(bm25("word7", 10), rel=1e-4)
-        assert client.cluster.scheduler.n_tasks == before
+@pytest.mark.parametrize(("layout", "count"), [("local", 1), ("local", 100), ("global", 100)])
+def test_a_search_makes_no_task_unless_the_workers_tasks_are_measured(client, layout, count):
+    scheduler = client.cluster.scheduler
+    with ballast.load_index(client, CORPUS, layout=layout) as index:
+        before = scheduler.n_tasks
+        found = index.search(["word7"] * count)
+        assert found["score"].tolist() == pytest.approx(bm25("word7", 10) * count, rel=1e-4)
+        assert scheduler.n_tasks == before
+        client.register_plugin(ballast.Placement("adaptive"))
+        pd.testing.assert_frame_equal(index.search(["word7"] * count), found)
+        assert (scheduler.n_tasks > before) == (count > 1)
+        client.register_plugin(ballast.Placement("dask"))
 
 
 def test_a_search_outlives_a_worker_and_is_recorded(client, tmp_path):
     with ballast.load_index(client, CORPUS) as index:
-        before = index.search("word7")
+        before, many = index.search("word7"), index.search(QUERIES * 20)
+        wait_for_restart(client, "w1", kill(client, "w1"))
+        pd.testing.assert_frame_equal(index.search(QUERIES * 20), many)
         wait_for_restart(client, "w0", kill(client, "w0"))
         pd.testing.assert_frame_equal(index.search("word7"), before)
         with ballast.record(client, store=tmp_path) as run:

@@ -33,7 +33,7 @@ from typing import Any
 
 import dask
 import numpy as np
-from distributed import Client, Future, KilledWorker, get_worker, secede
+from distributed import Client, Future, KilledWorker, Worker, get_worker, secede
 
 from dask_ballast.mapping.guard.worker_memory import give_back
 from dask_ballast.mapping.strategies.strategy import BUCKETS, Demand
@@ -79,13 +79,10 @@ class WorkerGroup:
     ) -> list[Any]:
         """As ``run``, without retries."""
         roster, self._roster = self._roster or self._locate_parts(), None
-        token, step, placed = (
-            secrets.token_hex(8),
-            Superstep(self._client),
-            replace(roster, chosen=self._probed_mapping()),
-        )
+        token, step = secrets.token_hex(8), Superstep(self._client)
+        placed = replace(roster, chosen=self._probed_mapping())
         parts = [
-            step.add(name, worker, _part, token, rank, placed, function, *inputs, *args)
+            step.add(name, worker, _part, rank, token, placed, function, *inputs, *args)
             for rank, (worker, inputs) in enumerate(zip(roster.names, self._inputs, strict=True))
         ]
         values, step_logs = zip(*self._await(step.submit(parts), roster), strict=True)
@@ -94,10 +91,10 @@ class WorkerGroup:
             _record(timer, roster.names, step_logs)
         return list(values)
 
-    def locations(self) -> tuple[list[str], list[list[Any]]]:
-        """Each part's address, and the keys of its inputs."""
+    def locations(self) -> tuple[Roster, list[list[Any]]]:
+        """The parts' workers, and the keys of each part's inputs."""
         self._roster = self._roster or self._locate_parts()
-        return self._roster.addresses, [[future.key for future in inputs] for inputs in self._inputs]
+        return self._roster, [[future.key for future in inputs] for inputs in self._inputs]
 
     def _locate_parts(self) -> Roster:
         """Wait until each home's inputs exist, and return the workers that hold them."""
@@ -158,16 +155,24 @@ def _worker_info(*inputs: Any) -> tuple[str, str, int]:
     return str(worker.name), worker.address, worker.memory_manager.memory_limit or host_memory_bytes()
 
 
-def _part(token: str, rank: int, roster: Roster, function: Callable[..., Any], *args: Any) -> tuple[Any, list[StepLog]]:
+def _part(rank: int, token: str, roster: Roster, *call: Any) -> tuple[Any, list[StepLog]]:
     worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    if roster.addresses.count(worker.address) > 1:
+        secede()  # otherwise it would hold the thread that another part on this worker needs
+    return run_part(worker, lambda: task.state not in ("executing", "long-running"), rank, token, roster, *call)
+
+
+def run_part(
+    worker: Worker, is_cancelled: Callable[[], bool], rank: int, token: str, roster: Roster, function: Any, *args: Any
+) -> tuple[Any, list[StepLog]]:
+    """In a thread of ``worker``. Returns the function's value, and the log of its supersteps."""
     if worker.address != roster.addresses[rank]:
         raise RoundBroken(f"worker {roster.names[rank]} died or left")
     inboxes = inboxes_of(worker)
-    inbox, task = inboxes.open((token, rank)), worker.state.tasks[worker.get_current_task()]
-    link = Link(worker, task, Sender(worker, token, roster.addresses, inbox), rank, roster, inbox)
+    inbox = inboxes.open((token, rank))
+    link = Link(worker, is_cancelled, Sender(worker, token, roster.addresses, inbox), rank, roster, inbox)
     upkeep.paced.itself, failed = True, True
-    if roster.addresses.count(worker.address) > 1:
-        secede()  # otherwise it would hold the thread that another part on this worker needs
     try:
         with upkeep.freed_memory_reused(roster.limits[rank]):
             value, failed = function(link, *args), False

@@ -26,7 +26,7 @@ from dask_ballast.workloads import upkeep
 from dask_ballast.workloads.supersteps.parts import Mapping, window_bytes
 from dask_ballast.workloads.supersteps.post import Envelope, Inbox, RoundBroken, Sender
 
-# How often a waiting part checks whether its task has been cancelled.
+# How often a waiting part checks whether it has been cancelled.
 _POLL_SECONDS = 0.05
 # Smaller arrays are cheaper to copy into the pickle than to send as frames of their own.
 _FRAME_BYTES = 2**15
@@ -62,10 +62,12 @@ class StepLog(NamedTuple):
 
 
 class Link:
-    def __init__(self, worker: Worker, task: Any, sender: Sender, rank: int, roster: Roster, inbox: Inbox) -> None:
+    def __init__(
+        self, worker: Worker, is_cancelled: Callable[[], bool], sender: Sender, rank: int, roster: Roster, inbox: Inbox
+    ) -> None:
         self.rank, self.size, self.roster = rank, len(roster.names), roster
         self.step_logs: list[StepLog] = []
-        self._worker, self._task, self._inbox = worker, task, inbox
+        self._worker, self._is_cancelled, self._inbox = worker, is_cancelled, inbox
         self._sender = sender
         self._arrived: defaultdict[Tag, deque[Envelope]] = defaultdict(deque)
         self._windows = [window_bytes(limit, self.size) for limit in roster.limits]
@@ -220,7 +222,7 @@ class Link:
 
     def check(self) -> None:
         """Raises if the round was given up. Call it now and then in a long computation."""
-        if self._task.state not in ("executing", "long-running") or self._worker.status.name.startswith("clos"):
+        if self._is_cancelled() or self._worker.status.name.startswith("clos"):
             raise RoundBroken("the round was given up")
 
     def close(self, abandon: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.inputs.frames import is_dask_frame
 from dask_ballast.workloads.resident import Resident
 from dask_ballast.workloads.supersteps.compiled import Array, first_of_each
+from dask_ballast.workloads.supersteps.direct import DirectGroup
 from dask_ballast.workloads.supersteps.exchange import WorkerGroup
+from dask_ballast.workloads.supersteps.post import RoundBroken
 from dask_ballast.workloads.supersteps.submitting import Superstep, finish, memory_limits
 from dask_ballast.workloads.text import direct
 from dask_ballast.workloads.text.analyzer import Analyzer
@@ -53,7 +56,7 @@ class Index(Resident):
         self._ids: Any = ()
         self._partitioned: DaskCorpus | None = None
         self._group: WorkerGroup | None = None
-        self._direct: direct.Direct | None = None
+        self._direct: DirectGroup | None = None
 
     def __repr__(self) -> str:
         return f"<Index of {len(self._ids):,} documents{'' if self._closers else ', closed'}>"
@@ -81,15 +84,20 @@ class Index(Resident):
             if not (isinstance(count, int | np.integer) and count >= 1):
                 raise BallastError(f"{name}: is {count!r}; give a whole number from 1")
         top, hits = min(int(top), len(self._ids)), None if texts else ScoredDocuments.joined([])
-        few = len(texts) <= direct.MOST_QUERIES and len(texts) * top <= direct.MOST_HITS
-        # Direct searches run no tasks, so they are not used while a recording is on.
-        if self._direct and not hits and few and top <= self._spec.top and not strategy and self._timer is untimed:
-            hits = self._direct.search(texts, top)
+        batch, arrivals = batch or default_batch(top), np.zeros(len(texts))
+        # Direct searches run no tasks, so they are not used under a strategy or a recording.
+        if self._direct and not hits and top <= self._spec.top and not strategy and self._timer is untimed:
+            few = len(texts) <= direct.MOST_QUERIES and len(texts) * top <= direct.MOST_HITS
+            with suppress(RoundBroken):
+                if few and self._scoring == "whole":
+                    hits = direct.search(self._direct, texts, top, self._spec.analyzer)
+                else:
+                    hits = hits_of(self.serve(texts, arrivals, top, batch, untimed, self._direct))
         if not hits:
             with self._placing(strategy):
                 if top > self._spec.top:
                     self.build(replace(self._spec, top=top))
-                hits = hits_of(self.serve(texts, np.zeros(len(texts)), top, batch or default_batch(top), self._timer))
+                hits = hits_of(self.serve(texts, arrivals, top, batch, self._timer))
                 self._enable_direct()
         return hit_table(hits, ids, self._ids)
 
@@ -109,11 +117,19 @@ class Index(Resident):
         client.run(trim)
         self._clock_offset = clock_offset_of(client, names[BROKER])
 
-    def serve(self, texts: Sequence[str], arrivals: Array, top: int, batch: int, timer: StepTimer) -> Served:
-        """Answer the queries, and return the workers' reports and times. Needs the placement plugin."""
+    def serve(
+        self,
+        texts: Sequence[str],
+        arrivals: Array,
+        top: int,
+        batch: int,
+        timer: StepTimer,
+        group: DirectGroup | None = None,
+    ) -> Served:
+        """Answer the queries, and return the workers' reports and times. As tasks, it needs the placement plugin."""
         assert self._group
         rules = Rules(len(self.names), top, self._scoring, self._spec.analyzer)
-        return serve_all(self._group, rules, texts, arrivals, batch, self._clock_offset, timer)
+        return serve_all(group or self._group, rules, texts, arrivals, batch, self._clock_offset, timer)
 
     @property
     def _scoring(self) -> Scoring:
@@ -121,8 +137,10 @@ class Index(Resident):
         return "whole" if whole else "truncated" if self._settings.merge == "truncated" else "relay"
 
     def _enable_direct(self) -> None:
-        if self._group and self._scoring == "whole":
-            self._direct = direct.Direct(self._client, *self._group.locations(), self._spec.analyzer)
+        assert self._group
+        roster, keys = self._group.locations()
+        if not self._direct or self._direct.addresses != roster.addresses:
+            self._direct = DirectGroup(self._client, roster, keys)
 
     def _release(self) -> None:
         self._group = self._direct = self._partitioned = None
@@ -192,10 +210,8 @@ def default_batch(top: int) -> int:
 
 
 def hits_of(served: Served) -> ScoredDocuments:
-    hits = ScoredDocuments.joined(
-        [part for report in itertools.chain.from_iterable(served.reports) for _, part in report.answers]
-    )
-    return hits.take(np.argsort(hits.queries, kind="stable"))
+    answers = [answer for report in itertools.chain.from_iterable(served.reports) for answer in report.answers]
+    return ScoredDocuments.joined([hits for _, hits in sorted(answers, key=lambda answer: answer[0].start)])
 
 
 def hit_table(hits: ScoredDocuments, query_ids: Any, document_ids: Any) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import numpy as np
 from distributed import Client, Worker
 
 from dask_ballast.workloads.supersteps.compiled import Array
+from dask_ballast.workloads.supersteps.direct import DirectGroup
 from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.link import Link
 from dask_ballast.workloads.text.lexicon import Lexicon
@@ -50,7 +51,7 @@ class Stream:
 
 
 def serve_all(
-    group: WorkerGroup,
+    group: WorkerGroup | DirectGroup,
     rules: Rules,
     texts: Sequence[str],
     arrivals: Array,
