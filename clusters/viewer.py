@@ -43,4 +43,4 @@ def dashboard_beside(store: Path, wanted: bool) -> Iterator[None]:
             finally:
                 child.terminate()
             with suppress(OSError):  # the terminal has gone
-                print(f"To look again, choose Live in: {reopen}", file=sys.stderr, flush=True)
+                print(f"To see the run again, start this and choose Live: {reopen}", file=sys.stderr, flush=True)

@@ -138,7 +138,7 @@ def _running_text(cause: Cause, facts: Record, keys: list[str]) -> str:
     if running is None:
         return f"not known. The candidates are the tasks assigned to it: {', '.join(keys)}." if keys else "no task."
     others = facts["assigned"] - len(running)
-    waiting = f" {counted(others, 'other task')} only waited there." if others > 0 else ""
+    waiting = f" {counted(others, 'other task')} on that worker had not started." if others > 0 else ""
     actors = ", ".join(facts.get("actors", ()))
     beside = f" So perhaps did a method of its actors: {actors}." if actors else ""
     if len(running) == 1:

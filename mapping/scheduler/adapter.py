@@ -116,7 +116,10 @@ class SchedulerAdapter(Workers, Listener):
         return self._only_for is None or key in self._own or client == self._only_for
 
     def arrive(self, state: TaskState) -> Order:
-        return None if self.balancer.claims(state) else self._order(self.core.ready(state))
+        if self.balancer.claims(state):
+            return None
+        # Dask then shows it as "no-worker", and offers it again when a worker runs.
+        return self._order(self.core.ready(state)) if self._scheduler.running else AS_DASK
 
     def hold(self, state: TaskState) -> None:
         (self.balancer.hold if self.balancer.claims(state) else self.core.held)(state)

@@ -72,9 +72,7 @@ class PeakMeter:
             rss, overflow = self._fold()
             if instead_of:
                 self._open.discard(instead_of)
-            if self._peak is not None and self._peak > rss:
-                os.write(self._reset, b"5")
-                self._peak = rss
+            self._reset_mark(rss)
             span = Span(rss, overflow, self._faults, rss, overflow, rss + overflow)
             self._open.add(span)
             if self.sampled:
@@ -137,9 +135,16 @@ class PeakMeter:
             peak = max(min(peak, self._overflow.resident_bytes), figures.peak_memory_bytes)
             rss, overflow = figures.memory_bytes, figures.overflow_bytes
             peak_overflow, peak_total = figures.peak_overflow_bytes, figures.peak_total_bytes
+            # Or a later reading, after the files have gone, would take their pages for memory.
+            self._reset_mark(rss)
         for span in self._open if peak else ():
             span.raise_to(peak, peak_overflow, peak_total)
         return rss, overflow
+
+    def _reset_mark(self, rss_bytes: int) -> None:
+        if self._peak is not None and self._peak > rss_bytes:
+            os.write(self._reset, b"5")
+            self._peak = rss_bytes
 
     def _read_mark(self) -> tuple[int, int]:
         """The mark, or 0 if it cannot have risen, and the resident size."""

@@ -17,6 +17,7 @@ from distributed.worker_state_machine import ExecuteSuccessEvent, RescheduleEven
 
 from dask_ballast.monitor.bounded import keep_newest
 from dask_ballast.monitor.deaths.marks import MarkFile, marks_path
+from dask_ballast.monitor.lines.functions import code_of
 from dask_ballast.monitor.lines.stacks import protect_profilers
 from dask_ballast.monitor.memory.children import Children
 from dask_ballast.monitor.memory.devices import device_bytes, goes_to_device
@@ -43,6 +44,8 @@ logger = logging.getLogger(__name__)
 
 # Less than this, of an actor's growth or of a shared peak that nothing has counted, is noise.
 _NOTABLE_BYTES, _NOTABLE_SHARE = 16 * 2**20, 0.1
+# A kind of task below both needs no sampling, until one of its tasks lasts.
+_LIGHT_SECONDS, _LIGHT_BYTES = 0.05, 32 * 2**20
 # For each task that runs in this process, the most that have run at once since it began.
 _crowds: dict[Span, int] = {}
 
@@ -81,6 +84,7 @@ class TaskProbe(WorkerPlugin):
         self._idle_bytes = sys.maxsize
         self._marks = _mark_file(worker)
         self._slots: dict[Any, int | None] = {}
+        self._light_kinds: dict[Any, bool] = {}
         self._actor_bytes: dict[str, int] = {}
         self._patches = Patches()
         protect_profilers(self._patches)
@@ -132,7 +136,8 @@ class TaskProbe(WorkerPlugin):
         self._idle_bytes = min(self._idle_bytes, max(0, before - managed_bytes(worker)))
         arrow_before, modules = _arrow_allocated_bytes(), len(sys.modules)
         tracer = self._tracer
-        trace = tracer.traces[key] = Trace(key, task.run_spec)
+        kind = task.prefix, code_of(key, task.run_spec)
+        trace = tracer.traces[key] = Trace(key, task.run_spec, self._light_kinds.get(kind, False))
         ended_before, loop_before = tracer.ended_bytes, tracer.event_loop_bytes
         began = time.time() + self._offset
         other = max(0, before - self._idle_bytes - input_bytes + unspilled_bytes)
@@ -167,6 +172,8 @@ class TaskProbe(WorkerPlugin):
         beside_actor = bool(worker.state.actors) and counted - own - unspilled_bytes > _NOTABLE_BYTES
         child_bytes = self.children.peak_bytes.pop(key, 0)
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
+        self._light_kinds[kind] = ran_seconds < _LIGHT_SECONDS and need < _LIGHT_BYTES
+        keep_newest(self._light_kinds)
         cpu_seconds, blocked_seconds = self._cpu.spent(worker.threads.get(key), ran_seconds)
         if cpu_seconds is None and trace.thread_seconds is not None:  # its thread has ended, as one that seceded does
             cpu_seconds, blocked_seconds = trace.thread_seconds, max(0.0, ran_seconds - trace.thread_seconds)

@@ -20,6 +20,8 @@ Place = tuple[str | None, str | None]
 class Trace:
     key: Any
     spec: Any = None
+    # Whether the last task of its kind was short and small, and this one has not yet shown that it differs.
+    is_light: bool = False
     # While it runs. Afterwards the next three have what it said.
     ledger: Ledger | None = None
     peak_bytes: int = 0

@@ -26,7 +26,9 @@ from dask_ballast.monitor.patches import Patches
 from dask_ballast.monitor.system import has_own_process, is_linux, read_proc
 from dask_ballast.monitor.tasks.trace import Place, Trace
 
-_TICK_SECONDS, _TICKS_PER_SAMPLE = 0.02, 2
+_TICK_SECONDS, _SAMPLE_SECONDS = 0.02, 0.035
+# While no task runs, or only those of kinds that are short and small, there is little to see.
+_SLOW_TICK_SECONDS = 0.2
 _RISE_BYTES = 4 * 2**20
 _TASK_CALL = Task.__call__.__code__
 # Threads that work for no library, by their names. Dask puts a worker's own name before those of its pools.
@@ -45,6 +47,7 @@ class Tracer:
         self._loop = threading.get_ident()
         self._library_clocks: tuple[float, dict[int, float]] | None = None
         self._stopped = False
+        self._speed_up = threading.Event()
         self._patches = Patches()
         self._patches.wrap(distributed.worker, "_run_task", partial(self._run, 2))
         self._patches.wrap(distributed.worker, "_run_actor", partial(self._run, 3))
@@ -55,6 +58,7 @@ class Tracer:
 
     def close(self) -> None:
         self._stopped = True
+        self._speed_up.set()
         self._patches.undo()
         if self._counter:
             self._counter.stop()
@@ -80,6 +84,8 @@ class Tracer:
         key, thread, counter = args[state_at + 1], threading.get_ident(), self._counter
         trace = self._running[thread] = self.traces.get(key) or Trace(key)
         ledger = trace.ledger = counter.open() if counter else None
+        if not trace.is_light:
+            self._speed_up.set()
         began = time.thread_time()
         try:
             return run(*args)
@@ -94,22 +100,29 @@ class Tracer:
                     trace.allocations = list(ledger.allocations())
 
     def _follow(self) -> None:
-        total_bytes, tick, earlier = process_meter().total_bytes, 0, dict[int, Trace]()
-        base, fetched = total_bytes(), self.event_loop_bytes
+        total_bytes, earlier = process_meter().total_bytes, dict[int, Trace]()
+        base, fetched, sampled_at = total_bytes(), self.event_loop_bytes, time.monotonic()
         while not self._stopped:
+            self._speed_up.clear()
+            if all(trace.is_light for trace in list(self._running.values())):
+                self._speed_up.wait(_SLOW_TICK_SECONDS)
+                if not earlier:
+                    base, fetched, sampled_at = total_bytes(), self.event_loop_bytes, time.monotonic()
             time.sleep(_TICK_SECONDS)
-            tick += 1
             now, running = total_bytes(), self._running.copy()
             rise = now - base - (self.event_loop_bytes - fetched)
             if rise >= _RISE_BYTES or now < base or not running:
                 base, fetched = now, self.event_loop_bytes
-            # A task that ends within a tick has told all that matters of it.
-            lasting = {thread: trace for thread, trace in running.items() if earlier.get(thread) is trace}
+            # A task that ends within a tick is described by its ledger alone.
+            lasting = [trace for thread, trace in running.items() if earlier.get(thread) is trace]
             earlier = running
+            for trace in lasting:
+                trace.is_light = False
             if lasting or (running and rise >= 8 * _RISE_BYTES):
                 self._find_rises(running, rise * (rise >= _RISE_BYTES))
-            if tick % _TICKS_PER_SAMPLE == 0:
-                self._sample(running)
+            if (seconds := time.monotonic() - sampled_at) >= _SAMPLE_SECONDS:
+                sampled_at += seconds
+                self._sample(running, seconds)
 
     def _find_rises(self, running: dict[int, Trace], rise: int) -> None:
         """Tells of each task that has grown. What came with no stack is put down to the place where it stands now."""
@@ -137,7 +150,7 @@ class Tracer:
                 if self._running.get(thread) is trace:
                     self._rose(trace.key, spot)
 
-    def _sample(self, running: dict[int, Trace]) -> None:
+    def _sample(self, running: dict[int, Trace], seconds: float) -> None:
         """Where time goes: to which line, and to the threads of libraries such as Zarr and BLAS."""
         if not running:
             self._library_clocks = None
@@ -155,7 +168,7 @@ class Tracer:
                 if thread in users or not users:
                     trace.library_seconds += library / len(users or places)
                 if process_overflow().in_use and thread in threads and _waits_for_disk(threads[thread]):
-                    trace.disk_seconds += _TICK_SECONDS * _TICKS_PER_SAMPLE
+                    trace.disk_seconds += seconds
 
     def _library_seconds(self, threads: Mapping[int | None, threading.Thread]) -> tuple[float, dict[int, float]]:
         """CPU time since the last sample: of libraries' threads, and of each other thread."""

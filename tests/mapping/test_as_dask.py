@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 from distributed import Event, get_worker, wait
-from support import cluster_client, guarded, hold, until, where
+from support import cluster_client, guarded, hold, set_paused, until, where
 
 import dask_ballast as ballast
 from dask_ballast.mapping.strategies.registry import BUILT_IN
@@ -239,3 +239,14 @@ def test_what_is_learned_of_one_function_does_not_hold_back_another_of_its_name(
     with guarded(small_and_large, tmp_path):
         wait(small_and_large.map(hungry, range(2), workers=["w1"], pure=False))
         assert set(small_and_large.gather(small_and_large.map(light, range(16), pure=False))) == {"w0", "w1"}
+
+
+def test_a_task_has_the_state_no_worker_while_none_runs(one_thread, tmp_path):
+    scheduler = one_thread.cluster.scheduler
+    with guarded(one_thread, tmp_path):
+        set_paused(one_thread, "w0", True)
+        until(lambda: not scheduler.running)
+        future = one_thread.submit(abs, -1, pure=False)
+        until(lambda: future.key in scheduler.tasks and scheduler.tasks[future.key].state == "no-worker")
+        set_paused(one_thread, "w0", False)
+        assert future.result() == 1

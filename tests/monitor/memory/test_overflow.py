@@ -212,3 +212,17 @@ def test_a_bus_error_of_the_users_own_still_ends_the_process(run, tmp_path_facto
 def test_scratch_that_is_memory_is_not_used():
     assert file_system("/dev/shm") == "tmpfs"
     assert "on tmpfs, which is memory" in Overflow().attach("/dev/shm", 10**9, 10**9, 10**9)
+
+
+def test_pages_of_files_are_in_no_later_peak(run):
+    run("""
+        from dask_ballast.monitor.memory.peaks import process_meter
+
+        attach()
+        with process_meter().span() as sample:
+            with process_meter().span():
+                assert np.ones(600 * MB, "u1").sum() == 600 * MB
+                until(lambda: not files())
+            np.ones(MB, "u1")
+        assert sample.peak_rss_bytes <= budget + 20 * MB < sample.peak_total_bytes
+    """)
