@@ -13,6 +13,7 @@ from distributed import Scheduler
 from dask_ballast.clusters.preload_recording import PreloadRecording
 from dask_ballast.mapping.scheduler.observer import Observer
 from dask_ballast.mapping.scheduler.plugin import Placement
+from dask_ballast.monitor.recording.watch import Watch
 
 
 async def dask_setup(scheduler: Scheduler) -> None:
@@ -34,6 +35,8 @@ async def dask_teardown(scheduler: Scheduler) -> None:
             await plugin.remove()
     if Placement.name in scheduler.plugins:
         scheduler.remove_plugin(Placement.name)
+    if isinstance(watch := scheduler.plugins.get(Watch.name), Watch):
+        await watch.settle()
 
 
 def _page(scheduler: Scheduler, extra: object, document: Any) -> None:
