@@ -142,22 +142,22 @@ class Placer(Generic[T]):
 
     def retry(self, look_past: int = _LOOK_PAST, insist: bool = False) -> list[tuple[str, Reason]]:
         """Offer the waiting tasks again. Returns the kinds that still wait, and why."""
-        cluster, instant = self._cluster, False
+        cluster, batching = self._cluster, False
         waits: list[tuple[str, Reason]] = []
 
         def take(item: T) -> bool:
-            nonlocal instant
+            nonlocal batching
             decision = self._decide(item, task := self._describe(item), insist=insist)
             if isinstance(decision, Wait):
                 waits.append((task.prefix, decision.reason))
                 self.waiting.note(item, decision.reason)
             taken = not isinstance(decision, Wait) and cluster.carry_out(item, decision)
             # The strategy may want more of these on a worker that Dask counts as full.
-            instant, self._last = taken and task.is_instant, None
+            batching, self._last = taken and (task.is_instant or task.batch_size > 1), None
             return taken
 
         def go_on() -> bool:
-            return instant or cluster.has_free_slot() or self.is_overtaken()
+            return batching or cluster.has_free_slot() or self.is_overtaken()
 
         if self.waiting:
             self.waiting.offer(take, cluster.is_idle if insist else go_on, look_past)

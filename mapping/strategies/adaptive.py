@@ -33,6 +33,8 @@ class Adaptive(Strategy):
 
     def __init__(self) -> None:
         self._rows: Table = {}
+        # The worker that is being sent a batch of root tasks, their kind, and how many more it may get.
+        self._batch = ("", "", 0)
 
     def choose(self, task: Task, workers: Sequence[Worker]) -> str | Wait:
         if task.certain_bytes > workers[0].thresholds.terminate * task.largest_limit_bytes:
@@ -41,16 +43,29 @@ class Adaptive(Strategy):
             return Wait(Reason.ABSENT)
         # The usual case, which must cost little on a large cluster: room where Dask would put it.
         if task.root:
+            if name := self._next_in_batch(task, workers):
+                return name
             free = [w for w in (workers if task.is_instant else with_free_slots(workers)) if _has_slot(task, w)]
             if not free:
                 return Wait(Reason.BUSY)
             for worker in sorted(free, key=_load if task.peak_bytes is not None else _load_then_size):
                 if _fit(task, worker) == (worker, False, None):
+                    self._batch = (worker.name, task.prefix, task.batch_size - 1)
                     return worker.name
         elif roomy := [w for w in named(workers, task.local_bytes) if _fit(task, w) == (w, False, None)]:
             return _soonest(task, [_Fit(worker, False, None) for worker in roomy]).worker.name
         fits = [fit for worker in workers if (fit := _fit(task, worker))]
         return _best(task, fits, workers) if fits else _last_resort(task, workers)
+
+    def _next_in_batch(self, task: Task, workers: Sequence[Worker]) -> str | None:
+        """Root tasks next to each other in priority mostly share a dependent, which then has nothing to fetch."""
+        name, prefix, left = self._batch
+        for worker in named(workers, [name]) if left and prefix == task.prefix else ():
+            if not worker.backlog and _fit(task, worker) in ((worker, False, None), (worker, False, Reason.BUSY)):
+                self._batch = (name, prefix, min(left, task.batch_size) - 1)
+                return name
+        self._batch = ("", "", 0)
+        return None
 
     def insist(self, task: Task, workers: Sequence[Worker]) -> str:
         workers = _larger(task, workers) or workers

@@ -12,6 +12,8 @@ from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE, Load, Thresholds
 BUCKETS: Final = 100
 # For each home, the worker that processes each of its buckets.
 Table = dict[str, list[str]]
+# The most that a batch of root tasks may be, need and last in all. Its worker may end that much later than others.
+_BATCH_TASKS, _BATCH_BYTES, _BATCH_SECONDS = 16, 256 * 2**20, 0.25
 
 
 @dataclass(slots=True, eq=False)
@@ -114,6 +116,14 @@ class Task:
         """Whether its messages cost more than it does, and it is measured to need next to nothing."""
         quick = self.seconds is not None and self.seconds < 0.001
         return quick and self.peak_bytes is not None and self.input_bytes + self.peak_bytes + self.output_bytes < 2**20
+
+    @property
+    def batch_size(self) -> int:
+        """How many root tasks of its kind are short and small enough to be sent to one worker together."""
+        if not self.root or self.seconds is None or self.peak_bytes is None:
+            return 1
+        by_size = _BATCH_BYTES // (1 + self.input_bytes + self.peak_bytes + self.output_bytes)
+        return max(1, int(min(_BATCH_TASKS, by_size, _BATCH_SECONDS / max(self.seconds, 1e-6))))
 
 
 @dataclass(frozen=True)

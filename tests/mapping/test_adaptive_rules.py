@@ -84,6 +84,30 @@ def test_a_superstep_stays_at_home_as_far_as_it_fits():
     assert Counter(heavy["tall"]) == {"tall": 100}
 
 
+@pytest.mark.parametrize(
+    ("seconds", "output_mb", "together"), [(0.01, 8, 16), (0.06, 8, 4), (0.01, 100, 2), (1, 8, 1), (None, 8, 1)]
+)
+def test_neighbouring_root_tasks_that_are_short_and_small_go_to_one_worker(seconds, output_mb, together):
+    strategy, workers = Adaptive(), [Worker(name, 3000 * MB, free_slots=1) for name in "ab"]
+    task = Task("t", "t", root=True, peak_bytes=0, output_bytes=output_mb * MB, seconds=seconds)
+    task.largest_limit_bytes, chosen = 3000 * MB, []
+    while name := strategy.choose(task, workers):
+        chosen.append(name)
+        worker = workers[name == "b"]
+        worker.assigned, worker.free_slots = worker.assigned + 1, worker.free_slots - 1
+    assert chosen == ["a"] * together + ["b"] * together
+
+
+def test_a_batch_ends_where_its_worker_would_spill():
+    strategy, worker = Adaptive(), small(free_slots=1)
+    task = Task("t", "t", root=True, peak_bytes=0, output_bytes=16 * MB, seconds=0.01, largest_limit_bytes=500 * MB)
+    while strategy.choose(task, [worker]):
+        worker.assigned, worker.free_slots = worker.assigned + 1, worker.free_slots - 1
+        worker.promised_bytes += task.output_bytes
+    # Results are spilled from 300 MB, and the process itself has 100.
+    assert worker.assigned == 12
+
+
 def test_only_instant_tasks_go_beyond_a_workers_slots():
     full = [large(assigned=2, free_slots=0)]
     assert choose(full, peak_bytes=0, seconds=1e-4) == "tall"
