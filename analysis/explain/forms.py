@@ -106,7 +106,8 @@ def _summed(group: list[Death]) -> Note:
         lost_seconds=sum(death.lost_seconds for death in group),
     ).lines()
     lines = [
-        line.replace("Lost:", f"Lost in the {len(group)} deaths:", 1) if line.startswith("Lost:") else line for line in lines
+        line.replace("Lost:", f"Lost in the {len(group)} deaths:", 1) if line.startswith("Lost:") else line
+        for line in lines
     ]
     return (
         f"{example.verdict} That happened {len(group)} times in all ({listed}), {span}.",

@@ -48,8 +48,8 @@ class _LocalLink(Link):
                 inboxes[to].put(envelope)
 
         worker: Any = SimpleNamespace(id="", scheduler_delay=0.0)
-        sender: Any = SimpleNamespace(send=send)
-        super().__init__(worker, None, sender, rank, roster, inboxes[rank])
+        sender: Any = SimpleNamespace(send=send, flush=lambda: None)
+        super().__init__(worker, lambda: False, sender, rank, roster, inboxes[rank])
         self._tables = tables
 
     def check(self) -> None:

@@ -148,6 +148,8 @@ class Link:
         tag = next(self._tags)
         if self.rank == root:
             self.send(range(self.size), tag, value)
+            if self.size > 1:
+                self._sender.flush()
         return self.receive(tag)[1]
 
     def exchange(

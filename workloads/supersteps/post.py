@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import threading
 from collections import deque
 from queue import SimpleQueue
@@ -15,6 +16,7 @@ from distributed.protocol.serialize import ToPickle
 from dask_ballast.monitor.patches import Patches
 
 _OPERATION = "ballast_post"
+_FLUSH_SECONDS = 0.005
 # A round's token, and the number of one of its parts.
 InboxKey = tuple[str, int]
 
@@ -94,6 +96,16 @@ class Sender:
     def send(self, envelopes: list[tuple[int, Envelope]]) -> None:
         self._loop.call_soon_threadsafe(self._enqueue, envelopes)
 
+    def flush(self) -> None:
+        """Wait briefly until all is written. The event loop needs the GIL for that, and the part is about to take it."""
+        written = asyncio.run_coroutine_threadsafe(self._written(), self._loop)
+        concurrent.futures.wait([written], _FLUSH_SECONDS)
+        written.cancel()
+
+    async def _written(self) -> None:
+        for queue, _ in list(self._routes.values()):
+            await queue.join()
+
     def close(self, abandon: bool) -> None:
         self._loop.call_soon_threadsafe(self._close, abandon)
 
@@ -121,6 +133,7 @@ class Sender:
             while envelope := await queue.get():
                 large = {"buffers": ToPickle(envelope.buffers)} if envelope.buffers else {}
                 await comm.write({**header, "envelope": envelope[:-1], **large})
+                queue.task_done()
                 del envelope, large
         except BaseException as error:
             if comm:

@@ -244,8 +244,9 @@ def _queries(given: Any) -> tuple[Any, list[str]]:
     if isinstance(given, Mapping):
         given = pd.Series(given, dtype=object)
     texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if stray := [at for at, text in enumerate(texts) if not isinstance(text, str)]:
-        raise BallastError(f"queries: number {stray[0] + 1} is {texts[stray[0]]!r:.40}; give text")
+    if not all(issubclass(kind, str) for kind in set(map(type, texts))):
+        stray = next(at for at, text in enumerate(texts) if not isinstance(text, str))
+        raise BallastError(f"queries: number {stray + 1} is {texts[stray]!r:.40}; give text")
     if len(texts) > MAX_QUERIES:
         raise BallastError(f"queries: are over {MAX_QUERIES:,}; search for them in parts")
     return given.index.array if isinstance(given, pd.Series) else np.arange(len(texts)), texts
