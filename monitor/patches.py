@@ -36,6 +36,7 @@ RELIED_ON = {
         _run_actor(func,args,kwargs,execution_state,key)""",
     "distributed.system_monitor:SystemMonitor": "get_process_memory()",
     "distributed.spill": "SpillBuffer.evict() Slow.__setitem__(key,value)",
+    "zict:LRU": "evict(key) .heavy .order",
     "distributed.protocol.serialize:": "maybe_compress(payload)",
     "distributed.worker_memory:WorkerMemoryManager": "_maybe_pause_or_unpause(worker,memory)",
     "distributed.worker_memory:NannyMemoryManager": "._last_terminated_pid",

@@ -15,6 +15,7 @@ from tornado.ioloop import PeriodicCallback
 from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.guard import machine, policy
 from dask_ballast.mapping.guard.cpu_activity import CpuActivity
+from dask_ballast.mapping.guard.eviction import Eviction
 from dask_ballast.mapping.guard.spilling import Spilling
 from dask_ballast.mapping.guard.transfers import Transfers
 from dask_ballast.mapping.guard.worker_memory import WorkerMemory, give_back
@@ -50,7 +51,8 @@ class Guard(WorkerPlugin):
     async def setup(self, worker: Worker) -> None:
         _close_leaving()
         self._worker, self._patches = worker, Patches()
-        self._memory = memory = WorkerMemory(worker, self._overflow_limit_bytes)
+        eviction = Eviction(worker.data, lambda: self._admission.in_use())
+        self._memory = memory = WorkerMemory(worker, self._overflow_limit_bytes, eviction)
         self._admission = machine.Admission(memory.limit_bytes, memory.thresholds)
         # For each task that waits: whether it may start.
         self._answers: dict[Any, asyncio.Future[bool]] = {}
@@ -88,7 +90,7 @@ class Guard(WorkerPlugin):
         patches.item(worker.metrics, CPU_ACTIVITY_METRIC, lambda _: self._cpu.percent)
         patches.item(worker.metrics, HELD_METRIC, lambda _: len(self._answers))
         if memory.thresholds.spills:
-            patches.wrap(worker.data, "evict", lambda evict: memory.spill_one(self._admission.in_use(), evict))
+            memory.eviction.wrap(patches)
             Spilling(memory).wrap(patches)
         timer = PeriodicCallback(self._tick, _TICK_MILLISECONDS)
         timer.start()

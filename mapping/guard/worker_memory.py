@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ import dask.config
 from distributed import Worker
 
 from dask_ballast.mapping.guard import policy
+from dask_ballast.mapping.guard.eviction import Eviction
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.monitor.memory.cgroups import groups, host_memory_bytes
 from dask_ballast.monitor.memory.overflow import process_overflow
@@ -25,8 +26,6 @@ from dask_ballast.store.units import size
 
 # What a fresh worker takes, generously, for each module that it has imported.
 _MODULE_BYTES = 96 * 2**10
-# Results that fail to spill, before the disk is taken to be full.
-_FAILURES = 3
 _TRIM_SECONDS = 0.1
 
 
@@ -44,9 +43,9 @@ def give_back(collect: bool = True) -> None:
 
 
 class WorkerMemory:
-    def __init__(self, worker: Worker, overflow_limit_bytes: int | None) -> None:
+    def __init__(self, worker: Worker, overflow_limit_bytes: int | None, eviction: Eviction) -> None:
         """Lets the process overflow, if it can. None is the default limit."""
-        self._worker, manager = worker, worker.memory_manager
+        self._worker, self.eviction, manager = worker, eviction, worker.memory_manager
         self.limit_bytes = manager.memory_limit or host_memory_bytes()
         self.own_process = has_own_process()
         terminate = dask.config.get("distributed.worker.memory.terminate")
@@ -98,14 +97,16 @@ class WorkerMemory:
         """What a restart would give back, as seen while no task runs."""
         return max(0, self.process_bytes() - self.results_bytes() - _MODULE_BYTES * len(sys.modules))
 
-    def shrink_to(self, most_bytes: float, in_use: Collection[Any], key: object = None) -> bool:
+    def shrink_to(self, most_bytes: float, keep: Collection[Any], key: object = None) -> bool:
         """Trim, then spill, until the process is that small. Says whether it is."""
         if self.process_bytes() > most_bytes and time.monotonic() > self._trimmed_at + _TRIM_SECONDS:
             give_back(collect=False)
             self._trimmed_at = time.monotonic()
         began, spilled = time.monotonic(), 0
-        while self.process_bytes() > most_bytes and (weight := self.spill_one(in_use)) >= 0:
-            spilled += weight
+        data: Any = self._worker.data
+        with self.eviction.keeping(keep):
+            while self.thresholds.spills and self.process_bytes() > most_bytes and (weight := data.evict()) >= 0:
+                spilled += weight
         if spilled >= 2**20:
             seconds = time.monotonic() - began
             self.tell(
@@ -113,14 +114,3 @@ class WorkerMemory:
             )
         return self.process_bytes() <= most_bytes
 
-    def spill_one(self, in_use: Collection[Any], evict: Callable[[], int] | None = None) -> int:
-        """The size of the result that went, or -1. One that a task uses would stay in memory all the same."""
-        data: Any = self._worker.data
-        if not self.thresholds.spills:
-            return -1
-        used = [data.fast[key] is None for key in in_use if key in data.fast]  # reading puts them last in line
-        for _ in range(min(_FAILURES, len(data.fast) - len(used))):
-            if (weight := (evict or type(data).evict.__get__(data))()) >= 0:
-                return int(weight)
-            data.fast.get(next(iter(data.fast.order)))
-        return -1
