@@ -1,1 +1,1 @@
-"""Where tasks run: the strategies, the core that asks them, and the plugin that applies it."""
+"""Task placement: the strategies, the core that calls them, the scheduler plugin and the workers' memory guard."""

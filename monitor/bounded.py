@@ -10,7 +10,7 @@ MOST_KINDS = 2000
 
 
 def keep_newest(table: dict[Any, Any], most: int = MOST_KINDS) -> None:
-    """Past ``most``, the quarter that was added first goes."""
+    """If the table has more than ``most`` entries, delete the oldest until three quarters of ``most`` remain."""
     if len(table) > most:
         for key in list(islice(table, len(table) - most * 3 // 4)):
             del table[key]

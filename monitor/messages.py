@@ -1,4 +1,7 @@
-"""What probes tell the scheduler. Records travel as plain tuples; times are on the scheduler's clock."""
+"""The messages, topics and keys that probes send to the scheduler.
+
+Records travel as plain tuples, and times are on the scheduler's clock.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,11 @@ from dask_ballast.store.enums import Cause, TaskStatus
 # Topics of Dask's event log. Unlike a stream operation of our own, a late event harms nothing.
 ATTEMPT_TOPIC = "ballast-attempt"
 EXIT_TOPIC = "ballast-exit"
-# A task that is still running has overflowed much.
+# A task that is still running has a large overflow.
 OVERFLOW_TOPIC = "ballast-overflow"
 REPORT_TOPIC = "ballast-report"
 EVENT_TOPIC = "ballast"
-# The same events, from a worker, which the scheduler names.
+# Events as under ``EVENT_TOPIC``, but sent by a worker. The scheduler adds the worker's name.
 WORKER_EVENT_TOPIC = "ballast-worker"
 
 PLACEMENT_PLUGIN = "ballast-placement"
@@ -36,7 +39,7 @@ SCHEDULER_PEER = "scheduler"
 # Annotations on the tasks of built-in workloads.
 PIN_ANNOTATION = "ballast_worker"
 STEP_ANNOTATION = "ballast_step"
-# Added as a task is sent: what its worker's admission is told of it.
+# Added as a task is sent to a worker: the hints for its guard, from ``ReadyTask.notes_for``.
 NEED_ANNOTATION = "ballast_need"
 # On a copy of a scan's fragment: the keys of all its copies.
 COPIES_ANNOTATION = "ballast_copies"
@@ -47,14 +50,14 @@ MAX_NAMES = 2_000_000
 
 
 class Spot(NamedTuple):
-    """A place at which a task was seen."""
+    """A place in the code at which a task allocated memory or spent time."""
 
     # The layer that was running, which in a fused task is one of several, and the user's line inside it.
     part: str | None
     at: str | None
     rise_bytes: int
     time_share: float
-    # Whether it is surely where the task took most.
+    # Whether the place is certain, rather than a guess.
     sure: bool
 
 
@@ -78,7 +81,7 @@ class Attempt(NamedTuple):
     child_bytes: int = 0
     # Inputs that were fetched from other workers, and that no earlier task has counted.
     fetched_bytes: int = 0
-    # The fields of each ``Spot``, hungriest first.
+    # The fields of each ``Spot``, largest rise first.
     spots: tuple[tuple[Any, ...], ...] = ()
     # The peak is the greatest of some samples, so the true one may be far above it.
     sampled: bool = False
@@ -118,11 +121,11 @@ class Departure:
     cause: Cause = Cause.VANISHED
     exit_code: int | None = None
     rss_bytes: int | None = None
-    # None where no nanny could tell.
+    # None if no nanny reported the running tasks.
     running: list[Mark] | None = None
-    # The user's lines at which its threads stood at the end.
+    # The user's lines that its threads were executing when it died.
     last_lines: list[str] = field(default_factory=list)
-    # What a worker that gave up said of itself.
+    # The exception of a worker that reported ``worker-fail-hard``.
     error: str | None = None
     nanny: bool = False
     threads: int = 1

@@ -1,4 +1,4 @@
-"""The one place where Dask is wrapped: each name is checked first, and each change can be taken back."""
+"""Applies and undoes Ballast's monkey patches of Dask, after checking that Dask has the names that they rely on."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ RELIED_ON = {
         core.Comm.handshake_info() core.Comm._instances""",
     "distributed": "LocalCluster deploy.LocalCluster utils.PickleBuffer",
 }
-# Those of instances and of the standard library are checked as they are replaced.
+# Names on instances and in the standard library are checked only when they are replaced.
 NAMES = {"__init__", "callback", "_current_frames"}
 NAMES |= {entry.partition("(")[0].rpartition(".")[2] for entries in RELIED_ON.values() for entry in entries.split()}
 
@@ -117,7 +117,7 @@ class Patches:
         mapping[key] = value
 
     def handler(self, handlers: dict[str, Any], key: str, function: Callable[..., object]) -> None:
-        """Dask caches every handler that it has called, for good. So it gets one that lets go of ``function``."""
+        """Install a handler. Dask caches handlers for ever, so it gets a proxy that drops ``function`` on undo."""
         held = [function]
 
         def forward(*args: Any, **kwargs: Any) -> object:

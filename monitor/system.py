@@ -1,4 +1,4 @@
-"""What depends on the operating system. Only Linux has these, and each caller goes on without them."""
+"""Access to Linux's /proc and C library. On other systems these are absent, and callers do without them."""
 
 from __future__ import annotations
 
@@ -38,5 +38,5 @@ def read_proc(name: str) -> bytes:
 
 
 def has_own_process() -> bool:
-    """Memory and sockets are counted for a whole process, so workers that share one cannot tell theirs."""
+    """Whether the worker is alone in its process. Memory and sockets can only be counted for a whole process."""
     return len(Worker._instances) == 1 and threading.current_thread() is threading.main_thread()

@@ -1,4 +1,4 @@
-"""Refuses a cluster that does not run this Ballast everywhere."""
+"""Checks that the scheduler and the workers have the same version of Ballast, and copes with workers that lack it."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def portable(plugin: WorkerPlugin | NannyPlugin) -> bytes:
     # These two are sent by value, and must name nothing of Ballast.
     class Absent(WorkerPlugin):
         def setup(self, worker: Any) -> None:
-            if sum(type(each).__name__ == "Absent" for each in worker.plugins.values()) == 1:
+            if sum(type(installed).__name__ == "Absent" for installed in worker.plugins.values()) == 1:
                 worker.log_event(topic, {"body": event})
                 worker.log_event(
                     "warn",

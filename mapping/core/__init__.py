@@ -1,1 +1,1 @@
-"""Placement itself: events in, decisions out. It knows nothing of Dask."""
+"""The placement logic, as events in and decisions out. Nothing here imports Dask's scheduler."""

@@ -1,4 +1,4 @@
-"""What the core is told and what it answers. ``T`` is whatever stands for a task on the cluster."""
+"""The inputs and outputs of ``Placer``. ``T`` is the cluster's own task type, such as ``TaskState``."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ Decision = str | Wait | BaseException
 class ReadyTask(Task):
     """A task as a scheduler sees it. The core adds what it has learned before a strategy reads it."""
 
-    # Of a client whose tasks are left to Dask.
+    # Submitted by a client whose tasks Dask places.
     foreign: bool = False
-    # Stands for the user's own function that it calls, if that is plain to see.
+    # A digest of the user's function, if the task calls one directly.
     function: Hashable = None
-    # Stands for all the user's functions in it. With the prefix, it makes the task's kind.
+    # A digest of all the user's functions in the task. The prefix and this digest identify the task's kind.
     code: Hashable = None
     # The priority that the user gave it, and whether Dask would let it wait on the scheduler.
     user_priority: float = 0
@@ -34,11 +34,11 @@ class ReadyTask(Task):
     pin: str | None = None
     # The running workers that an actor or a task with restrictions may use. Dask's queue cannot hold those.
     allowed: Sequence[Worker] | None = None
-    # If it only prefers those, all that it may use.
+    # With loose restrictions, ``allowed`` is a preference, and these are all the workers that it may use.
     fallback: Sequence[Worker] | None = None
 
     def notes_for(self, worker: Worker) -> tuple[int, bool, bool]:
-        """What the worker's admission is told: the expected need, whether it is declared, and whether it may move."""
+        """Hints for the worker's guard: the expected need, whether it is declared, and whether the task may move."""
         free = self.allowed is None and self.pin is None and not self.foreign
         movable = free and self.peak_bytes is None and worker.memory_limit_bytes < self.largest_limit_bytes
         return (self.peak_bytes or 0) + self.output_bytes, self.declared_bytes is not None, movable
@@ -50,10 +50,10 @@ class Culprit(NamedTuple):
     item: Any
     prefix: str
     input_bytes: int
-    # What it had taken, if the worker died of memory, and what the worker held for others.
+    # The memory that the task had allocated, if the worker died of memory, and the memory held for other tasks.
     taken_bytes: int | None
     other_bytes: int
-    # The file and line that took it.
+    # The file and line that allocated ``taken_bytes``.
     place: str | None = None
     code: Hashable = None
 
@@ -63,10 +63,11 @@ class Cluster(Protocol[T]):
 
     accounts: dict[str, Account]
     running: Sequence[Worker]
-    # Those that run, or will again: paused and restarting ones too.
+    # The running workers, plus the paused and restarting ones.
     expected: Sequence[Worker]
     largest_limit_bytes: int
-    # The largest limit among workers that left a moment ago or can be started, and how long any other is waited for.
+    # The largest limit among workers that were running recently or can be started; the largest among those that an
+    # adaptive cluster can start; and ``ballast.worker-wait``.
     coming_limit_bytes: int
     offered_limit_bytes: int
     worker_wait_seconds: float
@@ -75,7 +76,7 @@ class Cluster(Protocol[T]):
     def now(self) -> float: ...
 
     def describe(self, item: T) -> ReadyTask:
-        """Also brings the workers' records up to date."""
+        """Describe the task, and refresh the ``Worker`` records."""
 
     def has_free_slot(self) -> bool: ...
 
@@ -83,6 +84,6 @@ class Cluster(Protocol[T]):
         """Whether there are running workers, and none has a task."""
 
     def carry_out(self, item: T, decision: str | BaseException) -> bool:
-        """Act on a task that waited. False if it was left to Dask, and Dask lets it wait too."""
+        """Apply a decision to a waiting task. False if the decision is left to Dask, which also keeps it queued."""
 
     def report(self, kind: EventKind, item: T | None, detail: str, error: Exception | None) -> None: ...

@@ -1,4 +1,7 @@
-"""The placement core: events in, decisions out. The scheduler plugin and the simulator are its two adapters."""
+"""Decides where and when each ready task runs, by asking a strategy.
+
+The scheduler plugin and the simulator both drive ``Placer``, each through its own implementation of ``Cluster``.
+"""
 
 from __future__ import annotations
 
@@ -22,11 +25,11 @@ from dask_ballast.monitor.bounded import keep_newest
 from dask_ballast.store.enums import EventKind
 
 T = TypeVar("T", bound=Hashable)
-# How long the whole cluster may stand still for a worker that is paused or restarting.
+# How long an idle cluster waits for a paused or restarting worker before a placement is forced.
 PATIENCE_SECONDS = 20.0
-# Groups of waiting tasks looked past after a task ends, and on the timer. The bound keeps a decision's cost level.
+# The most groups of waiting tasks to skip in one retry, after a task ends and on the timer. This bounds its cost.
 _LOOK_PAST, _LOOK_PAST_ON_TIMER = 32, 1000
-# Inputs of this share of their home's limit hold back new root tasks there while their task waits.
+# A waiting task whose inputs exceed this share of its home's limit holds back new root tasks on that worker.
 _BACKLOG_SHARE = 0.005
 _FORGET_SECONDS = 2.0
 _ABSENT, _BUSY = Wait(Reason.ABSENT), Wait(Reason.BUSY)
@@ -44,29 +47,29 @@ class Placer(Generic[T]):
         self._promises = Promises()
         self._backlog: dict[T, Worker] = {}
         self._left_to_dask: set[T] = set()
-        self._keeping: dict[T, Worker] = {}
+        self._reserved: dict[T, Worker] = {}
         self._rescues = Rescues()
-        # Of the tasks that wait or are on a worker, and of those that wait though Dask would have sent them.
+        # User priorities: of all waiting or assigned tasks, and of the waiting tasks that Dask would not have queued.
         self._live, self._delayed = Levels(), Levels()
         self._large_since: dict[str, tuple[float, float]] = {}
         self._reported: dict[Hashable, None] = {}
         self._progress_at = cluster.now()
-        # The last description, which serves again for the event that follows its decision.
-        self._last: tuple[T, ReadyTask] | None = None
-        self._why = Reason.BUSY
+        # Cached so that ``held`` or ``placed`` need not describe again the task that was just decided.
+        self._last_description: tuple[T, ReadyTask] | None = None
+        self._wait_reason = Reason.BUSY
 
     def ready(self, item: T) -> Decision:
         if not self.waiting and self._cluster.is_idle():
             self._progress_at = self._cluster.now()
         decision = self._decide(item, self._describe(item), arriving=True)
-        self._why = decision.reason if isinstance(decision, Wait) else Reason.BUSY
+        self._wait_reason = decision.reason if isinstance(decision, Wait) else Reason.BUSY
         return decision
 
     def held(self, item: T) -> None:
-        task = self._described(item)
+        task = self._take_description(item)
         self._rescues.waiting_since[item] = self._cluster.now()
         self.waiting.add(item, self._group(item, task), task.priority)
-        self.waiting.note(item, self._why)
+        self.waiting.note(item, self._wait_reason)
         self._live.add(item, task.user_priority)
         if not task.queueable:
             self._delayed.add(item, task.user_priority)
@@ -81,13 +84,13 @@ class Placer(Generic[T]):
         self._live.discard(item)
         self._delayed.discard(item)
         self._rescues.waiting_since.pop(item, None)
-        self._keep_room(item, None)
+        self._reserve_room(item, None)
         if home := self._backlog.pop(item, None):
             home.backlog -= 1
 
     def placed(self, item: T, worker: str, fetch_bytes: int, seconds: float, by_dask: bool) -> ReadyTask | None:
-        """Returns the task as it was promised, under a strategy that learns."""
-        task = self._described(item)
+        """Reserve the task's memory on the worker, and return the task. None under a strategy that does not learn."""
+        task = self._take_description(item)
         now = self._progress_at = self._cluster.now()
         if by_dask:
             self._left_to_dask.add(item)
@@ -98,7 +101,7 @@ class Placer(Generic[T]):
         return task
 
     def ended(self, item: T) -> None:
-        """It is no longer on its worker, for whatever reason."""
+        """The task has left its worker, for whatever reason."""
         self._progress_at = self._cluster.now()
         self._left_to_dask.discard(item)
         self._live.discard(item)
@@ -107,21 +110,21 @@ class Placer(Generic[T]):
     def measured(self, seen: Observation, function: Hashable) -> None:
         self.needs.learn(seen, function)
         self._promises.measured(seen.prefix, self._describe)
-        self._last = None
+        self._last_description = None
 
     def stranded(self, item: T, seconds: float) -> str | None:
-        """Another worker for a task that has not started, because all threads of its own are held up."""
-        task, self._last = self._describe(item), None
+        """Another worker for a task that has not started because every thread of its worker is held up."""
+        task, self._last_description = self._describe(item), None
         if task.pin is not None or item in self._left_to_dask:
             return None
         workers = self._cluster.running if task.allowed is None else task.allowed
-        # Dask would have stolen it, whatever it needs. Only a strategy that guards memory does better to hold on.
+        # Dask would steal the task whatever its need. Only a strategy that guards memory has a reason to wait.
         waited = seconds if self.strategy.guards else math.inf
         return self._rescue(item, task, workers, waited)
 
     def wanted_limit_bytes(self, item: T) -> int:
-        """The least limit that may do for a task that waits for a larger worker."""
-        task, self._last = self._describe(item), None
+        """The smallest memory limit that may suffice for a task that waits for a larger worker."""
+        task, self._last_description = self._describe(item), None
         need = max(task.certain_bytes, task.input_bytes + (task.peak_bytes or 0) + task.output_bytes)
         idle = min((worker.unmanaged_bytes - worker.passing_bytes for worker in self._cluster.running), default=0)
         return max(task.killed_limit_bytes + 1, limit_for(need + idle))
@@ -152,15 +155,15 @@ class Placer(Generic[T]):
                 waits.append((task.prefix, decision.reason))
                 self.waiting.note(item, decision.reason)
             taken = not isinstance(decision, Wait) and cluster.carry_out(item, decision)
-            # The strategy may want more of these on a worker that Dask counts as full.
-            batching, self._last = taken and (task.is_instant or task.batch_size > 1), None
+            # The strategy may send more tasks of this kind to a worker that Dask counts as full.
+            batching, self._last_description = taken and (task.is_instant or task.batch_size > 1), None
             return taken
 
-        def go_on() -> bool:
+        def should_continue() -> bool:
             return batching or cluster.has_free_slot() or self.is_overtaken()
 
         if self.waiting:
-            self.waiting.offer(take, cluster.is_idle if insist else go_on, look_past)
+            self.waiting.offer(take, cluster.is_idle if insist else should_continue, look_past)
         if not insist and self.waiting and cluster.is_idle():
             everyone_runs = len(cluster.running) == len(cluster.expected)
             if everyone_runs or cluster.now() - self._progress_at > PATIENCE_SECONDS:
@@ -175,10 +178,10 @@ class Placer(Generic[T]):
         return item in self._left_to_dask
 
     def thieves(self, item: T, idle: Iterable[Worker]) -> list[Worker]:
-        """Those to which Dask's work stealing may move a placed task."""
+        """The idle workers to which Dask's work stealing may move a placed task."""
         if item in self._left_to_dask:
             return list(idle)
-        task, self._last = self._describe(item), None
+        task, self._last_description = self._describe(item), None
         try:
             return [worker for worker in idle if task.pin is None and self.strategy.may_steal(task, worker)]
         except Exception as error:
@@ -209,7 +212,7 @@ class Placer(Generic[T]):
                 return _ABSENT
             if self._awaits_larger(task, workers):
                 return _ABSENT if task.killed_limit_bytes < task.largest_limit_bytes else Wait(Reason.LARGER)
-            if self._outgrows(task):
+            if self._needs_new_worker(task):
                 return Wait(Reason.LARGER)
             if arriving and self.waiting and self._is_behind(item, task):
                 return Wait(Reason.QUEUE)
@@ -232,7 +235,7 @@ class Placer(Generic[T]):
         return not task.queueable and self._live.any_below(task.user_priority)
 
     def _choose(self, item: T, task: ReadyTask, workers: Sequence[Worker], insist: bool) -> Decision:
-        self._keep_room(item, None)
+        self._reserve_room(item, None)
         choice = self.strategy.choose(task, workers)
         if choice is not None and not isinstance(choice, Wait):
             return self._checked(choice, workers)
@@ -248,16 +251,16 @@ class Placer(Generic[T]):
             if name := self._rescue(item, task, workers, waited):
                 return name
         if awaited and wait.reason == Reason.ROOM and not awaited.held_up:
-            self._keep_room(item, awaited, task.priority)
+            self._reserve_room(item, awaited, task.priority)
         return wait
 
-    def _keep_room(self, item: T, worker: Worker | None, priority: Any = None) -> None:
-        """Later tasks would otherwise take each bit of room as it opens."""
-        if self._keeping and (before := self._keeping.pop(item, None)):
+    def _reserve_room(self, item: T, worker: Worker | None, priority: Any = None) -> None:
+        """Reserve the worker's memory for the task, so that lower-priority tasks cannot take it. None cancels that."""
+        if self._reserved and (before := self._reserved.pop(item, None)):
             before.kept_for = None
         if worker and (worker.kept_for is None or priority < worker.kept_for):
-            self._keeping = {other: kept for other, kept in self._keeping.items() if kept is not worker}
-            self._keeping[item], worker.kept_for = worker, priority
+            self._reserved = {other: kept for other, kept in self._reserved.items() if kept is not worker}
+            self._reserved[item], worker.kept_for = worker, priority
 
     def _rescue(self, item: T, task: ReadyTask, workers: Sequence[Worker], waited: float) -> str | None:
         if name := self._rescues.worker_for(item, task, workers, self._cluster.now(), waited):
@@ -266,13 +269,13 @@ class Placer(Generic[T]):
         return name
 
     def _awaits_larger(self, task: ReadyTask, workers: Sequence[Worker]) -> bool:
-        """Whether a worker larger than one that was too small for it is to come, and no such runs."""
+        """Whether the task has killed a worker, and a larger one is expected but not running."""
         coming = max(task.largest_limit_bytes, self._cluster.coming_limit_bytes)
         too_small = task.killed_limit_bytes
         return 0 < too_small < coming and all(worker.memory_limit_bytes <= too_small for worker in workers)
 
-    def _outgrows(self, task: ReadyTask) -> bool:
-        """Whether it would overflow on every worker, and one on which it would not can be started."""
+    def _needs_new_worker(self, task: ReadyTask) -> bool:
+        """Whether the task would overflow on every worker, and the cluster can start one on which it would not."""
         coming = self._cluster.offered_limit_bytes
         if not (self.strategy.guards and coming > task.largest_limit_bytes):
             return False
@@ -280,12 +283,12 @@ class Placer(Generic[T]):
         return task.largest_limit_bytes < limit_for(need) <= coming
 
     def _too_large(self, item: T, task: ReadyTask) -> Decision | None:
-        """None if it is to run all the same, and overflow."""
+        """Wait for a larger worker, or fail the task. None if the task should run anyway, and overflow."""
         now, patience = self._cluster.now(), self._cluster.worker_wait_seconds
         largest = [w for w in self._cluster.expected if w.memory_limit_bytes == task.largest_limit_bytes]
         overflow = max((worker.thresholds.overflow_bytes for worker in largest), default=0)
         facts = self.needs.why_too_large(item, task, overflow)
-        # Tasks of one kind wait together, and a later batch waits anew.
+        # Tasks with one prefix share a deadline. It restarts after ``_FORGET_SECONDS`` without such a task.
         since, asked = self._large_since.get(task.prefix, (now, now))
         since = now if now - asked > _FORGET_SECONDS else since
         self._large_since[task.prefix] = (since, now)
@@ -307,8 +310,8 @@ class Placer(Generic[T]):
 
     def _restricted(self, task: ReadyTask, workers: Sequence[Worker]) -> str:
         if task.fallback is not None:
-            workers = self._instead_of(task, workers, task.fallback)
-        # Dask spreads actors by their number, which says more than the memory that they take to start.
+            workers = self._fallback_workers(task, workers, task.fallback)
+        # Dask spreads actors by count, which is a better guide than the memory that their constructors take.
         plain = not (task.certain_bytes or task.killed_limit_bytes)
         if not workers or (plain and (task.actor or (len(workers) == 1 and task.fallback is None))):
             return Strategy.DASK
@@ -316,8 +319,13 @@ class Placer(Generic[T]):
             task.largest_limit_bytes = max(worker.memory_limit_bytes for worker in workers)
         return self._checked(self.strategy.choose(task, workers) or self.strategy.insist(task, workers), workers)
 
-    def _instead_of(self, task: ReadyTask, preferred: Sequence[Worker], others: Sequence[Worker]) -> Sequence[Worker]:
-        """The workers for a task that fits none that it prefers. With none, Dask places it, and may steal it."""
+    def _fallback_workers(
+        self, task: ReadyTask, preferred: Sequence[Worker], others: Sequence[Worker]
+    ) -> Sequence[Worker]:
+        """The workers for a loosely restricted task that fits on no preferred worker.
+
+        Empty leaves the task to Dask, which may also steal it.
+        """
 
         def holds(worker: Worker) -> bool:
             limit = worker.memory_limit_bytes
@@ -353,20 +361,24 @@ class Placer(Generic[T]):
             self.needs.fill_in(item, task)
         if cluster.any_held_up:
             task.standstill_bytes = max((w.unmanaged_bytes for w in cluster.running if w.assigned), default=0)
-        self._last = (item, task)
+        self._last_description = (item, task)
         return task
 
-    def _described(self, item: T) -> ReadyTask:
-        task = self._last[1] if self._last and self._last[0] is item else self._describe(item)
-        self._last = None
+    def _take_description(self, item: T) -> ReadyTask:
+        task = (
+            self._last_description[1]
+            if self._last_description and self._last_description[0] is item
+            else self._describe(item)
+        )
+        self._last_description = None
         return task
 
     def _group(self, item: T, task: ReadyTask) -> Hashable:
-        """Tasks of one group are so alike that the first one's wait speaks for all."""
-        apart = item if item in self.suspects or item in self.needs.lessons else None
+        """The key of the task's wait group. If the first task of a group must wait, the others are not tried."""
+        unique = item if item in self.suspects or item in self.needs.lessons else None
         allowed = None if task.allowed is None else tuple(task.allowed)
         kind = (task.prefix, task.code, size_class(task.input_bytes))
-        return kind, task.home, task.queueable, task.certain_bytes, task.pin, allowed, apart
+        return kind, task.home, task.queueable, task.certain_bytes, task.pin, allowed, unique
 
     def _report_once(
         self, kind: EventKind, about: Hashable, item: T | None, detail: str, error: Exception | None = None

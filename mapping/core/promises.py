@@ -1,4 +1,4 @@
-"""What each worker has been promised. Heartbeats are too old to show it."""
+"""Tracks the memory reserved ("promised") on each worker for its assigned tasks. Heartbeats lag too much for that."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 from dask_ballast.mapping.strategies.strategy import Task, Worker
 
-# By then a heartbeat has shown what an unmeasured task took.
+# An unmeasured task is "on trial" for this long after its placement, until a heartbeat has shown its memory.
 TRIAL_SECONDS = 1.2
-# A rise by this share of the limit starts that time again.
+# Unmanaged memory that grows by this share of the limit restarts a worker's trials.
 _GROWING = 0.03
 
 
@@ -26,7 +26,7 @@ class _Promise:
 
 
 class Account:
-    """Keeps the promised figures of one ``Worker`` record."""
+    """Maintains the reserved-memory fields of one ``Worker`` record."""
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
@@ -41,7 +41,7 @@ class Account:
         return self.worker.promised_bytes + self.worker.beside_peak_bytes + self.worker.next_peak_bytes
 
     def observe_unmanaged(self, measured_bytes: int, tasks_running: bool) -> None:
-        """Take a reading, less the peaks that are reserved already and may be part of it."""
+        """Record a reading of unmanaged memory, less the reserved peaks that it may already include."""
         worker = self.worker
         self._idle_bytes = min(measured_bytes, self._idle_bytes or measured_bytes)
         reserved = worker.beside_peak_bytes + worker.next_peak_bytes if tasks_running else 0
@@ -57,7 +57,7 @@ class Account:
             self._trial_bytes = worker.unmanaged_bytes
             return
         if worker.unmanaged_bytes > self._trial_bytes + _GROWING * worker.memory_limit_bytes:
-            # They have not shown all that they will take.
+            # The tasks on trial are still allocating.
             self._trial_bytes, self.trials = worker.unmanaged_bytes, dict.fromkeys(self.trials, now)
         self.trials = {key: began for key, began in self.trials.items() if now - began < TRIAL_SECONDS}
         worker.untried = len(self.trials)
@@ -95,7 +95,7 @@ class Promises:
         account.recount()
 
     def measured(self, prefix: str, describe: Callable[[Any], Task]) -> None:
-        """Renew the promises to tasks of this kind that were placed before their need was known."""
+        """Update the reservations of the tasks with this prefix that were placed before their need was known."""
         for key in list(self._unmeasured.get(prefix, ())):
             if (task := describe(key)).peak_bytes is not None:
                 promise = self._promises[key]

@@ -15,18 +15,18 @@ class WorkerStatus(NamedTuple):
     limit_bytes: int
     results_bytes: int
     unmanaged_bytes: int
-    # What its assigned tasks will fetch, take and return.
+    # Reserved for the inputs, peaks and outputs of its assigned tasks.
     promised_bytes: int
     # Since its process joined.
     sent_bytes: int
     received_bytes: int
-    # What it has on disk now, because it does not fit.
+    # Memory that is overflowed to disk now.
     overflow_bytes: int
 
 
 @dataclass(slots=True)
 class UserTotals:
-    """Of one user's task attempts."""
+    """Totals over one user's task attempts."""
 
     tasks: int = 0
     reserved_core_seconds: float = 0.0

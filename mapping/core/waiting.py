@@ -1,4 +1,4 @@
-"""The tasks that wait, grouped so that one wait speaks for all that are alike."""
+"""The queue of tasks held on the scheduler. Similar tasks are grouped, and only each group's first is retried."""
 
 from __future__ import annotations
 
@@ -30,9 +30,6 @@ class WaitingTasks(Generic[T]):
 
     def __len__(self) -> int:
         return len(self._serials)
-
-    def items(self) -> list[T]:
-        return list(self._serials)
 
     def summary(self) -> list[tuple[T, int, Reason]]:
         """Each group's first task, its size, and why that task last had to wait."""
@@ -69,19 +66,22 @@ class WaitingTasks(Generic[T]):
         head = self._head(group)
         return head is not None and head[0] < priority
 
-    def offer(self, take: Callable[[T], bool], go_on: Callable[[], bool], look_past: int) -> None:
-        """Offer heads in order of priority. ``take`` discards the item and says True, or passes its group."""
-        passed: list[Hashable] = []
+    def offer(self, take: Callable[[T], bool], should_continue: Callable[[], bool], look_past: int) -> None:
+        """Offer each group's first task, in priority order, until ``look_past`` groups have been skipped.
+
+        ``take`` either discards the task and returns True, or returns False to skip the task's group.
+        """
+        skipped: list[Hashable] = []
         try:
-            while self._heads and len(passed) < look_past and go_on():
+            while self._heads and len(skipped) < look_past and should_continue():
                 priority, serial, group = heapq.heappop(self._heads)
                 if self._listed.get(group) != serial or (head := self._head(group)) is None:
                     continue
-                passed.append(group)
+                skipped.append(group)
                 if head[0] != priority or take(head[2]):
-                    self._relist(passed.pop())
+                    self._relist(skipped.pop())
         finally:
-            for group in passed:
+            for group in skipped:
                 self._relist(group)
 
     def _relist(self, group: Hashable) -> None:

@@ -1,1 +1,1 @@
-"""The defence inside each worker, which comes with ``adaptive``."""
+"""The worker plugin of ``adaptive``, which delays tasks and spills results to keep its worker within its limit."""

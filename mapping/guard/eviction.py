@@ -1,4 +1,4 @@
-"""Keeps a worker from spilling the inputs of running tasks, which would stay in memory all the same."""
+"""Keeps a worker from spilling the inputs of running tasks. The tasks reference them, so that would free nothing."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 
 from dask_ballast.monitor.patches import Patches
 
-# Results that fail to spill, before the disk is taken to be full.
-_FAILURES = 3
+# After this many failed evictions in a row, the disk is assumed to be full.
+_MOST_FAILURES = 3
 
 
 class Eviction:
@@ -26,7 +26,7 @@ class Eviction:
 
     @contextmanager
     def keeping(self, keys: Collection[Any]) -> Iterator[None]:
-        """Spill none of these either."""
+        """Also protect these keys from spilling, inside the block."""
         self._kept = keys
         try:
             yield
@@ -34,9 +34,9 @@ class Eviction:
             self._kept = ()
 
     def _spill_one(self, evict: Callable[[], int]) -> int:
-        """The size of the result that went, or -1."""
+        """Spill one result and return its size, or -1 if none could be spilled."""
         with suppress(KeyError):
-            for _ in range(_FAILURES):
+            for _ in range(_MOST_FAILURES):
                 if (weight := evict()) >= 0:
                     return weight
         return -1
@@ -46,11 +46,11 @@ class Eviction:
         try:
             return evict(key)
         except Exception:
-            self._data.fast.get(key)  # reading puts it last in line
+            self._data.fast.get(key)  # a read moves the key to the end of the LRU order
             raise
 
     def _victim(self) -> Any:
-        """The next in Dask's own order. Raises KeyError if there is none, as an empty buffer does."""
+        """The next evictable key in Dask's LRU order. Raises KeyError if there is none, as an empty buffer does."""
         fast, in_use = self._data.fast, self._in_use()
         with fast.lock:
             for key in chain(fast.heavy, fast.order):

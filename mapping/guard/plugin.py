@@ -1,4 +1,8 @@
-"""The worker plugin that keeps tasks from killing their worker: admission's edge to Dask, with overflow behind it."""
+"""The worker plugin that keeps tasks from killing their worker.
+
+It feeds the worker's events to ``machine.Admission``, carries out the resulting instructions, and enables overflow to
+disk for whatever still does not fit.
+"""
 
 from __future__ import annotations
 
@@ -36,10 +40,10 @@ from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import size
 
 _TICK_MILLISECONDS = 100
-# A task's overflow is reported this long after it became large, by when its size says more.
+# A large overflow is reported after this delay, so that the reported size is closer to the final one.
 _REPORT_AFTER_SECONDS = 1.0
-# A guard that was removed, and stays for the tasks that it has begun.
-_leaving: list[Guard] = []
+# Guards that were removed, but stay active until their running and waiting tasks have ended.
+_draining: list[Guard] = []
 
 
 class Guard(WorkerPlugin):
@@ -49,7 +53,7 @@ class Guard(WorkerPlugin):
         self._overflow_limit_bytes = overflow_limit_bytes
 
     async def setup(self, worker: Worker) -> None:
-        _close_leaving()
+        _close_draining()
         self._worker, self._patches = worker, Patches()
         eviction = Eviction(worker.data, lambda: self._admission.in_use())
         self._memory = memory = WorkerMemory(worker, self._overflow_limit_bytes, eviction)
@@ -61,12 +65,12 @@ class Guard(WorkerPlugin):
             self._start()
         slow = not memory.why_no_overflow and is_networked(worker.local_directory)
         with suppress(OSError):
-            await self._ask("guarded", tuple(memory.thresholds), memory.why_no_overflow, slow)
+            await self._call_scheduler("guarded", tuple(memory.thresholds), memory.why_no_overflow, slow)
 
     def teardown(self, worker: Worker) -> None:
-        """A job that has just failed leaves tasks running, which would kill the worker now."""
+        """Stay active while tasks remain: a failed job leaves some running, which could kill the worker."""
         if (self._admission.running or self._answers) and worker.status != Status.closing:
-            _leaving.append(self)
+            _draining.append(self)
         else:
             self.close()
 
@@ -80,10 +84,10 @@ class Guard(WorkerPlugin):
         worker, memory, patches = self._worker, self._memory, self._patches
         self._probe: Any = worker.plugins[TaskProbe.name]
         self._cpu = CpuActivity()
-        self._alarm: asyncio.TimerHandle | None = None
+        self._wake_up_timer: asyncio.TimerHandle | None = None
         self._large_since: dict[Any, float] = {}
         self._exhausted: str | None = None
-        self._transfers = Transfers(worker, memory, self._admission, self._read)
+        self._transfers = Transfers(worker, memory, self._admission, self._snapshot)
         self._transfers.wrap(patches)
         patches.wrap(worker, "execute", self._execute)
         patches.wrap(worker.memory_manager, "_maybe_pause_or_unpause", self._never_pause)
@@ -97,24 +101,31 @@ class Guard(WorkerPlugin):
         self._closers += [timer.stop, self._detach]
 
     def _never_pause(self, pause: Any, worker: Worker, memory: int) -> None:
-        """Admission decides what starts, and a pause would last for good once memory has leaked or overflowed."""
+        """Keep Dask from pausing the worker.
+
+        Admission decides what starts, and a pause would never end once memory has leaked or overflowed.
+        """
         pause(worker, min(memory, self._memory.pause_bytes))
 
     def _detach(self) -> None:
-        """Not on a worker that is closing, whose tasks run on until its process ends."""
+        """Stop overflowing, unless the worker is closing: then its tasks keep running until the process exits."""
         if self._worker.status != Status.closing:
             process_overflow().detach()
 
-    async def _ask(self, question: str, *facts: object) -> Any:
+    async def _call_scheduler(self, question: str, *facts: object) -> Any:
         worker = self._worker
         return await worker.scheduler.ballast_guard(question=question, worker=worker.contact_address, facts=facts)
 
     async def _execute(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
         task = self._worker.state.tasks[key]
-        elsewhere = on_device(self._worker)
-        inputs = {each.key: each.nbytes or 0 for each in task.dependencies if each.key not in elsewhere}
-        told = (task.annotations or {}).get(NEED_ANNOTATION) or ()
-        ready = machine.Ready(key, task.prefix, task.priority or (), inputs, *told)
+        device_keys = on_device(self._worker)
+        inputs = {
+            dependency.key: dependency.nbytes or 0
+            for dependency in task.dependencies
+            if dependency.key not in device_keys
+        }
+        hints = (task.annotations or {}).get(NEED_ANNOTATION) or ()
+        ready = machine.Ready(key, task.prefix, task.priority or (), inputs, *hints)
         ready.code = code_of(key, task.run_spec)
         try:
             if not await self._admit(ready):
@@ -126,11 +137,11 @@ class Guard(WorkerPlugin):
             self._large_since.pop(key, None)
             self._admission.note(ended, time.monotonic())
             if self._answers:
-                # Two rounds of the loop later, its result is among the worker's.
+                # The result is in ``worker.data`` two iterations of the event loop later.
                 loop = asyncio.get_running_loop()
                 loop.call_soon(loop.call_soon, self._handle, machine.Changed())
-            elif self in _leaving and not self._admission.running:
-                _close_leaving()
+            elif self in _draining and not self._admission.running:
+                _close_draining()
 
     async def _admit(self, ready: machine.Ready) -> bool:
         answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -145,13 +156,13 @@ class Guard(WorkerPlugin):
             self._answers.pop(ready.key, None)
             if (seconds := time.monotonic() - asked) > 2 * policy.SETTLE_SECONDS:
                 detail = f"waited {seconds:.2f} s for room for {size(ready.need_bytes)}"
-                self._memory.tell(EventKind.HELD, ready.key, detail, seconds=seconds, need_bytes=ready.need_bytes)
+                self._memory.log_event(EventKind.HELD, ready.key, detail, seconds=seconds, need_bytes=ready.need_bytes)
 
     def _answer(self, key: Any, starts: bool) -> None:
         if (answer := self._answers.pop(key, None)) and not answer.done():
             answer.set_result(starts)
 
-    def _read(self) -> machine.WorkerSnapshot:
+    def _snapshot(self) -> machine.WorkerSnapshot:
         memory, transfers = self._memory, self._transfers
         return machine.WorkerSnapshot(
             time.monotonic(), memory.process_bytes(), memory.results_bytes(), memory, transfers.arriving_bytes,
@@ -159,8 +170,8 @@ class Guard(WorkerPlugin):
         )  # fmt: skip
 
     def _handle(self, event: machine.Event) -> None:
-        self._follow_dask()
-        for instruction in self._admission.handle(event, self._read()):
+        self._sync_task_states()
+        for instruction in self._admission.handle(event, self._snapshot()):
             match instruction:
                 case machine.Start(key):
                     self._answer(key, True)
@@ -173,8 +184,8 @@ class Guard(WorkerPlugin):
                 case machine.Restart():
                     self._worker.loop.add_callback(self._restart)
 
-    def _follow_dask(self) -> None:
-        """Dask tells plugins nothing when it cancels a task that it takes to be running."""
+    def _sync_task_states(self) -> None:
+        """Poll for cancelled and seceded tasks. Dask does not notify plugins when it cancels an executing task."""
         worker, admission, now = self._worker, self._admission, time.monotonic()
         closing = worker.status not in (Status.running, Status.paused)
         for key in [task.key for task in admission.waiting]:
@@ -186,9 +197,9 @@ class Guard(WorkerPlugin):
                 admission.note(machine.Seceded(task.key), now)
 
     def _wake_up(self, seconds: float) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm = asyncio.get_running_loop().call_later(seconds, self._handle, machine.Changed())
+        if self._wake_up_timer:
+            self._wake_up_timer.cancel()
+        self._wake_up_timer = asyncio.get_running_loop().call_later(seconds, self._handle, machine.Changed())
 
     async def _restart(self) -> None:
         memory = self._memory
@@ -196,7 +207,7 @@ class Guard(WorkerPlugin):
         tolerated = policy.tolerated_leak_bytes(memory.limit_bytes, memory.thresholds, memory.can_overflow)
         leaking = memory.process_bytes() - memory.results_bytes() > tolerated
         with suppress(OSError):
-            if leaking and await self._ask("leaked", memory.leaked_bytes(), memory.can_overflow):
+            if leaking and await self._call_scheduler("leaked", memory.leaked_bytes(), memory.can_overflow):
                 self._worker.status = Status.closing_gracefully
         self._handle(machine.Resumed())
 
@@ -209,7 +220,7 @@ class Guard(WorkerPlugin):
     def _report_overflow(self) -> None:
         memory, now = self._memory, time.monotonic()
         if (why := process_overflow().exhausted) and not self._exhausted:
-            memory.tell(EventKind.UNGUARDED, None, f"cannot overflow further, since {why}")
+            memory.log_event(EventKind.UNGUARDED, None, f"cannot overflow further, since {why}")
         self._exhausted = why
         for key, overflow_bytes, spots in self._probe.overflowing():
             large = policy.is_large_overflow(overflow_bytes, memory.limit_bytes)
@@ -218,6 +229,6 @@ class Guard(WorkerPlugin):
                 send(self._worker, OVERFLOW_TOPIC, (key, overflow_bytes, spots))
 
 
-def _close_leaving() -> None:
-    while _leaving:
-        _leaving.pop().close()
+def _close_draining() -> None:
+    while _draining:
+        _draining.pop().close()

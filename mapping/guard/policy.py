@@ -1,4 +1,4 @@
-"""The guard's few numbers. Like its state machine, this knows nothing of Dask."""
+"""The guard's constants and thresholds, shared with the simulator."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ _LARGE_OVERFLOW_SHARE, _LARGE_OVERFLOW_BYTES = 0.1, 2**30
 
 
 def budget_bytes(limit_bytes: int, thresholds: Thresholds) -> int:
-    """Where overflow begins: above what admission aims at, and with room left for the page cache and for surprises."""
+    """The process size at which overflow begins.
+
+    It is above ``pause``, which admission aims for, and leaves room below ``terminate`` for the page cache and for
+    unexpected allocations.
+    """
     return int(limit_bytes * (thresholds.pause + (thresholds.terminate - thresholds.pause) / 3))
 
 
@@ -24,15 +28,18 @@ def limit_without_overflow(process_bytes: float) -> int:
 
 
 def unmeasured_need_bytes(input_bytes: int, limit_bytes: int) -> int:
-    """A kind never seen is taken to make an output and a copy, and never to be negligible."""
+    """The assumed need of an unmeasured kind: an output and a copy of its inputs, and never a negligible amount."""
     return max(2 * input_bytes, int(NEGLIGIBLE_SHARE * limit_bytes) + 1)
 
 
 def tolerated_leak_bytes(limit_bytes: int, thresholds: Thresholds, can_overflow: bool) -> int:
-    """An idle worker larger than this is restarted. That loses what the user keeps there, so overflow puts it off."""
+    """The size above which an idle worker is restarted.
+
+    A restart loses the user's state on the worker, so a worker that can overflow tolerates more.
+    """
     return int(thresholds.pause * limit_bytes) + can_overflow * thresholds.overflow_bytes // 2
 
 
 def is_large_overflow(overflow_bytes: int, limit_bytes: int) -> bool:
-    """Whether it is worth a warning."""
+    """Whether the overflow is large enough to warn the client."""
     return overflow_bytes >= min(_LARGE_OVERFLOW_SHARE * limit_bytes, _LARGE_OVERFLOW_BYTES)

@@ -1,4 +1,4 @@
-"""Spilling takes memory of its own, just when there is none."""
+"""Patches Dask's spilling, so that large results are not compressed and flattened buffers cannot crash Python."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Spilling:
         self._memory, self._large = memory, False
 
     def wrap(self, patches: Patches) -> None:
-        # The package has a function of this module's name.
+        # ``distributed.protocol.serialize`` as an attribute is a function, which hides the module.
         patches.wrap(import_module("distributed.protocol.serialize"), "maybe_compress", self._compress)
         patches.wrap(Slow, "__setitem__", self._write)
         patches.attribute(distributed.utils, "PickleBuffer", _Flattening)
@@ -40,7 +40,10 @@ class Spilling:
 
 
 class _Flattening:
-    """Dask flattens a view by exporting it. Python before 3.13 crashes if it collects such a view in a cycle."""
+    """Replaces ``PickleBuffer`` where Dask flattens a memoryview.
+
+    ``PickleBuffer`` exports the view, and Python before 3.13 crashes if it collects an exported view in a cycle.
+    """
 
     def __init__(self, view: memoryview) -> None:
         self._view = view
@@ -48,6 +51,6 @@ class _Flattening:
     def raw(self) -> memoryview:
         if self._view.c_contiguous:
             return self._view.cast("B")
-        # The collector cannot see through an array, so it takes the view for live.
+        # The garbage collector does not traverse a NumPy array, so it treats the view as reachable.
         flat, numpy = PickleBuffer(self._view).raw(), sys.modules.get("numpy")
         return memoryview(numpy.frombuffer(flat, "u1")) if numpy else flat

@@ -1,4 +1,4 @@
-"""Makes room for what a worker takes in without running a task: fetches, scattered data, shuffles, reads to send."""
+"""Spills to make room for memory that no task allocates: fetches, scattered data, shuffles and outgoing results."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dask_ballast.monitor.patches import Patches
 _SMALL_BYTES = 2**20
 _RETRY_SECONDS = 0.02
 # The shares of a worker's limit for a shuffle's buffers, to send and to write. Dask's default is 1.1 GiB on any worker.
-# The first takes a large task's whole output, or the task would keep its inputs while its shards look for room.
+# The send buffer must hold a large task's whole output, or the task would keep its inputs while it waits for space.
 _SHUFFLE_SHARES = (0.25, 0.04)
 
 
@@ -26,7 +26,7 @@ class Transfers:
     def __init__(
         self, worker: Worker, memory: WorkerMemory, admission: Admission, read: Callable[[], WorkerSnapshot]
     ) -> None:
-        self._worker, self._memory, self._admission, self._read = worker, memory, admission, read
+        self._worker, self._memory, self._admission, self._snapshot = worker, memory, admission, read
         shuffles = worker.plugins.get("shuffle")
         names = ("memory_limiter_comms", "memory_limiter_disk") if shuffles else ()
         self._limiters = [getattr(shuffles, name) for name in names]
@@ -36,7 +36,7 @@ class Transfers:
         patches.wrap(self._worker, "gather_dep", self._fetch)
         patches.wrap(tcp, "read_bytes_rw", self._receive)
         patches.handler(self._worker.handlers, "get_data", self._serve)
-        patches.wrap(ShardsBuffer, "process", _process_and_let_go)
+        patches.wrap(ShardsBuffer, "process", _process_and_release)
         patches.wrap(CommShardsBuffer, "write", _write_in_lists)
         for limiter, share in zip(self._limiters, _SHUFFLE_SHARES, strict=False):
             most = int(share * self._memory.limit_bytes)
@@ -48,20 +48,25 @@ class Transfers:
     def _make_room(self, count: int, keep: Collection[Any] = ()) -> bool:
         """Spill for that many more bytes, and say whether they fit beside the running tasks."""
         memory, admission = self._memory, self._admission
-        if count < _SMALL_BYTES or (excess := admission.expected_bytes(self._read()) + count - memory.pause_bytes) <= 0:
+        if (
+            count < _SMALL_BYTES
+            or (excess := admission.expected_bytes(self._snapshot()) + count - memory.pause_bytes) <= 0
+        ):
             return True
         memory.shrink_to(memory.process_bytes() - excess, {*admission.in_use(*admission.waiting[:1]), *keep})
-        return admission.expected_bytes(self._read()) + count <= memory.ceiling_bytes
+        return admission.expected_bytes(self._snapshot()) + count <= memory.ceiling_bytes
 
     async def _fetch(self, gather: Any, peer: str, keys: Collection[Any], total_nbytes: int, **options: Any) -> Any:
-        """It waits for running tasks to give room back. Where it can overflow, that costs less than waiting."""
+        """Delay a fetch until running tasks have freed memory, unless the worker can overflow, which is cheaper."""
         admission = self._admission
-        while not (self._make_room(total_nbytes) or self._memory.can_overflow or admission.is_held_up(self._read())):
+        while not (
+            self._make_room(total_nbytes) or self._memory.can_overflow or admission.is_held_up(self._snapshot())
+        ):
             await asyncio.sleep(_RETRY_SECONDS)
         return await gather(peer, keys, total_nbytes, **options)
 
     async def _receive(self, read: Any, stream: Any, count: int) -> Any:
-        """Every message's buffer is made here."""
+        """Wraps ``read_bytes_rw``, which allocates the buffer of every incoming message."""
         self._make_room(count)
         self.arriving_bytes += count * (count >= _SMALL_BYTES)
         try:
@@ -76,17 +81,23 @@ class Transfers:
 
 
 async def _write_in_lists(write: Any, buffer: CommShardsBuffer, data: dict[str, Any]) -> None:
-    """A list serves for a tuple there, and can be emptied."""
-    for to in data:
-        data[to] = list(data[to]) if type(data[to]) is tuple else data[to]
+    """Turn tuple shards into lists, so that ``_process_and_release`` can empty them."""
+    for destination in data:
+        data[destination] = list(data[destination]) if type(data[destination]) is tuple else data[destination]
     await write(buffer, data)
 
 
-async def _process_and_let_go(process: Any, buffer: ShardsBuffer[Any], to: str, shards: list[Any], count: int) -> None:
-    """Each of a shuffle's ten senders, and its writer, would keep its last batch and shard until it gets the next."""
+async def _process_and_release(
+    process: Any, buffer: ShardsBuffer[Any], destination: str, shards: list[Any], count: int
+) -> None:
+    """Empty a batch once it is processed.
+
+    Each of a shuffle's ten senders, and its disk writer, would otherwise keep its last batch and shard alive until the
+    next one arrives.
+    """
     lists = [shard for shard in shards if type(shard) is list] if isinstance(buffer, CommShardsBuffer) else []
     try:
-        await process(buffer, to, list(map(tuple, shards)) if lists else shards, count)
+        await process(buffer, destination, list(map(tuple, shards)) if lists else shards, count)
     finally:
-        for each in (*lists, shards):
-            each.clear()
+        for batch in (*lists, shards):
+            batch.clear()

@@ -1,4 +1,4 @@
-"""A worker's memory as it is now, and the ways to get some back: the allocators' leftovers, garbage, and spilling."""
+"""Measures a worker's memory for its guard, and reduces it by trimming, garbage collection and spilling."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from dask_ballast.monitor.tasks.task_probe import managed_bytes, send
 from dask_ballast.store.enums import EventKind
 from dask_ballast.store.units import size
 
-# What a fresh worker takes, generously, for each module that it has imported.
+# A generous estimate of the memory of one imported module, which a restart would not free.
 _MODULE_BYTES = 96 * 2**10
 _TRIM_SECONDS = 0.1
 
@@ -33,7 +33,7 @@ def give_back(collect: bool = True) -> None:
     """Return freed memory to the system."""
     if collect:
         gc.collect()
-    # Parts of Arrow keep to the allocator that it started with, whichever is its default now.
+    # Parts of Arrow keep using its initial allocator after the default has changed, so trim all of them.
     for name in ("default", "mimalloc", "jemalloc"):
         if pool := getattr(sys.modules.get("pyarrow"), f"{name}_memory_pool", None):
             with suppress(NotImplementedError):
@@ -44,15 +44,15 @@ def give_back(collect: bool = True) -> None:
 
 class WorkerMemory:
     def __init__(self, worker: Worker, overflow_limit_bytes: int | None, eviction: Eviction) -> None:
-        """Lets the process overflow, if it can. None is the default limit."""
+        """Enables overflow for the process, if possible. ``overflow_limit_bytes=None`` means the default limit."""
         self._worker, self.eviction, manager = worker, eviction, worker.memory_manager
         self.limit_bytes = manager.memory_limit or host_memory_bytes()
         self.own_process = has_own_process()
         terminate = dask.config.get("distributed.worker.memory.terminate")
         enforced = bool(worker.nanny and manager.memory_limit and terminate)
         spills = hasattr(worker.data, "fast") and hasattr(worker.data, "evict")
-        terminate, usual = terminate or 1.0, Thresholds()
-        pause = min(manager.memory_pause_fraction or 1.0, terminate * max(0.9, usual.pause / usual.terminate))
+        terminate, defaults = terminate or 1.0, Thresholds()
+        pause = min(manager.memory_pause_fraction or 1.0, terminate * max(0.9, defaults.pause / defaults.terminate))
         spill = min(manager.memory_spill_fraction or pause, pause)
         target = min(manager.memory_target_fraction or spill, spill)
         self.thresholds = Thresholds(target, spill, pause, terminate, spills, enforced)
@@ -71,7 +71,8 @@ class WorkerMemory:
             return "it shares its process"
         if not overflow_limit_bytes:
             return "ballast.overflow-limit is 0"
-        # A control group also holds the nanny, and perhaps the scheduler. It may be full only for the moment.
+        # The cgroup also holds the nanny, and perhaps the scheduler. It may be full only briefly, so assume that at
+        # least half the limit is available.
         left = [group.limit_bytes - group.anonymous_bytes + self.process_bytes() for group in groups()]
         limit = max(min([self.limit_bytes, *left]), min(self.limit_bytes, host_memory_bytes()) // 2)
         budget = min(policy.budget_bytes(limit, self.thresholds), self.ceiling_bytes)
@@ -81,7 +82,7 @@ class WorkerMemory:
     def can_overflow(self) -> bool:
         return not (self.why_no_overflow or process_overflow().exhausted)
 
-    def tell(self, kind: EventKind, key: object, detail: str, **facts: Any) -> None:
+    def log_event(self, kind: EventKind, key: object, detail: str, **facts: Any) -> None:
         task = None if key is None else str(key)
         send(self._worker, WORKER_EVENT_TOPIC, {"kind": kind.value, "task": task, "detail": detail, "facts": facts})
 
@@ -94,11 +95,11 @@ class WorkerMemory:
         return self.thresholds.spills and key not in data.fast and key in data
 
     def leaked_bytes(self) -> int:
-        """What a restart would give back, as seen while no task runs."""
+        """The memory that a restart would free. Only valid while no task runs."""
         return max(0, self.process_bytes() - self.results_bytes() - _MODULE_BYTES * len(sys.modules))
 
     def shrink_to(self, most_bytes: float, keep: Collection[Any], key: object = None) -> bool:
-        """Trim, then spill, until the process is that small. Says whether it is."""
+        """Trim, then spill, until the process is at most ``most_bytes``. Returns whether that succeeded."""
         if self.process_bytes() > most_bytes and time.monotonic() > self._trimmed_at + _TRIM_SECONDS:
             give_back(collect=False)
             self._trimmed_at = time.monotonic()
@@ -109,8 +110,7 @@ class WorkerMemory:
                 spilled += weight
         if spilled >= 2**20:
             seconds = time.monotonic() - began
-            self.tell(
+            self.log_event(
                 EventKind.EARLY_SPILL, key, f"spilled {size(spilled)} to make room", bytes=spilled, seconds=seconds
             )
         return self.process_bytes() <= most_bytes
-

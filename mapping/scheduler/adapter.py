@@ -30,8 +30,8 @@ from dask_ballast.store.enums import Cause, EventKind, TaskStatus
 
 logger = logging.getLogger(__name__)
 _SIGKILL = -9  # what the kernel's OOM killer sends
-# Of the tasks behind a worker's held-up threads, this many are looked at in each tick.
-_STRANDED = 8
+# The most tasks queued behind a worker's held-up threads that one tick tries to move.
+_MOST_STRANDED = 8
 
 
 class SchedulerAdapter(Workers, Listener):
@@ -40,11 +40,11 @@ class SchedulerAdapter(Workers, Listener):
     ) -> None:
         super().__init__(scheduler)
         self._only_for = only_for
-        self._own: set[Hashable] = set()
+        self._own_keys: set[Hashable] = set()
         self._stimulus = "ballast"
-        self._catching_up = False
+        self._retry_scheduled = False
         self.notices: list[Callable[[], None]] = []
-        self._unread: dict[str, None] = {}
+        self._invalid_annotations: dict[str, None] = {}
         self._placed: tuple[TaskState, ReadyTask] | None = None
         self.core: Placer[TaskState] = Placer(strategy, self, profile)
         self.warnings = OverflowWarnings(scheduler)
@@ -74,13 +74,13 @@ class SchedulerAdapter(Workers, Listener):
         task.code = task.function or code_of(state.key, state.run_spec)
         task.bytes_per_second = self._scheduler.bandwidth
         task.seconds = seconds if (seconds := state.prefix.duration_average) >= 0 else None
-        if notes := state.annotations:
-            task.pin = notes.get(PIN_ANNOTATION)
-            if (declared := notes.get("memory")) is not None:
+        if task_annotations := state.annotations:
+            task.pin = task_annotations.get(PIN_ANNOTATION)
+            if (declared := task_annotations.get("memory")) is not None:
                 task.declared_bytes = declared_bytes(text := str(declared))
-                if task.declared_bytes is None and text not in self._unread:
-                    self._unread[text] = None
-                    keep_newest(self._unread)
+                if task.declared_bytes is None and text not in self._invalid_annotations:
+                    self._invalid_annotations[text] = None
+                    keep_newest(self._invalid_annotations)
                     logger.warning('Ballast ignores the annotation memory=%s; it reads a size such as "600MB"', text)
         if state.worker_restrictions or state.host_restrictions or state.resource_restrictions or state.actor:
             allowed = self.hooks.valid_workers(state)
@@ -110,10 +110,10 @@ class SchedulerAdapter(Workers, Listener):
         while self.notices:
             self.notices.pop()()
         if client == self._only_for:
-            self._own.update(keys)
+            self._own_keys.update(keys)
 
     def governs(self, key: Hashable = None, client: str | None = None) -> bool:
-        return self._only_for is None or key in self._own or client == self._only_for
+        return self._only_for is None or key in self._own_keys or client == self._only_for
 
     def arrive(self, state: TaskState) -> Order:
         if self.balancer.claims(state):
@@ -123,18 +123,18 @@ class SchedulerAdapter(Workers, Listener):
 
     def hold(self, state: TaskState) -> None:
         (self.balancer.hold if self.balancer.claims(state) else self.core.held)(state)
-        if not self._catching_up and self.core.is_overtaken():
-            # Not at once, since this is called inside a transition.
-            self._catching_up = True
-            self._scheduler.loop.add_callback(self._catch_up)
+        if not self._retry_scheduled and self.core.is_overtaken():
+            # Deferred, because this method runs inside a transition.
+            self._retry_scheduled = True
+            self._scheduler.loop.add_callback(self._retry_for_priority)
 
-    def _catch_up(self) -> None:
-        self._catching_up = False
+    def _retry_for_priority(self) -> None:
+        self._retry_scheduled = False
         if not self.hooks.closed:
             self.retry(stimulus_id="ballast-priority")
 
     def placed(self, state: TaskState, worker: WorkerState, by_dask: bool) -> None:
-        # What another assigned task fetches is promised already. Dask may have counted this one.
+        # Inputs that another assigned task fetches are already reserved. ``needs_what`` may already count this task.
         own = state.processing_on is worker
         fetch = sum(
             dependency.get_nbytes()
@@ -148,9 +148,9 @@ class SchedulerAdapter(Workers, Listener):
         placed, self._placed = self._placed, None
         if placed and placed[0] is state and state.processing_on:
             worker = self.accounts[str(state.processing_on.name)].worker
-            need, _, movable = notes = placed[1].notes_for(worker)
+            need, _, movable = hints = placed[1].notes_for(worker)
             if movable or need > NEGLIGIBLE_SHARE * worker.memory_limit_bytes:
-                message["annotations"] = {**message["annotations"], NEED_ANNOTATION: notes}
+                message["annotations"] = {**message["annotations"], NEED_ANNOTATION: hints}
         return message
 
     def overflow_limit_bytes(self, worker: WorkerState) -> int:
@@ -169,7 +169,7 @@ class SchedulerAdapter(Workers, Listener):
             self.core.ended(state)
         elif finish == "forgotten":
             self.core.forgotten(state)
-            self._own.discard(state.key)
+            self._own_keys.discard(state.key)
             self.balancer.forget(state)
 
     def retry(self, *, stimulus_id: str) -> None:
@@ -186,7 +186,7 @@ class SchedulerAdapter(Workers, Listener):
         for worker in self.states.values() if self.any_held_up else ():
             if len(overdue(worker)) >= worker.nthreads:
                 behind = (state for state in worker.processing if state not in worker.executing)
-                for state in heapq.nsmallest(_STRANDED, behind, key=lambda state: state.priority or ()):
+                for state in heapq.nsmallest(_MOST_STRANDED, behind, key=lambda state: state.priority or ()):
                     if name := self.core.stranded(state, min(worker.executing.values())):
                         self.hooks.move(state, self.states[name])
 
@@ -194,10 +194,10 @@ class SchedulerAdapter(Workers, Listener):
         if self.core.is_left_to_dask(state):
             return allowed
         self.current()
-        idle = self.among(each for each in self._scheduler.idle.values() if allowed is None or each in allowed)
+        idle = self.among(worker for worker in self._scheduler.idle.values() if allowed is None or worker in allowed)
         return {self.states[worker.name] for worker in self.core.thieves(state, idle)}
 
-    def piece_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None:
+    def partition_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None:
         if not self.current():
             return None
         try:
@@ -236,7 +236,7 @@ class SchedulerAdapter(Workers, Listener):
             culprits = [Culprit(state, "", 0, None, 0) for state in assigned.values() if departure.running is None]
             for mark in departure.running or ():
                 others = max(mark.other_bytes, departure.held_bytes - mark.input_bytes, limit * departure.shuffling)
-                # What it had on disk is in what it was seen to take.
+                # The task's observed rise includes its overflowed memory.
                 seen = mark.spot.rise_bytes if mark.spot else 0
                 near_limit = mark.rss_bytes + seen > Thresholds().pause * limit
                 taken = max(seen, reached - mark.rss_bytes) if of_memory else seen if near_limit else None

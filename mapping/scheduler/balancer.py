@@ -24,15 +24,15 @@ class Balancer:
         self._dispatch = dispatch
         # By the name that a scan's tasks share.
         self._scans: dict[str, Omega] = {}
-        self._given: dict[TaskState, str] = {}
+        self._assigned: dict[TaskState, str] = {}
         self._owners: dict[str, WorkerState | None] = {}
         # Lost copies. Reading the source again would slow the scan, so they wait while another copy lives.
         self._spare: set[TaskState] = set()
-        self._called = False
+        self._deal_scheduled = False
 
     def claims(self, state: TaskState) -> bool:
-        notes = state.annotations
-        return bool(notes) and (PIECE_ANNOTATION in notes or self._is_spare(state))  # type: ignore[operator]
+        task_annotations = state.annotations
+        return bool(task_annotations) and (PIECE_ANNOTATION in task_annotations or self._is_spare(state))  # type: ignore[operator]
 
     def hold(self, state: TaskState) -> None:
         assert state.annotations
@@ -43,24 +43,24 @@ class Balancer:
         if state.group.name not in self._scans:
             self._scans[state.group.name] = Omega(self._holders, balancing, bytes_per_second)
         scan, piece = self._scans[state.group.name], Piece(state.key, tuple(copies), piece_bytes)
-        if state in self._given:
-            scan.orphan(piece, self._given.pop(state))
+        if state in self._assigned:
+            scan.orphan(piece, self._assigned.pop(state))
         else:
             scan.add(piece, owner := state.annotations[PIN_ANNOTATION])
             self._owners.setdefault(owner, self._workers.states.get(owner))
-        if not self._called:
-            # Once the whole graph has arrived.
-            self._called = True
+        if not self._deal_scheduled:
+            # Deferred until the whole graph has arrived.
+            self._deal_scheduled = True
             self._scheduler.loop.add_callback(self.deal, "ballast-balancer")
 
     def finished(self, state: TaskState, spans: Any) -> None:
-        if (scan := self._scans.get(state.group.name)) and state in self._given:
-            copies, worker = (state.annotations or {})[PIECE_ANNOTATION][0], self._given[state]
-            if worker in self._holders(tuple(copies)):  # else its time includes a transfer
+        if (scan := self._scans.get(state.group.name)) and state in self._assigned:
+            copies, worker = (state.annotations or {})[PIECE_ANNOTATION][0], self._assigned[state]
+            if worker in self._holders(tuple(copies)):  # otherwise the time includes a transfer
                 scan.scanned(worker, sum(span["stop"] - span["start"] for span in spans if span["action"] == "compute"))
 
     def forget(self, state: TaskState) -> None:
-        self._given.pop(state, None)
+        self._assigned.pop(state, None)
         self._spare.discard(state)
 
     def close(self) -> None:
@@ -68,7 +68,7 @@ class Balancer:
         self._spare.clear()
 
     def deal(self, stimulus_id: str) -> None:
-        self._called = False
+        self._deal_scheduled = False
         if not (self._scans or self._spare):
             return
         scheduler, workers = self._scheduler, self._workers
@@ -77,24 +77,26 @@ class Balancer:
             scheduler.transitions({state.key: "released" for state in needed if state.state == "queued"}, stimulus_id)
         self._scans = {name: scan for name, scan in self._scans.items() if name in scheduler.task_groups}
         workers.current()
-        gone = [name for name, state in self._owners.items() if state is None or workers.states.get(name) is not state]
-        for name in gone:
+        departed = [
+            name for name, state in self._owners.items() if state is None or workers.states.get(name) is not state
+        ]
+        for name in departed:
             del self._owners[name]
             for scan in self._scans.values():
                 scan.lost(name)
         for scan in list(self._scans.values()):
             for piece, name in scan.deal(workers.current()):
                 if (state := scheduler.tasks.get(piece.key)) and state.state == "queued":  # type: ignore[call-overload]
-                    self._given[state], self._owners[name] = name, workers.states[name]
+                    self._assigned[state], self._owners[name] = name, workers.states[name]
                     self._dispatch(state, workers.states[name], stimulus_id)
                     workers.current()
             self._report(scan)
 
     def recall_from_paused(self) -> None:
-        """A paused worker would sit on the pieces that it was given ahead."""
+        """Release the pieces assigned to paused workers, which would not start them."""
         stuck = [
             state.key
-            for state, name in self._given.items()
+            for state, name in self._assigned.items()
             if state.processing_on
             and state.processing_on not in self._scheduler.running
             and state.group.name in self._scans

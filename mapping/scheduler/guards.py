@@ -1,4 +1,7 @@
-"""Answers the workers' guards: notes which can overflow, and starts one that has leaked afresh."""
+"""Handles the calls of the workers' guards: records which workers can overflow, and renews those that leak.
+
+A renewal copies the worker's results elsewhere, and has its nanny restart it.
+"""
 
 from __future__ import annotations
 
@@ -31,20 +34,24 @@ _BATCH_BYTES = 50_000_000
 class Guards:
     def __init__(self, scheduler: Scheduler, adapter: SchedulerAdapter) -> None:
         self._scheduler, self._adapter = scheduler, adapter
-        self._one_at_a_time = asyncio.Lock()
-        # Results that a renewal has cost. To lose them twice would be to go round in circles.
+        self._renewal_lock = asyncio.Lock()
+        # Results that a renewal has lost. Losing one twice could make a job loop for ever.
         self._lost: WeakSet[TaskState] = WeakSet()
-        self._said: set[str] = set()
-        # For each address that a renewal has ended, that of its nanny, which stays.
+        self._reported: set[str] = set()
+        # Maps a renewed worker's old address to its nanny's address, which does not change.
         self._nannies: dict[str, str] = {}
 
     def follow_renewals(self, keys: Iterable[Any]) -> None:
-        """Dask keeps restrictions as addresses, so a task that is bound to a renewed worker would wait for ever."""
+        """Point restrictions at renewed workers' new addresses. Dask keeps the old ones, so tasks would never run."""
         if not self._nannies:
             return
         workers, tasks = self._scheduler.workers, self._scheduler.tasks
-        now = {state.nanny: address for address, state in workers.items()}
-        moved = {old: now[nanny] for old, nanny in self._nannies.items() if old not in workers and nanny in now}
+        address_by_nanny = {state.nanny: address for address, state in workers.items()}
+        moved = {
+            old: address_by_nanny[nanny]
+            for old, nanny in self._nannies.items()
+            if old not in workers and nanny in address_by_nanny
+        }
         for key in keys:
             if (task := tasks.get(key)) and task.worker_restrictions:
                 task.worker_restrictions = {moved.get(address, address) for address in task.worker_restrictions}
@@ -63,27 +70,27 @@ class Guards:
         thresholds = self._adapter.accounts[str(state.name)].worker.thresholds = Thresholds(*shares)
         slow = "overflows to a network file system, which is slow; set Dask's temporary-directory to a local disk"
         detail = f"cannot overflow to disk, since {why_not}" if why_not else slow if networked else None
-        if detail and detail not in self._said:
-            self._said.add(detail)
-            # With the next graph, since a recording begins only after its placement has.
-            self._adapter.notices.append(partial(self._tell, state, EventKind.UNGUARDED, detail))
+        if detail and detail not in self._reported:
+            self._reported.add(detail)
+            # Logged with the next graph, because a recording starts only after its placement has.
+            self._adapter.notices.append(partial(self._log_event, state, EventKind.UNGUARDED, detail))
             if thresholds.fragile or networked:
                 logger.warning("Worker %s %s", state.name, detail)
 
     async def _renew(self, state: WorkerState, leaked_bytes: int, can_overflow: bool) -> bool:
-        """Take a worker's results and tasks from it. Then its nanny starts it afresh."""
+        """Move a worker's results and tasks elsewhere, and have its nanny restart it. False if it must stay."""
         scheduler, adapter = self._scheduler, self._adapter
         if not state.nanny or state.actors or leaked_bytes <= NEARLY_EMPTY * state.memory_limit:
             return False
-        async with self._one_at_a_time:
-            # A worker that has just been renewed has the most room.
+        async with self._renewal_lock:
+            # If there is no recipient, wait for a restarting worker, which will have the most room.
             deadline = time.monotonic() + RESTART_SECONDS
-            while _only_here(state) and time.monotonic() < deadline and self._awaits_taker(state):
+            while _unreplicated(state) and time.monotonic() < deadline and self._awaits_recipient(state):
                 await asyncio.sleep(0.05)
-            results = _only_here(state)
-            await self._hand_over(state, results)
-            left = _only_here(state)
-            # A result that is lost is computed again, which only a worker that cannot go on is worth.
+            results = _unreplicated(state)
+            await self._replicate(state, results)
+            left = _unreplicated(state)
+            # Lost results must be recomputed. Accept that only if the worker cannot overflow, and only once.
             stays = any(can_overflow or not task.run_spec or task in self._lost for task in left)
             if stays or state.address not in scheduler.workers:
                 return False
@@ -93,7 +100,7 @@ class Guards:
             detail = (
                 f"was restarted to get back {size(leaked_bytes)}, after handing over {counted(len(moved), 'result')}"
             )
-            self._tell(state, EventKind.RENEWED, detail, leaked_bytes=leaked_bytes, **facts)
+            self._log_event(state, EventKind.RENEWED, detail, leaked_bytes=leaked_bytes, **facts)
             logger.warning("Worker %s %s", state.name, detail)
             scheduler.handle_worker_status_change(Status.closing_gracefully, state, "ballast-renewal")
             adapter.restarts(state)
@@ -105,40 +112,40 @@ class Guards:
             scheduler.loop.add_callback(scheduler.restart_workers, [state.address], **options)
             return True
 
-    def _takers(self, giver: WorkerState) -> dict[WorkerState, int]:
-        """With the room that each has."""
+    def _recipients(self, source: WorkerState) -> dict[WorkerState, int]:
+        """The workers that can receive results, with the bytes that each has room for."""
         self._adapter.current()
         rooms = {}
         for name, state in self._adapter.states.items():
             worker = self._adapter.accounts[name].worker
-            if state is not giver and state.status in (Status.running, Status.paused):
+            if state is not source and state.status in (Status.running, Status.paused):
                 # A full worker still takes small results, or two that leaked would keep each other from restarting.
                 least = int(NEGLIGIBLE_SHARE * worker.memory_limit_bytes)
                 rooms[state] = max(least, worker.room_alone_bytes - worker.passing_bytes)
         return rooms
 
-    def _awaits_taker(self, giver: WorkerState) -> bool:
-        return not self._takers(giver) and len(self._adapter.expected) > 1
+    def _awaits_recipient(self, source: WorkerState) -> bool:
+        return not self._recipients(source) and len(self._adapter.expected) > 1
 
-    async def _hand_over(self, giver: WorkerState, results: list[TaskState]) -> None:
+    async def _replicate(self, source: WorkerState, results: list[TaskState]) -> None:
         results = sorted(results, key=TaskState.get_nbytes)
-        while results and (rooms := self._takers(giver)):
-            taker = max(rooms, key=lambda state: rooms[state] - state.nbytes)
+        while results and (rooms := self._recipients(source)):
+            recipient = max(rooms, key=lambda state: rooms[state] - state.nbytes)
             batch = [results.pop()]
             total = batch[0].get_nbytes()
-            while results and total + results[-1].get_nbytes() <= min(_BATCH_BYTES, rooms[taker]):
+            while results and total + results[-1].get_nbytes() <= min(_BATCH_BYTES, rooms[recipient]):
                 batch.append(results.pop())
                 total += batch[-1].get_nbytes()
-            if total <= rooms[taker] and (held := [task for task in batch if giver in (task.who_has or ())]):
-                await self._scheduler.gather_on_worker(taker.address, {task.key: [giver.address] for task in held})
+            if total <= rooms[recipient] and (held := [task for task in batch if source in (task.who_has or ())]):
+                await self._scheduler.gather_on_worker(recipient.address, {task.key: [source.address] for task in held})
 
-    def _tell(self, state: WorkerState, kind: EventKind, detail: str, **facts: Any) -> None:
+    def _log_event(self, state: WorkerState, kind: EventKind, detail: str, **facts: Any) -> None:
         self._scheduler.log_event(
             EVENT_TOPIC, {"worker": str(state.name), "kind": kind, "detail": detail, "facts": facts}
         )
 
 
-def _only_here(state: WorkerState) -> list[TaskState]:
+def _unreplicated(state: WorkerState) -> list[TaskState]:
     def stays(other: WorkerState) -> bool:
         return other is not state and other.status != Status.closing_gracefully
 

@@ -42,7 +42,7 @@ class Decider(Protocol):
 
     def thieves(self, task: TaskState, allowed: set[WorkerState] | None) -> set[WorkerState] | None: ...
 
-    def piece_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None: ...
+    def partition_workers(self, partitions: int, piece_bytes: int | None) -> list[str] | None: ...
 
 
 class Hooks:
@@ -74,13 +74,13 @@ class Hooks:
             self._patches.attribute(shuffles, "_calculate_worker_for", self._worker_for)
 
     def close(self, stimulus_id: str) -> None:
-        """Give the scheduler back as it was, with the tasks that only placement would have queued."""
+        """Undo the patches, and release the queued tasks that Dask itself would not have queued."""
         scheduler = self._scheduler
         self.closed = True
         self._patches.undo()
-        foreign = [task for task in scheduler.queued if not self.dask_would_queue(task)]
-        foreign.sort(key=lambda task: task.priority or (), reverse=True)
-        scheduler.transitions({task.key: "released" for task in foreign}, stimulus_id)
+        held_back = [task for task in scheduler.queued if not self.dask_would_queue(task)]
+        held_back.sort(key=lambda task: task.priority or (), reverse=True)
+        scheduler.transitions({task.key: "released" for task in held_back}, stimulus_id)
         scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus_id)
 
     def dask_would_queue(self, task: TaskState) -> bool:
@@ -142,7 +142,7 @@ class Hooks:
         return self._decider.annotate(task, make(task))
 
     def _add_to_processing(self, add: Any, task: TaskState, worker: WorkerState, stimulus_id: str) -> Any:
-        """Dask fails a task whose inputs exceed the worker's limit, though they would overflow."""
+        """Raise the limit by the overflow limit during the call. Dask fails a task whose inputs exceed the limit."""
         limit = worker.memory_limit
         worker.memory_limit = limit and limit + self._decider.overflow_limit_bytes(worker)
         try:
@@ -164,7 +164,7 @@ class Hooks:
             stealing.remove_key_from_stealable(task)
 
     def move(self, task: TaskState, thief: WorkerState) -> None:
-        """As work stealing does, so only if the task has not started."""
+        """Move a task through a work-stealing request, which succeeds only if the task has not started."""
         if stealing := self._scheduler.extensions.get("stealing"):
             stealing.move_task_request(task, task.processing_on, thief)
 
@@ -174,8 +174,8 @@ class Hooks:
     async def _scatter(self, data: dict[Any, Any], workers: Any, broadcast: Any = False, **options: Any) -> Any:
         if workers is None and not broadcast and data and self._decider.governs(client=options.get("client")):
             sizes = [sum(map(nbytes, getattr(value, "frames", ()))) for value in data.values()]
-            able = self._decider.piece_workers(len(data), max(sizes)) or ()
-            workers = [state.address for state in self._scheduler.running if state.address in able] or None
+            eligible = self._decider.partition_workers(len(data), max(sizes)) or ()
+            workers = [state.address for state in self._scheduler.running if state.address in eligible] or None
         return await self._dask_scatter(data=data, workers=workers, broadcast=broadcast, **options)
 
     def _worker_for(self, spec: Any) -> Any:
@@ -187,8 +187,8 @@ class Hooks:
         partitions = sum(1 for _ in spec.output_partitions)
         inputs = [sum(d.get_nbytes() for d in t.dependencies) for t in barrier.dependencies if t.processing_on]
         piece_bytes = max(inputs, default=0) * len(barrier.dependencies) // max(1, partitions)
-        # Dask deals the partitions over this list, and keeps joined shuffles aligned.
-        workers: Any = self._decider.piece_workers(partitions, piece_bytes or None)
+        # Dask spreads the partitions over this list, and keeps joined shuffles aligned.
+        workers: Any = self._decider.partition_workers(partitions, piece_bytes or None)
         before, barrier.worker_restrictions = barrier.worker_restrictions, workers
         try:
             return self._dask_worker_for(spec)

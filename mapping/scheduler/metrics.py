@@ -1,4 +1,4 @@
-"""Ballast's figures on the scheduler's ``/metrics``."""
+"""Publishes Ballast's Prometheus metrics on the scheduler's ``/metrics``."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class _Collector(Collector):
         )
 
     def describe(self) -> list[Metric]:
-        """Else the registry would refuse the names of a second scheduler in this process."""
+        """Declare no names, or the registry would refuse those of a second scheduler in this process."""
         return []
 
     def collect(self) -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""Keeps the running figures of a scheduler that has the preload, whatever is placing or recording there."""
+"""The preload's scheduler plugin, which keeps the totals for ``/metrics`` and for the page in Dask's dashboard."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dask_ballast.monitor.network.wire import WireTotals
 from dask_ballast.monitor.recording.watch import Listener, Watch, install
 from dask_ballast.store.enums import DEATHS
 
-# Each is a series in Prometheus, for good.
+# Each user is a permanent series in Prometheus, so their number is bounded.
 _MOST_USERS = 1000
 
 

@@ -44,13 +44,13 @@ class OverflowWarnings:
             event = (time.time(), {"message": pickle.dumps(text)})
             self._scheduler.client_send(client, {"op": "event", "topic": "warn", "event": event})
         facts = {"overflow_bytes": overflow_bytes, "at": at}
-        told = {"worker": str(worker.name), "kind": EventKind.OVERFLOWED, "task": str(key), "detail": detail}
-        self._scheduler.log_event(EVENT_TOPIC, told | {"facts": facts})
+        entry = {"worker": str(worker.name), "kind": EventKind.OVERFLOWED, "task": str(key), "detail": detail}
+        self._scheduler.log_event(EVENT_TOPIC, entry | {"facts": facts})
 
 
 def line_of(scheduler: Scheduler, key: Any, spot: Spot | None) -> str | None:
     """The user's line inside the task or, if a recording knows it, the one that made the task."""
-    # A client's recording knows more lines than the site's, and its name is the shorter.
+    # Prefer a client's recording, which knows more lines than the site's. Its plugin name sorts first.
     if names := sorted(name for name in scheduler.plugins if name.startswith(RECORDER_PLUGIN)):
         recorder = scheduler.plugins[names[0]]
         return recorder.line_of(key, spot)  # type: ignore[attr-defined, no-any-return]
@@ -58,7 +58,7 @@ def line_of(scheduler: Scheduler, key: Any, spot: Spot | None) -> str | None:
 
 
 def _wanted_by(task: TaskState) -> set[str]:
-    """The clients of the nearest result that needs it."""
+    """The clients that want the task or, if none does, its nearest wanted dependent along one path."""
     while not task.who_wants and task.dependents:
         task = next(iter(task.waiters or task.dependents))
     return {client.client_key for client in task.who_wants or ()}

@@ -77,7 +77,7 @@ class Placement(SchedulerPlugin):
         await require_on_cluster(scheduler, self._version)
         session = _Session(scheduler, self)
         if self.strategy.learns:
-            session.watch = await Watch.join(scheduler, session.early)
+            session.watch = await Watch.join(scheduler, session.placeholder)
         if self._session:  # a scheduler starts the plugins of its preloads once more
             self._session.close()
         for name, plugin in list(scheduler.plugins.items()):
@@ -124,13 +124,15 @@ class Placement(SchedulerPlugin):
         action = msg.get("action") if isinstance(msg, dict) else None
         if self._session and action in ("worker-status-change", "remove-worker"):
             adapter = self._session.adapter
-            gone = [state for state in adapter.states.values() if state.address == topic and action == "remove-worker"]
-            if gone and not msg["expected"]:
-                adapter.restarts(gone[0])
+            removed = [
+                state for state in adapter.states.values() if state.address == topic and action == "remove-worker"
+            ]
+            if removed and not msg["expected"]:
+                adapter.restarts(removed[0])
             adapter.changed()
 
     def report(self) -> dict[str, Any]:
-        """What the recorder keeps of this placement."""
+        """The data that the recorder stores for this placement."""
         waits = self._session.adapter.core.waits if self._session else {}
         return {"waits": [(prefix, str(reason), seconds) for (prefix, reason), seconds in waits.items()]}
 
@@ -151,8 +153,8 @@ class _Session:
     def __init__(self, scheduler: Scheduler, plugin: Placement) -> None:
         self.scheduler = scheduler
         self.watch: Watch | None = None
-        # Has the probes installed before there is an adapter to listen.
-        self.early = Listener()
+        # A listener that makes ``Watch`` install the probes before the adapter exists.
+        self.placeholder = Listener()
         self._plugin = plugin
         self._patches = Patches()
 
@@ -160,10 +162,10 @@ class _Session:
         scheduler = self.scheduler
         self.adapter, self.guards = adapter, Guards(scheduler, adapter)
         if self.watch:
-            self.watch.hand_over(self.early, adapter)
+            self.watch.hand_over(self.placeholder, adapter)
 
         def remove(remove_plugin: Any, name: str | None = None) -> None:
-            # Dask calls nothing of a plugin that it removes.
+            # Dask has no hook for the removal of a scheduler plugin.
             remove_plugin(name)
             if self._plugin not in scheduler.plugins.values():
                 self.close()
@@ -182,7 +184,7 @@ class _Session:
 
     def _tick(self) -> None:
         self.adapter.tick(_TICK_SECONDS)
-        self._scaling.tell_demand()
+        self._scaling.publish_demand()
 
     def close(self) -> None:
         self._plugin._session = None

@@ -1,4 +1,4 @@
-"""What an earlier run measured, as a placement can start from it."""
+"""Loads a stored run's task measurements, as the first estimates of a placement."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.store.enums import TaskStatus
 from dask_ballast.store.schema import SUFFIX
 
-# Enough to tell a kind's outliers from its habits; more would only make the plugin heavy to send.
+# Enough to tell a kind's outliers from its usual need. More would only make the pickled plugin larger.
 _ATTEMPTS_PER_KIND = 500
 
 
 def load_profile(store: Path, run: str) -> list[Observation]:
-    # Here, because schedulers import this module and must not load pandas.
+    # Imported here, because schedulers import this module and must not load pandas.
     from dask_ballast.store.reader import find_run, read_table
 
-    # So that the same program serves for its first run and for later ones.
+    # An empty store gives an empty profile, so that the same program works on its first run.
     if run == "latest" and not any(store.glob(f"*{SUFFIX}")):
         return []
     tasks = read_table(find_run(store, run), "tasks")

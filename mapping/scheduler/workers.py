@@ -1,4 +1,4 @@
-"""The scheduler's workers, as the records that strategies read."""
+"""Keeps the ``Worker`` records that strategies read in step with the scheduler's ``WorkerState`` objects."""
 
 from __future__ import annotations
 
@@ -34,19 +34,19 @@ class Workers:
         self.largest_limit_bytes = self.coming_limit_bytes = self.offered_limit_bytes = 0
         self.worker_wait_seconds = float(parse_timedelta(dask.config.get("ballast.worker-wait")))
         self.any_held_up = False
-        # When a worker of each limit was last there.
+        # When a worker with each memory limit was last seen running.
         self._seen_at: dict[int, float] = {}
         self._live: list[tuple[WorkerState, Worker, int]] = []
         self._restarting: dict[str, tuple[Worker, float]] = {}
         self._read_at: dict[WorkerState, float] = {}
-        self._known = (-1, -1)
-        # The serial of an adaptive cluster's last offer, and when that ends.
+        self._worker_counts = (-1, -1)
+        # The serial number of an adaptive cluster's last offer of a worker size, and when the offer expires.
         self._offer = (-1, 0.0)
 
     def current(self) -> Sequence[Worker]:
         """The running workers, sorted by name. Called for every decision, so it reads little."""
         scheduler = self._scheduler
-        if self._known != (len(scheduler.workers), len(scheduler.running)):
+        if self._worker_counts != (len(scheduler.workers), len(scheduler.running)):
             self.rebuild()
         for state, worker, slots in self._live:
             worker.held_bytes = state.nbytes
@@ -57,21 +57,25 @@ class Workers:
         return self.running
 
     def changed(self) -> None:
-        self._known = (-1, -1)
+        self._worker_counts = (-1, -1)
 
     def rebuild(self) -> None:
         scheduler = self._scheduler
-        self._known = (len(scheduler.workers), len(scheduler.running))
+        self._worker_counts = (len(scheduler.workers), len(scheduler.running))
         before = {state: self.accounts[name] for name, state in self.states.items()}
         self.states = dict(sorted((str(state.name), state) for state in scheduler.workers.values()))
-        self.accounts = {name: before.get(state) or _open(state) for name, state in self.states.items()}
+        self.accounts = {name: before.get(state) or _new_account(state) for name, state in self.states.items()}
         for name, (old, _) in self._restarting.items():
-            if (state := self.states.get(name)) and state not in before:  # until its guard has spoken
+            if (state := self.states.get(name)) and state not in before:  # until its guard reports
                 self.accounts[name].worker.thresholds = old.thresholds
         self._read_at = {state: self._read_at.get(state, 0.0) for state in self.states.values()}
         now = monotonic()
         staying = {name: state for name, state in self.states.items() if state.status != Status.closing_gracefully}
-        self._restarting = {name: it for name, it in self._restarting.items() if name not in staying and it[1] > now}
+        self._restarting = {
+            name: (worker, deadline)
+            for name, (worker, deadline) in self._restarting.items()
+            if name not in staying and deadline > now
+        }
         # With queuing switched off, strategies that wait for a slot still need a number of them.
         saturation = scheduler.WORKER_SATURATION if math.isfinite(scheduler.WORKER_SATURATION) else 1.1
         self._live = [
@@ -96,7 +100,7 @@ class Workers:
         return sorted((self.accounts[str(state.name)].worker for state in states), key=by_name)
 
     async def ask_host_memory(self, state: WorkerState) -> None:
-        """A worker without a limit is judged by its own host."""
+        """Use the host's memory as the limit of a worker that has none."""
         answer = (await call_on_workers(self._scheduler, host_memory_bytes, workers=[state.address])).get(state.address)
         self.current()
         if isinstance(answer, int) and self.states.get(name := str(state.name)) is state:
@@ -143,7 +147,7 @@ class Workers:
 
 
 def overdue(state: WorkerState) -> list[TaskState]:
-    """The tasks that hold a thread there, and seem to wait for something."""
+    """The tasks that occupy a thread of the worker, and seem to be blocked."""
     cpu = state.metrics.get(CPU_ACTIVITY_METRIC, state.metrics.get("cpu", 0.0))
     return [
         task
@@ -155,7 +159,7 @@ def overdue(state: WorkerState) -> list[TaskState]:
 
 
 def held_tasks(state: WorkerState) -> int:
-    """Those that its guard keeps from starting."""
+    """The number of tasks that the worker's guard is keeping from starting."""
     return min(int(state.metrics.get(HELD_METRIC, 0)), len(state.processing))
 
 
@@ -169,7 +173,7 @@ def unmanaged_bytes(state: WorkerState) -> int:
     return int(max(0, state.metrics.get("memory", 0) - in_memory_bytes(state)))
 
 
-def _open(state: WorkerState) -> Account:
+def _new_account(state: WorkerState) -> Account:
     # Dask does not tell the scheduler a host's memory, so the scheduler's own stands in until the worker does.
     limit = state.memory_limit or host_memory_bytes()
     worker = Worker(str(state.name), limit, state.nthreads, metrics=state.metrics)

@@ -1,4 +1,4 @@
-"""Placement by what fits: inputs to fetch, peak and output, beside what is held and promised."""
+"""The ``adaptive`` strategy: places a task where its inputs, peak and output fit beside the worker's other memory."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _INSTANT_AHEAD = 6
 
 
 class _Fit(NamedTuple):
-    """How a worker that can hold a task would take it."""
+    """A worker that can hold a task: whether it would have to spill, and why the task would wait, if it would."""
 
     worker: Worker
     spills: bool
@@ -41,7 +41,7 @@ class Adaptive(Strategy):
             raise TaskTooLarge
         if task.killed_limit_bytes and not (workers := _larger(task, workers)):
             return Wait(Reason.ABSENT)
-        # The usual case, which must cost little on a large cluster: room where Dask would put it.
+        # Fast path, which must be cheap on a large cluster: there is room where Dask would put the task.
         if task.root:
             if name := self._next_in_batch(task, workers):
                 return name
@@ -77,13 +77,13 @@ class Adaptive(Strategy):
 
     def shares(self, piece_bytes: int | None, workers: Sequence[Worker]) -> dict[str, float] | None:
         largest = max(worker.memory_limit_bytes for worker in workers)
-        able = [
+        eligible = [
             worker
             for worker in workers
             if worker.memory_limit_bytes >= _LARGE * largest
             or (piece_bytes is not None and _SHUFFLE_COPIES * piece_bytes * worker.threads <= _room(worker))
         ]
-        return {worker.name: worker.memory_limit_bytes for worker in able}
+        return {worker.name: worker.memory_limit_bytes for worker in eligible}
 
     def table(self, homes: Sequence[str], workers: Sequence[Worker], demand: Demand) -> Table:
         room = {worker.name: max(0.0, _room(worker, worker.thresholds.spill)) for worker in workers}
@@ -106,11 +106,11 @@ class Adaptive(Strategy):
 def _fit(task: Task, worker: Worker) -> _Fit | None:
     """None if the worker cannot hold the task even alone."""
     limit, thresholds, load = worker.memory_limit_bytes, worker.thresholds, worker.load(task)
-    # Where a surprise kills, a kind never measured goes to large workers, and to half their threads at first.
+    # On workers that cannot overflow, an unmeasured kind goes only to large ones, and at first to half their threads.
     risky = task.peak_bytes is None and thresholds.fragile
     if not load.fits_alone(limit, thresholds) or (risky and limit < _LARGE * task.largest_limit_bytes):
         return None
-    if risky and worker.unmeasured:  # it may well be like those that run there
+    if risky and worker.unmeasured:  # assume that it needs as much as the unmeasured tasks there
         load = load._replace(need_bytes=worker.passing_bytes // worker.unmeasured)
     wait = None
     if load.must_wait(limit, thresholds) or worker.keeps_room_from(task):
@@ -133,27 +133,31 @@ def _fit(task: Task, worker: Worker) -> _Fit | None:
 def _best(task: Task, fits: list[_Fit], workers: Sequence[Worker]) -> str | Wait:
     fits = [fit for fit in fits if not (fit.wait and fit.worker.held_up)] or fits
     # When the cluster as a whole has no room left, waiting for some would only leave threads idle.
-    crowded = sum(map(_room, workers)) < 0
-    # One that is no larger than the inputs' home may look roomier only because what it runs is not measured yet.
+    cluster_full = sum(map(_room, workers)) < 0
+    # A worker no larger than the task's home may seem to have more room only because its tasks are unmeasured.
     home_bytes = max((fit.worker.memory_limit_bytes for fit in fits if fit.worker.name == task.home), default=0)
-    unsure = {
+    uncertain = {
         w for w in workers if w.unmeasured and w.memory_limit_bytes <= home_bytes and w.name not in task.local_bytes
     }
-    roomy = [fit for fit in fits if not fit.spills and not (crowded and fit.wait) and fit.worker not in unsure]
-    if not roomy and not crowded and max(w.memory_limit_bytes for w in workers) < _LARGE * task.largest_limit_bytes:
+    roomy = [fit for fit in fits if not fit.spills and not (cluster_full and fit.wait) and fit.worker not in uncertain]
+    if (
+        not roomy
+        and not cluster_full
+        and max(w.memory_limit_bytes for w in workers) < _LARGE * task.largest_limit_bytes
+    ):
         return Wait(Reason.ABSENT)
     fits = roomy or fits
     if task.root and (ready := [fit.worker for fit in fits if not fit.wait]):
         return min(ready, key=_load).name
     if task.peak_bytes is None:
-        # Inputs of a task that may be brief move only to a thread that would stand idle.
+        # An unmeasured task may be short, so its inputs move only to a worker with an idle thread.
         fits = [f for f in fits if f.worker.name in task.local_bytes or f.worker.assigned < f.worker.threads] or fits
     worker, _, wait = _soonest(task, fits)
     return Wait(wait, worker.name) if wait else worker.name
 
 
 def _last_resort(task: Task, workers: Sequence[Worker]) -> str | Wait:
-    """By the estimate it fits nowhere, so it runs alone where there is most room."""
+    """Place a task that is estimated to fit nowhere: alone, on the large worker with the most room."""
     large = [worker for worker in workers if worker.memory_limit_bytes >= _LARGE * task.largest_limit_bytes]
     if not large:
         return Wait(Reason.ABSENT)

@@ -9,7 +9,7 @@ from dask_ballast.mapping.strategies.strategy import BUCKETS
 
 
 def bucket_of(key: Hashable) -> int:
-    """The same in every process, which ``hash`` is not."""
+    """The key's bucket. Unlike ``hash``, this is the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) % BUCKETS
 
 

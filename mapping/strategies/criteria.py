@@ -57,7 +57,7 @@ class Criteria(Strategy):
         self._stuck.difference_update(free)
         moving = [worker for worker in workers if worker.name not in self._stuck]
         chosen = max(free, key=owed.__getitem__)
-        # Running ahead of the others would pile results up in front of their slower consumers.
+        # A worker that ran ahead of its share would accumulate results faster than their dependents consume them.
         if owed[chosen] < max(owed[worker.name] for worker in moving) - 1:
             return None
         weights = self._weights(moving)

@@ -1,4 +1,4 @@
-"""Omega's balancing of a scan: a worker that runs dry takes half of the busiest one's unprocessed rest."""
+"""Omega's balancing of a scan: a worker that runs out of pieces takes half of the busiest worker's remaining ones."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dask_ballast.mapping.strategies.strategy import Worker
 
-_ASKING_AGAIN = 8
+_MOST_RETRIES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Omega:
         self._shares[owner].append(piece)
 
     def orphan(self, piece: Piece, owner: str) -> None:
-        """Its owner failed it. It goes to a holder of its fragment, also when balancing is off."""
+        """Reassign a piece that its owner did not finish to a holder of its fragment, even when balancing is off."""
         self._orphans[owner, piece.fragment].append(piece)
 
     def lost(self, worker: str) -> None:
@@ -61,19 +61,19 @@ class Omega:
     def deal(self, running: Sequence[Worker]) -> Iterator[tuple[Piece, str]]:
         """A piece for each free slot. The caller updates ``assigned`` and ``free_slots`` after each."""
         by_name = {worker.name: worker for worker in running}
-        self._adopt(by_name)
+        self._assign_orphans(by_name)
         free = [worker for worker in running if worker.free_slots > 0]
-        # Those that were refused help ask again in turn, a few at a time, or a large cluster would do little else.
+        # Workers that found nothing to steal retry in turn, a few per call, which bounds the cost on a large cluster.
         refused = sorted((w for w in free if w.name in self._refused), key=lambda worker: self._refused[worker.name])
-        resting = {worker for worker in refused[_ASKING_AGAIN:] if not self._shares[worker.name]}
-        for worker in (worker for worker in free if worker not in resting):
-            while worker.free_slots > 0 and (share := self._shares[worker.name] or self._help(worker, by_name)):
+        skipped = {worker for worker in refused[_MOST_RETRIES:] if not self._shares[worker.name]}
+        for worker in (worker for worker in free if worker not in skipped):
+            while worker.free_slots > 0 and (share := self._shares[worker.name] or self._steal(worker, by_name)):
                 if self._holders((piece := share.popleft()).fragment):
                     yield piece, worker.name
                 else:
                     self.orphan(piece, worker.name)
 
-    def _adopt(self, running: dict[str, Worker]) -> None:
+    def _assign_orphans(self, running: dict[str, Worker]) -> None:
         for owner, fragment in list(self._orphans):
             if holders := [name for name in self._holders(fragment) if name in running]:
                 pieces = self._orphans.pop((owner, fragment))
@@ -83,7 +83,7 @@ class Omega:
                 if taker != owner:
                     self.hand_overs.append(HandOver(owner, taker, len(pieces), 0, True))
 
-    def _help(self, taker: Worker, running: dict[str, Worker]) -> deque[Piece] | None:
+    def _steal(self, taker: Worker, running: dict[str, Worker]) -> deque[Piece] | None:
         if not self.balancing:
             return None
         self._refused.pop(taker.name, None)
@@ -95,13 +95,17 @@ class Omega:
         for fetching in (False, True):
             for name in givers:
                 share = self._shares[name]
-                readable = {each: taker.name in self._holders(each) for each in {piece.fragment for piece in share}}
+                readable = {
+                    fragment: taker.name in self._holders(fragment) for fragment in {piece.fragment for piece in share}
+                }
                 offered = [piece for piece in share if readable[piece.fragment] != fetching]
-                count = min(len(offered), self._due(name, taker, running, offered[0] if fetching and offered else None))
+                count = min(
+                    len(offered), self._steal_count(name, taker, running, offered[0] if fetching and offered else None)
+                )
                 if count > 0:
                     taken = offered[-count:]
-                    gone = set(taken)
-                    self._shares[name] = deque(piece for piece in share if piece not in gone)
+                    stolen = set(taken)
+                    self._shares[name] = deque(piece for piece in share if piece not in stolen)
                     self._shares[taker.name].extend(taken)
                     moved = sum(piece.bytes for piece in taken) * fetching
                     self.hand_overs.append(HandOver(name, taker.name, count, moved, False))
@@ -109,25 +113,25 @@ class Omega:
         self._refused[taker.name] = next(self._turns)
         return None
 
-    def _due(self, name: str, taker: Worker, running: dict[str, Worker], fetched: Piece | None) -> int:
+    def _steal_count(self, name: str, taker: Worker, running: dict[str, Worker], fetched: Piece | None) -> int:
         """How many pieces the taker gets: half, or with a transfer as many as let both end together."""
-        rest = len(self._shares[name])
+        remaining = len(self._shares[name])
         if name not in running:
-            return (rest + 1) // 2
+            return (remaining + 1) // 2
         giver = running[name]
         if fetched is None:
             threads = giver.threads + taker.threads
-            return ((rest + giver.assigned) * taker.threads - taker.assigned * giver.threads) // threads
-        theirs = self._piece_seconds.get(name, 0.0)
+            return ((remaining + giver.assigned) * taker.threads - taker.assigned * giver.threads) // threads
+        giver_seconds = self._piece_seconds.get(name, 0.0)
         # Sending takes the giver about as long as the taker waits, so it must be quicker than scanning.
-        if fetched.bytes >= theirs * self._bytes_per_second:
+        if fetched.bytes >= giver_seconds * self._bytes_per_second:
             return 0
-        ours = self._piece_seconds.get(taker.name, theirs) + fetched.bytes / self._bytes_per_second
-        theirs, ours = theirs / giver.threads, ours / taker.threads
-        return int((rest * theirs - taker.assigned * ours) / (theirs + ours))
+        taker_seconds = self._piece_seconds.get(taker.name, giver_seconds) + fetched.bytes / self._bytes_per_second
+        giver_seconds, taker_seconds = giver_seconds / giver.threads, taker_seconds / taker.threads
+        return int((remaining * giver_seconds - taker.assigned * taker_seconds) / (giver_seconds + taker_seconds))
 
     def _seconds(self, name: str, running: dict[str, Worker], untimed: float) -> float:
-        """For each piece of that worker's rest."""
+        """The seconds per remaining piece on that worker. ``untimed`` stands in until it has finished one."""
         if name not in running:
             return float("inf")
         return self._piece_seconds.get(name, untimed) / running[name].threads

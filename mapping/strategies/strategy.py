@@ -1,4 +1,4 @@
-"""What a strategy sees and what it answers. Nothing here knows Dask."""
+"""The ``Strategy`` interface, and the records of workers and tasks that a strategy reads."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dask_ballast.mapping.memory import NEGLIGIBLE_SHARE, Load, Thresholds
 BUCKETS: Final = 100
 # For each home, the worker that processes each of its buckets.
 Table = dict[str, list[str]]
-# The most that a batch of root tasks may be, need and last in all. Its worker may end that much later than others.
+# Bounds on a batch of root tasks: count, total memory and total time. A worker may finish a batch behind the rest.
 _BATCH_TASKS, _BATCH_BYTES, _BATCH_SECONDS = 16, 256 * 2**20, 0.25
 
 
@@ -36,7 +36,7 @@ class Worker:
     # The needs of the assigned tasks that could run beside one more, and the largest of the rest.
     beside_peak_bytes: int = 0
     next_peak_bytes: int = 0
-    # Assigned tasks whose need is not known, and those of them that have had no time to show it.
+    # Assigned tasks whose need is not known, and how many of them are too recent for a heartbeat to show their memory.
     unmeasured: int = 0
     untried: int = 0
     # Tasks that wait on the scheduler with large inputs on this worker.
@@ -90,7 +90,7 @@ class Task:
     # Input bytes by the name of each worker that holds some, and the worker that holds most.
     local_bytes: Mapping[str, int] = field(default_factory=dict)
     home: str | None = None
-    # One that Dask would queue, or that has no inputs: starting it early only fills memory.
+    # A task that Dask would queue, or that has no inputs. Starting it early only fills memory.
     root: bool = False
     # Memory that it uses only while it runs; None for a kind never measured.
     peak_bytes: int | None = None
@@ -108,12 +108,12 @@ class Task:
     bytes_per_second: float = 100e6
     # How long its kind takes; None before one has finished.
     seconds: float | None = None
-    # Dask's; the least comes first.
+    # Dask's priority. Lower values run first.
     priority: Any = None
 
     @property
     def is_instant(self) -> bool:
-        """Whether its messages cost more than it does, and it is measured to need next to nothing."""
+        """Whether its kind is measured to take under 1 ms and 1 MiB, so that its messages cost more than it does."""
         quick = self.seconds is not None and self.seconds < 0.001
         return quick and self.peak_bytes is not None and self.input_bytes + self.peak_bytes + self.output_bytes < 2**20
 
@@ -130,7 +130,7 @@ class Task:
 class Demand:
     """The memory that a superstep of a built-in workload takes."""
 
-    # For all of each home's work; a share of the buckets takes that share.
+    # The memory for all of each home's work. A share of the buckets takes the same share of it.
     home_bytes: Mapping[str, int]
     # No worker needs more, however much work it gets.
     most_bytes: int

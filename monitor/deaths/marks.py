@@ -1,4 +1,4 @@
-"""Files that say which tasks a worker is running, and where, and that outlive its process.
+"""Files in which a worker marks its running tasks and their lines, for its nanny to read after the worker dies.
 
 The marks are memory-mapped, so one costs no system call and survives SIGKILL.
 """
@@ -28,7 +28,7 @@ def marks_path(scratch: str | Path, worker_address: str) -> Path:
 
 
 def marked_key(key: str) -> str:
-    """The text of a key as a mark gives it back: very long ones are cut."""
+    """The key's text as it is read back from a mark, which truncates long keys."""
     return key.encode(errors="replace")[:KEY_BYTES].decode(errors="ignore")
 
 
@@ -95,10 +95,10 @@ def _spot(text: bytes) -> Spot | None:
 
 
 def last_lines(path: Path) -> list[str]:
-    """The user's lines at which threads stood when a signal ended the process."""
+    """The user's lines that the task threads were executing when a signal ended the process."""
     with suppress(FileNotFoundError):
         threads = path.with_suffix(".stacks").read_text("ascii", "replace").split("\n\n")
-        # The main thread may stand in the user's script, from which the worker was started.
+        # Skip the main thread, which may be in the user's script that started the worker.
         tasks = [text for text in threads if " in _run_task" in text or " in _run_actor" in text]
         return [at for text in tasks if (at := candidates(written_frames(text.partition(" in _run_")[0])))]
     return []

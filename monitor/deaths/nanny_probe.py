@@ -1,4 +1,7 @@
-"""Tells the scheduler how a worker process ended, and what it was running. Keeps overflow from counting as memory."""
+"""The nanny plugin that reports how a worker process ended, and what it was running.
+
+It also keeps the nanny from killing a worker for overflowed pages, which the kernel can evict.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +18,10 @@ from dask_ballast.monitor.memory.overflow import overflowing
 from dask_ballast.monitor.messages import EXIT_TOPIC
 from dask_ballast.monitor.patches import Patches
 
-_TELLING_SECONDS = 2
+_SEND_TIMEOUT_SECONDS = 2
 # Writes after a fork, or into a reservation, stay in memory until the pager moves them, which a busy host delays.
 _GRACE_CHECKS, _GRACE_FACTOR = 20, 1.5
-_checked: WeakKeyDictionary[Nanny, Patches] = WeakKeyDictionary()
+_memory_check_patches: WeakKeyDictionary[Nanny, Patches] = WeakKeyDictionary()
 
 
 class NannyProbe(NannyPlugin):
@@ -28,7 +31,7 @@ class NannyProbe(NannyPlugin):
         self._patches = Patches()
         last_killed = nanny.memory_manager._last_terminated_pid
 
-        async def tell(exit_code: int, memory_kill: bool) -> None:
+        async def send_exit(exit_code: int, memory_kill: bool) -> None:
             if not nanny.worker_address:
                 return
             path = marks_path(nanny.local_directory, nanny.worker_address)
@@ -39,7 +42,7 @@ class NannyProbe(NannyPlugin):
             body = (nanny.contact_address or nanny.worker_address, exit_code, memory_kill, running, lines)
             with suppress(OSError, RuntimeError):  # the scheduler is gone, or the nanny has closed
                 await asyncio.wait_for(
-                    nanny.scheduler.log_event(topic=EXIT_TOPIC, msg={"body": body}), _TELLING_SECONDS
+                    nanny.scheduler.log_event(topic=EXIT_TOPIC, msg={"body": body}), _SEND_TIMEOUT_SECONDS
                 )
 
         async def report_exit(restart: Any, exit_code: int) -> None:
@@ -47,7 +50,7 @@ class NannyProbe(NannyPlugin):
             killed = nanny.memory_manager._last_terminated_pid
             memory_kill, last_killed = killed != last_killed, killed
             try:
-                await asyncio.shield(tell(exit_code, memory_kill))
+                await asyncio.shield(send_exit(exit_code, memory_kill))
             finally:
                 await restart(exit_code)
 
@@ -55,24 +58,24 @@ class NannyProbe(NannyPlugin):
             # `dask worker` answers a signal by closing its nannies, which first remove their plugins.
             word, _, number = options.get("reason", "").partition("-")
             if word == "signal" and number.isdecimal():
-                await tell(-int(number), False)
+                await send_exit(-int(number), False)
             return await close(*args, **options)
 
         self._patches.wrap(nanny, "_on_worker_exit", report_exit)
         self._patches.wrap(nanny, "close", report_signal)
-        if (timer := nanny.periodic_callbacks.get("memory_monitor")) and nanny not in _checked:
-            _checked[nanny] = Patches()
-            _checked[nanny].wrap(timer, "callback", _MemoryCheck(nanny))
+        if (timer := nanny.periodic_callbacks.get("memory_monitor")) and nanny not in _memory_check_patches:
+            _memory_check_patches[nanny] = Patches()
+            _memory_check_patches[nanny].wrap(timer, "callback", _MemoryCheck(nanny))
 
     def teardown(self, nanny: Nanny) -> None:
         self._patches.undo()
-        # What has overflowed may outlive the probe.
-        if nanny in _checked and not (nanny.pid and overflowing(nanny.pid)):
-            _checked.pop(nanny).undo()
+        # Overflowed memory may outlive this plugin, and then the patched check must stay.
+        if nanny in _memory_check_patches and not (nanny.pid and overflowing(nanny.pid)):
+            _memory_check_patches.pop(nanny).undo()
 
 
 class _MemoryCheck:
-    """Dask reads the resident size, which has overflowed pages in it until they are released."""
+    """Wraps the nanny's memory check. That check reads the RSS, which includes overflowed pages until eviction."""
 
     def __init__(self, nanny: Nanny) -> None:
         self._nanny: Any = ref(nanny)

@@ -1,4 +1,4 @@
-"""Follows what a dead worker ran and held, until all of it has been made again."""
+"""Tracks the tasks and results lost with a dead worker until they are recomputed or no longer needed."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ class Recovery:
         self.owed: dict[str, set[Any]] = {}
 
     def died(self, worker: WorkerState) -> bool:
-        """Call it before Dask forgets the worker. Returns whether anything is owed."""
+        """Call this before Dask forgets the worker. Returns whether any task or result was lost."""
         lost = [task for task in worker.has_what if not self._lives_elsewhere(task, worker)]
         if keys := {task.key for task in (*worker.processing, *lost)}:
             self.owed.setdefault(str(worker.name), set()).update(keys)
         return bool(keys)
 
     def settled(self, key: Any, finish: str) -> Iterator[str]:
-        """The workers whose loss this transition has made good."""
+        """The dead workers whose recovery this transition completes."""
         task = self._scheduler.tasks.get(key)
         unwanted = finish == "released" and not (task and (task.waiters or task.who_wants))
         if unwanted or finish in ("memory", "erred", "forgotten"):

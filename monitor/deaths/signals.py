@@ -1,4 +1,4 @@
-"""Has Python write down its threads' stacks when a signal ends the process, and leaves others' handlers alone."""
+"""Dumps the threads' stacks with ``faulthandler`` on a fatal signal, without disturbing other libraries' handlers."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from typing import IO
 
 from dask_ballast.monitor.system import libc
 
-# Those that faulthandler takes, all or none. A JVM handles some of them as part of its ordinary work.
+# ``faulthandler.enable`` handles all of these or none. A JVM handles some of them in normal operation.
 _FAULTS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL")
 
 
 class StackDumps:
-    """One for the process. These handlers need no GIL, so they see an allocation that never lets go of it."""
+    """One per process. The handlers need no GIL, so they work during an allocation that never releases it."""
 
     def __init__(self) -> None:
-        # The handlers as this left them, while they are its own to take away.
+        # The handlers' addresses just after this class installed them, or None while it has none installed.
         self._faults: list[int | None] | None = None
         self._terminate: list[int | None] | None = None
 
@@ -32,17 +32,21 @@ class StackDumps:
             self._faults = self._faults or _handlers(*_FAULTS)
 
     def stop(self) -> None:
-        """Taking a handler away would also take away one that was put in front of it. So then it is only silenced."""
+        """Remove the handlers.
+
+        If another library has since installed its own, removing would drop that one too, so the output goes to
+        /dev/null instead.
+        """
         if self._terminate == _handlers("SIGTERM"):
             faulthandler.unregister(signal.SIGTERM)
             self._terminate = None
         elif self._terminate:
-            faulthandler.register(signal.SIGTERM, _nowhere(), chain=True)
+            faulthandler.register(signal.SIGTERM, _devnull(), chain=True)
         if self._faults and self._faults == _handlers(*_FAULTS):
             faulthandler.disable()
             self._faults = None
         elif self._faults:
-            faulthandler.enable(_nowhere(), all_threads=False)
+            faulthandler.enable(_devnull(), all_threads=False)
 
 
 @cache
@@ -51,12 +55,15 @@ def stack_dumps() -> StackDumps:
 
 
 @cache
-def _nowhere() -> int:
+def _devnull() -> int:
     return os.open(os.devnull, os.O_WRONLY)
 
 
 def _handlers(*names: str) -> list[int | None]:
-    """Their addresses, or None for the default. Python knows only those that it set itself, so only Linux tells."""
+    """The addresses of the signals' handlers: None for the default, and -1 if unknown.
+
+    ``signal.getsignal`` knows only the handlers that Python set, so this calls ``sigaction``, on Linux only.
+    """
     if not (sigaction := libc("sigaction")):
         return [-1] * len(names)
     # The handler is the first field of a struct sigaction.

@@ -95,7 +95,10 @@ def own_line(frame: FrameType | None) -> str | None:
 
 
 def own_file(frame: FrameType) -> str:
-    """On a worker. A notebook's function is in no file that is known there, and gets a stand-in."""
+    """The frame's file on a worker, or "" for a library's.
+
+    A notebook's function has no file there, and gets ``BY_VALUE`` followed by its name.
+    """
     if (file := frame.f_code.co_filename) != BY_VALUE:
         return OWN[file]
     module = frame.f_globals.get("__file__")
@@ -103,7 +106,10 @@ def own_file(frame: FrameType) -> str:
 
 
 def candidates(innermost_first: Iterable[tuple[str, int | str, str]]) -> str | None:
-    """Of files, lines and functions: those that may be the user's, one to a line. The client's notes tell which is."""
+    """The places that may be in the user's code, one per line, from (file, line, function) frames.
+
+    ``Locator.line`` picks the right one, using the client's notes.
+    """
     found = [
         f"{BY_VALUE + function if file == BY_VALUE else OWN[file]}:{line}"
         for file, line, function in innermost_first

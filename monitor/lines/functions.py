@@ -1,4 +1,4 @@
-"""Which of the user's functions a task calls. Its name does not say: many are called ``process`` or ``lambda``."""
+"""Identifies the user's functions that a task calls. Keys cannot: many are called ``process`` or ``lambda``."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _by_layer: dict[Any, int | None] = {}
 
 def own_function(spec: Any) -> int | None:
     """A digest of the function that the task calls, if that is the user's. It holds within this process only."""
-    return hash(function.__code__) if (function := _users(getattr(spec, "func", None))) else None
+    return hash(function.__code__) if (function := _user_function(getattr(spec, "func", None))) else None
 
 
 def code_of(key: Any, spec: Any) -> int | None:
-    """Likewise of all the user's functions in the task, which may be fused, or get them as arguments."""
+    """A digest of all the user's functions in the task, including fused ones and those passed as arguments."""
     if (digest := own_function(spec)) is not None:
         return digest
     if type(key) is not tuple:
@@ -38,33 +38,33 @@ def code_of(key: Any, spec: Any) -> int | None:
 
 
 def files_by_function(spec: Any) -> dict[str, str]:
-    """The files of the functions that were sent by value, whose code has lost them, by the functions' names."""
+    """Map the name of each function that was pickled by value to its file, which its code object has lost."""
     functions, files = list(_functions(spec)), dict[str, str]()
     for function in islice(functions, _MOST_PARTS):
         if function.__code__.co_filename == BY_VALUE and type(file := function.__globals__.get("__file__")) is str:
             codes = [function.__code__]
             for code in codes:
-                codes += [each for each in code.co_consts if type(each) is CodeType]
+                codes += [constant for constant in code.co_consts if type(constant) is CodeType]
                 files.setdefault(code.co_name, file)
-            near = list(function.__globals__.values())
+            reachable = list(function.__globals__.values())
             with suppress(ValueError):  # a cell is empty
-                near += [cell.cell_contents for cell in function.__closure__ or ()]
-            functions += [each for each in near if type(each) is FunctionType and each not in functions]
+                reachable += [cell.cell_contents for cell in function.__closure__ or ()]
+            functions += [value for value in reachable if type(value) is FunctionType and value not in functions]
     return files
 
 
 def keys_by_id(spec: Any) -> dict[int, Any]:
-    """For the task and each one inside it, by its id: its key, or that of the task in whose arguments it is."""
+    """Map the ``id`` of the task, and of each nested task, to its key or else to the enclosing task's key."""
     parts, keys = [(spec, None)], {}
     for part, outer in islice(parts, 10 * _MOST_PARTS):
         if issubclass(type(part), Task):
             keys[id(part)] = key = outer if part.key is None else part.key
             inner = part.args[0].values() if part.func is _execute_subgraph else part.args[:_MOST_ARGUMENTS]
-            parts += [(each, key) for each in inner]
+            parts += [(child, key) for child in inner]
     return {at: key for at, key in keys.items() if key is not None}
 
 
-def _users(function: object) -> FunctionType | None:
+def _user_function(function: object) -> FunctionType | None:
     # By type, since reading an attribute of any other object may run the user's code.
     if type(function) is MethodType:
         function = function.__func__
@@ -91,5 +91,5 @@ def _functions(spec: Any) -> Iterator[FunctionType]:
             parts += (part.func, *part.args[:_MOST_ARGUMENTS], *islice(named.values(), _MOST_ARGUMENTS))
         elif kind is DataNode:
             parts.append(part.value)
-        elif callable(part) and (function := _users(part) or _users(vars(kind).get("__call__"))):
+        elif callable(part) and (function := _user_function(part) or _user_function(vars(kind).get("__call__"))):
             yield function

@@ -1,4 +1,4 @@
-"""Finds, on the scheduler, the line that made each task, from the client's notes and the worker's looks."""
+"""Finds, on the scheduler, the line that made each task, from the client's notes and the worker's samples."""
 
 from __future__ import annotations
 
@@ -53,15 +53,15 @@ _NO_CALL = Call(0, None, False)
 
 class Locator:
     def __init__(self, scheduler: Scheduler, patches: Patches, takes_notes: bool) -> None:
-        """A client's notes are for its own recording alone."""
+        """``takes_notes`` is for a client's recording. The site's recording must not read a client's notes."""
         self._scheduler, self._takes_notes = scheduler, takes_notes
         self._names: dict[str, str] = {}
         self._layers: dict[Any, _Layer] = {}
         self._calls: dict[Any, Call] = {}
         self.call = _NO_CALL
-        patches.wrap(scheduler, "_create_taskstate_from_graph", self._arriving)
+        patches.wrap(scheduler, "_create_taskstate_from_graph", self._on_graph)
 
-    def _arriving(self, create: Any, *, span_metadata: Any, **graph: Any) -> Any:
+    def _on_graph(self, create: Any, *, span_metadata: Any, **graph: Any) -> Any:
         noted = (span_metadata or {}).pop(METADATA_KEY, None) if self._takes_notes else None
         at, own, notes = noted or (None, False, ())
         futures = (span_metadata or {}).get("collections") == [{"type": "Future"}]
@@ -74,7 +74,7 @@ class Locator:
         return create(span_metadata=span_metadata, **graph)
 
     def submitted(self, keys: Collection[Any]) -> int:
-        """Returns how many of them are new."""
+        """Attribute the keys to the current call, and return how many are new."""
         before = len(self._calls)
         self._calls.update(dict.fromkeys([key for key in keys if key not in self._calls], self.call))
         return len(self._calls) - before
@@ -117,16 +117,16 @@ class Locator:
         return Origin(call.number or None, call.at, call.at and not layer_of(key).startswith("finalize"))  # type: ignore[arg-type]
 
     def of_forgotten(self, key_text: str) -> Origin:
-        """A task that is cancelled goes on running, and may yet kill its worker."""
+        """The origin of a task that the scheduler has forgotten. A cancelled task runs on, and may kill its worker."""
         name = key_text.split("'")[1] if key_text.startswith("('") else key_text
         layer = self._layers.get(name) or _Layer(self._names.get(name), name not in self._names)
         return Origin(None, layer.at, layer.guessed)
 
     def refined(self, origin: Origin, spots: Sequence[Spot], need_bytes: int | None) -> Origin:
-        """With what the worker saw of the task, its hungriest spot first."""
+        """Refine the origin with the task's spots, which are sorted by memory, largest first."""
         if not spots or (top := spots[0]).rise_bytes < _NOTABLE_RISE_BYTES:
             return origin
-        # Otherwise most of what it took has no place.
+        # The line is a guess unless the spots account for at least half of the need.
         guessed = not (top.sure and 2 * sum(spot.rise_bytes for spot in spots) >= (need_bytes or 0))
         if origin.made_guessed and (at := self.place_of(top.part)):
             origin = origin._replace(made_at=at, made_guessed=guessed)
@@ -141,12 +141,12 @@ class Locator:
             if not (task := task and next(iter(task.dependents), None)):
                 break
             if places := self._places(task, layer_of(task.key)):
-                kin = [at for part, at in places.items() if part[-_TOKEN_LENGTH:] == name[-_TOKEN_LENGTH:]]
-                return _Layer(kin[0], False) if kin else _Layer(next(reversed(places.values())), True)
+                same_token = [at for part, at in places.items() if part[-_TOKEN_LENGTH:] == name[-_TOKEN_LENGTH:]]
+                return _Layer(same_token[0], False) if same_token else _Layer(next(reversed(places.values())), True)
         return _Layer(None, True)
 
     def _places(self, task: TaskState | None, name: str) -> dict[str, str]:
-        """Of the known parts of a task, its last part first."""
+        """The lines that made the known parts of a possibly fused task, last part first."""
         if not self._names:
             return {}
         parts = _parts(task.run_spec, name) if task else [name]
@@ -159,12 +159,12 @@ def _parts(node: Any, name: str) -> list[str]:
     inner, keys, parts = node.args[0], [node.args[1]], []
     for key in keys:
         parts += _parts(inner[key], layer_of(key))
-        keys += [each for each in inner[key].dependencies if each in inner and each not in keys]
+        keys += [dep for dep in inner[key].dependencies if dep in inner and dep not in keys]
     return parts
 
 
 def _definition_bytes(node: Any) -> int:
-    """Its arguments, and what its function has captured if that is pickled by value."""
+    """The size of a task's arguments, and of what its function captures if that is pickled by value."""
     arguments = [*getattr(node, "args", ()), *getattr(node, "kwargs", {}).values()]
     function = getattr(node, "func", None)
     if function is _execute_subgraph:
@@ -174,4 +174,4 @@ def _definition_bytes(node: Any) -> int:
         module, names = sys.modules.get(function.__module__), function.__globals__  # type: ignore[union-attr]
         if getattr(module, "__dict__", None) is not names:
             arguments += [names[name] for name in code.co_names if name in names]
-    return sum(sizeof(each) for each in arguments if type(each) not in (int, float))
+    return sum(sizeof(value) for value in arguments if type(value) not in (int, float))

@@ -35,8 +35,8 @@ _REBUILDS = ("__new__", "_rebuild")
 
 class _Origins:
     def __init__(self) -> None:
-        self.holders = 0
-        # For each scheduler that is being recorded, how many notes it has.
+        self.users = 0
+        # For each scheduler that is being recorded, how many entries of ``_notes`` it has been sent.
         self.sent: dict[str, int] = {}
         # Name, place, and whether it overrules an earlier note, in one flat list that the collector need not follow.
         self._notes: list[Any] = []
@@ -76,7 +76,7 @@ class _Origins:
                     notes.extend((f"{BY_VALUE}{code.co_name}:{line}", f"{file}:{line}", True))
             return reduce_code(code)
 
-        # It only looks on: the pickle, and so every token, stays the same.
+        # The reducer's result is unchanged, so pickles and tokens stay the same.
         reducers = cloudpickle.Pickler._dispatch_table
         reduce_code = reducers[CodeType]
         self._patches.item(reducers, CodeType, noted_code)  # type: ignore[arg-type]
@@ -95,17 +95,17 @@ class _Origins:
         while frame and not OWN[frame.f_code.co_filename]:
             if frame.f_code.co_name in _REWRITES:
                 variables = map(frame.f_locals.get, _REWRITTEN)
-                if old := [each for each in variables if isinstance(each, Expr) and _is_operation(type(each))]:
-                    source = next((each for each in old if type(each) is type(made)), old[0])._name
-                    # What the user wrote keeps its line when the optimiser arrives at the same.
+                if old := [expr for expr in variables if isinstance(expr, Expr) and _is_operation(type(expr))]:
+                    source = next((expr for expr in old if type(expr) is type(made)), old[0])._name
+                    # An expression that the user wrote keeps its line if the optimiser produces an equal one.
                     if source in known and not known.get(made._name, ("", False))[1]:
-                        self._keep(made._name, known[source][0], written=False)
+                        self._add_note(made._name, known[source][0], written=False)
                     return
             frame = frame.f_back
         if at := own_line(frame):
-            self._keep(made._name, at, written=True)
+            self._add_note(made._name, at, written=True)
 
-    def _keep(self, name: str, at: str, written: bool) -> None:
+    def _add_note(self, name: str, at: str, written: bool) -> None:
         if self._expressions.get(name) != (at, written):
             self._expressions[name] = (at, written)
             self._notes.extend((name, at, True))
@@ -122,7 +122,7 @@ class _Origins:
             del self._notes[:dropped]
             self._expressions.clear()
             self._functions.clear()
-            self.sent = {each: max(0, count - dropped) for each, count in self.sent.items()}
+            self.sent = {scheduler: max(0, count - dropped) for scheduler, count in self.sent.items()}
         return call
 
     def unsent(self, address: str) -> list[Any]:
@@ -135,7 +135,10 @@ class _Origins:
 
 
 class _Unsent:
-    """The notes as they are when the message leaves. By then the graph's functions have been pickled, and noted."""
+    """The unsent notes, read only when the message is pickled.
+
+    By then the graph's functions have been pickled too, which adds their notes.
+    """
 
     def __init__(self, origins: _Origins, address: str) -> None:
         self._origins, self._address = origins, address
@@ -157,7 +160,7 @@ def _main_threads_line() -> str | None:
 
 
 def _is_operation(cls: type) -> bool:
-    """Others only carry a whole graph to the scheduler."""
+    """False for the expressions that only wrap a whole graph for the scheduler."""
     return cls.__module__ not in ("dask._expr", "distributed.client")
 
 
@@ -173,14 +176,14 @@ def noting(*addresses: str) -> Iterator[None]:
             _shared.append(_Origins())
             _shared[0].start()
         origins = _shared[0]
-        origins.holders += 1
+        origins.users += 1
         origins.sent |= dict.fromkeys(addresses, 0)
     try:
         yield
     finally:
         with _lock:
-            origins.holders -= 1
+            origins.users -= 1
             for address in addresses:
                 origins.sent.pop(address, None)
-            if not origins.holders:
+            if not origins.users:
                 _shared.pop().stop()

@@ -1,4 +1,4 @@
-"""Looks at the frames of other threads.
+"""Reads the frames of other threads safely.
 
 Python 3.11 may collect garbage while it makes a frame's object, and so let other threads run. The frame may then be
 gone, or another thread may ask for frames too, which deadlocks the process (CPython's issue 106883).
@@ -19,13 +19,17 @@ from dask_ballast.monitor.patches import Patches
 _COLLECTS_ANYWHERE = sys.version_info < (3, 12)
 _lock = threading.RLock()
 if _COLLECTS_ANYWHERE and hasattr(os, "register_at_fork"):
-    # A child that was forked during a look would never collect.
+    # A child forked while collection is suspended would never collect.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @contextmanager
 def frames_of(threads: Iterable[int | None]) -> Iterator[dict[int, FrameType]]:
-    """Without the caller's own frame: the cycle would keep every thread's variables until the collector runs."""
+    """The current frames of these threads.
+
+    The caller's own frame is dropped: it would form a cycle that keeps every thread's variables alive until the next
+    collection.
+    """
     with _no_collection():
         frames = sys._current_frames()
         for other in frames.keys() - set(threads):
@@ -36,12 +40,12 @@ def frames_of(threads: Iterable[int | None]) -> Iterator[dict[int, FrameType]]:
 def protect_profilers(patches: Patches) -> None:
     """Dask's profilers ask for frames too, and a collection in their call would deadlock ours."""
     if _COLLECTS_ANYWHERE:
-        patches.wrap(sys, "_current_frames", _uncollected)
+        patches.wrap(sys, "_current_frames", _call_without_gc)
 
 
-def _uncollected(look: Callable[[], object]) -> object:
+def _call_without_gc(current_frames: Callable[[], object]) -> object:
     with _no_collection():
-        return look()
+        return current_frames()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ _VERSIONS = {"": ("", "memory.max", "anon"), "memory": ("memory", "memory.limit_
 
 class Cgroup(NamedTuple):
     limit_bytes: int
-    # Of all its processes.
+    # Summed over all processes in the cgroup.
     anonymous_bytes: int
 
 

@@ -12,7 +12,7 @@ from tornado.ioloop import PeriodicCallback
 
 from dask_ballast.monitor.system import read_proc
 
-_LOOK_MILLISECONDS = 100
+_SAMPLE_MILLISECONDS = 100
 
 
 class Children:
@@ -21,13 +21,13 @@ class Children:
         self.now_bytes = 0
         # By the key of each running task that has had children.
         self.peak_bytes: dict[Hashable, int] = {}
-        self._timer = PeriodicCallback(self._look, _LOOK_MILLISECONDS)
+        self._timer = PeriodicCallback(self._sample, _SAMPLE_MILLISECONDS)
         self._timer.start()
 
     def close(self) -> None:
         self._timer.stop()
 
-    def _look(self) -> None:
+    def _sample(self) -> None:
         total, running = 0, dict(self._worker.active_threads)
         for thread in threading.enumerate() if running else ():
             if thread.ident in running and (taken := sum(map(_tree_bytes, _started_by(thread.native_id)))):
@@ -38,14 +38,14 @@ class Children:
 
 
 def _started_by(thread: int | None) -> list[int]:
-    with suppress(OSError):  # only Linux tells
+    with suppress(OSError):  # only Linux has this file
         return [int(pid) for pid in read_proc(f"task/{thread}/children").split()]
     return []
 
 
 def _tree_bytes(pid: int) -> int:
-    """What the process and its descendants do not share, since a fork shares most with the worker."""
+    """The USS of the process and its descendants. RSS would count the pages that a fork shares with the worker."""
     with suppress(psutil.Error):
         child = psutil.Process(pid)
-        return sum(each.memory_full_info().uss for each in (child, *child.children(recursive=True)))
+        return sum(process.memory_full_info().uss for process in (child, *child.children(recursive=True)))
     return 0

@@ -1,4 +1,4 @@
-"""The Python face of the native library that counts each task's memory. See native/counting/counting.h."""
+"""ctypes bindings of the native library that counts each task's memory. See native/counting/counting.h."""
 
 from __future__ import annotations
 
@@ -51,12 +51,16 @@ def _decoded(text: bytes) -> str:
 
 
 class Counter:
-    """This process's own. While on, it is also an import hook that finds nothing, to see new libraries at once."""
+    """One per process. While counting, it is also a no-op import hook, to hook new libraries as they load."""
 
     def __init__(self, path: str) -> None:
-        # The second keeps the GIL, which a task's thread would have to wait for again.
-        self._library, self._quick = ctypes.CDLL(path), ctypes.PyDLL(path)
-        for function in (self._quick.ballast_open, self._quick.ballast_close, self._quick.ballast_update):
+        # Calls through PyDLL keep the GIL, so a task's thread need not wait to get it back.
+        self._library, self._library_with_gil = ctypes.CDLL(path), ctypes.PyDLL(path)
+        for function in (
+            self._library_with_gil.ballast_open,
+            self._library_with_gil.ballast_close,
+            self._library_with_gil.ballast_update,
+        ):
             function.argtypes, function.restype = [ctypes.POINTER(Ledger)], None
         self._event_loop_bytes = ctypes.c_size_t.in_dll(self._library, "ballast_event_loop_bytes")
         self._threads = threading.local()
@@ -65,14 +69,14 @@ class Counter:
             self._library.ballast_describe_python(ctypes.byref(self._layout))
 
     def start(self) -> None:
-        """From the worker's event loop."""
+        """Call this from the worker's event loop, whose allocations are then charged to no task."""
         self._library.ballast_count(True)
         self.hook_libraries()
         sys.meta_path.insert(0, self)
 
     def stop(self) -> None:
         self._library.ballast_count(False)
-        # A new list, since an import in another thread would skip a finder of one that shrank.
+        # A new list: shrinking the old one would make an import in another thread skip a finder.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def hook_libraries(self) -> None:
@@ -87,20 +91,20 @@ class Counter:
         return self._event_loop_bytes.value
 
     def open(self) -> Ledger:
-        """For the calling thread, whose last ledger it overwrites."""
+        """Start counting for the calling thread. This reuses, and so overwrites, the thread's previous ledger."""
         try:
             ledger: Ledger = self._threads.ledger
         except AttributeError:
             ledger = self._threads.ledger = Ledger.from_buffer(bytearray(self._library.ballast_ledger_size()))
-        self._quick.ballast_open(ledger)
+        self._library_with_gil.ballast_open(ledger)
         return ledger
 
     def update(self, ledger: Ledger) -> None:
         """Counts the pages that have been touched since they were allocated."""
-        self._quick.ballast_update(ledger)
+        self._library_with_gil.ballast_update(ledger)
 
     def close(self, ledger: Ledger) -> None:
-        self._quick.ballast_close(ledger)
+        self._library_with_gil.ballast_close(ledger)
 
 
 @cache

@@ -10,7 +10,7 @@ from distributed.protocol.cuda import cuda_serialize
 
 
 def on_device(worker: Worker) -> Collection[Any]:
-    """The keys of those that the worker holds."""
+    """The keys of the worker's results that are on a GPU."""
     return getattr(worker.data, "device", ())
 
 
@@ -20,7 +20,7 @@ def device_bytes(worker: Worker) -> int:
 
 
 def goes_to_device(worker: Worker, value: object) -> bool:
-    """For a result that is not stored yet."""
+    """Whether the worker will keep this result, which is not stored yet, on a GPU."""
     if not hasattr(worker.data, "device"):
         return False
     try:

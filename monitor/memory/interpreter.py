@@ -54,7 +54,7 @@ class _Search:
         self._memory = memory
 
     def _words(self, address: int, count: int = _SEARCHED_WORDS) -> list[int]:
-        """Through the kernel, so that a word that is no address does no harm."""
+        """Read through /proc/self/mem, so that an invalid address is an error and not a segfault."""
         with suppress(OSError, OverflowError, struct.error):
             return list(struct.unpack(f"{count}Q", os.pread(self._memory, count * _WORD, address)))
         return []

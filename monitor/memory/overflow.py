@@ -1,4 +1,4 @@
-"""The Python face of the native library that serves memory from files. See native/overflow/overflow.h."""
+"""ctypes bindings of the native library that backs memory with files. See native/overflow/overflow.h."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Figures(ctypes.Structure):
 
 
 class Overflow:
-    """This process's own. Once attached, the library stays loaded, since blocks outlive whoever attached it."""
+    """One per process. Once attached, the library stays loaded, since overflowed blocks outlive the guard."""
 
     def __init__(self) -> None:
         self._library: ctypes.CDLL | None = None
@@ -47,7 +47,11 @@ class Overflow:
         self.resident_bytes = 0
 
     def attach(self, folder: str, budget_bytes: int, resident_bytes: int, limit_bytes: int) -> str | None:
-        """Memory past the budget overflows, and pages of files are released past the second size. Or why not."""
+        """Start overflowing into ``folder``, and return None or the reason why that is impossible.
+
+        Memory past ``budget_bytes`` overflows, up to ``limit_bytes``. File pages are evicted when the RSS passes
+        ``resident_bytes``.
+        """
         if not (is_linux() and (built := find_spec(f"{__package__}._overflow"))):
             return "that needs x86-64 Linux with glibc"
         if (system := file_system(folder)) in _IN_MEMORY:
@@ -78,7 +82,7 @@ class Overflow:
         return (None, "it has reached ballast.overflow-limit", "its scratch disk is nearly full")[self._live.exhausted]
 
     def measure(self, reset_peaks: bool = False) -> Figures | None:
-        """None while no pages are in files, when the kernel's own figures are the whole truth."""
+        """None while nothing is backed by files, in which case the kernel's own figures are accurate."""
         if not (self._library and self.in_use):
             return None
         self._library.ballast_measure(ctypes.byref(figures := Figures()), reset_peaks)
@@ -93,7 +97,7 @@ def process_overflow() -> Overflow:
 def file_system(folder: str) -> str | None:
     path = Path(folder).resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
-    # Of two at one place, the later covers the earlier.
+    # Of two mounts at one path, the later hides the earlier.
     return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else None
 
 
@@ -108,10 +112,10 @@ class Overflowing(NamedTuple):
 
 
 def overflowing(pid: int) -> Overflowing | None:
-    """Of another process, if the library is at work in it."""
+    """The overflow state of another process, or None if the library's pager thread is not running there."""
     process = Path(f"/proc/{pid}")
     for name in process.glob("task/*/comm"):
-        with suppress(OSError):  # it has ended
+        with suppress(OSError):  # the thread has ended
             if (has_room := _PAGER_NAMES.get(name.read_text(errors="replace"))) is not None:
                 lines = (process / "status").read_bytes().splitlines()
                 kept = sum(int(line.split()[1]) * 1024 for line in lines if line.startswith((b"RssAnon", b"RssShmem")))

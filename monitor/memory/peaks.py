@@ -69,7 +69,7 @@ class PeakMeter:
 
     def open(self, instead_of: Span | None = None) -> Span:
         with self._lock:
-            rss, overflow = self._fold()
+            rss, overflow = self._update_spans()
             if instead_of:
                 self._open.discard(instead_of)
             self._reset_mark(rss)
@@ -83,8 +83,8 @@ class PeakMeter:
         """End the span, and return the total now."""
         with self._lock:
             # A span without a page fault took no memory, and so has freed none of its own.
-            still = not self.sampled and self._count_faults() == span.faults
-            total = span.total_before_bytes if still else sum(self._fold())
+            unchanged = not self.sampled and self._count_faults() == span.faults
+            total = span.total_before_bytes if unchanged else sum(self._update_spans())
             self._open.discard(span)
         return total
 
@@ -122,11 +122,11 @@ class PeakMeter:
         while self._wanted.wait():
             time.sleep(_SAMPLE_SECONDS)
             with self._lock:
-                self._fold()
+                self._update_spans()
                 if not self._open:
                     self._wanted.clear()
 
-    def _fold(self) -> tuple[int, int]:
+    def _update_spans(self) -> tuple[int, int]:
         """Raise the open spans to the peaks since the last time, and return the sizes now."""
         peak, rss = self._read_mark()
         overflow = peak_overflow = peak_total = 0
@@ -135,7 +135,7 @@ class PeakMeter:
             peak = max(min(peak, self._overflow.resident_bytes), figures.peak_memory_bytes)
             rss, overflow = figures.memory_bytes, figures.overflow_bytes
             peak_overflow, peak_total = figures.peak_overflow_bytes, figures.peak_total_bytes
-            # Or a later reading, after the files have gone, would take their pages for memory.
+            # Otherwise a reading after the files are unmapped would count their pages as memory.
             self._reset_mark(rss)
         for span in self._open if peak else ():
             span.raise_to(peak, peak_overflow, peak_total)
@@ -151,7 +151,7 @@ class PeakMeter:
         if self.sampled:
             return (rss := self._resident_bytes()), rss
         if (faults := self._count_faults()) == self._faults:
-            # Without a page fault it cannot have, and the size alone is ten times quicker to read.
+            # The mark cannot rise without a page fault, and the size alone is ten times quicker to read.
             return 0, self._resident_bytes()
         self._faults = faults
         status = os.pread(self._status, 65536, 0)

@@ -15,7 +15,7 @@ from dask_ballast.monitor.patches import Patches
 class Fetches:
     def __init__(self, worker: Worker, patches: Patches) -> None:
         self._worker = worker
-        # For each result that has come and that no task has used: its bytes on the wire, and when.
+        # For each fetched result that no task has used yet: its bytes on the wire, and the fetch's start and stop.
         self._unused: WeakKeyDictionary[Any, tuple[int, float, float]] = WeakKeyDictionary()
         self._counted_until = 0.0
         patches.wrap(worker, "gather_dep", self._gather)
@@ -26,7 +26,7 @@ class Fetches:
         event = await gather(*args, **options)
         tasks = self._worker.state.tasks
         sizes = {tasks[key]: max(1, tasks[key].nbytes or 0) for key in getattr(event, "data", ()) if key in tasks}
-        # Dask's estimate of a result's size only divides a message among its results.
+        # Dask's size estimates serve only to divide the bytes on the wire among the message's results.
         scale = max(received.values()) / sum(sizes.values()) if received and sizes else 1
         for task, size in sizes.items():
             self._unused[task] = round(size * scale), start, time.monotonic()
@@ -34,7 +34,7 @@ class Fetches:
 
     def charge(self, task: Any) -> tuple[int, float]:
         """The bytes and seconds of fetching its inputs. Transfers that overlap count once."""
-        fetches = [self._unused.pop(each) for each in task.dependencies if each in self._unused] if self._unused else []
+        fetches = [self._unused.pop(dep) for dep in task.dependencies if dep in self._unused] if self._unused else []
         seconds = 0.0
         for _, start, stop in sorted(fetches, key=lambda fetch: fetch[1]):
             seconds += max(0.0, stop - max(start, self._counted_until))

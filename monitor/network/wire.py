@@ -20,7 +20,7 @@ from dask_ballast.monitor.system import has_own_process
 
 HANDSHAKE_KEY = "ballast-worker"
 _LENGTH_PREFIX_BYTES = 8
-# An asyncio task that sets this gets the bytes that it receives, as each counter has them.
+# An asyncio task that sets this to a dict gets the bytes that it receives added there, per ``WireCounter``.
 received_in_context: ContextVar[dict[object, int] | None] = ContextVar("received_in_context", default=None)
 
 
@@ -107,7 +107,7 @@ class WireTotals(WorkerPlugin):
     def _totals(self, worker: Worker) -> tuple[int, int]:
         if not self._counter:
             return 0, 0
-        self._counter.take()  # or it would keep every peer that ever was
+        self._counter.take()  # otherwise the per-peer counts would grow for ever
         return self._counter.sent_bytes, self._counter.received_bytes
 
 
@@ -116,7 +116,7 @@ def is_countable(worker: Worker) -> bool:
 
 
 def own_sockets() -> list[str]:
-    """The local ends of the open connections, by which peers know those that carry no name."""
+    """The local addresses of the open connections. They identify connections whose handshake named no worker."""
     return [comm.local_address for comm in _open_comms()]
 
 

@@ -30,11 +30,11 @@ def name_clients() -> None:
 
 
 class _AfterImport:
-    """An import hook that finds nothing. distributed imports more modules after its client, and so comes here."""
+    """A no-op import hook that patches ``Client`` at the first import after ``distributed.client`` defines it."""
 
     def find_spec(self, *args: Any, **options: Any) -> None:
         if _wrap_client():
-            # A new list, since the import that is going on would skip a finder of one that shrank.
+            # A new list: shrinking the old one would make the import in progress skip a finder.
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
 
@@ -45,7 +45,7 @@ def _wrap_client() -> bool:
 
     @wraps(send)
     def send_named(self: Any, msg: dict[str, Any]) -> None:
-        # A scheduler without Ballast ignores a further key there.
+        # A scheduler without Ballast ignores the extra key in the span metadata.
         if msg.get("op") == "update-graph" and isinstance(
             metadata := getattr(msg.get("span_metadata"), "data", 0), dict
         ):

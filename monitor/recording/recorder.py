@@ -50,10 +50,10 @@ class Recorder(SchedulerPlugin, Listener):
         placement: Any = None,
         last: Recorder | None = None,
     ) -> None:
-        """It takes over from ``last``, which then keeps no more rows."""
+        """``last`` is the recorder that this one replaces. It stops keeping rows when this one starts."""
         self._owner, self._version, self._placement, self._last = owner, version, placement, last
         self._id = secrets.token_hex(4)
-        self._sampler = Sampler(interval_seconds, self._id, thins=owner is None)
+        self._sampler = Sampler(interval_seconds, self._id, merge_idle=owner is None)
         self.name = messages.RECORDER_PLUGIN if owner else f"{messages.RECORDER_PLUGIN}-{self._id}"
 
     def handler(self, operation: str) -> str:
@@ -74,11 +74,12 @@ class Recorder(SchedulerPlugin, Listener):
         self._locator = Locator(scheduler, self._patches, takes_notes=self._owner is not None)
         self._errors = 0
         # Once the cluster is seen to have other users, only the owner's files and errors are kept.
-        self._shared = any(map(self._is_another, scheduler.clients))
+        self._shared = any(map(self._is_other_client, scheduler.clients))
         self._own_files: set[str] = set()
         self._thresholds: dict[str, Any] = {}
-        # Of the tasks of each worker that is leaving, for Dask may forget them before its nanny has spoken.
-        self._stranded: dict[str, tuple[dict[str, Origin], dict[str, int], dict[str, Owner]]] = {}
+        # By the address of each departing worker, its tasks' origins, input sizes and owners. Dask may forget the tasks
+        # before the nanny reports.
+        self._departing_tasks: dict[str, tuple[dict[str, Origin], dict[str, int], dict[str, Owner]]] = {}
         self._watch: Watch | None = None
         self._displaced: Any = None
         self._closing: asyncio.Task[None] | None = None
@@ -91,7 +92,7 @@ class Recorder(SchedulerPlugin, Listener):
             await require_on_cluster(scheduler, self._version)
             self._watch = await Watch.join(scheduler, self)
             self._owners, self._own_sockets = self._watch.owners, self._watch.own_sockets
-            await self._place()
+            await self._start_placement()
             self._rows = RowBuilder(time.time())
             if self._last:
                 self._last._stop_at(self._rows.origin)
@@ -107,7 +108,7 @@ class Recorder(SchedulerPlugin, Listener):
         del scheduler.plugins[self.name]
 
     def _stop_at(self, now: float) -> None:
-        """The tasks that are running will have their rows in the next run. This one keeps whose threads they held."""
+        """End this run, with a ``continued`` event for each running task, whose row will be in the next run."""
         for worker in self._scheduler.workers.values():
             for task, seconds in worker.executing.items():
                 if task in worker.processing:
@@ -115,7 +116,7 @@ class Recorder(SchedulerPlugin, Listener):
                     self._rows.event(now, str(worker.name), EventKind.CONTINUED, str(task.key), facts=facts)
         self._rows.until = now
 
-    def _is_another(self, client: str) -> bool:
+    def _is_other_client(self, client: str) -> bool:
         inside = client.startswith("Client-worker-") or client == "fire-and-forget"
         return self._owner is not None and client != self._owner and not inside
 
@@ -124,7 +125,7 @@ class Recorder(SchedulerPlugin, Listener):
             self._own_files.update(at.rpartition(":")[0] for at in places if at)
         return own
 
-    async def _place(self) -> None:
+    async def _start_placement(self) -> None:
         if self._placement is not None:
             self._displaced = self._scheduler.plugins.get(self._placement.name)
             await self._placement.start(self._scheduler)
@@ -154,10 +155,10 @@ class Recorder(SchedulerPlugin, Listener):
         with suppress(TimeoutError):
             async with asyncio.timeout(ANSWER_SECONDS):
                 await request
-                while self._reporting or self._watch.awaiting_verdicts:
+                while self._reporting or self._watch.awaiting_nannies:
                     await asyncio.sleep(0.005)
         self._read_early_reports()
-        self._rows.submission(time.time(), json.dumps(self._submissions.let_go()))
+        self._rows.submission(time.time(), json.dumps(self._submissions.take_released()))
         for address in self._reporting:
             detail = "did not answer at the end of the run, so its last samples are missing"
             self._rows.event(time.time(), self._names[address], EventKind.MISSING_DATA, detail=detail)
@@ -201,7 +202,7 @@ class Recorder(SchedulerPlugin, Listener):
         self, scheduler: Scheduler, *, client: str, tasks: list[Any], keys: set[Any], **kwargs: Any
     ) -> None:
         locator = self._locator
-        self._shared |= not locator.call.is_own and self._is_another(client)
+        self._shared |= not locator.call.is_own and self._is_other_client(client)
         if locator.call.at:
             self._own_files.add(locator.call.at.rpartition(":")[0])
         self._rows.call(time.time(), locator.call, locator.submitted(tasks))
@@ -232,7 +233,7 @@ class Recorder(SchedulerPlugin, Listener):
                 self._submissions.numbers.pop(key, None)
 
     def _erred(self, task: TaskState) -> None:
-        """A ``KilledWorker`` has no text, and the deaths say more."""
+        """Record a task's own error. A ``KilledWorker`` has no text and is skipped; the death's event covers it."""
         if task.exception_blame is task and task.exception_text and self._errors < _MOST_ERRORS:
             self._errors += 1
             at = self._locator.line(candidates(reversed(written_frames(task.traceback_text or ""))))
@@ -265,7 +266,7 @@ class Recorder(SchedulerPlugin, Listener):
     def leaving(self, departure: Departure) -> None:
         self._reporting.discard(departure.address)
         assigned, tasks = departure.assigned.items(), self._scheduler.tasks
-        self._stranded[departure.address] = (
+        self._departing_tasks[departure.address] = (
             {text: self._locator.origin(key) for text, key in assigned},
             {text: _input_bytes(tasks[key]) for text, key in assigned},
             {text: self._owners.of(key) for text, key in assigned},
@@ -274,7 +275,7 @@ class Recorder(SchedulerPlugin, Listener):
             self._rows.event(time.time(), departure.worker, EventKind.RECOVERED, detail="nothing was lost with it")
 
     def left(self, departure: Departure) -> None:
-        origins, input_bytes, owners = self._stranded.pop(departure.address, ({}, {}, {}))
+        origins, input_bytes, owners = self._departing_tasks.pop(departure.address, ({}, {}, {}))
         running, line = departure.running or [], self._locator.line
         departure.last_lines = list(filter(None, map(line, departure.last_lines)))
         for mark in running:
@@ -282,7 +283,7 @@ class Recorder(SchedulerPlugin, Listener):
             spots = [mark.spot._replace(at=line(mark.spot.at))] if mark.spot else []
             rise = departure.rss_bytes - mark.rss_bytes if departure.rss_bytes and len(running) == 1 else 0
             origin = self._locator.refined(origin, spots, rise)
-            # No look is possible during an allocation that holds the GIL.
+            # The tracer cannot sample during an allocation that holds the GIL, so fall back on the stack dump.
             unseen = not mark.spot or 3 * mark.spot.rise_bytes < rise
             if unseen and departure.rss_bytes and len(running) == len(departure.last_lines) == 1:
                 origin = origin._replace(rose_at=departure.last_lines[0], rose_guessed=True)
@@ -293,7 +294,7 @@ class Recorder(SchedulerPlugin, Listener):
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == messages.REPORT_TOPIC:
             if msg["body"]["recording"] == self._id:
-                self._arrived(msg["worker"], msg["body"])
+                self._on_report(msg["worker"], msg["body"])
         elif topic == messages.EVENT_TOPIC:
             self._rows.event(time.time(), **msg)
         elif topic == messages.WORKER_EVENT_TOPIC:
@@ -305,7 +306,7 @@ class Recorder(SchedulerPlugin, Listener):
             if kind:
                 self._rows.event(time.time(), self._names[topic], kind)
 
-    def _arrived(self, address: str, report: dict[str, Any]) -> None:
+    def _on_report(self, address: str, report: dict[str, Any]) -> None:
         if "sockets" in report:
             self._reporting.add(address)
             self._thresholds = self._thresholds | {self._names[address]: report["shares"]}
@@ -352,4 +353,4 @@ class Recorder(SchedulerPlugin, Listener):
 
 
 def _input_bytes(task: TaskState) -> int:
-    return sum(each.get_nbytes() for each in task.dependencies)
+    return sum(dependency.get_nbytes() for dependency in task.dependencies)

@@ -20,15 +20,15 @@ from dask_ballast.monitor.tasks.task_probe import clock_offset, managed_bytes, s
 from dask_ballast.store.tables import SampleRow
 
 _REPORT_SECONDS, _HOST_INTERVAL_SECONDS = 0.25, 0.85
-_LEAP_BYTES = 64 * 2**20
+_URGENT_RISE_BYTES = 64 * 2**20
 # A worker is quiet while it runs no task and its memory stays within this. Its samples then merge, for up to this long.
 _QUIET_BYTES, _QUIET_SECONDS = 2 * 2**20, 30
 
 
 class Sampler(WorkerPlugin):
-    def __init__(self, interval_seconds: float, recording: str, thins: bool) -> None:
-        """One that ``thins`` merges the samples of a worker on which nothing happens."""
-        self._interval_seconds, self._recording, self._thins = interval_seconds, recording, thins
+    def __init__(self, interval_seconds: float, recording: str, merge_idle: bool) -> None:
+        """With ``merge_idle``, consecutive samples of an idle worker are merged into one."""
+        self._interval_seconds, self._recording, self._merge_idle = interval_seconds, recording, merge_idle
         self.name, self.finish_handler = f"ballast-sampler-{recording}", f"ballast_last_report_{recording}"
 
     def setup(self, worker: Worker) -> None:
@@ -53,7 +53,7 @@ class Sampler(WorkerPlugin):
         shares = (manager.memory_spill_fraction, manager.memory_pause_fraction, bool(worker.nanny) and terminate)
         send(worker, REPORT_TOPIC, self._report() | {"sockets": own_sockets() if counted else None, "shares": shares})
         self._stopped = threading.Event()
-        # A thread, because the event loop stands still while the worker spills.
+        # A thread, because the event loop is blocked while the worker spills.
         self._thread = threading.Thread(target=self._keep_sampling, name=self.name, daemon=True)
         self._thread.start()
         self._patches = Patches()
@@ -69,7 +69,7 @@ class Sampler(WorkerPlugin):
         self._stopped.set()
         self._thread.join()
         self._on_spill.remove(self._note_spill)
-        self._thins = False
+        self._merge_idle = False
         self._sample()
         process_meter().close(self._span)
         self._hosts_at = 0.0
@@ -83,7 +83,7 @@ class Sampler(WorkerPlugin):
             self._sample()
             # A message costs several samples' time, so they go in batches, unless the worker may be about to die.
             last = self._samples[-1] if self._samples else None
-            danger_bytes = min(self._danger_bytes, self._reported_bytes + _LEAP_BYTES)
+            danger_bytes = min(self._danger_bytes, self._reported_bytes + _URGENT_RISE_BYTES)
             if last and (last.rss_bytes > danger_bytes or last.time - self._reported_at >= _REPORT_SECONDS):
                 self._reported_bytes = last.rss_bytes
                 self._worker.loop.add_callback(self._flush)
@@ -100,7 +100,7 @@ class Sampler(WorkerPlugin):
         ended, self._span = self._span, process_meter().open(instead_of=self._span)
         spilled = getattr(self._worker.data, "spilled_total", None)
         written, seconds = self._spill_totals()
-        self._keep(
+        self._add_sample(
             SampleRow(
                 time=time.time() + self._offset,
                 worker=str(self._worker.name),
@@ -118,14 +118,14 @@ class Sampler(WorkerPlugin):
             )
         )
 
-    def _keep(self, sample: SampleRow) -> None:
+    def _add_sample(self, sample: SampleRow) -> None:
         state, (quiet, self._quiet) = self._worker.state, (self._quiet, None)
         last, executed = self._kept or (sample, -1)
         same = (executed, last.managed_bytes) == (
             state.executed_count,
             sample.managed_bytes,
         ) and not self._worker.active_keys
-        if not (self._thins and same and abs((sample.peak_rss_bytes or 0) - last.rss_bytes) < _QUIET_BYTES):
+        if not (self._merge_idle and same and abs((sample.peak_rss_bytes or 0) - last.rss_bytes) < _QUIET_BYTES):
             self._samples.extend(filter(None, (quiet, sample)))
             self._kept = sample, state.executed_count
             return
@@ -141,7 +141,7 @@ class Sampler(WorkerPlugin):
             self._kept = sample, executed
 
     def _cpu_percent(self) -> float:
-        """psutil's own counts in ticks of 10 ms, and reads two files to do so."""
+        """Not psutil's ``cpu_percent``, which counts in ticks of 10 ms and reads two files."""
         (used, when), self._cpu_at = self._cpu_at, (time.process_time(), time.monotonic())
         return round(100 * (self._cpu_at[0] - used) / max(self._cpu_at[1] - when, 1e-3), 1)
 

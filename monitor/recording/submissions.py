@@ -1,7 +1,7 @@
-"""Writes down the graphs that clients submit, so that a run can be replayed.
+"""Records the graphs that clients submit, so that a run can be replayed.
 
 A submission is JSON: ``tasks`` (number, key, numbers of its dependencies, priority, notes), the numbers that
-the client ``wants``, and those that it has let go since the last one: ``spent`` while tasks still needed
+the client ``wants``, and those that it has released since the last one: ``spent`` while tasks still needed
 them, and ``dropped`` afterwards. A large submission takes several rows.
 """
 
@@ -39,12 +39,12 @@ class Submissions:
         self._functions: dict[int, int] = {}
         self.numbers: dict[Any, int] = {}
         self.wanted: set[Any] = set()
-        self._let_go: dict[str, list[int]] = {}
+        self._released: dict[str, list[int]] = {}
 
     def released(self, key: Any, stimulus_id: str) -> None:
         self.wanted.discard(key)
         why = "spent" if stimulus_id.startswith("task-finished") else "dropped"
-        self._let_go.setdefault(why, []).append(self.numbers[key])
+        self._released.setdefault(why, []).append(self.numbers[key])
 
     def rows(self, keys: Collection[Any], wanted: Collection[Any]) -> Iterator[str]:
         numbers, tasks = self.numbers, self._scheduler.tasks
@@ -70,10 +70,10 @@ class Submissions:
             del entries[-_TASKS_PER_ROW:]
         wanted = [key for key in wanted if key in numbers]
         self.wanted.update(wanted)
-        yield json.dumps({"tasks": entries, "wants": [numbers[key] for key in wanted]} | self.let_go())
+        yield json.dumps({"tasks": entries, "wants": [numbers[key] for key in wanted]} | self.take_released())
 
-    def let_go(self) -> dict[str, list[int]]:
-        taken, self._let_go = self._let_go, {}
+    def take_released(self) -> dict[str, list[int]]:
+        taken, self._released = self._released, {}
         return taken
 
     def _notes(self, task: TaskState, rootish: dict[Any, int]) -> dict[str, Any]:
@@ -85,7 +85,8 @@ class Submissions:
                 sum(map(len, group.dependencies)) < scheduler.rootish_tg_dependencies_threshold
             )
             rootish[group] = len(group) * few
-        # Dask queues a task whose kin outnumber twice the cluster's threads.
+        # "kin" is the size of the task's group if that may be root-ish, else 0. Dask queues a group that has more tasks
+        # than twice the cluster's threads.
         notes: dict[str, Any] = {"kin": 2**31 if getattr(task.run_spec, "data_producer", False) else rootish[group]}
         if function := own_function(task.run_spec):
             # A function has the number of the first task that called it.

@@ -1,4 +1,4 @@
-"""The scheduler's end of the task and nanny probes, shared by the recorder and the placement."""
+"""Installs the task and nanny probes, and passes their reports to listeners such as the recorder and placement."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 # How long a nanny has to say why its worker left, and a busy worker to answer a request.
 VERDICT_SECONDS = 3.0
 ANSWER_SECONDS = 10.0
-_ASKED_TO_END = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM
+_TERMINATION_SIGNALS = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM
 # The reasons that a worker gives when its cluster scales down. After a signal or a fault it gives others.
 _CLOSED_BY_A_CALL = ("nanny-close", "worker-close")
 
@@ -48,17 +48,17 @@ def _is_retiring(event: dict[str, Any]) -> bool:
 
 
 class Listener:
-    # A further plugin for each worker, for as long as this listens.
+    # An extra worker plugin, installed for as long as this listener is registered.
     worker_plugin: WorkerPlugin | None = None
 
     def attempted(self, worker: WorkerState, key: Any, attempt: Attempt) -> None:
-        """A task has ended on a worker, well or not."""
+        """A task attempt has ended on a worker, successfully or not."""
 
     def leaving(self, departure: Departure) -> None:
-        """The worker is gone, and its tasks are about to be placed again. The cause may be open."""
+        """The worker is gone, and its tasks are about to be rescheduled. The cause may not be known yet."""
 
     def left(self, departure: Departure) -> None:
-        """All that will be known of the departure is known."""
+        """The departure's record is final: the nanny has reported, or no report is expected."""
 
 
 async def install(scheduler: Scheduler, probe: Any) -> None:
@@ -94,11 +94,11 @@ class Watch(SchedulerPlugin):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._listeners: list[Listener] = []
-        self._changing = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._patches = Patches()
         self._installed = False
         self.owners = Owners(scheduler)
-        self._further: WorkerPlugin | None = None
+        self._extra_plugin: WorkerPlugin | None = None
         self._serials: dict[str, int] = {}
         self._departures: dict[str, Departure] = {}
         self._retiring: set[str] = set()
@@ -121,16 +121,18 @@ class Watch(SchedulerPlugin):
         self._listeners[self._listeners.index(listener)] = successor
 
     def leave(self, listener: Listener) -> None:
-        """Stop telling ``listener``. Await ``settle`` afterwards."""
+        """Stop notifying ``listener``. Await ``settle`` afterwards."""
         self._listeners.remove(listener)
 
     async def settle(self) -> None:
         """Install or remove the probes, according to whether anyone listens."""
         scheduler = self._scheduler
-        async with self._changing:
-            further = next((each.worker_plugin for each in self._listeners if each.worker_plugin), None)
-            if self._further and self._further is not further:
-                await uninstall(scheduler, WorkerPlugin, self._further.name)  # type: ignore[attr-defined]
+        async with self._lock:
+            extra_plugin = next(
+                (listener.worker_plugin for listener in self._listeners if listener.worker_plugin), None
+            )
+            if self._extra_plugin and self._extra_plugin is not extra_plugin:
+                await uninstall(scheduler, WorkerPlugin, self._extra_plugin.name)  # type: ignore[attr-defined]
             if self._listeners and not self._installed:
                 self._installed = True
                 self._wrap()
@@ -144,12 +146,12 @@ class Watch(SchedulerPlugin):
                 )
                 if not self._listeners:
                     scheduler.plugins.pop(self.name, None)
-            before, self._further = self._further, further
-            if further and further is not before:
-                await install(scheduler, further)
+            before, self._extra_plugin = self._extra_plugin, extra_plugin
+            if extra_plugin and extra_plugin is not before:
+                await install(scheduler, extra_plugin)
 
     @property
-    def awaiting_verdicts(self) -> bool:
+    def awaiting_nannies(self) -> bool:
         return any(departure.time is not None for departure in self._departures.values())
 
     def _wrap(self) -> None:
@@ -218,7 +220,7 @@ class Watch(SchedulerPlugin):
         elif isinstance(msg, dict) and topic in self._scheduler.workers and _is_retiring(msg):
             self._retiring.add(topic)
 
-    def _tell(self, method: str, *args: object) -> None:
+    def _notify(self, method: str, *args: object) -> None:
         for listener in list(self._listeners):
             try:
                 getattr(listener, method)(*args)
@@ -228,7 +230,7 @@ class Watch(SchedulerPlugin):
 
     def _attempted(self, address: str, key: Any, fields: tuple[Any, ...]) -> None:
         if worker := self._scheduler.workers.get(address):
-            self._tell("attempted", worker, key, Attempt(*fields))
+            self._notify("attempted", worker, key, Attempt(*fields))
 
     def _departure(self, address: str) -> Departure | None:
         if address not in self._departures and (worker := self._scheduler.workers.get(address)):
@@ -255,7 +257,7 @@ class Watch(SchedulerPlugin):
             departure.cause = Cause.RETIRED
         self._serials.pop(worker.address, None)
         self._retiring.discard(worker.address)
-        self._tell("leaving", departure)
+        self._notify("leaving", departure)
         final = retired or not worker.nanny or departure.exit_code is not None
         asyncio.get_running_loop().call_later(0 if final else VERDICT_SECONDS, self._conclude, departure)
 
@@ -265,7 +267,7 @@ class Watch(SchedulerPlugin):
         departure = self._departure(address)
         if departure is None or departure.cause == Cause.RETIRED:
             return
-        if departure.exit_code is not None:  # its nanny has told of the signal already
+        if departure.exit_code is not None:  # its nanny has already reported the signal
             return
         departure.exit_code, departure.last_lines = exit_code, list(last_lines)
         if running is not None:
@@ -276,7 +278,7 @@ class Watch(SchedulerPlugin):
             departure.cause = Cause.MEMORY_KILL
         elif departure.cause != Cause.FROZEN and not departure.error:
             departure.cause = (
-                Cause.RETIRED if closed else Cause.TERMINATED if -exit_code in _ASKED_TO_END else Cause.CRASH
+                Cause.RETIRED if closed else Cause.TERMINATED if -exit_code in _TERMINATION_SIGNALS else Cause.CRASH
             )
         if departure.time is not None:
             self._conclude(departure)
@@ -289,4 +291,4 @@ class Watch(SchedulerPlugin):
     def _conclude(self, departure: Departure) -> None:
         if self._departures.get(departure.address) is departure:
             del self._departures[departure.address]
-            self._tell("left", departure)
+            self._notify("left", departure)

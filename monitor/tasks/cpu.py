@@ -19,7 +19,7 @@ class CpuMeter:
             self.spent(thread.ident, 0.0)
 
     def spent(self, thread: int | None, seconds: float) -> tuple[float | None, float | None]:
-        """Of the ``seconds`` that the thread's last task took: those on a core, and those blocked."""
+        """Split the ``seconds`` of the thread's last task into CPU time and blocked time. None where unknown."""
         if self._closed:
             return None, None
         try:
@@ -38,7 +38,7 @@ class CpuMeter:
             self._forget(thread)
 
     def _open(self, thread: int | None) -> tuple[int, int, int]:
-        native = {each.ident: each.native_id for each in threading.enumerate()}
+        native = {live.ident: live.native_id for live in threading.enumerate()}
         for ended in self._threads.keys() - native.keys():
             self._forget(ended)
         self._threads[thread] = (open_proc(f"task/{native.get(thread)}/schedstat"), 0, 0)

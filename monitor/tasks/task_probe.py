@@ -44,10 +44,10 @@ logger = logging.getLogger(__name__)
 
 # Less than this, of an actor's growth or of a shared peak that nothing has counted, is noise.
 _NOTABLE_BYTES, _NOTABLE_SHARE = 16 * 2**20, 0.1
-# A kind of task below both needs no sampling, until one of its tasks lasts.
+# A kind whose tasks stay below both is not sampled, until one of them runs longer.
 _LIGHT_SECONDS, _LIGHT_BYTES = 0.05, 32 * 2**20
 # For each task that runs in this process, the most that have run at once since it began.
-_crowds: dict[Span, int] = {}
+_most_concurrent: dict[Span, int] = {}
 
 
 def clock_offset(worker: Worker) -> float:
@@ -80,7 +80,7 @@ class TaskProbe(WorkerPlugin):
         self.children = Children(worker)
         self._offset = clock_offset(worker)
         self._serials = itertools.count(time.time_ns() // 1000)
-        # The least memory besides results that it has had.
+        # The smallest unmanaged memory seen on this worker.
         self._idle_bytes = sys.maxsize
         self._marks = _mark_file(worker)
         self._slots: dict[Any, int | None] = {}
@@ -88,10 +88,10 @@ class TaskProbe(WorkerPlugin):
         self._actor_bytes: dict[str, int] = {}
         self._patches = Patches()
         protect_profilers(self._patches)
-        self._tracer = Tracer(worker, self._rose)
+        self._tracer = Tracer(worker, self._on_rise)
         self._fetches = Fetches(worker, self._patches)
         self._spans: dict[Any, Span] = {}
-        self._patches.wrap(worker, "execute", self._measured)
+        self._patches.wrap(worker, "execute", self._execute)
         self._patches.attribute(worker.monitor, "get_process_memory", self._meter.rss_bytes)
         self._patches.item(worker.metrics, OVERFLOW_METRIC, lambda _: self._meter.sizes()[1])
         if hasattr(worker.data, "device"):
@@ -107,14 +107,14 @@ class TaskProbe(WorkerPlugin):
             self._marks = None
 
     def overflowing(self) -> Iterator[tuple[Any, int, list[tuple[Any, ...]]]]:
-        """The running tasks that have memory on disk: the key, how much so far, and the hungriest spot."""
+        """For each running task while memory overflows: its key, its overflow so far, and its largest spot."""
         overflow = self._meter.sizes()[1] if process_overflow().in_use else 0
         for key, span in self._spans.items() if overflow else ():
-            spot = trace.suspect() if (trace := self._tracer.traces.get(key)) else None
-            own = overflow if _crowds[span] == 1 else spot.rise_bytes if spot else 0
+            spot = trace.blamed_spot() if (trace := self._tracer.traces.get(key)) else None
+            own = overflow if _most_concurrent[span] == 1 else spot.rise_bytes if spot else 0
             yield key, min(own, overflow - span.overflow_before_bytes), [tuple(spot)] if spot else []
 
-    def _rose(self, key: Any, spot: Spot) -> None:
+    def _on_rise(self, key: Any, spot: Spot) -> None:
         if (marks := self._marks) and (slot := self._slots.get(key)) is not None:
             marks.note(slot, spot)
         elif key not in self._slots and spot.rise_bytes > 1.1 * self._actor_bytes.get(key, _NOTABLE_BYTES):
@@ -124,14 +124,14 @@ class TaskProbe(WorkerPlugin):
             event = {"kind": EventKind.ACTOR_GREW, "task": key, "facts": facts}
             self._worker.loop.add_callback(send, self._worker, WORKER_EVENT_TOPIC, event)
 
-    async def _measured(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
+    async def _execute(self, execute: Any, key: Any, *, stimulus_id: str) -> Any:
         worker = self._worker
         task = worker.state.tasks[key]
         input_bytes, unspilled_bytes = self._input_bytes(task)
         fetched_bytes, transfer_seconds = self._fetches.charge(task)
         span = self._spans[key] = self._meter.open()
         kernel_before = os.times().system
-        _join(span)
+        _count_concurrent(span)
         before = span.total_before_bytes
         self._idle_bytes = min(self._idle_bytes, max(0, before - managed_bytes(worker)))
         arrow_before, modules = _arrow_allocated_bytes(), len(sys.modules)
@@ -155,7 +155,7 @@ class TaskProbe(WorkerPlugin):
                 marks.erase(slot)
             after = self._meter.close(span)
             del self._spans[key]
-            crowd = _crowds.pop(span)
+            concurrent = _most_concurrent.pop(span)
 
         succeeded = isinstance(event, ExecuteSuccessEvent)
         output_bytes = event.nbytes if isinstance(event, ExecuteSuccessEvent) else None
@@ -165,10 +165,10 @@ class TaskProbe(WorkerPlugin):
         on_loop = tracer.event_loop_bytes - loop_before if worker.threads.get(key) != self._loop_thread else 0
         counted = tracer.ended_bytes - ended_before + tracer.running_bytes + max(on_loop, unspilled_bytes)
         own = min(trace.peak_bytes, span.peak_total_bytes)
-        # What an allocator takes out of sight of the counts, as jemalloc does, is known only for the whole process.
+        # Memory from allocators that are not hooked, such as jemalloc, is known only for the whole process.
         uncounted = max(0, peak - counted)
-        uncounted *= crowd == 1 or uncounted > max(_NOTABLE_BYTES, _NOTABLE_SHARE * peak)
-        need = own + uncounted // crowd
+        uncounted *= concurrent == 1 or uncounted > max(_NOTABLE_BYTES, _NOTABLE_SHARE * peak)
+        need = own + uncounted // concurrent
         beside_actor = bool(worker.state.actors) and counted - own - unspilled_bytes > _NOTABLE_BYTES
         child_bytes = self.children.peak_bytes.pop(key, 0)
         ran_seconds = (getattr(event, "stop", None) or 0.0) - (getattr(event, "start", None) or 0.0)
@@ -178,8 +178,8 @@ class TaskProbe(WorkerPlugin):
         if cpu_seconds is None and trace.thread_seconds is not None:  # its thread has ended, as one that seceded does
             cpu_seconds, blocked_seconds = trace.thread_seconds, max(0.0, ran_seconds - trace.thread_seconds)
         if cpu_seconds is not None and blocked_seconds:
-            helped = min(blocked_seconds, trace.library_seconds)
-            cpu_seconds, blocked_seconds = cpu_seconds + helped, blocked_seconds - helped
+            library_seconds = min(blocked_seconds, trace.library_seconds)
+            cpu_seconds, blocked_seconds = cpu_seconds + library_seconds, blocked_seconds - library_seconds
         failure = TaskStatus.RESCHEDULED if isinstance(event, RescheduleEvent) else TaskStatus.ERROR
         taken = need + unspilled_bytes
         overflow, overflow_seconds = min(span.peak_overflow_bytes - span.overflow_before_bytes, taken), 0.0
@@ -195,7 +195,7 @@ class TaskProbe(WorkerPlugin):
             input_bytes=input_bytes,
             output_bytes=output_bytes,
             peak_bytes=peak,
-            peak_shared=crowd > 1 or beside_actor,
+            peak_shared=concurrent > 1 or beside_actor,
             peak_rss_bytes=span.peak_rss_bytes,
             need_bytes=need + child_bytes,
             transfer_seconds=transfer_seconds,
@@ -211,20 +211,20 @@ class TaskProbe(WorkerPlugin):
             overflow_bytes=overflow,
             overflow_seconds=overflow_seconds,
             on_device=succeeded and goes_to_device(worker, event.value),
-            need_estimated=crowd > 1 and uncounted + trace.assigned_bytes > _NOTABLE_SHARE * need + 2**20,
+            need_estimated=concurrent > 1 and uncounted + trace.assigned_bytes > _NOTABLE_SHARE * need + 2**20,
         )
         if succeeded and task.state in ("executing", "long-running"):
-            # Rides on Dask's own message, so it costs no second one and arrives before the dependents run.
+            # Sent in Dask's task-finished message, which saves a message and arrives before the dependents run.
             task.metadata[METADATA_KEY] = tuple(attempt)
         else:
             send(worker, ATTEMPT_TOPIC, (key, tuple(attempt)))
         return event
 
     def _input_bytes(self, task: Any) -> tuple[int, int]:
-        """Of all its inputs, and of those on disk."""
+        """The size of all the task's inputs, and of those that are spilled."""
         on_disk = getattr(self._worker.data, "slow", ())
-        spilled = sum([each.nbytes or 0 for each in task.dependencies if each.key in on_disk]) if on_disk else 0
-        return sum([each.nbytes or 0 for each in task.dependencies]), spilled
+        spilled = sum([dep.nbytes or 0 for dep in task.dependencies if dep.key in on_disk]) if on_disk else 0
+        return sum([dep.nbytes or 0 for dep in task.dependencies]), spilled
 
 
 def _mark_file(worker: Worker) -> MarkFile | None:
@@ -237,10 +237,10 @@ def _mark_file(worker: Worker) -> MarkFile | None:
         return None
 
 
-def _join(span: Span) -> None:
-    _crowds[span] = 1
-    for other, most in _crowds.items():
-        _crowds[other] = max(most, len(_crowds))
+def _count_concurrent(span: Span) -> None:
+    _most_concurrent[span] = 1
+    for other, most in _most_concurrent.items():
+        _most_concurrent[other] = max(most, len(_most_concurrent))
 
 
 def _arrow_allocated_bytes() -> int:

@@ -22,7 +22,7 @@ class Trace:
     spec: Any = None
     # Whether the last task of its kind was short and small, and this one has not yet shown that it differs.
     is_light: bool = False
-    # While it runs. Afterwards the next three have what it said.
+    # Set while the task runs. Its totals are then copied to the next three fields.
     ledger: Ledger | None = None
     peak_bytes: int = 0
     assigned_bytes: int = 0
@@ -33,16 +33,16 @@ class Trace:
     library_seconds: float = 0.0
     # Spent waiting for the disk while pages were in files.
     disk_seconds: float = 0.0
-    # Memory that came with no stack, as from a library's threads, by where the task stood then.
+    # Memory allocated without a Python stack, as by a library's threads, by the task's place at that time.
     guesses: Counter[Place] | None = None
     unlocated_bytes: int = 0
     seen_bytes: int = 0
-    # The place of the last guess, and one at which the task stood alone all through a rise.
+    # The place of the last guess, and a place that was guessed twice in a row while no other task ran.
     last_guess: Place | None = None
-    steady: Place | None = None
+    steady_place: Place | None = None
 
     def spots(self, need_bytes: int) -> list[Spot]:
-        """Hungriest first."""
+        """The task's places, largest rise first."""
         if not (self.allocations or self.samples or self.guesses):
             return []
         counted, samples = self._counted(self.allocations), self.samples or Counter()
@@ -56,13 +56,17 @@ class Trace:
                 *place,
                 rise_bytes=min(rises[place], need_bytes),
                 time_share=samples[place] / sampled if sampled else 1 / len(places),
-                sure=2 * counted[place] >= rises[place] > 0 or place == self.steady,
+                sure=2 * counted[place] >= rises[place] > 0 or place == self.steady_place,
             )
             for place in places
         ]
 
-    def suspect(self) -> Spot | None:
-        """If it were killed now, with all that it holds. The line that is rising has not shown all that it wants."""
+    def blamed_spot(self) -> Spot | None:
+        """The spot to blame, with all of the task's memory, if the worker died now.
+
+        The line that allocated last is preferred if it has a third of the largest rise, because it may still be
+        allocating.
+        """
         if not (ledger := self.ledger):
             allocations, held = [], 0
         else:
@@ -71,10 +75,10 @@ class Trace:
         if not (rises := counted + (self.guesses or Counter())):
             return None
         ((place, most),) = rises.most_common(1)
-        latest = next(iter(self._counted([each for each in allocations if each.is_latest])), place)
+        latest = next(iter(self._counted([allocation for allocation in allocations if allocation.is_latest])), place)
         rising = 3 * rises[latest] >= most
         place = latest if rising else place
-        sure = rising and (2 * counted[place] >= rises[place] or place == self.steady)
+        sure = rising and (2 * counted[place] >= rises[place] or place == self.steady_place)
         return Spot(*place, max(held, rises.total() - counted.total(), most), 1.0, sure)
 
     def _counted(self, allocations: list[Allocation]) -> Counter[Place]:
@@ -89,7 +93,7 @@ class Trace:
 
 
 def _own_line(frames: list[tuple[str, str, str]], files: dict[str, str]) -> str | None:
-    """As ``frames.own_file`` names it."""
+    """The innermost place in the user's code, with the file named as by ``frames.own_file``."""
     for file, line, function in frames:
         if own := OWN[file] if file != BY_VALUE else OWN[files[function]] if function in files else BY_VALUE + function:
             return f"{own}:{line}"

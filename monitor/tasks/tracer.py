@@ -1,4 +1,4 @@
-"""Opens a ledger for each task on its own thread, and samples the running tasks for what no ledger can tell."""
+"""Opens a ledger, the native count of allocations, for each task, and samples stacks for what ledgers miss."""
 
 from __future__ import annotations
 
@@ -31,16 +31,16 @@ _TICK_SECONDS, _SAMPLE_SECONDS = 0.02, 0.035
 _SLOW_TICK_SECONDS = 0.2
 _RISE_BYTES = 4 * 2**20
 _TASK_CALL = Task.__call__.__code__
-# Threads that work for no library, by their names. Dask puts a worker's own name before those of its pools.
+# Matches the threads that are not a library's own. Dask prefixes its pools' thread names with the worker's name.
 _NOT_LIBRARIES = re.compile("Dask-|^(ballast|Profile|MainThread)")
 
 
 class Tracer:
-    def __init__(self, worker: Worker, rose: Callable[[Any, Spot], None]) -> None:
-        """``rose`` is called from another thread, with the key of a task or the name of an actor's method."""
-        self._worker, self._rose = worker, rose
+    def __init__(self, worker: Worker, on_rise: Callable[[Any, Spot], None]) -> None:
+        """``on_rise`` is called from another thread, with the key of a task or the name of an actor's method."""
+        self._worker, self._on_rise = worker, on_rise
         self._counter = process_counter() if has_own_process() else None
-        # Of the tasks that the worker has begun, by key; and of all that runs on a thread, by that thread.
+        # The traces of started tasks by key, and of running tasks and actor calls by thread.
         self.traces: dict[Any, Trace] = {}
         self._running: dict[int, Trace] = {}
         self._ended_bytes = 0
@@ -54,7 +54,7 @@ class Tracer:
         if self._counter:
             self._counter.start()
         if is_linux():
-            threading.Thread(target=self._follow, name="ballast-tracer", daemon=True).start()
+            threading.Thread(target=self._keep_sampling, name="ballast-tracer", daemon=True).start()
 
     def close(self) -> None:
         self._stopped = True
@@ -74,11 +74,11 @@ class Tracer:
 
     @property
     def running_bytes(self) -> int:
-        """Likewise of all that runs now."""
+        """The sum of the peaks of all that runs now."""
         return sum([ledger.peak_bytes for trace in list(self._running.values()) if (ledger := trace.ledger)])
 
     def _run(self, state_at: int, run: Callable[..., Any], *args: Any) -> Any:
-        """Around Dask's own function, which catches a task's error, so that no traceback has this frame."""
+        """Wraps ``_run_task`` and ``_run_actor``. They catch a task's error, so no traceback includes this frame."""
         if args[state_at]["worker"] is not self._worker:
             return run(*args)
         key, thread, counter = args[state_at + 1], threading.get_ident(), self._counter
@@ -99,7 +99,7 @@ class Tracer:
                 if ledger.place_count:
                     trace.allocations = list(ledger.allocations())
 
-    def _follow(self) -> None:
+    def _keep_sampling(self) -> None:
         total_bytes, earlier = process_meter().total_bytes, dict[int, Trace]()
         base, fetched, sampled_at = total_bytes(), self.event_loop_bytes, time.monotonic()
         while not self._stopped:
@@ -125,7 +125,7 @@ class Tracer:
                 self._sample(running, seconds)
 
     def _find_rises(self, running: dict[int, Trace], rise: int) -> None:
-        """Tells of each task that has grown. What came with no stack is put down to the place where it stands now."""
+        """Call ``on_rise`` for each task that has grown. Memory with no stack is charged to the task's current line."""
         grown, unlocated = dict.fromkeys(running, 0), dict.fromkeys(running, 0)
         if counter := self._counter:
             counter.hook_libraries()
@@ -142,20 +142,20 @@ class Tracer:
             trace.guesses = trace.guesses or Counter()
             trace.guesses[place] += unlocated[thread] + share
             trace.unlocated_bytes += unlocated[thread]
-            trace.steady = place if len(running) == 1 and place == trace.last_guess else trace.steady
+            trace.steady_place = place if len(running) == 1 and place == trace.last_guess else trace.steady_place
             trace.last_guess = place
         for thread, trace in running.items():
-            if (grown[thread] >= _RISE_BYTES or thread in guessing) and (spot := trace.suspect()):
+            if (grown[thread] >= _RISE_BYTES or thread in guessing) and (spot := trace.blamed_spot()):
                 trace.seen_bytes += grown[thread]
                 if self._running.get(thread) is trace:
-                    self._rose(trace.key, spot)
+                    self._on_rise(trace.key, spot)
 
     def _sample(self, running: dict[int, Trace], seconds: float) -> None:
-        """Where time goes: to which line, and to the threads of libraries such as Zarr and BLAS."""
+        """Sample each task's current line, and charge it the CPU time of library threads, such as Zarr's or BLAS's."""
         if not running:
             self._library_clocks = None
             return
-        threads = {each.ident: each for each in threading.enumerate()}
+        threads = {thread.ident: thread for thread in threading.enumerate()}
         library, spent = self._library_seconds(threads)
         with frames_of(running) as frames:
             places = {thread: _place(frame) for thread, frame in frames.items()}
@@ -173,10 +173,10 @@ class Tracer:
     def _library_seconds(self, threads: Mapping[int | None, threading.Thread]) -> tuple[float, dict[int, float]]:
         """CPU time since the last sample: of libraries' threads, and of each other thread."""
         clocks = {}
-        for ident, each in threads.items():
-            if ident and each.native_id and (_NOT_LIBRARIES.search(each.name) or ident == self._loop):
+        for ident, thread in threads.items():
+            if ident and thread.native_id and (_NOT_LIBRARIES.search(thread.name) or ident == self._loop):
                 with suppress(OSError):
-                    clocks[ident] = _cpu_seconds(each.native_id)
+                    clocks[ident] = _cpu_seconds(thread.native_id)
         now = (time.process_time(), clocks)
         (process, before), self._library_clocks = self._library_clocks or now, now
         spent = {thread: max(0.0, clock - before.get(thread, 0.0)) for thread, clock in clocks.items()}
@@ -184,7 +184,7 @@ class Tracer:
 
 
 def _waits_for_disk(thread: threading.Thread) -> bool:
-    with suppress(OSError):  # it has ended
+    with suppress(OSError):  # the thread has ended
         return read_proc(f"task/{thread.native_id}/stat").rpartition(b")")[2].split()[0] == b"D"
     return False
 

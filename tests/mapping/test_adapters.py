@@ -44,7 +44,7 @@ class Journal:
         def noting(core, *args, **options):
             if not self._depth:
                 adapter = core._cluster
-                states = [*core.waiting.items(), *args[: name == "ready"]]
+                states = [*core.waiting._serials, *args[: name == "ready"]]
                 event = {"name": name, "args": args, "now": time.monotonic(), "rate": adapter._scheduler.bandwidth}
                 event["workers"] = [copy.copy(worker) for worker in adapter.current()]
                 event["seconds"] = {n: p.duration_average for n, p in adapter._scheduler.task_prefixes.items()}

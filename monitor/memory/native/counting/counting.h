@@ -38,8 +38,8 @@ struct block {
 /* One task's account. Python owns it, and reads the fields up to `places`. */
 struct ledger {
     size_t held_bytes, peak_bytes;
-    size_t located_bytes;  /* of what it holds, the part that has a place */
-    size_t assigned_bytes; /* taken by a library's threads while other tasks ran too, so perhaps for one of those */
+    size_t located_bytes;  /* the part of held_bytes that is attributed to a place */
+    size_t assigned_bytes; /* allocated by library threads while several tasks ran, so the owner is a guess */
     size_t place_count;
     struct place *last;
     struct place places[PLACES];
@@ -55,7 +55,7 @@ struct thread {
     struct ledger *ledger;
     ptrdiff_t pending_bytes;
     bool inside;     /* in a hook, so that an allocator's own calls are not counted again */
-    bool event_loop; /* what it allocates is for no task */
+    bool event_loop; /* its allocations are charged to no task */
 };
 extern __thread struct thread this_thread __attribute__((tls_model("initial-exec")));
 extern bool counting;

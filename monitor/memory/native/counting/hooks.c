@@ -60,7 +60,7 @@ static void count_free(void *block) {
     free(block);
 }
 
-/* Python's arenas come this way. What an allocator only reserves is not memory yet. */
+/* Python allocates its arenas with mmap. Address space that is only reserved is not counted. */
 static void *count_mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset) {
     void *block = mmap(at, size, protection, flags, fd, offset);
     bool plain = flags & MAP_ANONYMOUS && !(flags & (MAP_NORESERVE | MAP_STACK | MAP_FIXED)) && protection & PROT_WRITE;

@@ -54,7 +54,7 @@ static void store(const struct library *library, void **slot, void (*function)(v
     if (read_only) mprotect(page, PAGE, PROT_READ);
 }
 
-/* A slot that leads elsewhere belongs to another allocator, or to a profiler that came first. */
+/* A slot that does not point to the real function belongs to another allocator or a profiler, and is left alone. */
 static void redirect(const struct library *library, void *handle, void **slot, const ElfW(Sym) *symbol, const struct hook *hook) {
     void *real = dlsym(hook->original ? handle : RTLD_DEFAULT, hook->name);
     bool unresolved = contains(library, *slot) && symbol->st_shndx == SHN_UNDEF;
@@ -90,7 +90,8 @@ static bool is_new(const struct library *library) {
     return library->name && library->dynamic && !contains(library, &hooked) && !strstr(library->name, "/ld-linux");
 }
 
-/* Without the GIL, which a library that is being loaded may want. Quick if none has been loaded since the last call. */
+/* Call without the GIL, which a loading library may need. Returns quickly if no library was loaded since the last call.
+ * */
 EXPORT void ballast_hook_libraries(void) {
     struct list now = {NULL, 0, 0};
     if (!counting || pthread_mutex_trylock(&mutex)) return;
@@ -98,7 +99,7 @@ EXPORT void ballast_hook_libraries(void) {
     if (now.loads != hooked.loads) {
         dl_iterate_phdr(list_library, &now);
         for (struct library *library = now.libraries; library < now.libraries + now.count; library++) {
-            /* This waits until the library is wholly loaded, and keeps it so. */
+            /* dlopen waits until the library is fully loaded, and keeps it from being unloaded. */
             void *handle = is_new(library) ? dlopen(*library->name ? library->name : NULL, RTLD_LAZY | RTLD_NOLOAD) : NULL;
             struct link_map *loaded;
             if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &loaded) && loaded->l_ld == library->dynamic) hook_library(library, handle);

@@ -6,7 +6,7 @@
 enum { BUCKETS = 4096, MOST_BLOCKS = 32768, WINDOW_PAGES = 4096, MOST_WINDOWS = 64 };
 /* From this size on a block counts only as far as it is touched. */
 static const size_t CHECKED_BYTES = 2 * MIB;
-/* A task that holds less has no line worth naming. */
+/* No stack is read while a task holds less than this. */
 static const size_t LOCATED_BYTES = MIB;
 
 bool counting;
@@ -41,7 +41,7 @@ static void change(struct ledger *ledger, struct place *place, ptrdiff_t bytes) 
     if (bytes > 0) ledger->last = place;
 }
 
-/* A very large block is sampled. */
+/* The block's resident bytes, by mincore. A very large block is sampled in windows. */
 static size_t touched_bytes(const struct block *block) {
     static unsigned char resident[WINDOW_PAGES];
     uintptr_t start = block->address & -PAGE;
@@ -64,7 +64,8 @@ static void link_block(struct block *block) {
     block->before->after = block->after->before = block;
 }
 
-/* Before anything is freed, since that may end a peak. Freeing little does not pay for a look at a far larger block. */
+/* Counts newly touched pages. Called before a free, which may end a peak. To bound the cost, blocks over MOST_WINDOWS
+ * times the freed size are skipped. */
 static void count_touched(struct ledger *ledger, size_t freed_bytes) {
     for (struct block *block = ledger->blocks.after, *next; block->counted_bytes < block->size; block = next) {
         next = block->after;
@@ -75,7 +76,7 @@ static void count_touched(struct ledger *ledger, size_t freed_bytes) {
     }
 }
 
-/* A library's thread works for some task. Of several, the one that has been given least so far gets the block. */
+/* The ledger to charge. A library's thread has none, so it charges the running task with the fewest assigned bytes. */
 static struct ledger *owner_of(size_t bytes) {
     if (this_thread.ledger || !running || !running->next) return this_thread.ledger ? this_thread.ledger : running;
     struct ledger *least = running;
@@ -138,7 +139,7 @@ void settle_small_blocks(void) {
     lock();
     struct ledger *owner = owner_of(MAX(bytes, 0));
     if (owner) {
-        /* What it frees beyond its own was there before it. */
+        /* Frees beyond what the task allocated are of blocks that predate the task. */
         bytes = MAX(bytes, -(ptrdiff_t)owner->small_bytes);
         if (bytes < 0) count_touched(owner, -bytes);
         else owner->last_small = place_of(owner, bytes);
@@ -148,7 +149,7 @@ void settle_small_blocks(void) {
     unlock();
 }
 
-/* Another thread may have held the lock. */
+/* A forked child stops counting, since another thread may have held the lock at the fork. */
 static void stop_in_child(void) { counting = false, in_child = true; }
 
 /* From the worker's event loop. */

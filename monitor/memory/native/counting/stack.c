@@ -36,7 +36,7 @@ void note_base_frame(struct ledger *ledger) {
     ledger->base_frame = ledger->thread_state ? field(innermost_frame(ledger->thread_state), python.previous_at) : NULL;
 }
 
-/* With Python's escapes. Returns the new end, which is `limit` if it did not fit. */
+/* Writes a Python string, escaped as unicode_escape reads it. Returns the new end, or `limit` if it did not fit. */
 static char *write_text(char *end, char *limit, const char *text) {
     for (ptrdiff_t i = 0, length = python.length_of(text); i < length && end < limit; i++) {
         uint32_t character = python.character_of(text, i);
@@ -46,7 +46,7 @@ static char *write_text(char *end, char *limit, const char *text) {
     return MIN(end, limit);
 }
 
-/* Only a first sieve, so that the few frames that are kept reach the user's. Python has the whole rule. */
+/* A rough filter, so that the few kept frames include the user's. lines/frames.py applies the full rule. */
 static bool is_library(const char *file) {
     static struct { const char *file; ptrdiff_t length; bool is_library; } known[CACHED_FILES];
     size_t at = (uintptr_t)file / 16 % CACHED_FILES;
@@ -68,7 +68,7 @@ static struct place *free_place(struct ledger *ledger) {
     return least;
 }
 
-/* With the ledgers' lock. */
+/* The caller holds the ledgers' lock. */
 struct place *current_place(struct ledger *ledger) {
     if (!ledger->thread_state) return NULL;
     const char *codes[KEPT_FRAMES], *frame = innermost_frame(ledger->thread_state), *part = NULL;

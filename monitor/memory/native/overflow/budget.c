@@ -69,7 +69,7 @@ static size_t committed_bytes(size_t touched_reservations) {
     return MAX(usage.granted + touched_reservations, usage.unevictable) + usage.libraries;
 }
 
-/* Takes it as granted if it does. */
+/* Whether `size` more bytes fit in the budget. If so, they are counted as granted. */
 bool fits(size_t size) {
     if (!settings.limit_bytes) return true;
     if (size <= credit_bytes) return credit_bytes -= size, true;
@@ -85,7 +85,8 @@ bool fits(size_t size) {
     return true;
 }
 
-/* Touching a reservation tells nobody, so the last quarter of the budget is the time that the pager has to see it. */
+/* Touching reserved pages calls no hook, so the pager must poll. The last quarter of the budget gives it time to react.
+ * */
 bool is_tight(void) { return usage.unevictable + usage.libraries > settings.budget_bytes / 4 * 3; }
 
 bool may_overflow(void) { return settings.limit_bytes && !figures.exhausted && !forks_in_progress; }

@@ -82,7 +82,7 @@ void release_file(struct file *file, size_t bytes) {
 
 void retire_pool(void) { pool = NULL; }
 
-/* Its mappings keep the files alive, and it may reuse the descriptors' numbers. */
+/* The child's mappings keep the files alive, and the child may reuse the descriptors' numbers. */
 void close_files_in_child(void) {
     for (struct file *file = files; file < files + MOST_FILES; file++)
         if (file->open) file->open = false, close(file->fd);

@@ -87,7 +87,8 @@ int hook_munmap(void *at, size_t size) {
     return syscall(SYS_munmap, at, size);
 }
 
-/* Heaps grow by opening more of a closed mapping. glibc's do so a page at a time, which is too slow on a file. */
+/* Heaps grow by mprotect on a PROT_NONE mapping. glibc's grow a page at a time, which is too slow on a file, so small
+ * steps are rounded up to a huge page. */
 static bool overflow_commit(uintptr_t start, uintptr_t end) {
     struct region r = *region_after(start);
     if (r.start > start || r.end < end) return false;

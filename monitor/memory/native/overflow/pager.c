@@ -1,4 +1,4 @@
-/* The library's entry points, and its thread, which does all that no allocation triggers. Each takes the lock itself. */
+/* The library's entry points, and the pager thread, which does the periodic work. Each takes the lock itself. */
 #include "overflow.h"
 #include <pthread.h>
 #include <signal.h>
@@ -16,7 +16,8 @@ static bool redirected, paging, frozen_for_fork, in_child;
 static double disk_failed_at = -1e9;
 static struct sigaction other_bus_action;
 
-/* A write to a sparse file that the disk or a quota refuses. It is repeated once the page is private. */
+/* SIGBUS from a write to a sparse file that the disk or a quota refuses. The write is retried once the page is private.
+ * */
 static void on_bus_error(int number, siginfo_t *about, void *context) {
     (void)context;
     int error = errno;
@@ -91,7 +92,7 @@ static void tend(void) {
     if (began >= next_slab) drop_slab(), next_slab = began + RETRY_SECONDS;
 }
 
-/* If another library takes the calls over, the table goes stale, and only private mappings are safe without it. */
+/* If another library replaces the hooks, the region table goes stale, and only private mappings are safe without it. */
 static void give_up(void) {
     freeze();
     settings.limit_bytes = 0;

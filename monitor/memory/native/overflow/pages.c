@@ -1,4 +1,4 @@
-/* Changes what lies under a range of addresses, and keeps its contents. */
+/* Moves a range of addresses between anonymous memory and files, keeping its contents. */
 #include "overflow.h"
 
 enum { CHUNK_PAGES = 512, POPULATE_READ = 22 /* Linux 5.14 */ };
@@ -85,7 +85,7 @@ static void keep_resident(uintptr_t start, uintptr_t end) {
     }
 }
 
-/* What is mostly touched stays, as ordinary memory: moving it gains little, and a device may have it pinned. */
+/* Mostly touched chunks stay in anonymous memory: moving them gains little, and a device may have pinned them. */
 static void overflow_untouched(uintptr_t start, uintptr_t end) {
     for (uintptr_t run = start, chunk = start, next; chunk < end; chunk = next) {
         next = MIN(ROUND_UP(chunk + 1, HUGE_PAGE), end);

@@ -18,7 +18,8 @@ static struct call {
 };
 #define EACH_CALL(call) for (struct call *call = calls; call < calls + sizeof calls / sizeof *calls; call++)
 
-/* Only a short jump can be written in one store, and this library may lie beyond its reach. */
+/* Maps a page for stubs near libc. Only a 5-byte jump can be written atomically, and this library may be out of its
+ * range. */
 static uint8_t *page_near(uintptr_t code) {
     for (size_t distance = 0; distance < 2 * REACH; distance += SEARCH_STEP) {
         uintptr_t wanted = (code & -PAGE) + (distance < REACH ? distance : REACH - distance);

@@ -151,7 +151,7 @@ void adopt_existing_regions(void) {
         memmove(text, line, kept -= line - text);
     }
     close(maps);
-    /* What this library writes while it moves pages must never be among them. */
+    /* This library's own data must never be moved, because it is written during a move. */
     forget((uintptr_t)__bss_start & -PAGE, ROUND_UP((uintptr_t)_end, PAGE));
     forget((uintptr_t)regions, ROUND_UP((uintptr_t)(regions + capacity), PAGE));
 }
