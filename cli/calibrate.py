@@ -20,7 +20,7 @@ _LABELS = {
     "byte_seconds": "a MB between workers (g)",
     "spill_seconds": "a MB spilled",
     "unspill_seconds": "a MB read back",
-    "page_seconds": "a MB of fresh memory",
+    "overflow_seconds": "a MB that overflows",
     "idle_seconds": "an idle worker's CPU, each second",
 }
 

@@ -1,4 +1,4 @@
-"""What ``advise`` found, and its words."""
+"""The result of ``advise``, and its text and tables."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ from dask_ballast.store.units import duration
 # Room for what the simulation misses. The advised limit is this much above the least that was safe.
 _MARGIN = 1.12
 _MOST_BYTES = 2**44
-# Twice the workers must save this share of the time to pay, and a strategy this share to beat a safer one.
+# The share of the time that doubling the workers must save, and that a strategy must save over a safer one.
 _PAYS, _BEATS = 0.2, 0.03
 # A shape that takes this share longer is as good.
 _NEARLY = 0.1
@@ -98,7 +98,7 @@ class Adviser:
         tried = {count: self._predict((WorkerShape(limit, count),) * self._count, "adaptive") for count in counts}
         self.threads = _first_of_the_fastest(tried)
         by_name = {strategy: self._predict(self._equal(limit), strategy) for strategy in _STRATEGIES}
-        # One that is safe only by luck would not be with a little less, and only a guard is sure with threads.
+        # Exclude strategies that fail with slightly less memory, and, with several threads, all without a guard.
         lucky = {name for name in by_name if not self._predict(self._equal(limit / _MARGIN), name).is_safe}
         lucky |= by_name.keys() - {"adaptive"} if self.threads > 1 or not by_name["adaptive"].is_clean else set()
         best = by_name.pop(_first_of_the_fastest({n: p for n, p in by_name.items() if n not in lucky} or by_name))

@@ -28,23 +28,24 @@ from dask_ballast.workloads.forecast import Forecast, Keys
 from dask_ballast.workloads.registry import WORKLOADS
 
 DEFAULT_LINK_BYTES_PER_SECOND = 10e9 / 8
-# Several seeds are simulated while their tasks number less than this.
+# Up to this many seeds are simulated, until they have run this many tasks in all.
 _SEEDS, _SEEDED_TASKS = 5, 40_000
-# What ``docs/validation.md`` covers, and the error that was seen to cover about five in six times on other jobs.
+# The most workers that ``docs/validation.md`` covers, and the relative error that its times stay within.
 _VALIDATED_WORKERS, _ERROR = 8, 0.6
-# A shape of more threads than this to a core, or more memory than this many times the host's, means other hosts.
+# A shape with more threads per core than this, or more than this multiple of the host's memory, needs more hosts.
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
+# A run with this share of its time in Dask's overhead is used to fit that overhead.
 _MOSTLY_OVERHEAD = 0.35
-# Of users' jobs, which mostly stream through memory.
+# ``Costs.crowding`` for users' jobs, which mostly stream through memory.
 _CROWDING = 0.12
-# About how far the simulator is off, in the time that a job takes with ample memory and in what too little adds.
+# The simulator's typical relative error: in a job's time with ample memory, and in the time that memory pressure adds.
 _AMPLE_ERROR, _PRESSURE_ERROR, _AMPLE_BYTES = 0.07, 0.6, 2**44
 _CORRECTED = ("seconds", "peak_memory_bytes", "network_bytes")
 
 
 @dataclass(frozen=True)
 class _Fit:
-    """What simulating the recorded run has taught."""
+    """Corrections found by simulating the recorded run and comparing it with its measurements."""
 
     costs: Costs
     scales: Scales = field(default_factory=dict)
@@ -54,8 +55,10 @@ class _Fit:
     contradiction: str | None = None
     # Measured over simulated.
     corrections: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(_CORRECTED, 1.0))
-    # By what further share too little memory added more time than it does here.
+    # The measured cost of memory pressure over the simulated one, minus 1.
     pressure_excess: float = 0.0
+    # Time that the run lost to overflow, and its simulation did not.
+    overflow_excess_seconds: float = 0.0
     # What the simulation spilled and the run did not.
     false_spill_bytes: int = 0
 
@@ -76,7 +79,7 @@ class Predictor:
             pkgutil.resolve_name(name)(self._recorded) if name else Replay(plan_of(run, self.idle_bytes, self._costs))
         )
         self._measures = self._recorded_job.plan.measures if isinstance(self._recorded_job, Replay) else None
-        # The job that is asked about, its size if that is another, and what is doubtful about it.
+        # ``AtScale`` replaces these: the job to predict, its size, and further caveats.
         self._forecast, self.size, self._doubts = self._recorded_job, 0.0, dict[str, bool]()
         self._ample_seconds: dict[object, float] = {}
         self.plain_strategy = "location" if name else "dask"
@@ -99,7 +102,7 @@ class Predictor:
         self.shape: Shape = tuple(WorkerShape(**worker) for worker in given) if given else actual
 
     def hardware(self, shape: Shape, link: float | None = None, cores: int | None = None) -> Hardware:
-        """The recorded host for as long as that is believable, and else a host for each worker."""
+        """The recorded host if the shape fits on it, else a host for each worker."""
         machine = self.info["machine"]
         fits = sum(worker.threads for worker in shape) <= _THREADS_PER_CORE * machine["cores"] and (
             sum(worker.memory_bytes for worker in shape) <= _OVERCOMMIT * machine["memory_bytes"]
@@ -134,7 +137,7 @@ class Predictor:
         hardware = replace(hardware, shape=self._forecast.reshape(given, keys))
         outcomes, last = self._simulate(self._forecast, fit, hardware, strategy, keys, seeds)
         figures = {name: _median(outcomes, name) * corrections[name] for name in _CORRECTED}
-        # What most seeds say.
+        # The median outcome, from best to worst.
         typical = sorted(outcomes, key=lambda o: (bool(o.failure), o.deaths.total(), o.spilled_bytes))[
             len(outcomes) // 2
         ]
@@ -146,6 +149,8 @@ class Predictor:
         if fit.pressure_excess:
             added = self._pressure_seconds(self._forecast, fit, hardware, strategy, outcomes)
             figures["seconds"] += max(fit.pressure_excess, -corrections["seconds"]) * added
+        if resolve(strategy).guards and 0 < _bytes_per_thread(given) <= _bytes_per_thread(self.shape):
+            figures["seconds"] += fit.overflow_excess_seconds
         times = [figures["seconds"] * o.seconds / (_median(outcomes, "seconds") or 1) for o in outcomes]
         return Prediction(
             run_id=self.run.run_id,
@@ -181,7 +186,7 @@ class Predictor:
         return float(self._measures.once_seconds) if self._measures else 0.0
 
     def _client_seconds(self, outcomes: list[SimulationResult]) -> float:
-        """They were measured, and take no correction. A built-in workload's script waits for its own stages."""
+        """The time spent waiting for the client, which was measured and so is not corrected. 0 for a workload."""
         return _median(outcomes, "client_seconds") if self._measures else 0.0
 
     def _link_seconds(self, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[SimulationResult]) -> float:
@@ -197,7 +202,7 @@ class Predictor:
     def _pressure_seconds(
         self, job: Forecast, fit: _Fit, hardware: Hardware, strategy: str, outcomes: list[SimulationResult]
     ) -> float:
-        """What waiting for room, spilling and overflow add."""
+        """The time that memory pressure adds: the simulated time, less that with unlimited memory."""
         if not all(limits := [worker.memory_bytes for worker in hardware.shape]):
             return 0.0
         shape = tuple(
@@ -222,8 +227,7 @@ class Predictor:
                 break
         return outcomes, cluster
 
-    def _again(self, fit: _Fit, seeds: int) -> tuple[list[SimulationResult], Rehearsal]:
-        """Simulate the recorded run."""
+    def _simulate_recorded(self, fit: _Fit, seeds: int) -> tuple[list[SimulationResult], Rehearsal]:
         hardware = replace(self.hardware(self.shape), shape=self._forecast.reshape(self.shape, self._keys))
         return self._simulate(self._recorded_job, fit, hardware, self.strategy, self._keys, seeds)
 
@@ -232,11 +236,11 @@ class Predictor:
         measured = dict(self.info.get("figures", {}))
         fit = _Fit(self._costs, overlap=self._measures.overlap if self._measures else 1.0)
         if self._recorded and self._recorded_job.nominal:
-            _, cluster = self._again(fit, 1)
+            _, cluster = self._simulate_recorded(fit, 1)
             fit = replace(fit, scales=scales_of(cluster.nominal, self._recorded.tasks, self._recorded_job.by_step))
         if self._faulted or self.strategy != self.info["strategy"] or self.info["status"] not in ("ok", "failed"):
             return fit
-        outcomes, _ = self._again(fit, _SEEDS)
+        outcomes, _ = self._simulate_recorded(fit, _SEEDS)
         # Deaths make a run and its simulation too erratic to compare further.
         if measured.get("worker_deaths"):
             return fit if _harm(outcomes) else replace(fit, contradiction="workers died in it, and none does here")
@@ -248,12 +252,14 @@ class Predictor:
         if outcomes[0].tasks < _SEEDED_TASKS:
             fit, excess = self._with_own_pressure(fit, outcomes, measured["seconds"])
             measured["seconds"] -= excess
+            fit = self._with_own_overflow(fit, measured["seconds"] - _median(outcomes, "seconds"))
+            measured["seconds"] -= fit.overflow_excess_seconds
             fit = self._with_own_overhead(fit, _median(outcomes, "seconds"), measured["seconds"])
-            outcomes, _ = self._again(fit, _SEEDS)
+            outcomes, _ = self._simulate_recorded(fit, _SEEDS)
         corrections, contradiction = dict(fit.corrections), None
         for name in _CORRECTED:
             given = self._client_seconds(outcomes) * (name == "seconds")
-            # A few bytes of traffic say nothing about many.
+            # A ratio of byte counts under 100 kB is noise.
             if (measured.get(name) or 0) > (name != "seconds") * 1e5 and (found := _median(outcomes, name)) > given:
                 corrections[name] = min(2.0, max(0.5, ratio := float(measured[name] - given) / (found - given)))
                 if name == "seconds" and ratio != corrections[name]:
@@ -262,7 +268,7 @@ class Predictor:
         return replace(fit, corrections=corrections, contradiction=contradiction, false_spill_bytes=false_spill)
 
     def _with_own_pressure(self, fit: _Fit, outcomes: list[SimulationResult], measured: float) -> tuple[_Fit, float]:
-        """The part of the miss that is put down to too little memory, which other shapes may not have."""
+        """Attribute part of the simulation's error to memory pressure, which other shapes may not have."""
         simulated, hardware = _median(outcomes, "seconds"), self.hardware(self.shape)
         added = (
             self._pressure_seconds(self._recorded_job, fit, hardware, self.strategy, outcomes) if self._measures else 0
@@ -273,9 +279,14 @@ class Predictor:
         excess = min(2.0, max(-1.0, (measured - simulated) * doubt / (doubt + other) / added))
         return replace(fit, pressure_excess=excess), excess * added
 
+    def _with_own_overflow(self, fit: _Fit, missed_seconds: float) -> _Fit:
+        """Attribute the missed time to overflow, up to what was measured for it on the worker that had most."""
+        by_worker = self.run.tasks.groupby("worker")["overflow_seconds"].sum()
+        return replace(fit, overflow_excess_seconds=max(0.0, min(missed_seconds, float(by_worker.max()))))
+
     def _with_own_overhead(self, fit: _Fit, simulated: float, measured: float) -> _Fit:
-        """A run that was mostly overhead knows the overhead better than a calibration of another day."""
-        halved, _ = self._again(replace(fit, costs=fit.costs.with_overhead(0.5)), 3)
+        """Fit the overheads to a run that they dominate, since it measured them better than an older calibration."""
+        halved, _ = self._simulate_recorded(replace(fit, costs=fit.costs.with_overhead(0.5)), 3)
         if (overhead := 2 * (simulated - _median(halved, "seconds"))) <= _MOSTLY_OVERHEAD * simulated:
             return fit
         return replace(fit, costs=fit.costs.with_overhead(min(3, max(0.3, 1 + (measured - simulated) / overhead))))
@@ -314,8 +325,12 @@ def _base_bytes(samples: pd.DataFrame, tasks: pd.DataFrame) -> int:
     return max(0, int(np.fmin(unmanaged, (tasks["peak_rss_bytes"] - tasks["peak_bytes"])[after].median())))
 
 
+def _bytes_per_thread(shape: Shape) -> float:
+    return sum(worker.memory_bytes for worker in shape) / sum(worker.threads for worker in shape)
+
+
 def _harm(outcomes: list[SimulationResult]) -> str | None:
-    """What goes wrong under any seed."""
+    """The worst failure or deaths among the seeds, in words."""
     worst = max(outcomes, key=lambda outcome: (bool(outcome.failure), outcome.deaths.total()))
     return worst.failure or (f"{counted(worst.deaths.total(), 'worker')} would die" if worst.deaths else None)
 

@@ -1,4 +1,4 @@
-"""A prediction, its words, and its file in the store."""
+"""The result of ``predict``: its text, and its file in the store."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from dask_ballast.store.schema import PREDICTIONS
 from dask_ballast.store.units import counted, duration, size
 
-# Of the cluster's memory. Less than this costs no time that is worth a larger worker.
+# Spilling less than this share of the cluster's memory is not worth a larger worker.
 _SOME_SPILL = 0.02
 
 
@@ -103,7 +103,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Point:
-    """Of the curve of time and cost against each worker's limit, under ``adaptive``."""
+    """A point on the curve of time and cost against each worker's limit, under ``adaptive``."""
 
     limit_bytes: int
     seconds: float

@@ -67,7 +67,7 @@ def _round(client: Client, names: Sequence[str], size: int) -> dict[str, float]:
         finish(block := step.submit([step.add("calibrate-block", names[0], worker_tasks.block, size)]))
         costs["byte_seconds"] = (_timed(_result, client, names[1], len, *block) - barrier) / size
     costs["spill_seconds"], costs["unspill_seconds"] = _result(client, names[0], worker_tasks.spill_seconds, size)
-    costs["page_seconds"] = _result(client, names[0], worker_tasks.page_seconds, size)
+    costs["overflow_seconds"] = _result(client, names[0], worker_tasks.overflow_seconds, size)
     return costs
 
 

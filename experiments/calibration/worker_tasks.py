@@ -8,6 +8,7 @@ import os
 import statistics
 import tempfile
 import time
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,22 @@ def block(size: int) -> NDArray[np.uint8]:
     return np.random.default_rng(0).integers(0, 256, size, np.uint8)
 
 
-def page_seconds(size: int) -> float:
-    """CPU seconds per byte to map, touch and unmap fresh memory."""
-    began = time.thread_time()
-    with mmap.mmap(-1, size, access=mmap.ACCESS_COPY) as fresh:
-        np.frombuffer(fresh, np.uint8)[:: mmap.PAGESIZE] = 1
-    return (time.thread_time() - began) / size
+def overflow_seconds(size: int) -> float:
+    """The CPU time that a byte takes to map, write and free in a scratch file, beyond what it takes in memory."""
+    with tempfile.TemporaryFile(dir=get_worker().local_directory) as file:
+        file.truncate(size)
+        began = time.thread_time()
+        _fill(mmap.mmap(file.fileno(), size))
+    closed = time.thread_time()
+    _fill(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    return ((closed - began) - (time.thread_time() - closed)) / size
+
+
+def _fill(pages: mmap.mmap) -> None:
+    with pages:
+        with suppress(AttributeError, OSError):  # as overflow does, where the system has huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        np.frombuffer(pages, np.uint8)[:] = 1
 
 
 def spill_seconds(size: int) -> tuple[float, float]:

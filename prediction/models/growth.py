@@ -14,18 +14,18 @@ import numpy as np
 from dask_ballast.prediction.models.plan import Planned, ReplayPlan, Takes
 from dask_ballast.store.errors import BallastError
 
-# An error in the power is multiplied many times over, and real jobs grow by few. So the nearest of these is taken.
+# A fitted exponent is rounded to one of these, since extrapolation magnifies its error.
 _POWERS = np.array([0, 0.5, 1, 1.5, 2, 3])
 _WHOLE_POWERS = np.array([0, 1, 2, 3])
-# Less than these in one task is mostly noise.
+# A task's time or memory below these is mostly noise.
 _CLEAR_SECONDS, _CLEAR_BYTES = 0.02, 4 * 2**20
 _LEAST_SPAN = 1.5
-# Two steps in size disagree if their powers are this far apart. That matters in a kind with this share of the time.
+# Growth is unsteady if the exponents between sizes differ by this much. It is refused in a kind with this share.
 _DISAGREEMENT, _MATTERS = 0.75, 0.2
 
 
 class Law(NamedTuple):
-    """Of a figure at the largest size, one share grows by a power of the size, and the rest stays."""
+    """A growth law: ``share`` of the value at the largest size grows as size ** ``power``, and the rest is constant."""
 
     power: float = 0.0
     share: float = 1.0
@@ -51,8 +51,8 @@ class KindGrowth:
         return Takes(*(value * law.factor(scale) for value, law in zip(takes, laws, strict=True)))
 
 
-class _Seen(NamedTuple):
-    """One kind in one run: its number, and the mean of the rest."""
+class _KindMeans(NamedTuple):
+    """One kind of task in one run: the number of its tasks, and their means."""
 
     number: float
     seconds: float
@@ -91,8 +91,8 @@ class Growth:
     def _refuse(self, why: str) -> None:
         raise BallastError(f"--scale: the runs of {self._name} do not support an answer: {why}")
 
-    def _kind(self, prefix: str, seen: list[_Seen | None], is_own: bool) -> KindGrowth:
-        it = _Seen(*np.array([each or (math.nan,) * len(_Seen._fields) for each in seen]).T)
+    def _kind(self, prefix: str, seen: list[_KindMeans | None], is_own: bool) -> KindGrowth:
+        it = _KindMeans(*np.array([each or (math.nan,) * len(_KindMeans._fields) for each in seen]).T)
         numbers, seconds, blocked, outputs, needs, inputs, shuffled = (np.asarray(each) for each in it)
         if np.isnan(numbers[:-1]).all():  # such as a level of a tree, which only a larger job has
             return KindGrowth(Law(1), Law(), Law(), Law(), Law(), Law(), Law(), reduces=False)
@@ -100,7 +100,7 @@ class Growth:
         if matters and not self._is_steady(numbers * np.maximum(outputs + inputs, _CLEAR_BYTES)):
             self._refuse(f"{prefix} grows otherwise from each size to the next; run larger sizes, of several chunks")
         output, given = self._exact(outputs), self._exact(inputs)
-        # What is measured in pages and ticks follows the sizes that are known exactly, unless it clearly differs.
+        # Measured memory and time are noisy, so they follow the exact data sizes unless they clearly differ.
         data = max(output.power, given.power)
         need = self._measured(needs, _CLEAR_BYTES, data)
         work = self._measured(seconds, _CLEAR_SECONDS, max(data, need.power))
@@ -127,7 +127,7 @@ class Growth:
             return Law()
         line = self._with_power(values, 1.0)
         misses = [abs(points[-1][1] * line.factor(size / points[-1][0]) / value - 1) for size, value in points]
-        # Any two points are on a line. Three show one even where it is steep, as the borders between n chunks are.
+        # Two points always fit a line, so a steep one, such as n - 1 borders between n chunks, needs three.
         is_line = max(misses) < 0.04 and (slope < 1.25 or len(points) > 2)
         return line if is_line else Law(_nearest(slope, _POWERS[1:]))
 
@@ -135,11 +135,11 @@ class Growth:
         slope = self._slope(values)
         differs = values[-1] > clear and abs(slope - expected) > 0.6
         power = _nearest(slope, _WHOLE_POWERS) if differs else expected
-        # One stray reading would make a square of it.
+        # One outlier must not make the growth quadratic.
         if len(self._points(values)) < np.isfinite(values).sum() or not self._is_steady(values):
             power = min(power, max(expected, 1.0))
         law = self._with_power(values, power)
-        # Noise would pass for a fixed part.
+        # Noise would otherwise be fitted as a constant term.
         return law._replace(share=max(law.share, 0.75)) if values[-1] > clear else law
 
     def _with_power(self, values: np.ndarray | list[float] | list[int], power: float) -> Law:
@@ -157,13 +157,13 @@ def input_bytes(task: Planned, tasks: Mapping[int, Planned]) -> float:
     return sum(tasks[number].takes.output_bytes for number in task.needs if number in tasks)
 
 
-def _kinds(plan: ReplayPlan) -> dict[str, _Seen]:
+def _kinds(plan: ReplayPlan) -> dict[str, _KindMeans]:
     tasks, rows = {task.number: task for task in plan.tasks}, defaultdict(list)
     for task in tasks.values():
         it = task.takes
         times = (it.cpu_seconds + it.helper_seconds, it.blocked_seconds)
         rows[task.prefix].append((*times, it.output_bytes, it.need_bytes, input_bytes(task, tasks), it.shuffled_bytes))
-    return {prefix: _Seen(len(its), *np.mean(its, axis=0)) for prefix, its in rows.items()}
+    return {prefix: _KindMeans(len(its), *np.mean(its, axis=0)) for prefix, its in rows.items()}
 
 
 def _edges(plan: ReplayPlan) -> Counter[tuple[str, str]]:
@@ -172,7 +172,7 @@ def _edges(plan: ReplayPlan) -> Counter[tuple[str, str]]:
 
 
 def _stages(plan: ReplayPlan) -> int:
-    """The submissions before which all earlier work had ended."""
+    """The number of submissions that the client made after all its earlier tasks had ended."""
     count, busy_until = 0, 0.0
     for wave in plan.waves:
         if stops := [task.stop for task in wave.tasks if task.stop < math.inf]:

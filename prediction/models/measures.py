@@ -12,7 +12,7 @@ from dask_ballast.prediction.models.recorded import own_times
 from dask_ballast.prediction.simulator.clock import slowing
 from dask_ballast.prediction.simulator.costs import Costs
 
-# Less than these is noise.
+# Leftover memory and import time below these are noise.
 _LEAST_LEFTOVER_BYTES, _LEAST_ONCE_SECONDS = 32 * 2**20, 0.1
 # How long a thread holds the GIL before it must offer it.
 _SWITCH_SECONDS = 0.005
@@ -52,12 +52,15 @@ class _Timeline:
 def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) -> Measures:
     tasks, samples = own_times(run.tasks), run.samples
     tasks["seconds"] = (tasks["stop"] - tasks["start"]).clip(lower=1e-6)
-    # It did fit, whatever part of a shared peak it was charged with.
+    # A task that finished cannot have needed more than its process had.
     room = (tasks["peak_rss_bytes"] - idle_bytes - tasks["input_bytes"]).clip(lower=0) + tasks["child_bytes"].fillna(0)
     room += tasks["overflow_bytes"].fillna(0)
     tasks["need_bytes"] = np.fmin(tasks["need_bytes"], room.where(tasks["status"] == "ok"))
     tasks["need_bytes"] = _without_sharing_errors(tasks)
-    tasks = _with_company(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
+    tasks = _with_helper_threads(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
+    # The simulator adds this again where a task overflows.
+    overflow_cost = tasks["overflow_bytes"].fillna(0) * costs.overflow_seconds
+    tasks["cpu_seconds"] -= np.fmin(overflow_cost, tasks["cpu_seconds"] / 2)
     once = _take_out_first_times(tasks)
     if run.workers["host"].nunique() == 1:
         _take_out_crowding(tasks, run.info["machine"]["cores"], costs.crowding)
@@ -71,7 +74,7 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
 
 
 def _without_sharing_errors(tasks: pd.DataFrame) -> pd.Series[float]:
-    """The largest need decides what fits, and the largest of many rough ones is mostly error."""
+    """Clip estimated needs to their kind's usual one. The largest decides what fits, and would be mostly error."""
     needs, good = tasks["need_bytes"].astype(float), tasks["status"] == "ok"
     shared = good & tasks["need_estimated"].fillna(True).astype(bool)
     alike = [tasks["prefix"], (3 * np.log2(tasks["input_bytes"] + tasks["output_bytes"] + 2**24)).round()]
@@ -87,8 +90,10 @@ def _take_out_crowding(tasks: pd.DataFrame, cores: int, crowding: float) -> None
     tasks[["cpu_seconds", "helper_seconds"]] = tasks[["cpu_seconds", "helper_seconds"]].div(factors, axis=0)
 
 
-def _with_company(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float) -> pd.DataFrame:
-    """CPU that the process spent in other threads goes to the tasks that ran then, and waits for the GIL go."""
+def _with_helper_threads(
+    tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float
+) -> pd.DataFrame:
+    """Add libraries' threads' CPU time to the tasks that ran then, and remove waits for the GIL from blocked time."""
     helped, others = np.zeros((2, len(tasks)))
     for worker, rows in tasks.groupby("worker").indices.items():
         own, its = tasks.iloc[rows], samples[samples["worker"] == worker]
@@ -111,7 +116,7 @@ def _with_company(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, netw
 
 
 def _take_out_first_times(tasks: pd.DataFrame) -> float:
-    """Attempts during which modules were imported become like the rest of their kind. Returns the time saved."""
+    """Give attempts that imported modules the median times of their kind. Returns the time removed per worker."""
     first = tasks["start"] <= tasks.groupby(["worker", "prefix"])["stop"].transform("min")
     first &= tasks["imported"].astype("boolean").fillna(True).astype(bool)
     names = ["cpu_seconds", "blocked_seconds", "helper_seconds"]
@@ -140,7 +145,7 @@ def _resting_bytes(tasks: pd.DataFrame, samples: pd.DataFrame) -> pd.Series[floa
 
 
 def _leaks(tasks: pd.DataFrame, resting: pd.Series[float], workers: pd.DataFrame) -> pd.Series[float]:
-    """Where the floor of every worker rose all through its first life, tasks keep that share of what they take."""
+    """Each task's leak, if every worker's idle memory rose steadily until its first restart. It is a share of need."""
     ends = workers[workers["incarnation"] == 1].set_index("worker")["joined"]
     shares = []
     for worker, own in tasks.groupby("worker"):
@@ -155,7 +160,7 @@ def _leaks(tasks: pd.DataFrame, resting: pd.Series[float], workers: pd.DataFrame
 
 
 def _overlap(tasks: pd.DataFrame, samples: pd.DataFrame, idle_bytes: int) -> float:
-    """Half way from the share that they hold on average to all, since peaks do meet in a long run."""
+    """Midway between 1 and the mean share of its need that a task holds, since peaks do coincide in a long run."""
     above = (samples["rss_bytes"] - samples["managed_bytes"] - idle_bytes).clip(lower=0)
     held = (above * samples.groupby("worker")["time"].diff()).sum()
     return float(1 + min(1.0, held / max(1.0, (tasks["need_bytes"] * tasks["seconds"]).sum()))) / 2

@@ -1,4 +1,4 @@
-"""A user's job as its client submitted it, with what each task takes."""
+"""A recorded job as its client submitted it, with each task's time and memory, ready to replay."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Planned(NamedTuple):
     prefix: str
     needs: list[int]
     priority: tuple[float, ...]
-    # As ``monitor/submissions.py`` writes them.
+    # As ``monitor/recording/submissions.py`` writes them.
     notes: dict[str, Any]
     takes: Takes
     # When it ended in the recorded run.
@@ -45,7 +45,7 @@ class Planned(NamedTuple):
 
 
 class Wave(NamedTuple):
-    """One submission, and what the client lets go of as soon as its tasks have used it."""
+    """One submission: its tasks, the results that the client wants, and those that it releases once they are used."""
 
     time: float
     tasks: list[Planned]
@@ -60,7 +60,7 @@ class ReplayPlan:
     measures: Measures
     workers: list[str]
     finished: bool
-    # By which the client's own work between the waves is longer than it was.
+    # Multiplies the client's own time between the waves.
     client_factor: float = 1.0
 
     @property
@@ -115,7 +115,7 @@ class _Attempts:
 
 
 def _size_shuffles(waves: list[Wave], measured_bytes: float | None) -> None:
-    """A sender that is fused with what it sends has no input, so its need stands in. The measured sum corrects all."""
+    """Estimate each sender's bytes from its input, or its need if it is fused, and scale to the measured total."""
     tasks = {task.number: task for wave in waves for task in wave.tasks}
     sizes = {}
     for sender in (tasks[n] for task in tasks.values() if task.prefix == BARRIER for n in task.needs if n in tasks):

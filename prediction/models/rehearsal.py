@@ -1,4 +1,4 @@
-"""Turns the parts that a workload describes into the simulator's tasks."""
+"""The simulated cluster on which a built-in workload's forecast runs: it turns supersteps into simulated tasks."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from dask_ballast.workloads.supersteps.parts import Mapping, Part
 _CALL_SECONDS = 6e-5
 # A fetched piece is also packed by its holder.
 _FETCH_COPIES = 2
-# Around each message of a round.
+# The headers of each message of a round.
 _ENVELOPE_BYTES = 250
 
 
@@ -58,7 +58,7 @@ class Rehearsal:
         self.simulation.make_room(tasks)
 
     def add(self, part: Part, cost: Cost, like_step: int = 0) -> SimulatedTask:
-        """To the superstep that is being built."""
+        """Add a task to the superstep that is being built."""
         seconds, scales, key = cost.seconds + _CALL_SECONDS, self._scales, (part.phase, like_step)
         sums = self.nominal[key]
         sums[0] += seconds
@@ -113,7 +113,7 @@ class Rehearsal:
         yield costs.message_seconds + costs.worker_seconds
 
     def stage(self, stage: Stage) -> Script:
-        """It ends at a barrier, so it takes as long as the busiest host or link, and needs no events."""
+        """A stage ends at a barrier, so it takes as long as the busiest host or link, and needs no events."""
         simulation, hosts = self.simulation, self._hosts
         costs, hardware = simulation.costs, simulation.hardware
         seconds, on_links = np.zeros(len(hosts)) + stage.seconds, 0.0

@@ -19,7 +19,7 @@ from dask_ballast.workloads.forecast import Forecast, Keys, SimulatedCluster
 _SILENCE_SECONDS = 0.02
 # Dask sets a worker's clock by heartbeats, so a task may seem to end this long after the client had its result.
 _SKEW_SECONDS = 0.1
-# Less than this is noise.
+# A smaller broadcast is not worth a caveat.
 _LEAST_BROADCAST_BYTES = 10**6
 
 

@@ -1,4 +1,4 @@
-"""Simulated time, and the things that take it."""
+"""The simulator's event queue, and its resources: shared ones such as cores and links, and serial ones."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Shared:
 
     def __init__(self, clock: Clock, capacity: float, crowding: float = 0.0) -> None:
         self._clock, self._capacity, self._crowding = clock, capacity, crowding
-        # What one user that had been there all along would have received. Each user ends at a value of it.
+        # Virtual time: the service that a user present from the start would have had. Users end at values of it.
         self._served = self._served_at = 0.0
         self._users: list[tuple[float, int, Call, tuple[Any, ...]]] = []
         self._version = 0

@@ -36,8 +36,8 @@ class Costs:
     # For a byte written by spilling, and for one read back.
     spill_seconds: float = 2e-9
     unspill_seconds: float = 8e-10
-    # For a byte of fresh memory in small pages, which is taken as the cost of one that overflows.
-    page_seconds: float = 8e-10
+    # CPU for a byte that overflows, beyond what it takes in memory.
+    overflow_seconds: float = 3e-10
     # CPU that an idle, recorded worker takes in each second.
     idle_seconds: float = 0.05
     # The share by which CPU time grows, for each doubling of the threads that compute on one core.

@@ -20,7 +20,7 @@ class DaskRules:
         self._threads = threads
         self.seconds: dict[str, float] = {}
         self.bytes_per_second = _BYTES_PER_SECOND
-        # Longest so first: all that live, those with a free thread, and those with a slot for a root task.
+        # Oldest entry first: all live workers, those with a free thread, and those with a slot for a root task.
         self.nodes: OrderedDict[Node, None] = OrderedDict()
         self.idle: OrderedDict[Node, None] = OrderedDict()
         self.open: OrderedDict[Node, None] = OrderedDict()

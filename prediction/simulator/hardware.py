@@ -16,9 +16,9 @@ _MESSAGE_BYTES = 500
 @dataclass(frozen=True)
 class Hardware:
     shape: Shape
-    # Of each host's link. Without one, the workers, the scheduler and the client are on one host.
+    # The speed of each host's link. Without one, the workers, the scheduler and the client are on one host.
     link_bytes_per_second: float | None = None
-    # Of a host. Without a number, every thread has a core, and with a link, every worker has a host.
+    # The cores of a host. Without a number, every thread has a core, and with a link, every worker has a host.
     cores: int | None = None
 
     @property

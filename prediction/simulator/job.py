@@ -13,7 +13,7 @@ RELEASED, WAITING, READY, ASSIGNED, DONE = range(5)
 
 @dataclass(slots=True, eq=False)
 class SimulatedTask:
-    """One task. It serves for one simulation."""
+    """One task. A simulation changes its state, so it cannot be used in another."""
 
     prefix: str
     needs: Sequence[SimulatedTask] = ()
@@ -24,7 +24,7 @@ class SimulatedTask:
     need_bytes: int = 0
     # The workers that it is restricted to.
     on: Sequence[str] = ()
-    # How many tasks are like it, if they are roots. Dask queues those that outnumber twice the threads.
+    # The size of its task group, if that is rootish. Dask queues a group larger than twice the threads.
     kin: int = 0
     declared_bytes: int = 0
     key: str = ""

@@ -65,7 +65,7 @@ class Memory:
         before = min(self.rss_bytes, self._ceiling_bytes)
         self.rss_bytes += change
         self._meter.add(min(self.rss_bytes, self._ceiling_bytes) - before)
-        self._owed_seconds += max(0, min(change, self.rss_bytes - self._ceiling_bytes)) * self._costs.page_seconds
+        self._owed_seconds += max(0, min(change, self.rss_bytes - self._ceiling_bytes)) * self._costs.overflow_seconds
         if change > 0:
             peaks, name = self._meter.worker_peaks, self._worker.name
             peaks[name] = max(peaks.get(name, 0), min(self.rss_bytes, self._limit, self._ceiling_bytes))

@@ -1,4 +1,4 @@
-"""One life of a simulated worker: it fetches inputs, runs tasks on its threads, and may be killed."""
+"""A simulated worker process: it fetches inputs, runs tasks on its threads, and may be killed."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Node:
         self.alive = True
         self.assigned: dict[SimulatedTask, None] = {}
         self.kinds: Counter[str] = Counter()
-        # Each with the memory that it has taken.
+        # The running tasks, with the memory that each has taken.
         self.running: dict[SimulatedTask, int] = {}
         self._seen_at: dict[SimulatedTask, float] = {}
         # For each input on its way, the tasks that wait for it.
@@ -77,7 +77,7 @@ class Node:
         return not self._admission and self.worker.unmanaged_bytes > PAUSE * self.worker.memory_limit_bytes
 
     def receive(self, work: SimulatedTask) -> None:
-        """The scheduler's order arrives."""
+        """Handle the scheduler's compute-task message."""
         if work.node is not self or work.started:
             return
         lacking = [need for need in work.needs if need not in self.memory and (need.holders or need in self.coming)]
@@ -186,7 +186,7 @@ class Node:
 
     def _begin(self, work: SimulatedTask) -> None:
         memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
-        # A guard has the allocators give back what they keep, as far as the task needs it.
+        # A guard trims the allocators' leftovers, as far as the task needs the room.
         room = int(PAUSE * limit) - self._simulation.idle_bytes - work.input_bytes - _need(work)
         self._rest_at(min(work.leftover_bytes, max(0, room) if guarded else limit))
         for each in work.needs:
@@ -203,7 +203,7 @@ class Node:
         if guarded:
             memory.relieve(self._in_use())
             meter, alone = self._simulation.meter, self._simulation.idle_bytes + work.input_bytes + _need(work)
-            if not work.notes[2]:  # else only the first of its kind is here
+            if not work.notes[2]:  # a movable task overflows only as the first of its kind
                 meter.overflow_bytes = max(meter.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
         owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
         if fatal:
@@ -241,7 +241,7 @@ class Node:
         memory, limit = self.memory, self.worker.memory_limit_bytes
         reached = memory.rss_bytes
         if self._simulation.chance.random() * SAMPLE_SECONDS > work.cpu_seconds + work.blocked_seconds:
-            return False  # over before anyone looked
+            return False  # the peak fell between two of the nanny's samples
         memory.relieve(self._in_use())
         # Only what is written while the task still grows can save the worker.
         in_time = work.cpu_seconds / 2 / max(self._costs.spill_seconds, 1e-15)

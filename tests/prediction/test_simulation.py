@@ -57,7 +57,9 @@ def test_threads_that_take_turns_on_a_core_need_more_of_it():
 
 def test_a_task_larger_than_its_worker_overflows_under_a_guard_and_pays_for_each_byte():
     def outcome(limit):
-        return simulate(alike(1, cpu_seconds=1, need_bytes=2000 * MB), [limit], strategy="adaptive", page_seconds=1e-9)
+        return simulate(
+            alike(1, cpu_seconds=1, need_bytes=2000 * MB), [limit], strategy="adaptive", overflow_seconds=1e-9
+        )
 
     assert (outcome(4000).seconds, outcome(4000).overflow_bytes) == (1, 0)
     assert outcome(1000).overflow_bytes == pytest.approx(1065 * MB, rel=0.1)

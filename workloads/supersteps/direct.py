@@ -86,7 +86,7 @@ def _add_handler(dask_worker: Worker) -> None:
             if round_ is None:
                 return {"value": ToPickle(function(*inputs, *args))}
             if TaskProbe.name not in dask_worker.plugins:
-                part = (dask_worker, comm.closed, rank, *round_, function, *inputs, *args)
+                part: tuple[Any, ...] = (dask_worker, comm.closed, rank, *round_, function, *inputs, *args)
                 return {"value": ToPickle((await asyncio.to_thread(run_part, *part))[0])}
         return None
 

@@ -97,7 +97,7 @@ class Sender:
         self._loop.call_soon_threadsafe(self._enqueue, envelopes)
 
     def flush(self) -> None:
-        """Wait briefly until all is written. The event loop needs the GIL for that, and the part is about to take it."""
+        """Wait briefly until all is written. The event loop needs the GIL, which the part is about to hold."""
         written = asyncio.run_coroutine_threadsafe(self._written(), self._loop)
         concurrent.futures.wait([written], _FLUSH_SECONDS)
         written.cancel()
