@@ -19,7 +19,7 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, chdir, suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -62,6 +62,8 @@ class Unanswered(Exception):
 class Cluster(ExitStack):
     def __init__(self, job, shape):
         super().__init__()
+        # A job may write files, and refuse to overwrite those of its last run.
+        self.enter_context(chdir(self.enter_context(tempfile.TemporaryDirectory())))
         self.job, self.store = job, options.store or self.enter_context(tempfile.TemporaryDirectory())
         self.client = self.enter_context(
             Client(self.enter_context(ballast.local_cluster(shape, silence_logs=options.log)))
@@ -208,7 +210,7 @@ if __name__ == "__main__":
     parser.add_argument("--strategy", default="adaptive")
     parser.add_argument("--megabytes", type=int, help="in place of the job's own shape")
     parser.add_argument("--threads", type=int, default=4)
-    parser.add_argument("--store", help="keep the runs in this folder")
+    parser.add_argument("--store", type=os.path.abspath, help="keep the runs in this folder")
     parser.add_argument("--verbose", dest="log", action="store_const", const=logging.ERROR, default=logging.CRITICAL)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Ballast: ")

@@ -94,7 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("--advise", action="store_true", help="run the advised shape too")
     parser.add_argument("--roomy", action="store_true", help="predict from the run with three times the memory")
     options = parser.parse_args()
-    promise.options.store = options.store
+    promise.options.store = options.store.resolve()
     if not read_calibration(options.store).get("costs"):
         calibrate(["--store", str(options.store)], standalone_mode=False)
     errors = defaultdict(list)

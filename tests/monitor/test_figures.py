@@ -7,8 +7,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, wait
-from support import cluster_client, run_sweep, stock_cluster, until
+from distributed import Client, Event, LocalCluster, wait
+from support import addresses, cluster_client, run_sweep, stock_cluster, until
 
 import dask_ballast as ballast
 from dask_ballast.workloads.graph import kernels
@@ -49,6 +49,25 @@ def test_traffic_by_line_adds_up_to_what_the_workers_sent(client, tmp_path, job)
     assert run.lines["network_bytes"].sum() == pytest.approx(sent, rel=0.05)
     assert ((run.tasks["fetched_bytes"] > 0) >= (run.tasks["transfer_seconds"] > 0)).all()
     assert run.tasks["transfer_seconds"].sum() > 0
+
+
+def test_a_fetch_for_a_task_that_left_is_charged_to_the_next_of_its_kind(client, tmp_path):
+    def keys_on_w1():
+        return client.run(lambda dask_worker: set(dask_worker.data), workers=[address])[address]
+
+    address, opened = addresses(client)["w1"], Event()
+    with ballast.record(client, store=tmp_path) as run:
+        block = client.submit(np.ones, 4 * 10**6, np.uint8, workers=["w0"], pure=False)
+        gate = client.submit(opened.wait, workers=["w1"])
+        until(lambda: client.call_stack([gate]))
+        leaving = client.submit(len, block, key="use-1", workers=["w1"])
+        until(lambda: block.key in keys_on_w1())
+        leaving.cancel()
+        following = client.submit(len, "", key="use-2", workers=["w1"])
+        until(lambda: "use-1" not in client.run(lambda dask_worker: set(dask_worker.state.tasks))[address])
+        opened.set()
+        assert following.result() == 0
+    assert run.tasks.set_index("key")["fetched_bytes"]["use-2"] == pytest.approx(4e6, rel=0.01)
 
 
 def test_tasks_are_counted_with_those_that_failed(client, tmp_path):
