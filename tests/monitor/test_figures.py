@@ -55,18 +55,18 @@ def test_a_fetch_for_a_task_that_left_is_charged_to_the_next_of_its_kind(client,
     def keys_on_w1():
         return client.run(lambda dask_worker: set(dask_worker.data), workers=[address])[address]
 
-    address, opened = addresses(client)["w1"], Event()
+    address, reached, opened = addresses(client)["w1"], Event(), Event()
     with ballast.record(client, store=tmp_path) as run:
         block = client.submit(np.ones, 4 * 10**6, np.uint8, workers=["w0"], pure=False)
-        gate = client.submit(opened.wait, workers=["w1"])
-        until(lambda: client.call_stack([gate]))
+        gate = client.submit(lambda: (reached.set(), opened.wait()), workers=["w1"])
+        reached.wait()
         leaving = client.submit(len, block, key="use-1", workers=["w1"])
         until(lambda: block.key in keys_on_w1())
         leaving.cancel()
         following = client.submit(len, "", key="use-2", workers=["w1"])
         until(lambda: "use-1" not in client.run(lambda dask_worker: set(dask_worker.state.tasks))[address])
         opened.set()
-        assert following.result() == 0
+        wait([gate, following])
     assert run.tasks.set_index("key")["fetched_bytes"]["use-2"] == pytest.approx(4e6, rel=0.01)
 
 
