@@ -128,6 +128,7 @@ class Departure:
     # The exception of a worker that reported ``worker-fail-hard``.
     error: str | None = None
     nanny: bool = False
+    pid: int | None = None
     threads: int = 1
     # Keys of the tasks that the scheduler had given it, by their text.
     assigned: dict[str, Any] = field(default_factory=dict)

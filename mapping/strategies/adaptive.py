@@ -61,6 +61,8 @@ class Adaptive(Strategy):
         """Root tasks next to each other in priority mostly share a dependent, which then has nothing to fetch."""
         name, prefix, left = self._batch
         for worker in named(workers, [name]) if left and prefix == task.prefix else ():
+            if any(other.assigned < other.threads for other in with_free_slots(workers) if other is not worker):
+                break  # an idle thread gains more than a saved transfer
             if not worker.backlog and _fit(task, worker) in ((worker, False, None), (worker, False, Reason.BUSY)):
                 self._batch = (name, prefix, min(left, task.batch_size) - 1)
                 return name

@@ -208,7 +208,10 @@ class Watch(SchedulerPlugin):
             # With --contact-address the nanny gives an address that the scheduler does not know.
             workers = self._scheduler.workers
             address = msg["worker"] if msg["worker"] in workers or msg["worker"] in self._departures else None
-            address = address or next((at for at, worker in workers.items() if worker.pid == msg["pid"]), "")
+            # The worker's connection may have closed before this event arrived.
+            pids = {at: worker.pid for at, worker in workers.items()}
+            pids |= {at: left.pid for at, left in self._departures.items() if left.pid}
+            address = address or next((at for at, pid in pids.items() if pid == msg["pid"]), "")
             if departure := self._departure(address):
                 departure.cause, departure.rss_bytes = Cause.MEMORY_KILL, msg["rss"]
         elif topic == "worker-fail-hard":
@@ -241,7 +244,7 @@ class Watch(SchedulerPlugin):
         departure = self._departure(worker.address)
         assert departure
         departure.time = time.time()
-        departure.nanny, departure.threads = bool(worker.nanny), worker.nthreads
+        departure.nanny, departure.threads, departure.pid = bool(worker.nanny), worker.nthreads, worker.pid
         departure.assigned = {marked_key(str(task.key)): task.key for task in worker.processing}
         departure.held_bytes = worker.nbytes + sum(task.nbytes for task in worker.needs_what)
         departure.shuffling = bool(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", None))

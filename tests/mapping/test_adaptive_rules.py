@@ -88,7 +88,7 @@ def test_a_superstep_stays_at_home_as_far_as_it_fits():
     ("seconds", "output_mb", "together"), [(0.01, 8, 16), (0.06, 8, 4), (0.01, 100, 2), (1, 8, 1), (None, 8, 1)]
 )
 def test_neighbouring_root_tasks_that_are_short_and_small_go_to_one_worker(seconds, output_mb, together):
-    strategy, workers = Adaptive(), [Worker(name, 3000 * MB, free_slots=1) for name in "ab"]
+    strategy, workers = Adaptive(), [Worker(name, 3000 * MB, assigned=1, free_slots=1) for name in "ab"]
     task = Task("t", "t", root=True, peak_bytes=0, output_bytes=output_mb * MB, seconds=seconds)
     task.largest_limit_bytes, chosen = 3000 * MB, []
     while name := strategy.choose(task, workers):
@@ -96,6 +96,14 @@ def test_neighbouring_root_tasks_that_are_short_and_small_go_to_one_worker(secon
         worker = workers[name == "b"]
         worker.assigned, worker.free_slots = worker.assigned + 1, worker.free_slots - 1
     assert chosen == ["a"] * together + ["b"] * together
+
+
+def test_a_batch_ends_while_another_worker_is_idle():
+    strategy, workers = Adaptive(), [Worker(name, 3000 * MB) for name in "ab"]
+    task = Task("t", "t", root=True, peak_bytes=0, seconds=0.01, largest_limit_bytes=3000 * MB)
+    assert strategy.choose(task, workers) == "a"
+    workers[0].assigned, workers[0].free_slots = 1, 1
+    assert strategy.choose(task, workers) == "b"
 
 
 def test_a_batch_ends_where_its_worker_would_spill():
