@@ -76,7 +76,7 @@ def test_a_task_that_calls_exit_and_an_actor_that_grows_are_named(tmp_path):
 def test_a_leak_an_idle_worker_and_a_straggler_are_found_and_a_healthy_run_has_none(unequal, tmp_path):
     def leak(index):
         get_worker().__dict__.setdefault("leaked", []).append(np.ones(10_000_000, np.uint8))
-        time.sleep(1.5 if index == 10 else 0.1)
+        time.sleep(0.7 if index == 10 else 0.1)
 
     with ballast.record(unequal, store=tmp_path) as healthy:
         wait(unequal.map(hold, [40] * 40, seconds=0.12, pure=False))

@@ -124,4 +124,4 @@ def test_a_round_that_fails_leaves_no_memory_to_pause_its_workers(client):
     before = sizes()
     with pytest.raises(ZeroDivisionError):
         group_of(client).run("test", part)
-    until(lambda: all(size < before[worker] + 40e6 for worker, size in sizes().items()))
+    until(lambda: all(size < before[worker] + 40e6 for worker, size in sizes().items()), 5)
