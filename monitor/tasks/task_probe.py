@@ -52,8 +52,9 @@ _most_concurrent: dict[Span, int] = {}
 
 def clock_offset(worker: Worker) -> float:
     """Seconds to add to this host's clock to get the scheduler's."""
-    # Dask's estimate jitters with load. Clocks that nearly agree are better than the estimate.
-    return float(worker.scheduler_delay) if abs(worker.scheduler_delay) > 0.5 else 0.0
+    # Dask's estimate errs by up to half of the last heartbeat's round trip, whose weight in ``latency`` is 1/20.
+    # Clocks that nearly agree are better than the estimate.
+    return float(worker.scheduler_delay) if abs(worker.scheduler_delay) > 0.5 + 10 * worker.latency else 0.0
 
 
 def managed_bytes(worker: Worker) -> int:

@@ -209,3 +209,26 @@ def test_finished_recordings_are_not_kept_alive_by_the_scheduler(client, tmp_pat
             assert client.submit(abs, -1, pure=False).result() == 1
         counts.append(alive())
     assert counts[-1] < counts[0] + 3
+
+
+@pytest.mark.parametrize(("stall_seconds", "ahead_seconds"), [(2, 0), (0, 3600)])
+def test_a_slow_heartbeat_moves_no_time_and_another_clock_does(tmp_path, stall_seconds, ahead_seconds):
+    async def last_heartbeat(dask_worker):
+        dask_worker.periodic_callbacks["heartbeat"].stop()
+        await dask_worker.heartbeat()
+        return dask_worker.scheduler_delay
+
+    with cluster_client("500MB") as client:
+        handlers = client.cluster.scheduler.handlers
+        usual = handlers["heartbeat_worker"]
+
+        async def heartbeat(**message):
+            await asyncio.sleep(stall_seconds)
+            answer = usual(**message)
+            return answer | {"time": answer["time"] + ahead_seconds}
+
+        handlers["heartbeat_worker"] = heartbeat
+        assert min(client.run(last_heartbeat).values()) > 0.5
+        with ballast.record(client, store=tmp_path) as run:
+            client.submit(int).result()
+    assert 0 < run.tasks["stop"].max() - ahead_seconds + 0.4 < run.info["figures"]["seconds"] + 0.8

@@ -47,7 +47,7 @@ class _LocalLink(Link):
             for to, envelope in envelopes:
                 inboxes[to].put(envelope)
 
-        worker: Any = SimpleNamespace(id="", scheduler_delay=0.0)
+        worker: Any = SimpleNamespace(id="", scheduler_delay=0.0, latency=0.0)
         sender: Any = SimpleNamespace(send=send, flush=lambda: None)
         super().__init__(worker, lambda: False, sender, rank, roster, inboxes[rank])
         self._tables = tables
