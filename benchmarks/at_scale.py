@@ -18,7 +18,7 @@ from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
 from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.scale import AtScale
-from dask_ballast.prediction.simulator.costs import read_calibration
+from dask_ballast.store.calibration import read_calibration
 
 SHAPE = "2x3GB"
 

@@ -23,10 +23,11 @@ from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.predict import Predictor
-from dask_ballast.prediction.simulator.costs import Costs, read_calibration
+from dask_ballast.prediction.simulator.costs import Costs
 from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.job import SimulatedTask
 from dask_ballast.prediction.simulator.scheduler import Simulation
+from dask_ballast.store.calibration import read_calibration
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.shapes import parse_shape
 

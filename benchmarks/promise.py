@@ -73,7 +73,7 @@ class Cluster(ExitStack):
     def warm(self):
         self.client.run(import_all, [value.__name__ for value in self.job.values() if isinstance(value, ModuleType)])
 
-    def run(self, strategy):
+    def run(self, strategy, name=None, seconds=HANG_SECONDS, until_death=False):
         answer = Future()
 
         def work():
@@ -82,22 +82,26 @@ class Cluster(ExitStack):
             except Exception as error:
                 answer.set_result((error, time.monotonic()))
 
-        name = Path(self.job["__file__"]).stem
+        name, workers = name or Path(self.job["__file__"]).stem, self.client.cluster.scheduler.workers
+        first = set(workers)
         np.ones(2_500_000_000, np.uint8)  # see docs/benchmarks.md
         with suppress(Unanswered), ballast.record(self.client, strategy, store=self.store, name=name) as run:
             began = time.monotonic()
             (thread := threading.Thread(target=work, daemon=True)).start()
-            thread.join(HANG_SECONDS)
+            while thread.is_alive() and time.monotonic() < began + seconds:
+                thread.join(0.2)
+                if until_death and first - set(workers):
+                    break
             if not answer.done() or isinstance(answer.result()[0], Exception):
                 raise Unanswered
         value, ended = answer.result() if answer.done() else (None, time.monotonic())
-        expected = self.job["EXPECTED"]
         if not answer.done():
             end = "hung"
         elif isinstance(value, Exception):
             end = type(value).__name__
         else:
-            end = "right" if value == expected else f"wrong: {value}"
+            # A job that states no answer must repeat its first one.
+            end = "right" if value == self.job.setdefault("EXPECTED", value) else f"wrong: {value}"
         if options.log < logging.CRITICAL:
             print(
                 repr(value), run.events["kind"].value_counts().to_dict(), run.info["figures"]["spilled_bytes"] // 10**6

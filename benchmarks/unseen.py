@@ -1,112 +1,121 @@
-"""Predictions for jobs that the simulator was not developed on: unseen.py --store DIR [JOB...]
+"""Predictions for jobs that the simulator was not developed on: unseen.py MODE --store DIR [JOB...]
 
-Each job is recorded on its own shape and on others, unless the store has those runs. Every shape that the store has for
-a job is then predicted from the run on its own, so those of ``promise.py least --store DIR`` count too.
+shapes  records each job on ample memory, and predicts and runs the two shapes that ``advise`` names, and one more
+deaths  predicts and runs plain Dask at limits around the recorded run's peak, until the first death
+
+Runs that the store holds already are not made again.
 """
 
 import argparse
 import statistics
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import promise
-from dask.utils import parse_bytes
 from harness import load_job, row
 
 import dask_ballast as ballast
 from dask_ballast.cli.calibrate import calibrate
-from dask_ballast.prediction.advise import Adviser
-from dask_ballast.prediction.predict import Predictor
-from dask_ballast.prediction.simulator.costs import read_calibration
-from dask_ballast.store.schema import WorkerShape
+from dask_ballast.store.calibration import read_calibration
 from dask_ballast.store.shapes import parse_shape
-from dask_ballast.store.units import describe_shape
+
+FOLDER = Path(__file__).parent / "unseen_jobs"
+ROUNDS = 3
+RECORDED = ("2x3GB(2 threads)", "dask")
+OTHERS = [("1x3GB", "dask"), ("3x2GB(4 threads)", "adaptive")]
+# Of what the recorded run's fullest worker held above its first sample. A job with less than the least has no cases.
+SHARES, LEAST_BYTES = (0.2, 0.4, 0.6, 1.1, 1.6), 200e6
+# Plain Dask may leave its workers paused for good.
+PATIENCE_SECONDS = 20
 
 
-def settings(job):
-    own = job.get("SHAPE", {"memory": "1500MB", "threads": 2, "count": 2})
-    ample = 3 * parse_bytes(own["memory"])
-    others = [(own | {"memory": ample}, "dask"), (own | {"memory": ample, "threads": 1, "count": 1}, "dask")]
-    others.append((own | {"threads": 2, "count": 3}, "adaptive"))
-    return [(parse_shape([shape]), strategy) for shape, strategy in [(own, "adaptive"), *others]]
+def runs_of(name, job, setting, count, label="", **options):
+    """The first runs of a setting, which are made if they are missing."""
+    label = " ".join([name, *setting, label]).strip()
+    shape = [{"memory": worker.memory_bytes, "threads": worker.threads} for worker in parse_shape(setting[0])]
+    while len(ids := store.runs.query("experiment == @label")["run_id"]) < count:
+        with promise.Cluster(job, shape) as cluster:
+            assert not cluster.run(setting[1], label, **options).end.startswith("wrong")
+    return [store.run(run_id) for run_id in ids[:count]]
 
 
-def by_setting(store, name):
-    found, runs = defaultdict(list), store.runs
-    for run in map(store.run, runs.loc[runs["experiment"] == name, "run_id"]):
-        workers = run.workers.drop_duplicates("worker")[["memory_limit_bytes", "threads"]].astype(int)
-        found[tuple(WorkerShape(*each) for each in workers.to_numpy().tolist()), run.info["strategy"]].append(run)
-    return found
+def median(runs, figure):
+    return statistics.median(run.info["figures"][figure] for run in runs)
 
 
-def finishes(run):
-    return run.status == "ok" and not run.info["figures"]["worker_deaths"]
+def recorded_run(name, job):
+    return sorted(runs_of(name, job, RECORDED, ROUNDS), key=lambda run: run.info["figures"]["seconds"])[ROUNDS // 2]
 
 
-def workers_of(shape):
-    return [{"memory": worker.memory_bytes, "threads": worker.threads} for worker in shape]
+def shapes(name, job, found):
+    advice = (recorded := recorded_run(name, job)).advise()
+    settings = {
+        "advised": (advice.strategies[0].workers, advice.strategy),
+        "plain Dask": (advice.plain_dask.workers, "dask"),
+        "other": OTHERS[sorted(FOLDER.glob("*.py")).index(FOLDER / f"{name}.py") % len(OTHERS)],
+    }
+    for count in range(1, ROUNDS + 1):
+        again = runs_of(name, job, RECORDED, count, "again")
+        runs = {role: runs_of(name, job, setting, count) for role, setting in settings.items()}
+    for figure in ("seconds", "peak_memory_bytes"):
+        found[f"noise in {figure}"].append(
+            median(again, figure) / median(runs_of(name, job, RECORDED, ROUNDS), figure) - 1
+        )
+    for role, (workers, strategy) in settings.items():
+        predicted, its = recorded.predict(workers, strategy=strategy), runs[role]
+        seconds, peak = median(its, "seconds"), median(its, "peak_memory_bytes")
+        # Each run is on a fresh cluster, and imports as the recorded one did.
+        errors = (
+            (predicted.seconds + predicted.one_time_seconds) / seconds - 1,
+            predicted.peak_memory_bytes / peak - 1,
+        )
+        lost = sum(run.status != "ok" or run.info["figures"]["worker_deaths"] > 0 for run in its)
+        row(
+            f"`{name}`",
+            role,
+            f"{workers}, {strategy}",
+            lost,
+            f"{seconds:.1f}",
+            f"{errors[0]:+.0%}",
+            f"{peak / 1e6:,.0f}",
+            f"{errors[1]:+.0%}",
+        )
+        found["error in seconds"].append(errors[0])
+        found["error in peak_memory_bytes"].append(errors[1])
+        found[f"{role}: no death, and within 20%"].append(not lost and abs(errors[0]) <= 0.2)
+        found["inside the range"].append(
+            predicted.seconds_low <= seconds - predicted.one_time_seconds <= predicted.seconds_high
+        )
 
 
-def judge(store, name, errors, advise, roomy):
-    job = load_job(name)
-    for shape, strategy in settings(job):
-        if (shape, strategy) not in by_setting(store, name):
-            promise.once(job, workers_of(shape), strategy)
-    runs, own = by_setting(store, name), settings(job)[1 if roomy else 0]
-    predictor = Predictor(runs[own][0])
-    for (shape, strategy), its in runs.items():
-        if its[0].tasks.empty:  # given one thread, joblib works in the client
-            continue
-        found = predictor.predict(predictor.hardware(shape), strategy)
-        finished, cells = all(map(finishes, its)), ["", "", "", ""]
-        foreseen = not (found.failure or found.worker_deaths)
-        errors["called"].append(foreseen == finished)
-        if finished and foreseen and (shape, strategy) != own:
-            seconds, peak = (
-                statistics.median(run.info["figures"][figure] for run in its)
-                for figure in ("seconds", "peak_memory_bytes")
-            )
-            # Each of these runs is on a fresh cluster, and imports as the recorded one did.
-            warm = seconds - found.one_time_seconds
-            errors["time"].append((found.seconds + found.one_time_seconds) / seconds - 1)
-            errors["memory"].append(found.peak_memory_bytes / peak - 1)
-            errors["inside"].append(found.seconds_low <= warm <= found.seconds_high)
-            cells = [
-                f"{seconds:.1f}",
-                f"{errors['time'][-1]:+.0%}",
-                f"{peak / 1e6:,.0f}",
-                f"{errors['memory'][-1]:+.0%}",
-            ]
-        words = ["yes" if each else "no" for each in (finished, foreseen)]
-        row(f"`{name}`", describe_shape(shape), strategy, len(its), *words, *cells)
-    if advise:
-        _, (best, *_) = Adviser(predictor, None, None, {}).smallest()
-        end = promise.once(job, workers_of(parse_shape(best.workers)), best.strategy)
-        error = (best.seconds + best.one_time_seconds) / end.seconds - 1
-        row(f"`{name}`", "advised", best.workers, best.strategy, f"{end.end}, {end.deaths} deaths", f"{error:+.0%}")
+def deaths(name, job, found):
+    recorded = recorded_run(name, job)
+    first = recorded.samples["rss_bytes"].iloc[0]
+    above = recorded.info["figures"]["peak_worker_bytes"] - first
+    for share in SHARES if above >= LEAST_BYTES else ():
+        workers = f"2x{(first + share * above) / 0.95 / 1e6:.0f}MB(2 threads)"
+        foreseen = bool(recorded.predict(workers, strategy="dask").worker_deaths)
+        (run,) = runs_of(name, job, (workers, "dask"), 1, seconds=PATIENCE_SECONDS, until_death=True)
+        died = bool(run.info["figures"]["worker_deaths"])
+        row(f"`{name}`", workers, run.status, died, foreseen)
+        found["a death, foreseen" if died else "no death, foreseen"].append(died == foreseen)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("jobs", nargs="+")
+    parser.add_argument("mode", choices=["shapes", "deaths"])
+    parser.add_argument("jobs", nargs="*")
     parser.add_argument("--store", type=Path, required=True)
-    parser.add_argument("--advise", action="store_true", help="run the advised shape too")
-    parser.add_argument("--roomy", action="store_true", help="predict from the run with three times the memory")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "Ballast: ")
     promise.options.store = options.store.resolve()
     if not read_calibration(options.store).get("costs"):
         calibrate(["--store", str(options.store)], standalone_mode=False)
-    errors = defaultdict(list)
-    row("job", "shape", "strategy", "runs", "finishes", "predicted", "seconds", "error", "peak MB", "error")
-    for name in options.jobs:
-        judge(ballast.open_store(options.store), name, errors, options.advise, options.roomy)
-    times = np.abs(errors["time"])
-    row("median error in time", f"{np.median(times):.1%}", f"{(times <= 0.2).sum()} of {len(times)} within 20%")
-    row(
-        "measured over predicted time, a twentieth from each end",
-        (1 / (1 + np.quantile(errors["time"], [0.95, 0.05]))).round(2),
-    )
-    row("median error in peak memory", f"{np.median(np.abs(errors['memory'])):.1%}")
-    for name in ("called", "inside"):
-        row(name, f"{sum(errors[name])} of {len(errors[name])}")
+    store, figures = ballast.open_store(promise.options.store), defaultdict(list)
+    for job_name in options.jobs or sorted(path.stem for path in FOLDER.glob("*.py")):
+        globals()[options.mode](job_name, load_job(job_name, FOLDER), figures)
+    for what, values in figures.items():
+        is_error = what.startswith(("error", "noise"))
+        row(what, f"{np.median(np.abs(values)):.1%}" if is_error else f"{sum(values)} of {len(values)}")

@@ -43,7 +43,7 @@ def calibrate(
     as_json: bool,
 ) -> None:
     """Measure a cluster's costs, for predict and advise. EXPERIMENT names a file whose cluster to use."""
-    from dask_ballast.prediction.simulator.costs import write_calibration
+    from dask_ballast.store.calibration import write_calibration
 
     if sum(given is not None for given in (experiment, workers, address)) > 1:
         raise BallastError("give only one of an experiment, --workers and --address")

@@ -17,8 +17,8 @@ from dask_ballast.dashboards.script import script
 from dask_ballast.dashboards.style import colours_of, panel
 from dask_ballast.dashboards.timeline import WAITING, Timeline, needs_scheduler_row, waiting
 from dask_ballast.dashboards.traffic import Pairs, WorkerLines, both_ways, rate, sent
-from dask_ballast.prediction import results
-from dask_ballast.store import units
+from dask_ballast.prediction.results import Point, Prediction
+from dask_ballast.store import predictions, units
 from dask_ballast.store.enums import DEATHS
 
 # Up to DETAILED_WORKERS get a memory figure each. Larger clusters start with one row, as each figure slows the page.
@@ -93,11 +93,11 @@ class RunView:
 
     def update_final_blocks(self, run: Overview) -> bool:
         """Build the blocks of an ended run: lines, latency, predictions and advice. Return whether they changed."""
-        before, curve = self._final_state, results.saved_curve(run.run.path)
-        self._final_state = run.running, results.stamps(run.run.path), curve
+        before, curve = self._final_state, predictions.saved_curve(run.run.path, Point)
+        self._final_state = run.running, predictions.stamps(run.run.path), curve
         if before != self._final_state and not run.running:
-            self._final_blocks = script(run) + latency.of_run(run.run) + predicted(run, results.saved(run.run.path))
-            self._final_blocks += worth_of_memory(curve)
+            self._final_blocks = script(run) + latency.of_run(run.run)
+            self._final_blocks += predicted(run, predictions.saved(run.run.path, Prediction)) + worth_of_memory(curve)
         return before != self._final_state
 
     def _figures(self, run: Overview) -> list[Block]:

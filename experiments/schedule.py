@@ -16,6 +16,7 @@ from dask_ballast.experiments.definition.files import read_keys
 from dask_ballast.experiments.definition.timetable import Timetable, parse_zone
 from dask_ballast.store import provenance
 from dask_ballast.store.errors import BallastError
+from dask_ballast.store.json_files import write_json
 
 _STATE_FORMAT = 1
 # An edit to a file is noticed within this time.
@@ -151,11 +152,10 @@ class Schedule:
             self._store.mkdir(parents=True, exist_ok=True)
             with FileLock(self._store / "schedule-state.lock"):
                 state = self._read()
-                before = json.dumps(state, indent=1, sort_keys=True)
+                before = json.dumps(state, sort_keys=True)
                 yield state
-                if (after := json.dumps(state, indent=1, sort_keys=True)) != before:
-                    (draft := self._store / "schedule.json.new").write_text(after, encoding="utf-8")
-                    draft.replace(self._store / "schedule.json")
+                if json.dumps(state, sort_keys=True) != before:
+                    write_json(self._store / "schedule.json", state)
         except OSError as error:
             reason = f"cannot keep the schedule there ({error.strerror})"
             raise BallastError(f"{self._store}: {reason}; make room, or choose another store") from None

@@ -50,12 +50,13 @@ class Advice:
     # The run that ``--verify`` made on the advised shape: its id, status, seconds and deaths.
     measured: dict[str, Any] | None = None
     predicted: bool = True
-    # Further lines of the text, by where they go.
-    notes: dict[str, list[str]] = field(default_factory=dict)
+    # Further lines of the text.
+    notes: list[str] = field(default_factory=list)
 
     def parts(self) -> list[str | pd.DataFrame]:
         """Lines of text, and tables."""
-        best, knee, plain = self.strategies[0], self.roomy or self.strategies[0], self.plain_dask
+        best, knee = self.strategies[0], self.roomy or self.strategies[0]
+        plain = None if self.plain_dask == best else self.plain_dask
         at_size = f", at size {float(best.changed['size']):,.10g}" if "size" in best.changed else ""
         parts: list[str | pd.DataFrame | None] = [
             f"Predicted, not measured, from run {self.run_id}{at_size}.\n",
@@ -64,7 +65,7 @@ class Advice:
             self._verified(),
             self.outgrowing,
             f"Plain Dask would need {plain.workers}, and take {duration(plain.seconds)}." if plain else None,
-            *self.notes.get("unequal", ()),
+            *self.notes,
             f"On {best.hardware}:",
             pd.DataFrame([{"strategy": each.strategy} | _figures(each) for each in self.strategies]),
             f"\nMore memory saves time up to {knee.workers}, the knee, where it takes {duration(knee.seconds)}.",
@@ -83,7 +84,6 @@ class Advice:
                 {"type": r.machine, "count": r.count, "cost": f"{r.cost:.3g}"} | _figures(r.prediction) for r in rentals
             ]
             parts.append(pd.DataFrame(rows))
-        parts += self.notes.get("rentals", ())
         if caveats := dict.fromkeys(reason for each in (best, *self.scaling[-1:]) for reason in each.caveats):
             parts.append(f"\nOutside what was validated: {'; '.join(caveats)}.")
         return [part for part in parts if part is not None]

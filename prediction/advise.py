@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -16,7 +18,6 @@ from dask_ballast.prediction.advice import Advice, Rental, jobqueue, options, wr
 from dask_ballast.prediction.predict import DEFAULT_LINK_BYTES_PER_SECOND, Predictor
 from dask_ballast.prediction.results import Point, Prediction
 from dask_ballast.prediction.simulator.hardware import Hardware
-from dask_ballast.prediction.simulator.scheduler import TooLarge
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import MAX_WORKERS, MIN_MEMORY_BYTES, Shape, WorkerShape
 from dask_ballast.store.units import duration
@@ -45,26 +46,18 @@ class Adviser:
 
     def advice(self, machines: Sequence[Machine], deadline: float | None, prices: Prices | None) -> Advice:
         # First, while the threads are still those of the run.
-        plain = self._least_bytes(self._predictor.plain_strategy)
-        plain_dask = (
-            self._predict(self._equal(_rounded_up(_MARGIN * plain)), self._predictor.plain_strategy)
-            if plain <= _MOST_BYTES
-            else None
-        )
+        plain = _rounded_up(_MARGIN * self._least_bytes(name := self._predictor.plain_strategy))
+        plain_dask = self._predict(self._equal(plain), name) if plain <= _MOST_BYTES else None
         limit, strategies = self.smallest()
         best, shape = strategies[0], self._equal(limit)
         roomy, unequal = self.roomy(limit, best), self.unequal(limit, best)
         pays, scaling = self.scaling(limit, best.strategy)
-        rentals, notes = self.rentals(machines, deadline, best.strategy), {}
+        rentals, notes = self.rentals(machines, deadline, best.strategy), []
         if unequal:
-            notes["unequal"] = [
-                f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}.",
-                f"  Ballast:        {options(unequal[0], 'adaptive')}\n  dask-jobqueue:  {jobqueue(unequal[0])}",
-            ]
+            notes += [f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}."]
+            notes += [f"  Ballast:        {options(unequal[0], 'adaptive')}\n  dask-jobqueue:  {jobqueue(unequal[0])}"]
         if machines and not rentals:
-            notes["rentals"] = [
-                f"\nNo type runs it without spill or deaths{f' within {duration(deadline)}' if deadline else ''}."
-            ]
+            notes += [f"No type runs it without spill or deaths{f' within {duration(deadline)}' if deadline else ''}."]
         return Advice(
             run_id=best.run_id, workers=written(shape), threads=self.threads, strategy=best.strategy,
             seconds=best.seconds, options=options(shape, best.strategy), jobqueue=jobqueue(shape),
@@ -99,7 +92,7 @@ class Adviser:
         self.threads = _first_of_the_fastest(tried)
         by_name = {strategy: self._predict(self._equal(limit), strategy) for strategy in _STRATEGIES}
         # Exclude strategies that fail with slightly less memory, and, with several threads, all without a guard.
-        lucky = {name for name in by_name if not self._predict(self._equal(limit / _MARGIN), name).is_safe}
+        lucky = {name for name in by_name if not self._is_sure(limit / _MARGIN, name)}
         lucky |= by_name.keys() - {"adaptive"} if self.threads > 1 or not by_name["adaptive"].is_clean else set()
         best = by_name.pop(_first_of_the_fastest({n: p for n, p in by_name.items() if n not in lucky} or by_name))
         return limit, [best, *sorted(by_name.values(), key=lambda each: (not each.is_safe, each.seconds))]
@@ -136,21 +129,14 @@ class Adviser:
     def scaling(self, limit: int, strategy: str) -> tuple[int, list[Prediction]]:
         """The count past which more such workers stop paying, on hosts of their own, and the counts tried."""
         curve: list[Prediction] = []
-        count, knee, before = 1, self._count, math.inf
+        count, knee, before, link = 1, self._count, math.inf, self._link or DEFAULT_LINK_BYTES_PER_SECOND
         while count <= MAX_WORKERS and (before == math.inf or count <= 4 * knee):
-            shape = (WorkerShape(limit, self.threads),) * count
-            try:
-                curve.append(
-                    self._on(Hardware(shape, self._link or DEFAULT_LINK_BYTES_PER_SECOND, self._cores), strategy)
-                )
-            except TooLarge:
+            if found := self._of_count(WorkerShape(limit, self.threads), count, link, self._cores, strategy):
+                curve.append(found)
+                if found.is_safe:
+                    knee, before = count if found.seconds < (1 - _PAYS) * before else knee, found.seconds
+            elif curve:
                 break
-            except BallastError:  # too few workers for its settings, as for a parent or copies
-                pass
-            else:
-                if curve[-1].is_safe:
-                    knee = count if curve[-1].seconds < (1 - _PAYS) * before else knee
-                    before = curve[-1].seconds
             count *= 2
         return knee, curve
 
@@ -161,48 +147,43 @@ class Adviser:
         return sorted(found, key=lambda rental: (rental.cost, rental.prediction.seconds))
 
     def _cheapest(self, machine: Machine, deadline: float, strategy: str) -> Rental | None:
-        def rent(count: int) -> Rental:
-            shape = (WorkerShape(machine.memory_bytes, machine.cores),) * count
-            link = machine.link_bytes_per_second or self._link or DEFAULT_LINK_BYTES_PER_SECOND
-            prediction = self._on(Hardware(shape, link), strategy)
-            return Rental(machine.name, count, count * machine.price * prediction.seconds / 3600, prediction)
+        link = machine.link_bytes_per_second or self._link or DEFAULT_LINK_BYTES_PER_SECOND
+        worker, tried = WorkerShape(machine.memory_bytes, machine.cores), dict[int, Prediction]()
 
-        def will_do(rental: Rental) -> bool:
-            return rental.prediction.is_clean and rental.prediction.seconds <= deadline
+        def will_do(count: int) -> bool:
+            found = self._of_count(worker, count, link, None, strategy)
+            return bool(found and tried.setdefault(count, found).is_clean and found.seconds <= deadline)
 
         # More machines cost more for the same job, so the fewest that will do are the cheapest.
         low, count, fastest = 0, 1, math.inf
-        while True:
-            try:
-                rental = rent(count)
-            except TooLarge:
+        while not will_do(count):
+            if found := tried.get(count):
+                hopeless = found.failure and count >= 4 * self._count and not found.spilled_bytes
+                if hopeless or (found.is_clean and found.seconds >= fastest):
+                    return None
+                fastest = found.seconds if found.is_clean else fastest
+            if count >= MAX_WORKERS or (tried and not found):
                 return None
-            except BallastError:  # too few workers for its settings
-                if count >= MAX_WORKERS:
-                    raise
-                low, count = count, count + 1
-                continue
-            if will_do(rental):
-                break
-            hopeless = rental.prediction.failure and count >= 4 * self._count and not rental.prediction.spilled_bytes
-            if (
-                count >= MAX_WORKERS
-                or hopeless
-                or (rental.prediction.is_clean and rental.prediction.seconds >= fastest)
-            ):
-                return None
-            fastest = rental.prediction.seconds if rental.prediction.is_clean else fastest
             low, count = count, min(MAX_WORKERS, 2 * count)
-        while rental.count - low > 1:
-            between = rent((low + rental.count) // 2)
-            low, rental = (low, between) if will_do(between) else (between.count, rental)
-        return rental
+        count = bisect.bisect_left(range(count), True, low + 1, key=will_do)
+        return Rental(machine.name, count, count * machine.price * tried[count].seconds / HOUR, tried[count])
+
+    def _of_count(
+        self, worker: WorkerShape, count: int, link: float, cores: int | None, strategy: str
+    ) -> Prediction | None:
+        """None if that is too many to simulate, or too few for the workload's settings, as for a parent or copies."""
+        with suppress(BallastError):
+            return self._on(Hardware((worker,) * count, link, cores), strategy)
+        return None
 
     def _least_bytes(self, strategy: str) -> float:
-        limit = _least(lambda limit: self._predict(self._equal(limit), strategy).is_safe, self._floor_bytes)
+        limit = _least(lambda limit: self._is_sure(limit, strategy), self._floor_bytes)
         if limit > _MOST_BYTES and strategy == "adaptive":
             raise BallastError(f"run {self._predictor.run.run_id} finishes on no shape in simulation; record another")
         return limit
+
+    def _is_sure(self, limit: float, strategy: str) -> bool:
+        return self._predictor.is_sure(replace(self._hosts, shape=self._equal(limit)), strategy, self._changed)
 
     def _equal(self, limit: float) -> Shape:
         return (WorkerShape(int(limit), self.threads),) * self._count

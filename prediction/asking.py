@@ -11,12 +11,12 @@ from typing import Any
 from dask_ballast.analysis.runs import Run, StoredRuns
 from dask_ballast.analysis.usage.machines import read_machines
 from dask_ballast.analysis.usage.prices import prices
-from dask_ballast.prediction import results
 from dask_ballast.prediction.advice import Advice
 from dask_ballast.prediction.advise import Adviser
 from dask_ballast.prediction.predict import Predictor
 from dask_ballast.prediction.results import Prediction
 from dask_ballast.prediction.scale import AtScale
+from dask_ballast.store import predictions
 from dask_ballast.store.durations import seconds_of
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.shapes import parse_shape
@@ -49,7 +49,7 @@ def predict(
     found = predictor.predict(
         predictor.hardware(shape, _link(network), cores), strategy or predictor.strategy, _texts(changed)
     )
-    results.save(found, run.path.parent)
+    predictions.save(run.path, found.label, found)
     return found
 
 
@@ -72,7 +72,7 @@ def advise(
     types = read_machines(Path(machines).expanduser()) if machines else []
     adviser = Adviser(_predictor(run, scale), _link(network), cores, _texts(changed))
     advice = adviser.advice(types, seconds, prices(machines))
-    results.save_curve(advice.curve, run.path)
+    predictions.save_curve(run.path, advice.curve)
     return advice
 
 

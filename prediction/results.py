@@ -1,15 +1,10 @@
-"""The result of ``predict``: its text, and its file in the store."""
+"""The result of ``predict``: its figures and its text."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-import warnings
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from html import escape
-from pathlib import Path
 
-from dask_ballast.store.schema import PREDICTIONS
 from dask_ballast.store.units import counted, duration, size
 
 # Spilling less than this share of the cluster's memory is not worth a larger worker.
@@ -111,56 +106,3 @@ class Point:
     cost: float | None
     overflow_bytes: int
     is_knee: bool
-
-
-def save(prediction: Prediction, store: Path) -> None:
-    """It replaces an earlier answer to the same question."""
-    name = hashlib.blake2b(prediction.label.encode(), digest_size=8).hexdigest()
-    _write(store / PREDICTIONS / prediction.run_id / f"{name}.json", asdict(prediction))
-
-
-def save_curve(curve: list[Point], run: Path) -> None:
-    _write(curve_path(run), [asdict(point) for point in curve])
-
-
-def curve_path(run: Path) -> Path:
-    return run.parent / PREDICTIONS / run.stem / "advice" / "curve.json"
-
-
-def saved_curve(run: Path) -> list[Point]:
-    try:
-        return [Point(**point) for point in json.loads(curve_path(run).read_bytes())]
-    except FileNotFoundError:
-        return []
-    except (OSError, ValueError, TypeError):
-        warnings.warn(f"{curve_path(run)}: is damaged; delete it", stacklevel=1)
-        return []
-
-
-def _write(path: Path, value: object) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".new").write_text(json.dumps(value), "utf-8")
-        path.with_suffix(".new").replace(path)
-    except OSError as error:
-        warnings.warn(
-            f"{path.parent}: cannot be written ({error.strerror}), so no dashboard will show this", stacklevel=1
-        )
-
-
-def stamps(run: Path) -> list[tuple[int, Path]]:
-    """The files of a run's predictions with their times, oldest first."""
-    try:
-        return sorted((path.stat().st_mtime_ns, path) for path in (run.parent / PREDICTIONS / run.stem).glob("*.json"))
-    except OSError:  # pruned just now
-        return []
-
-
-def saved(run: Path) -> list[Prediction]:
-    predictions = []
-    for _, path in stamps(run):
-        try:
-            predictions.append(Prediction(**json.loads(path.read_bytes())))
-        except (OSError, ValueError, TypeError):
-            warnings.warn(f"{path}: is damaged; delete it", stacklevel=1)
-    return predictions

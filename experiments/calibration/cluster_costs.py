@@ -17,7 +17,6 @@ from dask_ballast.clusters.recording import Recording
 from dask_ballast.experiments.calibration import worker_tasks
 from dask_ballast.mapping.scheduler.plugin import Placement
 from dask_ballast.mapping.strategies.strategy import Demand
-from dask_ballast.prediction.simulator.costs import spread_of
 from dask_ballast.store.writer import RunWriter
 from dask_ballast.workloads.supersteps.exchange import WorkerGroup
 from dask_ballast.workloads.supersteps.parts import Held
@@ -46,7 +45,9 @@ def calibrate(client: Client, rounds: int, borrowed: bool = False) -> dict[str, 
             for name, value in costs.items() if number else ():  # round 0 only opens the connections
                 found[name].append(max(0.0, value))
         disk = _result(client, names[0], worker_tasks.disk_seconds)
-    spreads = {name: spread_of(values) for name, values in found.items()}
+    spreads = {
+        name: {"median": statistics.median(each), "low": min(each), "high": max(each)} for name, each in found.items()
+    }
     return {"costs": spreads, "workers": len(limits), "rounds": rounds, "measured": time.time()} | (
         {"disk": disk} if disk else {}
     )

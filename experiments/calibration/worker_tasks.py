@@ -58,10 +58,12 @@ def spill_seconds(size: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory(dir=get_worker().local_directory) as folder:
         buffer = SpillBuffer(folder, target=2 * size)
         buffer["block"] = block(size)
-        began = time.perf_counter()
-        buffer.evict()
-        written = time.perf_counter()
-        buffer["block"]
+        # The second pass counts: a worker that spills reuses the pages that it has just freed.
+        for _ in range(2):
+            began = time.perf_counter()
+            buffer.evict()
+            written = time.perf_counter()
+            buffer["block"]
         return (written - began) / size, (time.perf_counter() - written) / size
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from dask_ballast.prediction.models.growth import Growth, Law, input_bytes
 from dask_ballast.prediction.models.plan import BARRIER, Planned, ReplayPlan, Wave
-from dask_ballast.prediction.simulator.scheduler import MAX_TASKS, TooLarge
+from dask_ballast.prediction.simulator.scheduler import MAX_TASKS
+from dask_ballast.store.errors import BallastError
 
 # About how many results Dask joins in one task of a tree.
 _TREE_INPUTS = 8
@@ -27,7 +28,7 @@ def enlarged(growth: Growth, scale: float) -> ReplayPlan:
     tasks = {task.number: task for task in plan.tasks}
     counts = _counts(growth, scale)
     if sum(counts.values()) > MAX_TASKS:
-        raise TooLarge(f"--scale: this would simulate over {MAX_TASKS:,} tasks; give a smaller scale")
+        raise BallastError(f"--scale: this would simulate over {MAX_TASKS:,} tasks; give a smaller scale")
     copies = {number: list(itertools.islice(numbers, count)) for number, count in counts.items()}
 
     def needs(task: Planned, at: int) -> list[int]:

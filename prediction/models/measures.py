@@ -17,14 +17,11 @@ _LEAST_LEFTOVER_BYTES, _LEAST_ONCE_SECONDS = 32 * 2**20, 0.1
 # How long a thread holds the GIL before it must offer it.
 _SWITCH_SECONDS = 0.005
 _LEAK_QUARTERS = 4
-# A task's part of a shared peak may be overstated this many times. More than that is an outlier of its kind.
-_SHARING_ERROR = 2
 
 
 @dataclass(frozen=True)
 class Measures:
-    # Every attempt, with the further columns ``helper_seconds``, ``leftover_bytes``,
-    # and ``leak_bytes``.
+    # Every attempt, with the further columns ``helper_seconds``, ``leftover_bytes`` and ``leak_bytes``.
     tasks: pd.DataFrame
     # What the run spent on first imports and on compiling.
     once_seconds: float
@@ -49,6 +46,19 @@ class _Timeline:
         return np.asarray(sums[last] - sums[first])
 
 
+def base_bytes(samples: pd.DataFrame, tasks: pd.DataFrame) -> int:
+    """What a worker held besides results and tasks, once the job's libraries were loaded."""
+    unmanaged, imports = samples["rss_bytes"] - samples["managed_bytes"], tasks["imported"].astype("boolean")
+    loaded = tasks["stop"].where(imports.fillna(~tasks.duplicated("worker")), tasks["start"].min())
+    loaded = loaded.groupby(tasks["worker"]).max()
+    later = unmanaged[samples["time"] >= samples["worker"].map(loaded).astype(float)].groupby(samples["worker"])
+    # Where peaks fill nearly all the time, no sample shows a worker at rest, but the moment before a task does.
+    before = (tasks["peak_rss_bytes"] - tasks["peak_bytes"])[tasks["start"] >= tasks["worker"].map(loaded)]
+    least = pd.concat([later.min(), before.groupby(tasks["worker"]).min()]).groupby(level=0).min().median()
+    # Results that overstate their sizes make it seem less than the worker began with.
+    return int(np.fmax(least, max(0, unmanaged.groupby(samples["worker"]).first().median())))
+
+
 def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) -> Measures:
     tasks, samples = own_times(run.tasks), run.samples
     tasks["seconds"] = (tasks["stop"] - tasks["start"]).clip(lower=1e-6)
@@ -56,50 +66,39 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     room = (tasks["peak_rss_bytes"] - idle_bytes - tasks["input_bytes"]).clip(lower=0) + tasks["child_bytes"].fillna(0)
     room += tasks["overflow_bytes"].fillna(0)
     tasks["need_bytes"] = np.fmin(tasks["need_bytes"], room.where(tasks["status"] == "ok"))
-    tasks["need_bytes"] = _without_sharing_errors(tasks)
-    tasks = _with_helper_threads(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
+    tasks = _with_neighbours(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
     # The simulator adds this again where a task overflows.
     overflow_cost = tasks["overflow_bytes"].fillna(0) * costs.overflow_seconds
     tasks["cpu_seconds"] -= np.fmin(overflow_cost, tasks["cpu_seconds"] / 2)
-    once = _take_out_first_times(tasks)
-    if run.workers["host"].nunique() == 1:
-        _take_out_crowding(tasks, run.info["machine"]["cores"], costs.crowding)
+    cores = run.info["machine"]["cores"] if run.workers["host"].nunique() == 1 else np.inf
+    _take_out_crowding(tasks, cores, costs.crowding)
+    once = _take_out_first_times(tasks, max(1, tasks["worker"].nunique() / cores))
     lead = tasks["start"].min() - first_submission - len(tasks) * (costs.graph_seconds + costs.scheduler_seconds / 10)
     resting = _resting_bytes(tasks, samples) - idle_bytes
     tasks["leak_bytes"] = _leaks(tasks, resting, run.workers)
-    alone = (tasks["status"] == "ok") & ~tasks["peak_shared"].fillna(True).astype(bool) & (tasks["leak_bytes"] == 0)
-    usual = resting.where(alone).groupby(tasks["prefix"]).transform("median")
+    leftover = (resting - tasks["beside_bytes"]).where((tasks["status"] == "ok") & (tasks["leak_bytes"] == 0))
+    usual = leftover.groupby(tasks["prefix"]).transform("median")
     tasks["leftover_bytes"] = usual.where(usual > _LEAST_LEFTOVER_BYTES, 0)
     return Measures(tasks, once + lead * (lead > _LEAST_ONCE_SECONDS), _overlap(tasks, samples, idle_bytes))
 
 
-def _without_sharing_errors(tasks: pd.DataFrame) -> pd.Series[float]:
-    """Clip estimated needs to their kind's usual one. The largest decides what fits, and would be mostly error."""
-    needs, good = tasks["need_bytes"].astype(float), tasks["status"] == "ok"
-    shared = good & tasks["need_estimated"].fillna(True).astype(bool)
-    alike = [tasks["prefix"], (3 * np.log2(tasks["input_bytes"] + tasks["output_bytes"] + 2**24)).round()]
-    alone = needs.where(good & ~shared).groupby(alike).transform("max")
-    believed = np.fmax(alone, needs.where(shared).groupby(alike).transform("median"))
-    return needs.mask(shared & needs.between(believed, _SHARING_ERROR * believed), believed)
-
-
-def _take_out_crowding(tasks: pd.DataFrame, cores: int, crowding: float) -> None:
+def _take_out_crowding(tasks: pd.DataFrame, cores: float, crowding: float) -> None:
     line, busy = _Timeline(tasks), (1 - tasks["blocked_seconds"] / tasks["seconds"]).clip(0, 1).to_numpy()
     users = line.in_each_task(line.in_each_span(busy) * line.widths) / tasks["seconds"]
     factors = [slowing(count / cores, crowding) for count in users]
     tasks[["cpu_seconds", "helper_seconds"]] = tasks[["cpu_seconds", "helper_seconds"]].div(factors, axis=0)
 
 
-def _with_helper_threads(
-    tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float
-) -> pd.DataFrame:
-    """Add libraries' threads' CPU time to the tasks that ran then, and remove waits for the GIL from blocked time."""
-    helped, others = np.zeros((2, len(tasks)))
+def _with_neighbours(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float) -> pd.DataFrame:
+    """Add what ran beside each task: libraries' threads and other tasks' needs. Remove its waits for the GIL."""
+    helped, others, beside = np.zeros((3, len(tasks)))
     for worker, rows in tasks.groupby("worker").indices.items():
         own, its = tasks.iloc[rows], samples[samples["worker"] == worker]
         line, rates = _Timeline(own), (np.ones(len(own)), (own["cpu_seconds"] / own["seconds"]).to_numpy())
         running, computing = map(line.in_each_span, rates)
         others[rows] = line.in_each_task(running * line.widths) / own["seconds"] - 1
+        needs = own["need_bytes"].to_numpy(float)
+        beside[rows] = line.in_each_task(line.in_each_span(needs) * line.widths) / own["seconds"] - needs
         if len(its):
             process = (its["cpu_percent"].fillna(0) / 100 * its["time"].diff().fillna(0)).cumsum()
             spent = np.diff(np.interp(line.times, its["time"], process - its["spill_seconds"].fillna(0)))
@@ -112,21 +111,26 @@ def _with_helper_threads(
     helper *= max(0.0, 1 - charged / max(helper.sum(), 1e-9))
     contended = others * (tasks["cpu_seconds"] + _SWITCH_SECONDS)
     blocked = (tasks["blocked_seconds"] - contended - helper).clip(lower=0)
-    return tasks.assign(helper_seconds=helper, blocked_seconds=blocked)
+    return tasks.assign(helper_seconds=helper, blocked_seconds=blocked, beside_bytes=beside)
 
 
-def _take_out_first_times(tasks: pd.DataFrame) -> float:
-    """Give attempts that imported modules the median times of their kind. Returns the time removed per worker."""
+def _take_out_first_times(tasks: pd.DataFrame, sharing: float) -> float:
+    """Give attempts that imported modules the median times of their kind. Returns the time removed per worker.
+
+    One thread imports while the others wait for it, and ``sharing`` workers do so on each core.
+    """
     first = tasks["start"] <= tasks.groupby(["worker", "prefix"])["stop"].transform("min")
     first &= tasks["imported"].astype("boolean").fillna(True).astype(bool)
     names = ["cpu_seconds", "blocked_seconds", "helper_seconds"]
     alike = [tasks["prefix"], np.log2(tasks["input_bytes"] + tasks["need_bytes"] + 2**24).round()]
-    later = tasks[[*names, "seconds"]].where(~first).groupby(alike)
-    usual, excess = later.transform("median"), tasks["seconds"] - later["seconds"].transform("max")
-    slow = first & (excess > _LEAST_ONCE_SECONDS)
-    saved = (tasks["seconds"] - usual["seconds"])[slow].groupby([tasks["worker"], tasks["prefix"]]).max()
+    own = tasks[names].assign(whole=tasks[names[:2]].sum(axis=1))
+    later = own.where(~first).groupby(alike)
+    usual = later.transform("median")
+    slow = first & (own["whole"] - later["whole"].transform("max") > _LEAST_ONCE_SECONDS)
+    saved = (own - usual)[slow].groupby([tasks["worker"], tasks["prefix"]])
     tasks.loc[slow, names] = usual.loc[slow, names]
-    return float(saved.sum() / tasks["worker"].nunique())
+    seconds = sharing * saved["cpu_seconds"].max().clip(lower=0) + saved["blocked_seconds"].min().clip(lower=0)
+    return float(seconds.sum() / tasks["worker"].nunique())
 
 
 def _resting_bytes(tasks: pd.DataFrame, samples: pd.DataFrame) -> pd.Series[float]:

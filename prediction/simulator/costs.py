@@ -2,18 +2,9 @@
 
 from __future__ import annotations
 
-import json
-import math
-import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Any
-
-from dask_ballast.store.errors import BallastError
-from dask_ballast.store.schema import CALIBRATION
-
-_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -43,48 +34,7 @@ class Costs:
     # The share by which CPU time grows, for each doubling of the threads that compute on one core.
     crowding: float = 0.0
 
-    def with_overhead(self, factor: float) -> Costs:
-        """With that many times the cost of each task, message and barrier."""
-        names = [
-            f"{part}_seconds" for part in ("graph", "scheduler", "worker", "message", "fetch", "letter", "barrier")
-        ]
-        return replace(self, **{name: getattr(self, name) * factor for name in names})
-
-
-def read_calibration(store: Path) -> dict[str, Any]:
-    """Empty if the store has none."""
-    path = store / CALIBRATION
-    if not path.exists():
-        return {}
-    try:
-        stored: dict[str, Any] = json.loads(path.read_text("utf-8"))
-        newer = stored["format"] > _FORMAT
-        if not newer and not all(0 <= value < math.inf for value in vars(costs_of(stored)).values()):
-            raise ValueError
-    except (OSError, ValueError, KeyError, TypeError):
-        raise BallastError(f"{path}: is damaged; delete it, and run 'ballast calibrate' again") from None
-    if newer:
-        raise BallastError(f"{path}: has format {stored['format']}; upgrade dask-ballast")
-    return stored
-
-
-def write_calibration(store: Path, **parts: Any) -> dict[str, Any]:
-    """Parts that are not given stay as they were."""
-    stored = read_calibration(store) | parts | {"format": _FORMAT}
-    draft = store / f"{CALIBRATION}.new"
-    try:
-        store.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(stored, indent=2), "utf-8")
-        draft.replace(store / CALIBRATION)
-    except OSError as error:
-        raise BallastError(f"{store}: cannot be written ({error.strerror}); choose another store") from None
-    return stored
-
 
 def costs_of(calibration: Mapping[str, Any]) -> Costs:
     measured = calibration.get("costs", {})
     return Costs(**{each.name: measured[each.name]["median"] for each in fields(Costs) if each.name in measured})
-
-
-def spread_of(values: Sequence[float]) -> dict[str, float]:
-    return {"median": statistics.median(values), "low": min(values), "high": max(values)}

@@ -69,7 +69,7 @@ class Node:
         self._ready: list[tuple[Any, int, SimulatedTask]] = []
         self._serials = itertools.count()
         self._leaked_bytes = 0
-        self._wake_at = 0.0
+        self._wake_at, self._watching = 0.0, False
 
     @property
     def is_stuck(self) -> bool:
@@ -99,6 +99,7 @@ class Node:
         if work not in self.memory:
             work.holders.append(self)
             self.memory.put(work)
+            self._watch()
 
     def drop(self, work: SimulatedTask) -> None:
         self.memory.drop(work)
@@ -128,7 +129,6 @@ class Node:
             if need.waiters:
                 self.keep(need)
                 self._simulation.replicated[need] = None
-        self.memory.relieve(self._in_use())
         for need in batch:
             for work in self.coming.pop(need):
                 if work.node is self:
@@ -200,8 +200,8 @@ class Node:
         self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
         memory.grow(self.running[work])
         fatal = taken > room if guarded else memory.rss_bytes > SPILL * limit and self._is_fatal(work)
+        self._watch()
         if guarded:
-            memory.relieve(self._in_use())
             meter, alone = self._simulation.meter, self._simulation.idle_bytes + work.input_bytes + _need(work)
             if not work.notes[2]:  # a movable task overflows only as the first of its kind
                 meter.overflow_bytes = max(meter.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
@@ -212,6 +212,18 @@ class Node:
             self.host.compute(owed, self._run, work, seconds)
         else:
             self._run(work, seconds)
+
+    def _watch(self) -> None:
+        """Dask's monitor spills only what it sees at its next sample."""
+        if not self._watching and self.memory.rss_bytes > SPILL * self.worker.memory_limit_bytes:
+            self._watching = True
+            self._clock.after(SAMPLE_SECONDS * self._simulation.chance.random(), self._sampled)
+
+    def _sampled(self) -> None:
+        self._watching = False
+        if self.alive:
+            self.memory.relieve(self._in_use())
+            self.start_tasks()
 
     def _rest_at(self, leftover_bytes: int) -> None:
         if change := self._simulation.idle_bytes + self._leaked_bytes + leftover_bytes - self.worker.unmanaged_bytes:
@@ -265,8 +277,6 @@ class Node:
                 self._leaked_bytes += work.leak_bytes
                 self._rest_at(0)
             self.keep(work)
-            if self.memory.rss_bytes > SPILL * self.worker.memory_limit_bytes:
-                self.memory.relieve(self._in_use())
             if self._admission:
                 self._admission.note(machine.Ended(work, work.observation(shared)), self._clock.now)
             self._simulation.report(self, work, self._clock.now - began, shared)

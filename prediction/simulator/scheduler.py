@@ -54,10 +54,6 @@ class SimulationResult:
     overflow_bytes: int = 0
 
 
-class TooLarge(BallastError):
-    """More tasks than are simulated."""
-
-
 class _Over(Exception):
     """The script has ended."""
 
@@ -125,7 +121,7 @@ class Simulation:
 
     def make_room(self, tasks: int) -> None:
         if self._count + tasks > MAX_TASKS:
-            raise TooLarge(f"this would simulate over {MAX_TASKS:,} tasks; give fewer workers, or a shorter run")
+            raise BallastError(f"this would simulate over {MAX_TASKS:,} tasks; give fewer workers, or a shorter run")
 
     def submit(self, works: Sequence[SimulatedTask], wanted: Iterable[SimulatedTask]) -> None:
         """Those of ``works`` that the wanted ones need are run."""

@@ -13,7 +13,8 @@ from support import cluster_client, kill, task_row, until
 import dask_ballast as ballast
 from dask_ballast.clusters import viewer
 from dask_ballast.clusters.recording import conclude
-from dask_ballast.prediction import results
+from dask_ballast.prediction.results import Prediction
+from dask_ballast.store import predictions
 from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.tables import EventRow, TransferRow, WorkerRow
 
@@ -140,7 +141,10 @@ def test_the_live_view_follows_runs_marks_a_death_and_predicts_on_demand(store, 
     page.get_by_role("button", name="Predict").click()
     labels = until(lambda: column(page, "predicted", "label"), 60)
     assert labels == ["measured: 2x400MB, round-robin", "predicted 1: 4x1GB, dask"]
-    assert column(page, "predicted", "value") == [run.info["figures"]["seconds"], results.saved(run.path)[0].seconds]
+    assert column(page, "predicted", "value") == [
+        run.info["figures"]["seconds"],
+        predictions.saved(run.path, Prediction)[0].seconds,
+    ]
     assert "not measured" in page.locator(".note", has_text="Hatched bars").inner_text()
 
 

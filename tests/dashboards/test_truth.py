@@ -17,7 +17,8 @@ from support import started, task_row, until
 import dask_ballast as ballast
 from dask_ballast.clusters.recording import conclude
 from dask_ballast.dashboards.report import write_report
-from dask_ballast.prediction import results
+from dask_ballast.prediction.results import Prediction
+from dask_ballast.store import predictions
 from dask_ballast.store.schema import RunInfo
 from dask_ballast.store.tables import SourceRow, WorkerRow
 
@@ -57,9 +58,8 @@ def test_a_failed_runs_page_shows_its_death_its_threads_and_no_measurement(store
         "worker_deaths": 0,
         "failure": None,
     }
-    results.save(
-        results.Prediction(writer.run_id, "2x1GB", "dask", "a host", {}, **figures, **sizes, caveats=["a guess"]), store
-    )
+    guess = Prediction(writer.run_id, "2x1GB", "dask", "a host", {}, **figures, **sizes, caveats=["a guess"])
+    predictions.save(writer.path, guess.label, guess)
     show(page, f"{address}run?id={writer.run_id}")
     assert (column(page, "memory", "time")[-1], column(page, "memory", "peak")[-1]) == (3, 490)
     assert len(set(column(page, "tasks", "y")[:14])) == 14

@@ -13,7 +13,8 @@ from support import cli, task_row
 import dask_ballast as ballast
 from dask_ballast.clusters.recording import conclude
 from dask_ballast.experiments.definition.files import read_experiment
-from dask_ballast.prediction import results
+from dask_ballast.prediction.results import Point
+from dask_ballast.store import predictions
 from dask_ballast.store.tables import StepRow, TransferRow
 
 MINE = """
@@ -95,7 +96,7 @@ def test_advice_has_a_curve_with_a_knee_and_its_shape_runs(store):
     (knee,) = [point for point in advice.curve if point.is_knee]
     assert advice.curve[0].overflow_bytes > knee.overflow_bytes == 0
     assert knee.seconds <= 1.1 * advice.curve[-1].seconds
-    assert results.saved_curve(run.path) == advice.curve
+    assert predictions.saved_curve(run.path, Point) == advice.curve
     assert (advice.measured["status"], advice.measured["worker_deaths"]) == ("ok", 0)
     assert advice.measured["peak_worker_bytes"] < min(advice.plain_dask.worker_limit_bytes.values()) < 500e6
     assert "Measured there" in repr(advice)

@@ -7,7 +7,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
-import pandas as pd
 import pytest
 from support import cli, cluster_client, hold, quick_to_collect, run_sweep
 
@@ -15,14 +14,14 @@ import dask_ballast as ballast
 from dask_ballast.analysis.usage.machines import Machine, read_machines
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.advise import Adviser
-from dask_ballast.prediction.models.measures import _without_sharing_errors
 from dask_ballast.prediction.models.plan import plan_of
 from dask_ballast.prediction.models.rehearsal import Rehearsal
 from dask_ballast.prediction.models.replay import Replay
 from dask_ballast.prediction.predict import Predictor
-from dask_ballast.prediction.simulator.costs import Costs, costs_of, read_calibration
+from dask_ballast.prediction.simulator.costs import Costs, costs_of
 from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.scheduler import Simulation
+from dask_ballast.store.calibration import read_calibration
 from dask_ballast.store.shapes import parse_shape
 from dask_ballast.store.units import describe_shape
 from dask_ballast.workloads.registry import WORKLOADS, Registered
@@ -185,7 +184,7 @@ def test_a_first_import_is_stated_and_is_not_part_of_the_time(client, tmp_path):
     def nap(index, folder=str(tmp_path)):
         sys.path.append(folder)
         __import__("slow_to_import")
-        time.sleep(0.05)
+        time.sleep(0.15)
 
     with ballast.record(client, store=tmp_path) as run:
         client.gather(client.map(nap, range(20)))
@@ -233,13 +232,6 @@ def test_what_arrow_allocates_is_recorded_and_costs_no_time_under_a_guard(client
     assert run.tasks["arrow_bytes"].tolist() == pytest.approx([400e6] * 8, rel=0.02)
     near, far = (predict(run, workers, "adaptive").seconds for workers in ("1x1GB", "1x4GB"))
     assert pytest.approx(near, rel=0.02) == far == pytest.approx(predict(run, "1x4GB", "dask").seconds, rel=0.02)
-
-
-def test_a_stray_share_of_a_peak_is_not_believed_but_an_outlier_is():
-    needs = [100, 110, 120, 115, 190, 900]
-    tasks = pd.DataFrame({"need_bytes": needs, "need_estimated": [False, False, True, True, True, True]})
-    tasks = tasks.assign(status="ok", prefix="alike", input_bytes=0, output_bytes=0)
-    assert _without_sharing_errors(tasks).tolist() == [100, 110, 120, 115, 155, 900]
 
 
 def test_a_run_whose_threads_shared_their_peaks_is_not_contradicted(tmp_path):

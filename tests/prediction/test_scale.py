@@ -83,7 +83,10 @@ def test_tasks_that_grow_in_number_take_their_time_on_any_shape(swept, monkeypat
     assert len([task for task in predictor._forecast.plan.tasks if task.prefix == "nap"]) == 400
     assert predict(predictor, "2x1GB").changed == {"size": "100"}
     for count in (2, 8):
-        hardware, costs = Hardware(parse_shape(f"{count}x1GB"), None, 16), Costs().with_overhead(0.01)
+        hardware, costs = (
+            Hardware(parse_shape(f"{count}x1GB"), None, 16),
+            Costs(**{name: cost / 100 for name, cost in vars(Costs()).items()}),
+        )
         simulation = Simulation(hardware, resolve("adaptive"), costs, 0, 0)
         seconds = simulation.run(predictor._forecast.script(Rehearsal(simulation, {}), {})).seconds
         assert seconds == pytest.approx(400 * 0.05 / count, rel=0.02)
