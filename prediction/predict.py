@@ -191,10 +191,10 @@ class Predictor:
         )
 
     def is_sure(self, hardware: Hardware, strategy: str, changed: Mapping[str, str]) -> bool:
-        """Whether the job finishes with every task in memory under each seed, even if all peaks come together."""
+        """Whether the job finishes with every task in memory under each seed, even in the worst case."""
         keys = self.keys(changed)
         hardware = replace(hardware, shape=self._forecast.reshape(hardware.shape, keys))
-        outcomes, _ = self._simulate(self._forecast, hardware, strategy, keys, 3, overlap=1.0)
+        outcomes, _ = self._simulate(self._forecast, hardware, strategy, keys, 3, worst=True)
         return not (_harm(outcomes) or _median(outcomes, "overflow_bytes"))
 
     def outgrowing(self, shape: Shape) -> str | None:
@@ -224,11 +224,11 @@ class Predictor:
         return _Times(given, pressure, seconds - given - pressure)
 
     def _simulate(
-        self, job: Forecast, hardware: Hardware, strategy: str, keys: Keys, seeds: int, overlap: float | None = None
+        self, job: Forecast, hardware: Hardware, strategy: str, keys: Keys, seeds: int, worst: bool = False
     ) -> tuple[list[SimulationResult], Rehearsal]:
         """Each seed's outcome, and the last one's cluster."""
         outcomes: list[SimulationResult] = []
-        overlap = overlap or (self._measures.overlap if self._measures else 1.0)
+        overlap = None if worst else self._measures.overlap if self._measures else 1.0
         for seed in range(seeds):
             simulation = Simulation(hardware, resolve(strategy, seed), self._costs, self.idle_bytes, seed, overlap)
             cluster = Rehearsal(simulation, self._scales)

@@ -33,7 +33,7 @@ class NodeContext(Protocol):
     meter: Meter
     network: Network
     idle_bytes: int
-    overlap: float
+    overlap: float | None
     guarded: bool
     nodes: dict[str, Node]
     replicated: dict[SimulatedTask, None]
@@ -194,7 +194,7 @@ class Node:
         # A task keeps its inputs alive, though they were spilled to make room for one another.
         kept = max(0, work.input_bytes - memory.managed_bytes) if self.worker.spilled_bytes else 0
         highest = max([_need(other) for other in self.running], default=0)
-        taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work))) + kept
+        taken = int(_need(work) - (1 - (self._simulation.overlap or 1)) * min(highest, _need(work))) + kept
         room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
         self.running[work] = min(taken, max(0, room))
         self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
@@ -252,6 +252,8 @@ class Node:
         """Spill for a task that has just taken its memory, and say whether the nanny kills the worker anyway."""
         memory, limit = self.memory, self.worker.memory_limit_bytes
         reached = memory.rss_bytes
+        if self._simulation.overlap is None:
+            return reached > KILL * limit
         if self._simulation.chance.random() * SAMPLE_SECONDS > work.cpu_seconds + work.blocked_seconds:
             return False  # the peak fell between two of the nanny's samples
         memory.relieve(self._in_use())

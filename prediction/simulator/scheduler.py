@@ -60,9 +60,18 @@ class _Over(Exception):
 
 class Simulation:
     def __init__(
-        self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int, overlap: float = 1.0
+        self,
+        hardware: Hardware,
+        strategy: Strategy,
+        costs: Costs,
+        idle_bytes: int,
+        seed: int,
+        overlap: float | None = 1,
     ) -> None:
-        """``overlap`` is the share of its need that a task holds while another is at its peak."""
+        """``overlap`` is the share of its need that a task holds while another is at its peak.
+
+        None is the worst case: all peaks coincide, the nanny sees each, and no spill comes in time.
+        """
         self.hardware, self.costs, self.idle_bytes, self.overlap = hardware, costs, idle_bytes, overlap
         self._client_seconds = 0.0
         self.guarded = strategy.guards

@@ -139,3 +139,15 @@ def test_a_leak_leaves_dasks_workers_paused_and_is_outrun_by_the_guard():
 
     assert "stay paused" in outcome("dask").failure
     assert (outcome("adaptive").failure, outcome("adaptive").deaths) == (None, {})
+
+
+@pytest.mark.parametrize(("overlap", "dies"), [(1.0, False), (None, True)])
+def test_a_spill_that_comes_in_time_saves_a_worker_but_not_in_the_worst_case(overlap, dies):
+    simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve("dask"), FREE, 0, 0, overlap)
+    simulation.hold(SimulatedTask("held", output_bytes=550 * MB), "w0")
+
+    def script():
+        simulation.submit(works := alike(1, cpu_seconds=1, need_bytes=450 * MB), works)
+        yield works
+
+    assert bool(simulation.run(script()).deaths) == dies
