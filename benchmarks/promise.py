@@ -7,6 +7,7 @@ ample   the time with ample memory, to Dask's
 """
 
 import argparse
+import gc
 import logging
 import os
 import re
@@ -33,7 +34,7 @@ import dask_ballast as ballast
 from dask_ballast.workloads.upkeep import import_all, trim
 
 UNEQUAL = [{"memory": "500MB", "count": 2}, {"memory": "3GB", "count": 2}]
-options = argparse.Namespace(store=None, log=logging.CRITICAL)
+options = argparse.Namespace(store=None, log=logging.CRITICAL, warmed_bytes=2_500_000_000)
 HANG_SECONDS = 240
 MOST_MB = 5000
 # The least limit at which each task fits in memory, and the least at which Dask with one thread finishes.
@@ -84,7 +85,8 @@ class Cluster(ExitStack):
 
         name, workers = name or Path(self.job["__file__"]).stem, self.client.cluster.scheduler.workers
         first = set(workers)
-        np.ones(2_500_000_000, np.uint8)  # see docs/benchmarks.md
+        gc.collect()
+        np.ones(options.warmed_bytes, np.uint8)  # see docs/benchmarks.md
         with suppress(Unanswered), ballast.record(self.client, strategy, store=self.store, name=name) as run:
             began = time.monotonic()
             (thread := threading.Thread(target=work, daemon=True)).start()
@@ -216,6 +218,7 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, default=4)
     parser.add_argument("--store", type=os.path.abspath, help="keep the runs in this folder")
     parser.add_argument("--verbose", dest="log", action="store_const", const=logging.ERROR, default=logging.CRITICAL)
+    parser.set_defaults(warmed_bytes=options.warmed_bytes)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Ballast: ")
     mode = globals()[options.mode]

@@ -113,7 +113,7 @@ if __name__ == "__main__":
     parser.add_argument("--store", type=Path, required=True)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Ballast: ")
-    promise.options.store = options.store.resolve()
+    promise.options.store, promise.options.warmed_bytes = options.store.resolve(), 4_000_000_000
     if not read_calibration(options.store).get("costs"):
         calibrate(["--store", str(options.store)], standalone_mode=False)
     store, figures = ballast.open_store(promise.options.store), defaultdict(list)

@@ -73,10 +73,8 @@ class Advice:
         ]
         if self.scaling:
             pays = counted(self.workers_that_pay, "worker")
-            parts += [
-                f"\nPast {pays}, twice as many save under a fifth of the time.",
-                f"On {self.scaling[0].hardware}:",
-            ]
+            parts.append(f"\nPast {pays}, twice as many save under a fifth of the time.")
+            parts.append(f"On {self.scaling[0].hardware}:")
             parts.append(pd.DataFrame([{"workers": each.workers} | _figures(each) for each in self.scaling]))
         if rentals := self.rentals[:_SHOWN_RENTALS]:
             parts.append(f"\nThe cheapest is {rentals[0].count} x {rentals[0].machine}, one worker on each:")

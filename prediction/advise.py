@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dask_ballast.analysis.usage.accounting import HOUR
 from dask_ballast.analysis.usage.machines import Machine
@@ -36,7 +36,7 @@ _T = TypeVar("_T")
 
 
 class Adviser:
-    def __init__(self, predictor: Predictor, link: float | None, cores: int | None, changed: Mapping[str, str]) -> None:
+    def __init__(self, predictor: Predictor, link: float | None, cores: int | None, changed: Mapping[str, Any]) -> None:
         self._predictor, self._link, self._cores, self._changed = predictor, link, cores, changed
         self._count, self.threads = len(predictor.shape), predictor.shape[0].threads
         # The hosts are those of the recorded shape, whatever limit is being tried.

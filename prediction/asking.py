@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -41,14 +40,11 @@ def predict(
         replace(worker, threads=threads or worker.threads, group=str(at // group) if group else worker.group)
         for at, worker in enumerate(shape)
     )
-    if not strategy and predictor.strategy != run.info["strategy"]:
-        own = run.info["strategy"]
+    if not strategy and predictor.strategy != (own := run.info["strategy"]):
         raise BallastError(
             f"strategy: {own} is not installed, so it cannot be simulated; name one that is, such as dask"
         )
-    found = predictor.predict(
-        predictor.hardware(shape, _link(network), cores), strategy or predictor.strategy, _texts(changed)
-    )
+    found = predictor.predict(predictor.hardware(shape, _link(network), cores), strategy or predictor.strategy, changed)
     predictions.save(run.path, found.label, found)
     return found
 
@@ -70,14 +66,14 @@ def advise(
     except ValueError as error:
         raise BallastError(f"--deadline: {error}") from None
     types = read_machines(Path(machines).expanduser()) if machines else []
-    adviser = Adviser(_predictor(run, scale), _link(network), cores, _texts(changed))
+    adviser = Adviser(_predictor(run, scale), _link(network), cores, changed or {})
     advice = adviser.advice(types, seconds, prices(machines))
     predictions.save_curve(run.path, advice.curve)
     return advice
 
 
 def _predictor(run: Run, scale: float | None) -> Predictor:
-    if scale is not None and not (1 <= scale <= 1e9 and math.isfinite(scale)):
+    if scale is not None and not 1 <= scale <= 1e9:
         raise BallastError("--scale: is not a number from 1; write it like 10")
     return Predictor(run) if scale is None else AtScale(StoredRuns(run.path.parent), run.run_id, scale)
 
@@ -87,7 +83,3 @@ def _link(given: str | None) -> float | None:
         return None if given is None else link_bytes_per_second(given)
     except ValueError:
         raise BallastError(f"--network: cannot read {given!r}; write it like 1Gbit or 100MB/s") from None
-
-
-def _texts(changed: Mapping[str, Any] | None) -> dict[str, str]:
-    return {key: str(value) for key, value in (changed or {}).items()}

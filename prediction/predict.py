@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from dask_ballast.prediction.models.replay import Replay
 from dask_ballast.prediction.results import Prediction
 from dask_ballast.prediction.simulator.costs import costs_of
 from dask_ballast.prediction.simulator.hardware import Hardware
-from dask_ballast.prediction.simulator.scheduler import Simulation, SimulationResult
+from dask_ballast.prediction.simulator.memory import KILL, SimulationResult
+from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.calibration import read_calibration
 from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape, WorkerShape
@@ -36,20 +37,6 @@ _SEEDS, _SEEDED_TASKS = 5, 40_000
 _VALIDATED_WORKERS, _ERROR = 8, 0.6
 # A shape with more threads per core than this, or more than this multiple of the host's memory, needs more hosts.
 _THREADS_PER_CORE, _OVERCOMMIT = 8, 2
-# ``Costs.crowding`` for users' jobs, which mostly stream through memory.
-_CROWDING = 0.05
-# The simulator's typical relative error: in a job's time with ample memory, and in the time that memory pressure adds.
-_AMPLE_ERROR, _PRESSURE_ERROR, _AMPLE_BYTES = 0.07, 0.6, 2**44
-
-
-class _Times(NamedTuple):
-    """A simulated time, in parts that err differently."""
-
-    # The client's pauses, which were measured, and what a slow link adds, whose speed is given.
-    given: float
-    # What unlimited memory would save.
-    pressure: float
-    work: float
 
 
 @dataclass(frozen=True)
@@ -58,8 +45,7 @@ class _Fit:
 
     # How the simulation of the recorded run contradicts that run.
     contradiction: str | None = None
-    # Measured over simulated: for two parts of the time, the peak memory and the traffic.
-    pressure: float = 1.0
+    # Measured over simulated: for the time that is not known, the peak memory and the traffic.
     work: float = 1.0
     memory: float = 1.0
     network: float = 1.0
@@ -78,7 +64,6 @@ class Predictor:
         self._keys: Keys = self.info["settings"].get("workload", {})
         name = (registered := WORKLOADS.get(self._keys.get("kind", ""))) and registered.forecast
         self._recorded = recorded(run, calibration) if name else None
-        self._costs = replace(self._costs, crowding=0.0 if name else _CROWDING)
         self._recorded_job: Forecast = (
             pkgutil.resolve_name(name)(self._recorded) if name else Replay(plan_of(run, self.idle_bytes, self._costs))
         )
@@ -87,31 +72,25 @@ class Predictor:
         self._forecast, self.size, self._doubts = self._recorded_job, 0.0, dict[str, bool]()
         self._once_seconds = self._measures.once_seconds if self._measures else 0.0
         self._faulted = bool((run.events["kind"] == "fault").any())
-        self._seconds_on: dict[object, float] = {}
         self.plain_strategy = "location" if name else "dask"
         self.strategy: str = self.info["strategy"]
         try:
             resolve(self.strategy)
         except BallastError:  # an object of the user's, which the store does not keep
             self.strategy = self.plain_strategy
-        workers = run.workers.drop_duplicates("worker")
+        workers = run.workers.drop_duplicates("worker").set_index("worker").fillna({"memory_limit_bytes": 0})
         self._one_host = workers["host"].nunique() == 1
-        actual = tuple(
-            WorkerShape(int(np.nan_to_num(limit)), int(threads))
-            for _, limit, threads in sorted(
-                zip(workers["worker"], workers["memory_limit_bytes"].astype(float), workers["threads"], strict=True),
-                key=lambda worker: (len(worker[0]), worker[0]),
-            )
-        )
+        workers = workers.loc[sorted(workers.index, key=lambda name: (len(name), name))]
+        actual = tuple(map(WorkerShape, *(map(int, workers[name]) for name in ("memory_limit_bytes", "threads"))))
         # As the experiment gave it, with its groups, before a scan's architecture merged any.
         given = self.info["settings"].get("given_workers")
         self.shape: Shape = tuple(WorkerShape(**worker) for worker in given) if given else actual
-        job, self._scales = self._recorded_job, dict[object, tuple[float, float]]()
+        job, self._scales = self._recorded_job, dict[str | None, tuple[float, float]]()
         hardware = replace(self.hardware(self.shape), shape=job.reshape(self.shape, self._keys))
         self._as_recorded = (job, hardware, self.strategy, self._keys)
         if self._recorded and job.nominal:
             nominal = self._simulate(*self._as_recorded, 1)[1].nominal
-            self._scales.update(scales_of(nominal, self._recorded.tasks, job.by_step))
+            self._scales.update(scales_of(nominal, self._recorded.tasks))
 
     def hardware(self, shape: Shape, link: float | None = None, cores: int | None = None) -> Hardware:
         """The recorded host if the shape fits on it, else a host for each worker."""
@@ -123,10 +102,10 @@ class Predictor:
             return Hardware(shape, None, cores or machine["cores"])
         return Hardware(shape, link or DEFAULT_LINK_BYTES_PER_SECOND, cores)
 
-    def keys(self, given: Mapping[str, str]) -> Keys:
+    def keys(self, given: Mapping[str, Any]) -> Keys:
         """The workload's keys, with the values that ``--set`` gives."""
         keys, settable = dict(self._keys), self._forecast.settable
-        for key, text in given.items():
+        for key, text in zip(given, map(str, given.values()), strict=True):
             if not self._recorded:
                 raise BallastError("--set: is for built-in workloads; a job of your own is replayed as it was")
             if key not in settable:
@@ -141,30 +120,27 @@ class Predictor:
         return keys
 
     def predict(
-        self, hardware: Hardware, strategy: str, changed: Mapping[str, str] | None = None, seeds: int = _SEEDS
+        self, hardware: Hardware, strategy: str, changed: Mapping[str, Any] | None = None, seeds: int = _SEEDS
     ) -> Prediction:
-        keys, changed = self.keys(changed or {}), dict(changed or {})
-        resolve(strategy)
+        changed = {key: str(value) for key, value in (changed or {}).items()}
+        keys, guards = self.keys(changed), resolve(strategy).guards
         fit, given = self._fit, hardware.shape
         hardware = replace(hardware, shape=self._forecast.reshape(given, keys))
         outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, seeds)
-        # The median outcome, from best to worst.
-        typical = sorted(outcomes, key=lambda o: (bool(o.failure), o.deaths.total(), o.spilled_bytes))[
-            len(outcomes) // 2
-        ]
+        typical = sorted(outcomes, key=_badness)[len(outcomes) // 2]
         caveats = self._caveats(hardware, typical) + self._forecast.caveats(hardware.shape, keys)
         error = _ERROR * (2 if caveats else 1)
         percents = (50, 95) if last.latencies and not typical.failure else ()
-        parts = self._times(self._forecast, hardware, strategy, keys, outcomes)
-        seconds = parts.given + fit.pressure * parts.pressure + fit.work * parts.work
-        if resolve(strategy).guards and 0 < _bytes_per_thread(given) <= _bytes_per_thread(self.shape):
+        simulated = _median(outcomes, "seconds")
+        known = self._known_seconds(self._forecast, hardware, strategy, keys, outcomes)
+        seconds = known + fit.work * (simulated - known)
+        room, recorded_room = _bytes_per_thread(given), _bytes_per_thread(self.shape)
+        if guards and 0 < room <= recorded_room:
             seconds += fit.overflow_seconds
         # How far a user's tasks hold their peaks together depends on the threads, and on the room that they have.
-        alike = given[0].threads == self.shape[0].threads and not 0 < _bytes_per_thread(given) < _bytes_per_thread(
-            self.shape
-        )
+        alike = given[0].threads == self.shape[0].threads and not 0 < room < recorded_room
         peak = _median(outcomes, "peak_memory_bytes") * (fit.memory if alike or self._recorded else 1)
-        times = [seconds * outcome.seconds / (sum(parts) or 1) for outcome in outcomes]
+        times = [seconds * outcome.seconds / (simulated or 1) for outcome in outcomes]
         return Prediction(
             run_id=self.run.run_id,
             workers=describe_shape(given),
@@ -180,7 +156,7 @@ class Predictor:
             overflow_bytes=typical.overflow_bytes,
             worker_deaths=typical.deaths.total(),
             failure=typical.failure,
-            worker_peak_bytes={name: typical.worker_peaks.get(name, 0) for name in hardware.names},
+            worker_peak_bytes={name: typical.worker_peaks[name] for name in hardware.names},
             worker_limit_bytes={n: w.memory_bytes for n, w in zip(hardware.names, hardware.shape, strict=True)},
             dying_workers=sorted(typical.deaths, key=lambda name: (len(name), name)),
             caveats=caveats,
@@ -190,45 +166,37 @@ class Predictor:
             outgrowing=self.outgrowing(given),
         )
 
-    def is_sure(self, hardware: Hardware, strategy: str, changed: Mapping[str, str]) -> bool:
-        """Whether the job finishes with every task in memory under each seed, even in the worst case."""
+    def is_sure(self, hardware: Hardware, strategy: str, changed: Mapping[str, Any]) -> bool:
+        """Whether the job finishes with every task in memory under each seed, even if all peaks coincide."""
         keys = self.keys(changed)
         hardware = replace(hardware, shape=self._forecast.reshape(hardware.shape, keys))
-        outcomes, _ = self._simulate(self._forecast, hardware, strategy, keys, 3, worst=True)
-        return not (_harm(outcomes) or _median(outcomes, "overflow_bytes"))
+        outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, 3, worst=True)
+        fatal = {name: KILL * limit for name, limit in zip(last.names, last.limits, strict=True)}
+        # Without a guard, only luck or a timely spill saves a worker that reaches the nanny's threshold.
+        lucky = any(peak > fatal[name] for each in outcomes for name, peak in each.worker_peaks.items())
+        return not ((lucky and not resolve(strategy).guards) or _harm(outcomes) or _median(outcomes, "overflow_bytes"))
 
     def outgrowing(self, shape: Shape) -> str | None:
         """Which kind of task will be the first not to fit, where it is known how they grow."""
         return None
 
-    def _times(
+    def _known_seconds(
         self, job: Forecast, hardware: Hardware, strategy: str, keys: Keys, outcomes: list[SimulationResult]
-    ) -> _Times:
+    ) -> float:
+        """The time that needs no correction: the client's measured pauses, and what a link of a given speed adds."""
         seconds, link = _median(outcomes, "seconds"), hardware.link_bytes_per_second
-
-        def saved_on(better: Hardware) -> float:
-            key = (job, better, strategy, repr(keys), len(outcomes))
-            if key not in self._seconds_on:
-                self._seconds_on[key] = _median(
-                    self._simulate(job, better, strategy, keys, len(outcomes))[0], "seconds"
-                )
-            return max(0.0, seconds - self._seconds_on[key])
-
-        given = _median(outcomes, "client_seconds") if self._measures else 0.0
+        known = _median(outcomes, "client_seconds") if self._measures else 0.0
         if link and _median(outcomes, "network_bytes") / link >= 0.1 * seconds:
-            given = min(seconds, given + saved_on(replace(hardware, link_bytes_per_second=np.inf)))
-        pressure, limits = 0.0, [worker.memory_bytes for worker in hardware.shape]
-        if self._measures and all(limits) and outcomes[0].tasks < _SEEDED_TASKS:
-            ample = [replace(w, memory_bytes=w.memory_bytes * _AMPLE_BYTES // max(limits)) for w in hardware.shape]
-            pressure = min(seconds - given, saved_on(replace(hardware, shape=tuple(ample))))
-        return _Times(given, pressure, seconds - given - pressure)
+            unhindered, _ = self._simulate(job, replace(hardware, link_bytes_per_second=np.inf), strategy, keys, 1)
+            known += max(0.0, seconds - unhindered[0].seconds)
+        return min(seconds, known)
 
     def _simulate(
         self, job: Forecast, hardware: Hardware, strategy: str, keys: Keys, seeds: int, worst: bool = False
     ) -> tuple[list[SimulationResult], Rehearsal]:
         """Each seed's outcome, and the last one's cluster."""
         outcomes: list[SimulationResult] = []
-        overlap = None if worst else self._measures.overlap if self._measures else 1.0
+        overlap = self._measures.overlap if self._measures and not worst else 1.0
         for seed in range(seeds):
             simulation = Simulation(hardware, resolve(strategy, seed), self._costs, self.idle_bytes, seed, overlap)
             cluster = Rehearsal(simulation, self._scales)
@@ -250,22 +218,20 @@ class Predictor:
             return _Fit()
         if harm := _harm(outcomes):
             return _Fit(f"it finished with no death, and here {harm}")
-        parts, seconds = self._times(*as_recorded, outcomes), measured["seconds"] - self._once_seconds
-        # The miss is shared by the parts' variances. What overflow was measured to cost comes before the work's share.
-        missed, doubt = seconds - sum(parts), (_PRESSURE_ERROR * parts.pressure) ** 2
-        share = doubt and doubt / (doubt + (_AMPLE_ERROR * parts.work) ** 2)
-        pressure = float(np.clip(1 + share * missed / (parts.pressure or 1), 0, 3))
-        missed -= (pressure - 1) * parts.pressure
-        overflow = max(0.0, min(missed, float(self.run.tasks.groupby("worker")["overflow_seconds"].sum().max())))
-        work = 1 + (missed - overflow) / (parts.work or np.inf)
+        seconds, simulated = measured["seconds"] - self._once_seconds, _median(outcomes, "seconds")
+        # What overflow was measured to cost explains a miss first.
+        overflow = float(self.run.tasks.groupby("worker")["overflow_seconds"].sum().max())
+        overflow = max(0.0, min(seconds - simulated, overflow))
+        unknown_seconds = simulated - self._known_seconds(*as_recorded, outcomes)
+        work = 1 + (seconds - simulated - overflow) / (unknown_seconds or np.inf)
         # A ratio of byte counts under 100 kB is noise.
         memory, network = (
             measured[name] / found if (found := _median(outcomes, name)) and (measured.get(name) or 0) > 1e5 else 1.0
             for name in ("peak_memory_bytes", "network_bytes")
         )
-        contradiction = None if 0.5 <= work <= 2 else f"it took {duration(seconds)}, and here {duration(sum(parts))}"
+        contradiction = None if 0.5 <= work <= 2 else f"it took {duration(seconds)}, and here {duration(simulated)}"
         work, memory, network = (min(2.0, max(0.5, ratio)) for ratio in (work, memory, network))
-        return _Fit(contradiction, pressure, work, memory, network, overflow)
+        return _Fit(contradiction, work, memory, network, overflow)
 
     def _caveats(self, hardware: Hardware, outcome: SimulationResult) -> list[str]:
         recorded = self.info["strategy"]
@@ -286,9 +252,13 @@ def _bytes_per_thread(shape: Shape) -> float:
     return sum(worker.memory_bytes for worker in shape) / sum(worker.threads for worker in shape)
 
 
+def _badness(outcome: SimulationResult) -> tuple[bool, int, int]:
+    return bool(outcome.failure), outcome.deaths.total(), outcome.spilled_bytes
+
+
 def _harm(outcomes: list[SimulationResult]) -> str | None:
     """The worst failure or deaths among the seeds, in words."""
-    worst = max(outcomes, key=lambda outcome: (bool(outcome.failure), outcome.deaths.total()))
+    worst = max(outcomes, key=_badness)
     return worst.failure or (f"{counted(worst.deaths.total(), 'worker')} would die" if worst.deaths else None)
 
 

@@ -37,11 +37,11 @@ class AtScale(Predictor):
         limit = max(worker.memory_bytes or 2**60 for worker in shape)
         if not (first := first_to_outgrow(self._growth, Thresholds().ceiling_bytes(limit) - self.idle_bytes)):
             return "No kind of task grows so as to outgrow a worker."
-        known = evidence(self.run)
-        attempts = known.tasks[known.tasks["prefix"] == first.kind].nlargest(1, "need_bytes").to_dict("records")
+        (scale, kind), known = first, evidence(self.run)
+        attempts = known.tasks[known.tasks["prefix"] == kind].nlargest(1, "need_bytes").to_dict("records")
         places = "".join(f" {place}" for place in known.places(attempts)[:1])
-        reached = float(f"{first.scale * self._growth.sizes[-1]:.2g}")
-        return f"The first kind to outgrow a worker of {size(limit)} is {first.kind}, at size {reached:,.10g}.{places}"
+        reached = float(f"{scale * self._growth.sizes[-1]:.2g}")
+        return f"The first kind to outgrow a worker of {size(limit)} is {kind}, at size {reached:,.10g}.{places}"
 
 
 def _by_size(store: StoredRuns, name: str) -> dict[float, Run]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -27,9 +27,6 @@ class Cost(NamedTuple):
     output_bytes: float = 0
     seconds: float = 0
     need_bytes: float = 0
-    # The size of the output on the wire, as a share of that in memory.
-    packed: float = 1
-    blocked_seconds: float = 0
 
 
 class Stage(NamedTuple):
@@ -42,6 +39,8 @@ class Stage(NamedTuple):
     held_bytes: NDArray[Any] | None = None
     # With several slices, computing one overlaps with sending another.
     slices: int = 1
+    # What a byte takes to pack, send and unpack, where that is more than the calibrated cost of sending it.
+    byte_seconds: float = 0.0
 
 
 class Movable(NamedTuple):
@@ -65,6 +64,7 @@ class Recorded:
     workers: int
     # What all workers held when the timer started.
     held_bytes: int
+    sent_bytes: int
     tasks: pd.DataFrame
     steps: pd.DataFrame
     own_table: Callable[[str], pd.DataFrame]
@@ -85,13 +85,12 @@ class SimulatedCluster(Protocol):
     def hold(self, phase: str, worker: int, size: float) -> Held: ...
     def map_buckets(self, homes: Sequence[str], demand: Demand) -> parts.Mapping: ...
     def make_room(self, tasks: int) -> None: ...
-    def add(self, part: Part, cost: Cost, like_step: int = 0) -> Held: ...
+    def add(self, part: Part, cost: Cost) -> Held: ...
     def submit(self, wanted: Sequence[Held]) -> Script: ...
     def balance(self, pieces: Sequence[Movable], readers: Sequence[Sequence[int]], moving: bool) -> Script: ...
     def round(self) -> Script: ...
     def stage(self, stage: Stage) -> Script: ...
     def compute(self, seconds: float) -> Script: ...
-    def release(self, results: Iterable[Held]) -> None: ...
 
 
 class Forecast:
@@ -100,8 +99,6 @@ class Forecast:
     settable: ClassVar[Settable] = {}
     # Whether its costs are nominal, and are scaled so that each phase takes what it took in the recorded run.
     nominal: ClassVar[bool] = True
-    # Whether costs are scaled for each superstep separately. ``like_step`` then names the recorded superstep.
-    by_step: ClassVar[bool] = False
 
     def reshape(self, shape: Shape, keys: Keys) -> Shape:
         return shape

@@ -54,6 +54,7 @@ def calibrate(client: Client, rounds: int, borrowed: bool = False) -> dict[str, 
 
 
 def _round(client: Client, names: Sequence[str], size: int) -> dict[str, float]:
+    """What fills memory is done twice: the first time also pays for pages that a virtual machine had given back."""
     costs = _per_task(client)
     one_task = costs["graph_seconds"] + costs["scheduler_seconds"] + costs["worker_seconds"]
     costs["barrier_seconds"] = barrier = statistics.median(_barrier(client, names) for _ in range(_BARRIERS))
@@ -64,11 +65,11 @@ def _round(client: Client, names: Sequence[str], size: int) -> dict[str, float]:
         costs["letter_seconds"] = max(
             WorkerGroup(client, names, [()] * len(names)).run("calibrate", worker_tasks.swap_seconds)
         )
-        step = Superstep(client)
-        finish(block := step.submit([step.add("calibrate-block", names[0], worker_tasks.block, size)]))
-        costs["byte_seconds"] = (_timed(_result, client, names[1], len, *block) - barrier) / size
+        empty, full = (min(_transfer(client, names, each) for _ in range(2)) for each in (0, size))
+        costs["byte_seconds"] = (full - empty) / size
     costs["spill_seconds"], costs["unspill_seconds"] = _result(client, names[0], worker_tasks.spill_seconds, size)
-    costs["overflow_seconds"] = _result(client, names[0], worker_tasks.overflow_seconds, size)
+    for _ in range(2):
+        costs["overflow_seconds"] = _result(client, names[0], worker_tasks.overflow_seconds, size)
     return costs
 
 
@@ -90,7 +91,9 @@ def _per_task(client: Client) -> dict[str, float]:
     # The tasks wait behind a gate, so that the graph's arrival is timed apart from their scheduling.
     step, opened, reached = Superstep(client), Event(client=client), Event(client=client)
     gate = step.add("calibrate-gate", None, worker_tasks.gate, reached, opened)
-    futures = step.submit([step.add("calibrate-task", None, worker_tasks.nothing, gate) for _ in range(_TASKS)])
+    # As in real jobs, results are used and released, and tasks end too far apart to share their messages.
+    made = [step.add("calibrate-make", None, worker_tasks.nap, gate) for _ in range(_TASKS // 2)]
+    futures = step.submit([step.add("calibrate-use", None, worker_tasks.nap, each) for each in made])
     reached.wait()
     arrived = used()
     opened.set()
@@ -112,6 +115,12 @@ def _barrier(client: Client, names: Sequence[str]) -> float:
     step = Superstep(client)
     client.gather(step.submit([step.add("calibrate-barrier", name, worker_tasks.nothing) for name in names]))
     return time.perf_counter() - began
+
+
+def _transfer(client: Client, names: Sequence[str], size: int) -> float:
+    step = Superstep(client)
+    finish(block := step.submit([step.add("calibrate-block", names[0], worker_tasks.block, size)]))
+    return _timed(_result, client, names[1], len, *block)
 
 
 def _chain(client: Client, names: Sequence[str]) -> None:

@@ -18,11 +18,15 @@ from numpy.typing import NDArray
 
 from dask_ballast.workloads.text.blocks import BlockFile
 
-_DISK_BYTES = 2**25
+_DISK_BYTES, _NAP_SECONDS = 2**25, 0.005
 
 
 def nothing(*inputs: object) -> None:
     pass
+
+
+def nap(*inputs: object) -> None:
+    time.sleep(_NAP_SECONDS)
 
 
 def gate(reached: Event, opened: Event) -> None:

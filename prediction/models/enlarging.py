@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
+
+import numpy as np
 
 from dask_ballast.prediction.models.growth import Growth, Law, input_bytes
 from dask_ballast.prediction.models.plan import BARRIER, Planned, ReplayPlan, Wave
@@ -15,12 +15,7 @@ from dask_ballast.store.errors import BallastError
 
 # About how many results Dask joins in one task of a tree.
 _TREE_INPUTS = 8
-_FURTHEST_SCALE = 1e6
-
-
-class Outgrowing(NamedTuple):
-    kind: str
-    scale: float
+_SCALES = np.geomspace(1e-3, 1e6, 2100)
 
 
 def enlarged(growth: Growth, scale: float) -> ReplayPlan:
@@ -62,8 +57,8 @@ def enlarged(growth: Growth, scale: float) -> ReplayPlan:
     return replace(plan, waves=waves, client_factor=growth.client.factor(scale))
 
 
-def first_to_outgrow(growth: Growth, room_bytes: float) -> Outgrowing | None:
-    """The kind whose largest task is the first not to fit that room, with its inputs."""
+def first_to_outgrow(growth: Growth, room_bytes: float) -> tuple[float, str] | None:
+    """The least scale at which a task does not fit that room with its inputs, and its kind."""
     tasks = {task.number: task for task in growth.largest.tasks}
     largest: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
     for task in tasks.values():
@@ -74,13 +69,9 @@ def first_to_outgrow(growth: Growth, room_bytes: float) -> Outgrowing | None:
         kind = growth.kinds[prefix]
         gathers = kind.reduces and not any(growth.kinds[a].output.power for a, b in growth.edges if b == prefix)
         laws = (Law(), Law()) if gathers else (kind.inputs, max(kind.need, kind.output))
-        low, high = 1e-3, _FURTHEST_SCALE
-        while high > 1.01 * low:
-            scale = math.sqrt(low * high)
-            fits = inputs * laws[0].factor(scale) + need * laws[1].factor(scale) <= room_bytes
-            low, high = (scale, high) if fits else (low, scale)
-        found += [Outgrowing(prefix, high)] * (high < _FURTHEST_SCALE)
-    return min(found, key=lambda each: each.scale, default=None)
+        too_large = inputs * laws[0].factor(_SCALES) + need * laws[1].factor(_SCALES) > room_bytes
+        found += [(float(scale), prefix) for scale in _SCALES[too_large][:1]]
+    return min(found, default=None)
 
 
 def _counts(growth: Growth, scale: float) -> dict[int, int]:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,8 @@ class Law(NamedTuple):
     power: float = 0.0
     share: float = 1.0
 
-    def factor(self, scale: float) -> float:
-        return float(1 - self.share + self.share * scale**self.power)
+    def factor(self, scale: Any) -> Any:
+        return 1 - self.share + self.share * scale**self.power
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,8 @@ class KindGrowth:
     reduces: bool
 
     def grown(self, takes: Takes, scale: float) -> Takes:
-        laws = (self.seconds, self.blocked, self.seconds, self.output, *[self.need] * 3, self.shuffled)
+        laws = (self.seconds, self.blocked, self.seconds, Law(), self.output, *[self.need] * 3, self.shuffled)
         return Takes(*(value * law.factor(scale) for value, law in zip(takes, laws, strict=True)))
-
-
-class _KindMeans(NamedTuple):
-    """One kind of task in one run: the number of its tasks, and their means."""
-
-    number: float
-    seconds: float
-    blocked: float
-    output: float
-    need: float
-    inputs: float
-    shuffled: float
 
 
 class Growth:
@@ -68,18 +56,17 @@ class Growth:
         """Raises BallastError where the runs do not support an answer."""
         self._name, self.sizes = name, sorted(plans)
         if self.sizes[-1] < _LEAST_SPAN * self.sizes[0]:
-            self._refuse(
-                f"its largest size is not {_LEAST_SPAN} times its least; sweep size over three, like [1, 2, 4]"
-            )
+            self._refuse(f"its largest size is not {_LEAST_SPAN} times its least; sweep three sizes, like [1, 2, 4]")
         ordered = [plans[size] for size in self.sizes]
         self.largest, seen = ordered[-1], [_kinds(plan) for plan in ordered]
         stages = [_stages(plan) for plan in ordered]
         if stages[-1] > 2 and self._slope(stages) > 0.5:
             self._refuse("it has more stages at each size, and waits for each; let size change its data, not its loops")
-        self._total_seconds = sum(it.number * (it.seconds + it.blocked) for it in seen[-1].values())
+        self._total_seconds = sum(number * (cpu + blocked) for number, cpu, blocked, *_ in seen[-1].values())
         own = {task.prefix for task in self.largest.tasks if "function" in task.notes}
         self.kinds = {
-            prefix: self._kind(prefix, [each.get(prefix) for each in seen], prefix in own) for prefix in seen[-1]
+            prefix: self._kind(prefix, [each.get(prefix, means * np.nan) for each in seen], prefix in own)
+            for prefix, means in seen[-1].items()
         }
         edges = [_edges(plan) for plan in ordered]
         self.edges = {pair: self._exact([each[pair] for each in edges]) for pair in edges[-1]}
@@ -91,9 +78,8 @@ class Growth:
     def _refuse(self, why: str) -> None:
         raise BallastError(f"--scale: the runs of {self._name} do not support an answer: {why}")
 
-    def _kind(self, prefix: str, seen: list[_KindMeans | None], is_own: bool) -> KindGrowth:
-        it = _KindMeans(*np.array([each or (math.nan,) * len(_KindMeans._fields) for each in seen]).T)
-        numbers, seconds, blocked, outputs, needs, inputs, shuffled = (np.asarray(each) for each in it)
+    def _kind(self, prefix: str, seen: list[np.ndarray], is_own: bool) -> KindGrowth:
+        numbers, seconds, blocked, outputs, needs, inputs, shuffled = np.transpose(seen)
         if np.isnan(numbers[:-1]).all():  # such as a level of a tree, which only a larger job has
             return KindGrowth(Law(1), Law(), Law(), Law(), Law(), Law(), Law(), reduces=False)
         matters = numbers[-1] * (seconds[-1] + blocked[-1]) > _MATTERS * self._total_seconds
@@ -157,13 +143,14 @@ def input_bytes(task: Planned, tasks: Mapping[int, Planned]) -> float:
     return sum(tasks[number].takes.output_bytes for number in task.needs if number in tasks)
 
 
-def _kinds(plan: ReplayPlan) -> dict[str, _KindMeans]:
+def _kinds(plan: ReplayPlan) -> dict[str, np.ndarray]:
+    """For each kind, its number of tasks, and then their means in the order of ``KindGrowth``."""
     tasks, rows = {task.number: task for task in plan.tasks}, defaultdict(list)
     for task in tasks.values():
         it = task.takes
         times = (it.cpu_seconds + it.helper_seconds, it.blocked_seconds)
         rows[task.prefix].append((*times, it.output_bytes, it.need_bytes, input_bytes(task, tasks), it.shuffled_bytes))
-    return {prefix: _KindMeans(len(its), *np.mean(its, axis=0)) for prefix, its in rows.items()}
+    return {prefix: np.r_[len(its), np.mean(its, axis=0)] for prefix, its in rows.items()}
 
 
 def _edges(plan: ReplayPlan) -> Counter[tuple[str, str]]:

@@ -9,19 +9,18 @@ import pandas as pd
 
 from dask_ballast.analysis.runs import Run
 from dask_ballast.prediction.models.recorded import own_times
-from dask_ballast.prediction.simulator.clock import slowing
 from dask_ballast.prediction.simulator.costs import Costs
 
 # Leftover memory and import time below these are noise.
 _LEAST_LEFTOVER_BYTES, _LEAST_ONCE_SECONDS = 32 * 2**20, 0.1
-# How long a thread holds the GIL before it must offer it.
-_SWITCH_SECONDS = 0.005
+# How long a thread holds the GIL before it must offer it, and the least wait for it that tells a kind's share.
+_SWITCH_SECONDS, _LEAST_WAIT_SECONDS = 0.005, 0.05
 _LEAK_QUARTERS = 4
 
 
 @dataclass(frozen=True)
 class Measures:
-    # Every attempt, with the further columns ``helper_seconds``, ``leftover_bytes`` and ``leak_bytes``.
+    # Every attempt, with ``helper_seconds``, ``gil_share``, ``beside_bytes``, ``leftover_bytes`` and ``leak_bytes``.
     tasks: pd.DataFrame
     # What the run spent on first imports and on compiling.
     once_seconds: float
@@ -34,7 +33,7 @@ class _Timeline:
 
     def __init__(self, tasks: pd.DataFrame) -> None:
         self.times, self._at = np.unique(np.r_[tasks["start"], tasks["start"] + tasks["seconds"]], return_inverse=True)
-        self.widths = np.diff(self.times)
+        self.widths, self._seconds = np.diff(self.times), tasks["seconds"].to_numpy()
 
     def in_each_span(self, of_tasks: np.ndarray) -> np.ndarray:
         """The sum over the tasks that run then."""
@@ -44,6 +43,10 @@ class _Timeline:
         """The sum over the spans in which it runs."""
         (first, last), sums = self._at.reshape(2, -1), np.r_[0, np.cumsum(of_spans)]
         return np.asarray(sums[last] - sums[first])
+
+    def beside(self, of_tasks: np.ndarray) -> np.ndarray:
+        """For each task, the mean over its time of the sum over the others that run then."""
+        return np.asarray(self.in_each_task(self.in_each_span(of_tasks) * self.widths) / self._seconds - of_tasks)
 
 
 def base_bytes(samples: pd.DataFrame, tasks: pd.DataFrame) -> int:
@@ -71,7 +74,6 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     overflow_cost = tasks["overflow_bytes"].fillna(0) * costs.overflow_seconds
     tasks["cpu_seconds"] -= np.fmin(overflow_cost, tasks["cpu_seconds"] / 2)
     cores = run.info["machine"]["cores"] if run.workers["host"].nunique() == 1 else np.inf
-    _take_out_crowding(tasks, cores, costs.crowding)
     once = _take_out_first_times(tasks, max(1, tasks["worker"].nunique() / cores))
     lead = tasks["start"].min() - first_submission - len(tasks) * (costs.graph_seconds + costs.scheduler_seconds / 10)
     resting = _resting_bytes(tasks, samples) - idle_bytes
@@ -82,23 +84,15 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     return Measures(tasks, once + lead * (lead > _LEAST_ONCE_SECONDS), _overlap(tasks, samples, idle_bytes))
 
 
-def _take_out_crowding(tasks: pd.DataFrame, cores: float, crowding: float) -> None:
-    line, busy = _Timeline(tasks), (1 - tasks["blocked_seconds"] / tasks["seconds"]).clip(0, 1).to_numpy()
-    users = line.in_each_task(line.in_each_span(busy) * line.widths) / tasks["seconds"]
-    factors = [slowing(count / cores, crowding) for count in users]
-    tasks[["cpu_seconds", "helper_seconds"]] = tasks[["cpu_seconds", "helper_seconds"]].div(factors, axis=0)
-
-
 def _with_neighbours(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float) -> pd.DataFrame:
     """Add what ran beside each task: libraries' threads and other tasks' needs. Remove its waits for the GIL."""
-    helped, others, beside = np.zeros((3, len(tasks)))
+    helped, beside, others, busy = np.zeros((4, len(tasks)))
     for worker, rows in tasks.groupby("worker").indices.items():
         own, its = tasks.iloc[rows], samples[samples["worker"] == worker]
-        line, rates = _Timeline(own), (np.ones(len(own)), (own["cpu_seconds"] / own["seconds"]).to_numpy())
-        running, computing = map(line.in_each_span, rates)
-        others[rows] = line.in_each_task(running * line.widths) / own["seconds"] - 1
-        needs = own["need_bytes"].to_numpy(float)
-        beside[rows] = line.in_each_task(line.in_each_span(needs) * line.widths) / own["seconds"] - needs
+        line, ones = _Timeline(own), np.ones(len(own))
+        awake = (1 - own["blocked_seconds"] / own["seconds"]).clip(0, 1)
+        running, computing = map(line.in_each_span, np.array([ones, own["cpu_seconds"] / own["seconds"]], float))
+        others[rows], busy[rows], beside[rows] = map(line.beside, np.array([ones, awake, own["need_bytes"]], float))
         if len(its):
             process = (its["cpu_percent"].fillna(0) / 100 * its["time"].diff().fillna(0)).cumsum()
             spent = np.diff(np.interp(line.times, its["time"], process - its["spill_seconds"].fillna(0)))
@@ -109,9 +103,14 @@ def _with_neighbours(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, n
     helper = (tasks["seconds"] * sums["helped"] / sums["seconds"]).clip(lower=0)
     charged = len(tasks) * costs.worker_seconds + 1.5 * network_bytes * costs.byte_seconds
     helper *= max(0.0, 1 - charged / max(helper.sum(), 1e-9))
-    contended = others * (tasks["cpu_seconds"] + _SWITCH_SECONDS)
-    blocked = (tasks["blocked_seconds"] - contended - helper).clip(lower=0)
-    return tasks.assign(helper_seconds=helper, blocked_seconds=blocked, beside_bytes=beside)
+    # The wait if all CPU time held the GIL: as in any queue, it grows with the others' load, up to a turn for each.
+    most = np.minimum(others, busy / (1 - busy).clip(1e-9)).clip(0) * (tasks["cpu_seconds"] + _SWITCH_SECONDS)
+    blocked = (tasks["blocked_seconds"] - helper).clip(lower=0)
+    sums = pd.DataFrame({"waited": np.minimum(blocked, most), "most": most}).groupby(tasks["prefix"]).transform("sum")
+    # A thread waits only where both it and another want the GIL.
+    held = np.sqrt(sums["waited"] / (sums["most"] + _LEAST_WAIT_SECONDS))
+    blocked = (blocked - most).clip(lower=0)
+    return tasks.assign(helper_seconds=helper, blocked_seconds=blocked, beside_bytes=beside, gil_share=held)
 
 
 def _take_out_first_times(tasks: pd.DataFrame, sharing: float) -> float:

@@ -23,6 +23,7 @@ class Takes(NamedTuple):
     cpu_seconds: float = 0.0
     blocked_seconds: float = 0.0
     helper_seconds: float = 0.0
+    gil_share: float = 0.0
     output_bytes: float = 0
     need_bytes: float = 0
     leftover_bytes: float = 0
@@ -86,11 +87,9 @@ def plan_of(run: Run, idle_bytes: int, costs: Costs) -> ReplayPlan:
             tasks = [attempts.planned(time, *entry) for entry in entries]
             waves.append(Wave(time, tasks, graph["wants"], graph.get("dropped", [])))
             entries = []
-    fetched = measures.tasks["fetched_bytes"].sum(min_count=1)
-    if len(workers) > 1 and not figures.get("worker_deaths") and (figures.get("network_bytes") or 0) > fetched:
-        _size_shuffles(waves, (figures["network_bytes"] - fetched) * len(workers) / (len(workers) - 1))
-    else:
-        _size_shuffles(waves, None)
+    shuffled = (figures.get("network_bytes") or 0) - measures.tasks["fetched_bytes"].sum(min_count=1)
+    is_known = len(workers) > 1 and not figures.get("worker_deaths") and shuffled > 0
+    _size_shuffles(waves, shuffled * len(workers) / (len(workers) - 1) if is_known else None)
     end = Wave(float(figures.get("seconds") or run.samples["time"].max()), [], [], [])
     return ReplayPlan([*waves, end], measures, workers, run.status in ("ok", "wrong"))
 

@@ -14,8 +14,8 @@ from dask_ballast.store import reader
 from dask_ballast.store.errors import BallastError
 from dask_ballast.workloads.forecast import Recorded
 
-# Factors for time and for need: by phase and superstep, by phase, and under None for any other.
-Scales = Mapping[Any, tuple[float, float]]
+# Factors for time and for need: by phase, and under None for any other.
+Scales = Mapping[str | None, tuple[float, float]]
 
 
 def recorded(run: Run, calibration: Mapping[str, Any]) -> Recorded:
@@ -28,6 +28,7 @@ def recorded(run: Run, calibration: Mapping[str, Any]) -> Recorded:
         seconds=run.info["figures"]["seconds"],
         workers=run.workers["worker"].nunique(),
         held_bytes=int(run.samples.groupby("worker")[["managed_bytes", "spilled_bytes"]].first().sum().sum()),
+        sent_bytes=run.info["figures"].get("network_bytes") or 0,
         tasks=own_times(run.tasks.query("status == 'ok'").drop_duplicates("key")),
         steps=run.steps,
         own_table=partial(reader.read_frame, run.path),
@@ -35,23 +36,14 @@ def recorded(run: Run, calibration: Mapping[str, Any]) -> Recorded:
     )
 
 
-def scales_of(nominal: Mapping[tuple[str, int], list[float]], tasks: pd.DataFrame, by_step: bool) -> Scales:
+def scales_of(nominal: Mapping[str, Any], tasks: pd.DataFrame) -> Scales:
     """What makes each phase cost what its recorded tasks did."""
-    rows = [(*key, *sums) for key, sums in nominal.items()]
-    measured = (tasks if by_step else tasks.assign(step=0)).groupby(["prefix", "step"])[["cpu_seconds", "need_bytes"]]
-    both = pd.DataFrame(rows, columns=["prefix", "step", "seconds", "bytes"]).set_index(["prefix", "step"])
-    both = both.join(measured.sum(), how="inner")
-    by_kind = both.groupby(level=0).sum()
-    # Memory is read in pages, and freed pages hide it, so its scale is bounded and never by step.
-    needs = (by_kind["need_bytes"] / by_kind["bytes"].clip(lower=1)).clip(0.3, 3).to_dict()
-    scales: dict[Any, tuple[float, float]] = {}
-    for kind, scale in (by_kind["cpu_seconds"] / by_kind["seconds"]).items():
-        scales[kind] = (scale, needs[kind])
-    for key, scale in zip(both.index, both["cpu_seconds"] / both["seconds"], strict=True):
-        scales[key] = (scale, needs[key[0]])
-    if len(both):
-        scales[None] = (both["cpu_seconds"].sum() / both["seconds"].sum(), 1.0)
-    return scales
+    both = pd.DataFrame(nominal, ["seconds", "bytes"]).T
+    both = both.join(tasks.groupby("prefix")[["cpu_seconds", "need_bytes"]].sum(), how="inner")
+    # Memory is read in pages, and freed pages hide it, so its scale is bounded.
+    needs = (both["need_bytes"] / both["bytes"].clip(lower=1)).clip(0.3, 3)
+    scales = dict(zip(both.index, zip(both["cpu_seconds"] / both["seconds"], needs, strict=True), strict=True))
+    return scales | {None: (both["cpu_seconds"].sum() / both["seconds"].sum(), 1.0)} if scales else {}
 
 
 def own_times(tasks: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +33,8 @@ class Rehearsal:
         self.names, self.shape = list(simulation.hardware.names), simulation.hardware.shape
         self.limits = [simulation.nodes[name].worker.memory_limit_bytes for name in self.names]
         self.latencies: list[float] = []
-        # The seconds and the need of all parts before scaling, by phase and superstep.
-        self.nominal: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        # The seconds and the need of all parts before scaling, by phase.
+        self.nominal: defaultdict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
         self._made: list[SimulatedTask] = []
         numbers: dict[object, int] = {}
         self._hosts = np.array([numbers.setdefault(host, len(numbers)) for host in simulation.network.hosts])
@@ -57,17 +57,14 @@ class Rehearsal:
     def make_room(self, tasks: int) -> None:
         self.simulation.make_room(tasks)
 
-    def add(self, part: Part, cost: Cost, like_step: int = 0) -> SimulatedTask:
+    def add(self, part: Part, cost: Cost) -> SimulatedTask:
         """Add a task to the superstep that is being built."""
-        seconds, scales, key = cost.seconds + _CALL_SECONDS, self._scales, (part.phase, like_step)
-        sums = self.nominal[key]
-        sums[0] += seconds
-        sums[1] += cost.need_bytes
-        time_scale, need_scale = scales.get(key) or scales.get(part.phase) or scales.get(None, (1.0, 1.0))
+        seconds = cost.seconds + _CALL_SECONDS
+        self.nominal[part.phase] += (seconds, cost.need_bytes)
+        time_scale, need_scale = self._scales.get(part.phase) or self._scales.get(None, (1.0, 1.0))
         needs = [need for each in part.inputs if each for need in (each if isinstance(each, list) else (each,))]
         sizes, on = (int(cost.output_bytes), int(cost.need_bytes * need_scale)), part.on(self.names)
-        work = SimulatedTask(part.phase, needs, seconds * time_scale, cost.blocked_seconds, *sizes, (on,) if on else ())
-        work.packed = cost.packed
+        work = SimulatedTask(part.phase, needs, seconds * time_scale, 0.0, *sizes, (on,) if on else ())
         self._made.append(work)
         return work
 
@@ -121,7 +118,7 @@ class Rehearsal:
             letters = (stage.sent_bytes > 0) * ~np.eye(len(hosts), dtype=bool) * stage.slices
             sent = np.where(letters, stage.sent_bytes, 0) + letters * _ENVELOPE_BYTES
             simulation.network.sent_bytes += int(sent.sum())
-            spent = (letters * costs.letter_seconds + sent * costs.byte_seconds) / 2
+            spent = (letters * costs.letter_seconds + sent * max(costs.byte_seconds, stage.byte_seconds)) / 2
             seconds += spent.sum(axis=0) + spent.sum(axis=1)
             if speed := hardware.link_bytes_per_second:
                 sent = sent * (hosts[:, None] != hosts)
@@ -144,9 +141,6 @@ class Rehearsal:
 
     def compute(self, seconds: float) -> Script:
         yield Compute(seconds)
-
-    def release(self, results: Iterable[SimulatedTask]) -> None:
-        self.simulation.release(results)
 
     def _entering(self, tasks: int) -> Script:
         """The client's part of a superstep: its graph, and what the barrier takes beyond one task."""

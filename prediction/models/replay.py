@@ -85,12 +85,10 @@ class Replay(Forecast):
                 for name in names if self._is_broadcast(notes) else (on or names)[:1]:
                     cluster.simulation.hold(work, name)
                 continue
-            work.cpu_seconds, work.blocked_seconds, work.helper_seconds = takes[:3]
-            sizes = map(int, takes[4:7])
-            work.need_bytes, work.leftover_bytes, work.leak_bytes = sizes
+            work.cpu_seconds, work.blocked_seconds, work.helper_seconds, work.gil_share = takes[:4]
+            work.need_bytes, work.leftover_bytes, work.leak_bytes, work.shuffled_bytes = map(int, takes[5:])
             work.on, work.kin, work.key, work.priority = on, notes["kin"], key, priority
             work.function, work.declared_bytes = notes.get("function"), parse_bytes(notes.get("memory", 0))
-            work.shuffled_bytes = int(takes.shuffled_bytes)
             fresh.append(work)
         for task in tasks:
             works[task.number].needs = [works[need] for need in task.needs if need in works]

@@ -105,10 +105,8 @@ class SimulatorAdapter:
         self.core.needs.died(limit, limit, culprits)
 
     def _give(self, work: SimulatedTask, node: Node, by_dask: bool) -> None:
-        lacking = (
-            [n for n in work.needs if n not in node.memory and n not in node.coming] if self.strategy.learns else []
-        )
-        fetch = sum([need.output_bytes for need in lacking])
+        needs = work.needs if self.strategy.learns else ()
+        fetch = sum([need.output_bytes for need in needs if need not in node.memory and need not in node.coming])
         if task := self.core.placed(work, node.name, fetch, self._dask.expected_seconds(work.prefix), by_dask):
             work.notes = task.notes_for(node.worker)
         if work.shuffle and work.shuffle.barrier in work.dependents:

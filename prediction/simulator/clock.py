@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -33,16 +32,11 @@ class Clock:
             then(*args)
 
 
-def slowing(users_per_core: float, crowding: float) -> float:
-    """What CPU time is multiplied by, where threads take turns on a core and lose its caches."""
-    return 1 + crowding * math.log2(users_per_core) if users_per_core > 1 else 1.0
-
-
 class Shared:
-    """Cores, or a link: its users get equal shares, and none more than one unit."""
+    """Cores, a link or a GIL: its users get equal shares, and none more than one unit."""
 
-    def __init__(self, clock: Clock, capacity: float, crowding: float = 0.0) -> None:
-        self._clock, self._capacity, self._crowding = clock, capacity, crowding
+    def __init__(self, clock: Clock, capacity: float) -> None:
+        self._clock, self._capacity = clock, capacity
         # Virtual time: the service that a user present from the start would have had. Users end at values of it.
         self._served = self._served_at = 0.0
         self._users: list[tuple[float, int, Call, tuple[Any, ...]]] = []
@@ -55,8 +49,7 @@ class Shared:
         self._plan()
 
     def _rate(self) -> float:
-        crowd = len(self._users) / self._capacity
-        return 1 / (crowd * slowing(crowd, self._crowding)) if crowd > 1 else 1.0
+        return min(1.0, self._capacity / len(self._users))
 
     def _plan(self) -> None:
         self._served_at = self._clock.now

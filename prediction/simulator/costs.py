@@ -25,14 +25,12 @@ class Costs:
     barrier_seconds: float = 2.4e-2
     byte_seconds: float = 1e-9
     # For a byte written by spilling, and for one read back.
-    spill_seconds: float = 2e-9
-    unspill_seconds: float = 8e-10
+    spill_seconds: float = 4e-10
+    unspill_seconds: float = 6e-10
     # CPU for a byte that overflows, beyond what it takes in memory.
     overflow_seconds: float = 3e-10
     # CPU that an idle, recorded worker takes in each second.
     idle_seconds: float = 0.05
-    # The share by which CPU time grows, for each doubling of the threads that compute on one core.
-    crowding: float = 0.0
 
 
 def costs_of(calibration: Mapping[str, Any]) -> Costs:

@@ -42,7 +42,7 @@ class Network:
             compute: Spend = clock.after
             if hardware.cores:
                 free = max(hardware.cores / 4, hardware.cores - count * costs.idle_seconds)
-                compute = Shared(clock, free, costs.crowding).spend
+                compute = Shared(clock, free).spend
             self.hosts += [Host(compute, Shared(clock, 1).spend, Shared(clock, 1).spend)] * count
         self.scheduler_compute: Spend = clock.after if self._speed else self.hosts[0].compute
 

@@ -33,14 +33,14 @@ class SimulatedTask:
     shuffle: Shuffle | None = None
     # Bytes that it moves by itself, as source, target and size.
     exchanges: Sequence[tuple[str, str, int]] = ()
-    # The size of its output on the wire or the disk, as a share of that in memory.
-    packed: float = 1.0
     # What allocators had kept from earlier tasks, in the process of a worker that began one of its kind.
     leftover_bytes: int = 0
     # What its process keeps of its need for good.
     leak_bytes: int = 0
     # CPU that other threads of its process spend for it meanwhile, such as a library's.
     helper_seconds: float = 0.0
+    # The part of its own CPU time in which it holds the GIL.
+    gil_share: float = 0.0
     shuffled_bytes: int = 0
 
     state: int = RELEASED

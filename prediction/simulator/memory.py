@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import random
 import sys
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
@@ -18,21 +19,34 @@ TARGET, SPILL, PAUSE, KILL = Thresholds()[:4]
 SAMPLE_SECONDS = 0.1
 
 
+@dataclass
+class SimulationResult:
+    seconds: float = 0.0
+    # For which the cluster had nothing to do, and waited for the client.
+    client_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    network_bytes: int = 0
+    spilled_bytes: int = 0
+    # The most by which a task would pass its worker's ceiling, even alone.
+    overflow_bytes: int = 0
+    tasks: int = 0
+    worker_peaks: Counter[str] = field(default_factory=Counter)
+    deaths: Counter[str] = field(default_factory=Counter)
+    # Why the job did not finish.
+    failure: str | None = None
+
+
 class Meter:
-    """The figures of the whole cluster. The sum of memory is sampled, as the recorder does it."""
+    """Keeps the figures of the whole cluster. The sum of memory is sampled, as the recorder does it."""
 
     def __init__(self, clock: Clock, chance: random.Random) -> None:
-        self._clock = clock
-        self._next_sample = chance.random() * SAMPLE_SECONDS
-        self.total_bytes = self.peak_bytes = self.spilled_bytes = 0
-        self.worker_peaks: dict[str, int] = {}
-        # The most by which a task would pass its worker's ceiling, even alone.
-        self.overflow_bytes = 0
+        self._clock, self._next_sample = clock, chance.random() * SAMPLE_SECONDS
+        self.result, self.total_bytes = SimulationResult(), 0
 
     def add(self, change: int) -> None:
         if (late := self._clock.now - self._next_sample) > 0:
             self._next_sample += (late // SAMPLE_SECONDS + 1) * SAMPLE_SECONDS
-            self.peak_bytes = max(self.peak_bytes, self.total_bytes)
+            self.result.peak_memory_bytes = max(self.result.peak_memory_bytes, self.total_bytes)
         self.total_bytes += change
 
 
@@ -67,8 +81,8 @@ class Memory:
         self._meter.add(min(self.rss_bytes, self._ceiling_bytes) - before)
         self._owed_seconds += max(0, min(change, self.rss_bytes - self._ceiling_bytes)) * self._costs.overflow_seconds
         if change > 0:
-            peaks, name = self._meter.worker_peaks, self._worker.name
-            peaks[name] = max(peaks.get(name, 0), min(self.rss_bytes, self._limit, self._ceiling_bytes))
+            peaks, name = self._meter.result.worker_peaks, self._worker.name
+            peaks[name] = max(peaks[name], min(self.rss_bytes, self._limit, self._ceiling_bytes))
 
     def put(self, work: SimulatedTask) -> None:
         self._worker.held_bytes += work.output_bytes
@@ -90,10 +104,6 @@ class Memory:
             self._worker.spilled_bytes -= work.output_bytes
             self._owed_seconds += work.output_bytes * self._costs.unspill_seconds
             self._admit(work)
-
-    def reading_seconds(self, works: Collection[SimulatedTask]) -> float:
-        """To send these: what is on disk goes out from there, and stays there."""
-        return sum([work.output_bytes for work in works if work in self._on_disk]) * self._costs.unspill_seconds
 
     def relieve(self, in_use: Collection[SimulatedTask] = ()) -> None:
         """What the worker's monitor does when it sees the process too large."""
@@ -126,5 +136,5 @@ class Memory:
         self._remove(work)
         self._on_disk.add(work)
         self._worker.spilled_bytes += work.output_bytes
-        self._meter.spilled_bytes += int(work.output_bytes * work.packed)
+        self._meter.result.spilled_bytes += work.output_bytes
         self._owed_seconds += work.output_bytes * self._costs.spill_seconds

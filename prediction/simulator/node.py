@@ -14,7 +14,7 @@ from dask_ballast.mapping.guard import machine
 from dask_ballast.mapping.guard.policy import DEFAULT_OVERFLOW_LIMITS
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
-from dask_ballast.prediction.simulator.clock import Clock, after_all
+from dask_ballast.prediction.simulator.clock import Clock, Shared, after_all
 from dask_ballast.prediction.simulator.costs import Costs
 from dask_ballast.prediction.simulator.hardware import Host, Network
 from dask_ballast.prediction.simulator.job import SimulatedTask
@@ -33,7 +33,7 @@ class NodeContext(Protocol):
     meter: Meter
     network: Network
     idle_bytes: int
-    overlap: float | None
+    overlap: float
     guarded: bool
     nodes: dict[str, Node]
     replicated: dict[SimulatedTask, None]
@@ -48,7 +48,7 @@ class NodeContext(Protocol):
 class Node:
     def __init__(self, simulation: NodeContext, name: str, limit_bytes: int, threads: int, host: Host) -> None:
         self._simulation, self._costs, self._clock = simulation, simulation.costs, simulation.clock
-        self.name, self.host = name, host
+        self.name, self.host, self._gil = name, host, Shared(self._clock, 1)
         slots = math.ceil(1.1 * threads)
         self.worker = Worker(name, limit_bytes, threads, free_slots=slots, unmanaged_bytes=simulation.idle_bytes)
         self._admission: machine.Admission | None = None
@@ -70,11 +70,13 @@ class Node:
         self._serials = itertools.count()
         self._leaked_bytes = 0
         self._wake_at, self._watching = 0.0, False
+        # Its first task brings it up to the job's base, so it cannot pause before that.
+        self._pause_bytes = math.inf
 
     @property
     def is_stuck(self) -> bool:
         """Paused, with nothing to spill and no guard to restart it."""
-        return not self._admission and self.worker.unmanaged_bytes > PAUSE * self.worker.memory_limit_bytes
+        return not self._admission and self.worker.unmanaged_bytes > self._pause_bytes
 
     def receive(self, work: SimulatedTask) -> None:
         """Handle the scheduler's compute-task message."""
@@ -113,14 +115,20 @@ class Node:
         while asked and size + asked[0].output_bytes <= _TRANSFER_BYTES:
             batch.append(asked.popleft())
             size += batch[-1].output_bytes
-        packed = int(sum([work.output_bytes * work.packed for work in batch]))
-        # Packing and unpacking are taken to cost what copying the bytes that they save would.
-        extra = source.memory.reading_seconds(batch) + 2 * (size - packed) * self._costs.byte_seconds
-        self._simulation.network.carry(source.host, self.host, packed, extra, self._arrive, source, batch)
+        # Dask reads a spilled result back to send it. A guard sends it from the disk, where it stays.
+        for work in batch if source.alive and not source._admission else ():
+            source.memory.touch(work)
+        extra = (
+            sum([work.output_bytes for work in batch if work in source.memory.spilled]) * self._costs.unspill_seconds
+        )
+        self.memory.grow(size)
+        self._watch()
+        self._simulation.network.carry(source.host, self.host, size, extra, self._arrive, source, batch, size)
 
-    def _arrive(self, source: Node, batch: list[SimulatedTask]) -> None:
+    def _arrive(self, source: Node, batch: list[SimulatedTask], size: int) -> None:
         if not self.alive:
             return
+        self.memory.grow(-size)
         if self._asked[source]:
             self._fetch(source)
         else:
@@ -142,11 +150,11 @@ class Node:
 
     def start_tasks(self) -> None:
         """Give each free thread a task. Under a guard, the task then waits for admission."""
-        admission, limit = self._admission, self.worker.memory_limit_bytes
+        admission = self._admission
         if admission and admission.waiting:
             self._handle(machine.Changed())
         while self._ready and len(self.running) + (len(admission.waiting) if admission else 0) < self.worker.threads:
-            if not admission and self._sampled_bytes() > PAUSE * limit:
+            if not admission and self._sampled_bytes() > self._pause_bytes:
                 break
             work = heapq.heappop(self._ready)[2]
             if work.node is not self or work.started:
@@ -186,25 +194,25 @@ class Node:
 
     def _begin(self, work: SimulatedTask) -> None:
         memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
+        self._pause_bytes = PAUSE * limit
         # A guard trims the allocators' leftovers, as far as the task needs the room.
-        room = int(PAUSE * limit) - self._simulation.idle_bytes - work.input_bytes - _need(work)
+        room = int(self._pause_bytes) - self._simulation.idle_bytes - work.input_bytes - _need(work)
         self._rest_at(min(work.leftover_bytes, max(0, room) if guarded else limit))
         for each in work.needs:
             memory.touch(each)
         # A task keeps its inputs alive, though they were spilled to make room for one another.
         kept = max(0, work.input_bytes - memory.managed_bytes) if self.worker.spilled_bytes else 0
         highest = max([_need(other) for other in self.running], default=0)
-        taken = int(_need(work) - (1 - (self._simulation.overlap or 1)) * min(highest, _need(work))) + kept
+        taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work))) + kept
         room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
         self.running[work] = min(taken, max(0, room))
         self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
         memory.grow(self.running[work])
-        fatal = taken > room if guarded else memory.rss_bytes > SPILL * limit and self._is_fatal(work)
+        fatal = taken > room if guarded else memory.rss_bytes > KILL * limit and self._is_fatal(work)
         self._watch()
-        if guarded:
-            meter, alone = self._simulation.meter, self._simulation.idle_bytes + work.input_bytes + _need(work)
-            if not work.notes[2]:  # a movable task overflows only as the first of its kind
-                meter.overflow_bytes = max(meter.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
+        if guarded and not work.notes[2]:  # a movable task overflows only as the first of its kind
+            result, alone = self._simulation.meter.result, self._simulation.idle_bytes + work.input_bytes + _need(work)
+            result.overflow_bytes = max(result.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
         owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
         if fatal:
             self.host.compute((owed + seconds) / 2, self._clock.after, SAMPLE_SECONDS / 2, self._simulation.kill, self)
@@ -236,12 +244,13 @@ class Node:
         self._handle(machine.Resumed())
 
     def _run(self, work: SimulatedTask, seconds: float) -> None:
-        """Its transfers come before its own work, and a library's threads work beside both."""
+        """Its transfers come before its own work. A library's threads work beside both, and the GIL may hold it up."""
         nodes, network = self._simulation.nodes, self._simulation.network
-        if not (work.helper_seconds or work.exchanges):
+        if not (work.helper_seconds or work.gil_share or work.exchanges):
             self.host.compute(seconds, self._computed, work, self._clock.now)
             return
-        done = after_all(2, self._computed, work, self._clock.now)
+        done = after_all(3, self._computed, work, self._clock.now)
+        self._gil.spend(work.gil_share * work.cpu_seconds, done)
         self.host.compute(work.helper_seconds, done)
         one = after_all(1 + len(work.exchanges), self.host.compute, seconds, done)
         for source, target, size in work.exchanges:
@@ -249,17 +258,13 @@ class Node:
         one()
 
     def _is_fatal(self, work: SimulatedTask) -> bool:
-        """Spill for a task that has just taken its memory, and say whether the nanny kills the worker anyway."""
-        memory, limit = self.memory, self.worker.memory_limit_bytes
-        reached = memory.rss_bytes
-        if self._simulation.overlap is None:
-            return reached > KILL * limit
+        """Whether the nanny kills the worker, now that this task has taken its memory."""
         if self._simulation.chance.random() * SAMPLE_SECONDS > work.cpu_seconds + work.blocked_seconds:
             return False  # the peak fell between two of the nanny's samples
-        memory.relieve(self._in_use())
         # Only what is written while the task still grows can save the worker.
         in_time = work.cpu_seconds / 2 / max(self._costs.spill_seconds, 1e-15)
-        return max(memory.rss_bytes, reached - in_time) > KILL * limit
+        spillable = max(0, self.memory.managed_bytes - sum([need.output_bytes for need in self._in_use()]))
+        return self.memory.rss_bytes - min(in_time, spillable) > KILL * self.worker.memory_limit_bytes
 
     def _in_use(self) -> set[SimulatedTask]:
         return {need for work in self.running for need in work.needs}

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import gc
 import random
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from dask_ballast.mapping.strategies.strategy import Strategy
 from dask_ballast.prediction.simulator.adapter import SimulatorAdapter
@@ -26,7 +24,7 @@ from dask_ballast.prediction.simulator.job import (
     SimulatedTask,
     Unfinished,
 )
-from dask_ballast.prediction.simulator.memory import Meter
+from dask_ballast.prediction.simulator.memory import Meter, SimulationResult
 from dask_ballast.prediction.simulator.node import RESTART_SECONDS, Node
 from dask_ballast.store.errors import BallastError
 
@@ -38,45 +36,20 @@ _TICK_SECONDS, _TICKS_TO_STEAL, _TICKS_TO_DROP_REPLICAS = 0.25, 4, 8
 _STILL_TICKS = 40
 
 
-@dataclass(frozen=True)
-class SimulationResult:
-    seconds: float
-    peak_memory_bytes: int
-    network_bytes: int
-    spilled_bytes: int
-    worker_peaks: dict[str, int]
-    deaths: Counter[str]
-    # Why the job did not finish.
-    failure: str | None
-    tasks: int
-    # For which the cluster had nothing to do, and waited for the client.
-    client_seconds: float = 0.0
-    overflow_bytes: int = 0
-
-
 class _Over(Exception):
     """The script has ended."""
 
 
 class Simulation:
     def __init__(
-        self,
-        hardware: Hardware,
-        strategy: Strategy,
-        costs: Costs,
-        idle_bytes: int,
-        seed: int,
-        overlap: float | None = 1,
+        self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int, overlap: float = 1
     ) -> None:
-        """``overlap`` is the share of its need that a task holds while another is at its peak.
-
-        None is the worst case: all peaks coincide, the nanny sees each, and no spill comes in time.
-        """
+        """``overlap`` is the share of its need that a task holds while another is at its peak."""
         self.hardware, self.costs, self.idle_bytes, self.overlap = hardware, costs, idle_bytes, overlap
-        self._client_seconds = 0.0
         self.guarded = strategy.guards
         self.clock, self.chance = Clock(), random.Random(seed)
         self.meter = Meter(self.clock, self.chance)
+        self._result = self.meter.result
         self.network = Network(hardware, costs, self.clock)
         self._process = Serial(self.network.scheduler_compute)
         self._dask = DaskRules(sum(worker.threads for worker in hardware.shape))
@@ -89,11 +62,9 @@ class Simulation:
         self.watcher: Callable[[SimulatedTask, float], None] | None = None
         self._shuffles: dict[Shuffle, None] = {}
         self._awaited: set[SimulatedTask] = set()
-        self._deaths: Counter[str] = Counter()
-        self._count = 0
 
     def run(self, script: Script) -> SimulationResult:
-        self._script, failure = script, None
+        self._script, result = script, self._result
         self.clock.after(0.0, self._resume)
         self.clock.after(self.chance.random() * _TICK_SECONDS, self._tick, self.chance.randrange(8), 0)
         # Millions of objects that all stay alive would make each collection a waste.
@@ -102,25 +73,15 @@ class Simulation:
         try:
             self.clock.run()
         except Unfinished as error:
-            failure = str(error)
+            result.failure = str(error)
         except _Over:
             pass
         finally:
             if collecting:
                 gc.enable()
-        meter = self.meter
-        return SimulationResult(
-            seconds=self.clock.now,
-            peak_memory_bytes=max(meter.peak_bytes, meter.total_bytes),
-            network_bytes=self.network.sent_bytes,
-            spilled_bytes=meter.spilled_bytes,
-            worker_peaks=meter.worker_peaks,
-            deaths=self._deaths,
-            failure=failure,
-            tasks=self._count,
-            client_seconds=self._client_seconds,
-            overflow_bytes=meter.overflow_bytes,
-        )
+        result.seconds, result.network_bytes = self.clock.now, self.network.sent_bytes
+        result.peak_memory_bytes = max(result.peak_memory_bytes, self.meter.total_bytes)
+        return result
 
     def hold(self, work: SimulatedTask, name: str) -> SimulatedTask:
         """A result that is there before the job."""
@@ -129,15 +90,15 @@ class Simulation:
         return work
 
     def make_room(self, tasks: int) -> None:
-        if self._count + tasks > MAX_TASKS:
+        if self._result.tasks + tasks > MAX_TASKS:
             raise BallastError(f"this would simulate over {MAX_TASKS:,} tasks; give fewer workers, or a shorter run")
 
     def submit(self, works: Sequence[SimulatedTask], wanted: Iterable[SimulatedTask]) -> None:
         """Those of ``works`` that the wanted ones need are run."""
         self.make_room(len(works))
         for work in works:
-            work.priority = work.priority or (0, self._count)
-            self._count += 1
+            work.priority = work.priority or (0, self._result.tasks)
+            self._result.tasks += 1
             for need in work.needs:
                 need.dependents.append(work)
             if work.shuffle:
@@ -167,7 +128,7 @@ class Simulation:
         if not node.alive:
             return
         node.alive = False
-        self._deaths[node.name] += 1
+        self._result.deaths[node.name] += 1
         self.placing.killed(node)
         self.placing.roll_call()
         again = list(node.assigned)
@@ -210,7 +171,7 @@ class Simulation:
             if isinstance(order, Compute):
                 return self._process.spend(order.seconds, self._resume)
             if isinstance(order, int | float):
-                self._client_seconds += order * (not self.placing.busy)
+                self._result.client_seconds += order * (not self.placing.busy)
                 return self.clock.after(order, self._resume)
             self._awaited = {work for work in order if work.state != DONE and (work.wanted or work.state != RELEASED)}
             if self._awaited:

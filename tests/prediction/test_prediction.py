@@ -255,3 +255,20 @@ def test_a_pause_does_not_save_a_worker_from_tasks_that_start_together(client, t
     limit = int((Predictor(run).idle_bytes + 400e6) / 0.85)
     assert predict(run, [{"memory": limit, "threads": 1}], "dask").is_safe
     assert predict(run, [{"memory": limit, "threads": 4}], "dask").worker_deaths
+
+
+def test_more_threads_are_not_predicted_to_speed_up_tasks_that_hold_the_gil(tmp_path):
+    def interpreted(seed):
+        return sum(number * seed % 7 for number in range(3_000_000))
+
+    def hashed(seed):
+        return hashlib.pbkdf2_hmac("sha256", bytes(seed), b"salt", 600_000)
+
+    gains = {}
+    with cluster_client("500MB(2 threads)") as client:
+        for function in (interpreted, hashed):
+            with ballast.record(client, "dask", store=tmp_path) as run:
+                client.gather(client.map(function, range(8)))
+            one, eight = (run.predict("1x500MB", threads=count, cores=16).seconds for count in (1, 8))
+            gains[function] = one / eight
+    assert gains[interpreted] < 2 < 3 < gains[hashed]

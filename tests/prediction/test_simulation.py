@@ -50,9 +50,10 @@ def test_workers_share_the_cores_of_their_host_only_while_they_compute():
     assert simulate(alike(4, cpu_seconds=1), [1000] * 4, link=1e9, cores=2).seconds == pytest.approx(1)
 
 
-def test_threads_that_take_turns_on_a_core_need_more_of_it():
-    assert simulate(alike(2, cpu_seconds=1), [1000], threads=2, cores=2, crowding=0.1).seconds == pytest.approx(1)
-    assert simulate(alike(8, cpu_seconds=1), [1000], threads=8, cores=2, crowding=0.1).seconds == pytest.approx(4.8)
+@pytest.mark.parametrize(("share", "seconds"), [(0, 1), (0.25, 1), (0.5, 2), (1, 4)])
+def test_threads_of_one_worker_take_turns_for_the_gil_and_workers_do_not(share, seconds):
+    assert simulate(alike(4, cpu_seconds=1, gil_share=share), [1000], threads=4).seconds == pytest.approx(seconds)
+    assert simulate(alike(4, cpu_seconds=1, gil_share=share), [1000] * 4).seconds == pytest.approx(1)
 
 
 def test_a_task_larger_than_its_worker_overflows_under_a_guard_and_pays_for_each_byte():
@@ -141,9 +142,10 @@ def test_a_leak_leaves_dasks_workers_paused_and_is_outrun_by_the_guard():
     assert (outcome("adaptive").failure, outcome("adaptive").deaths) == (None, {})
 
 
-@pytest.mark.parametrize(("overlap", "dies"), [(1.0, False), (None, True)])
-def test_a_spill_that_comes_in_time_saves_a_worker_but_not_in_the_worst_case(overlap, dies):
-    simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve("dask"), FREE, 0, 0, overlap)
+@pytest.mark.parametrize(("spill_seconds", "dies"), [(1e-9, False), (1e-7, True)])
+def test_a_spill_saves_a_worker_only_if_it_comes_in_time(spill_seconds, dies):
+    costs = replace(FREE, spill_seconds=spill_seconds)
+    simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve("dask"), costs, 0, 0)
     simulation.hold(SimulatedTask("held", output_bytes=550 * MB), "w0")
 
     def script():
@@ -151,3 +153,25 @@ def test_a_spill_that_comes_in_time_saves_a_worker_but_not_in_the_worst_case(ove
         yield works
 
     assert bool(simulation.run(script()).deaths) == dies
+
+
+def test_a_result_takes_room_on_its_target_while_it_is_on_its_way():
+    simulation = Simulation(Hardware((WorkerShape(1000 * MB),) * 2, 100 * MB), resolve("dask"), FREE, 0, 0)
+    far = simulation.hold(SimulatedTask("far", output_bytes=300 * MB), "w1")
+
+    def script():
+        works = [SimulatedTask("use", [far], on=["w0"]), SimulatedTask("own", (), 1, need_bytes=400 * MB, on=["w0"])]
+        simulation.submit(works, works)
+        yield works
+
+    assert simulation.run(script()).worker_peaks["w0"] == 700 * MB
+
+
+def test_a_worker_too_small_for_the_jobs_libraries_dies_of_its_first_task():
+    simulation = Simulation(Hardware((WorkerShape(200 * MB),)), resolve("dask"), FREE, 180 * MB, 0)
+
+    def script():
+        simulation.submit(works := alike(1, cpu_seconds=1, need_bytes=50 * MB), works)
+        yield works
+
+    assert simulation.run(script()).deaths
