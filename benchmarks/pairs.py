@@ -31,7 +31,7 @@ PAIRS = {
         ],
     ),
     "pagerank": (
-        {"kind": "graph", "graph": TWITTER, "algorithm": "pagerank", "iterations": 10, "model": "pregel"},
+        {"kind": "graph", "graph": TWITTER, "algorithm": "pagerank", "iterations": 100, "model": "pregel"},
         ("2x1GB", "location"),
         [("3x1GB", "location"), ("3x1GB", "round-robin")],
     ),

@@ -4,7 +4,6 @@ Runs that --store DIR holds already are not made again. --plots DIR writes pictu
 """
 
 import argparse
-import gc
 import statistics
 import tempfile
 import time
@@ -48,19 +47,6 @@ def experiment(name, workload, workers, strategy, changed=None):
     return build_experiment(document, Path.cwd(), name)
 
 
-def warm_after_loading(workload):
-    """See docs/benchmarks.md."""
-    load = workload.load
-
-    def load_and_warm(client):
-        loaded = load(client)
-        gc.collect()
-        np.ones(2_500_000_000, np.uint8)
-        return loaded
-
-    workload.load = load_and_warm
-
-
 def measured(store, name, workload, settings, once=0):
     """For each setting its runs, made in turn so that drift favours none. The first ``once`` get only one."""
     labels = [f"{name} {setting}" for setting in settings]
@@ -68,8 +54,8 @@ def measured(store, name, workload, settings, once=0):
         for label, setting in list(zip(labels, settings, strict=True))[once * bool(number) :]:
             if sum(meta["experiment"] == label for _, meta in list_runs(store)) <= number:
                 planned = experiment(label, workload, *setting)
-                warm_after_loading(planned.variants[0].workload)
                 with closing(Runner(planned, store)) as runner:
+                    np.ones(2_500_000_000 * (workload["kind"] == "python"), np.uint8)  # as in adaptive.py
                     runner.run(planned.variants[0], number + 1)
     opened = ballast.open_store(store)
     return [opened.select(label) for label in labels]

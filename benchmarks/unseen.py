@@ -26,7 +26,7 @@ ROUNDS = 3
 RECORDED = ("2x3GB(2 threads)", "dask")
 OTHERS = [("1x3GB", "dask"), ("3x2GB(4 threads)", "adaptive")]
 # Of what the recorded run's fullest worker held above its first sample. A job with less than the least has no cases.
-SHARES, LEAST_BYTES = (0.2, 0.4, 0.6, 1.1, 1.6), 150e6
+SHARES, LEAST_BYTES = (0.2, 0.4, 0.6, 0.85, 1.1, 1.6), 150e6
 # Plain Dask may leave its workers paused for good.
 PATIENCE_SECONDS = 20
 

@@ -75,9 +75,8 @@ class Adviser:
             if not (found := self._predict(self._equal(limit), "adaptive")).failure or limit == knee:
                 cores, memory = (self._count * found.seconds * each for each in (self.threads, limit))
                 cost = prices.cost(cores, memory) if prices else None
-                points.append(
-                    Point(limit, found.seconds, memory / GB / HOUR, cost, found.overflow_bytes, limit == knee)
-                )
+                gb_hours = memory / GB / HOUR
+                points.append(Point(limit, found.seconds, gb_hours, cost, found.overflow_bytes, limit == knee))
         return points
 
     def smallest(self) -> tuple[int, list[Prediction]]:
@@ -105,9 +104,8 @@ class Adviser:
             found = self._predict(self._equal(limit), best.strategy)
             return found.is_safe and found.seconds <= (1 + _NEARLY) * ample
 
-        return (
-            None if will_do(limit) else self._predict(self._equal(_rounded_up(_least(will_do, limit))), best.strategy)
-        )
+        knee = None if will_do(limit) else _rounded_up(_least(will_do, limit))
+        return self._predict(self._equal(knee), best.strategy) if knee else None
 
     def unequal(self, limit: int, best: Prediction) -> tuple[Shape, Prediction] | None:
         """As many workers, of which only some have that limit, if this saves much memory and little time."""

@@ -21,7 +21,7 @@ from dask_ballast.prediction.models.replay import Replay
 from dask_ballast.prediction.results import Prediction
 from dask_ballast.prediction.simulator.costs import costs_of
 from dask_ballast.prediction.simulator.hardware import Hardware
-from dask_ballast.prediction.simulator.memory import KILL, SimulationResult
+from dask_ballast.prediction.simulator.memory import SimulationResult
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.calibration import read_calibration
 from dask_ballast.store.errors import BallastError, unknown
@@ -51,6 +51,8 @@ class _Fit:
     network: float = 1.0
     # Time that the run lost to overflow, and its simulation did not.
     overflow_seconds: float = 0.0
+    # The simulated time that each of its workers spent on spilling and overflow.
+    disk_seconds: float = 0.0
 
 
 class Predictor:
@@ -133,6 +135,8 @@ class Predictor:
         percents = (50, 95) if last.latencies and not typical.failure else ()
         simulated = _median(outcomes, "seconds")
         known = self._known_seconds(self._forecast, hardware, strategy, keys, outcomes)
+        # The correction says nothing of more time on the disk than the recorded run had.
+        known = min(simulated, known + max(0.0, _median(outcomes, "disk_seconds") / len(given) - fit.disk_seconds))
         seconds = known + fit.work * (simulated - known)
         room, recorded_room = _bytes_per_thread(given), _bytes_per_thread(self.shape)
         if guards and 0 < room <= recorded_room:
@@ -171,10 +175,9 @@ class Predictor:
         keys = self.keys(changed)
         hardware = replace(hardware, shape=self._forecast.reshape(hardware.shape, keys))
         outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, 3, worst=True)
-        fatal = {name: KILL * limit for name, limit in zip(last.names, last.limits, strict=True)}
-        # Without a guard, only luck or a timely spill saves a worker that reaches the nanny's threshold.
-        lucky = any(peak > fatal[name] for each in outcomes for name, peak in each.worker_peaks.items())
-        return not ((lucky and not resolve(strategy).guards) or _harm(outcomes) or _median(outcomes, "overflow_bytes"))
+        safe = {name: node.safe_bytes for name, node in last.simulation.nodes.items()}
+        passed = any(peak >= safe[name] for each in outcomes for name, peak in each.worker_peaks.items())
+        return not (passed or _harm(outcomes) or _median(outcomes, "overflow_bytes"))
 
     def outgrowing(self, shape: Shape) -> str | None:
         """Which kind of task will be the first not to fit, where it is known how they grow."""
@@ -214,10 +217,8 @@ class Predictor:
         # Deaths make a run and its simulation too erratic to compare further.
         if measured.get("worker_deaths"):
             return _Fit(None if _harm(outcomes) else "workers died in it, and none does here")
-        if self.info["status"] != "ok":
-            return _Fit()
-        if harm := _harm(outcomes):
-            return _Fit(f"it finished with no death, and here {harm}")
+        if (harm := _harm(outcomes)) or self.info["status"] != "ok":
+            return _Fit(f"it finished with no death, and here {harm}" if self.info["status"] == "ok" else None)
         seconds, simulated = measured["seconds"] - self._once_seconds, _median(outcomes, "seconds")
         # What overflow was measured to cost explains a miss first.
         overflow = float(self.run.tasks.groupby("worker")["overflow_seconds"].sum().max())
@@ -231,7 +232,7 @@ class Predictor:
         )
         contradiction = None if 0.5 <= work <= 2 else f"it took {duration(seconds)}, and here {duration(simulated)}"
         work, memory, network = (min(2.0, max(0.5, ratio)) for ratio in (work, memory, network))
-        return _Fit(contradiction, work, memory, network, overflow)
+        return _Fit(contradiction, work, memory, network, overflow, _median(outcomes, "disk_seconds") / len(self.shape))
 
     def _caveats(self, hardware: Hardware, outcome: SimulationResult) -> list[str]:
         recorded = self.info["strategy"]

@@ -66,9 +66,7 @@ class Prediction:
 
     def _repr_html_(self) -> str:
         head, *rest = repr(self).split("\n")
-        rows = "".join(
-            f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>" for name, value in self.lines().items()
-        )
+        rows = "".join(f"<tr><th>{escape(key)}</th><td>{escape(text)}</td></tr>" for key, text in self.lines().items())
         notes = "".join(f"<p>{escape(line)}</p>" for line in rest if not line.startswith("  "))
         return f"<p>{escape(head)}</p><table>{rows}</table>{notes}"
 

@@ -24,6 +24,7 @@ class SimulationResult:
     seconds: float = 0.0
     # For which the cluster had nothing to do, and waited for the client.
     client_seconds: float = 0.0
+    disk_seconds: float = 0.0
     peak_memory_bytes: int = 0
     network_bytes: int = 0
     spilled_bytes: int = 0
@@ -118,6 +119,7 @@ class Memory:
 
     def take_owed_seconds(self) -> float:
         owed, self._owed_seconds = self._owed_seconds, 0.0
+        self._meter.result.disk_seconds += owed
         return owed
 
     def _admit(self, work: SimulatedTask) -> None:

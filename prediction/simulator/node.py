@@ -52,9 +52,14 @@ class Node:
         slots = math.ceil(1.1 * threads)
         self.worker = Worker(name, limit_bytes, threads, free_slots=slots, unmanaged_bytes=simulation.idle_bytes)
         self._admission: machine.Admission | None = None
+        # Past this, only luck saves a worker from its nanny.
+        self.safe_bytes = KILL * limit_bytes
         if simulation.guarded:
-            self.worker.thresholds = Thresholds(fragile=False, overflow_bytes=DEFAULT_OVERFLOW_LIMITS * limit_bytes)
-            self._admission = machine.Admission(limit_bytes, self.worker.thresholds)
+            its = Thresholds(fragile=False, overflow_bytes=DEFAULT_OVERFLOW_LIMITS * limit_bytes)
+            self.worker.thresholds, self._admission = its, machine.Admission(limit_bytes, its)
+            # A guard that counts only part of the base lets tasks overflow together, where they could wait.
+            waits = its.lasting_bytes(simulation.idle_bytes, limit_bytes) == simulation.idle_bytes
+            self.safe_bytes = math.inf if waits else its.ceiling_bytes(limit_bytes)
         self.account = Account(self.worker)
         self.memory = Memory(self.worker, simulation.idle_bytes, self._costs, simulation.meter)
         self.alive = True

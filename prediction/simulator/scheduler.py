@@ -114,9 +114,8 @@ class Simulation:
             self._free_if_unused(work)
 
     def report(self, node: Node, work: SimulatedTask, seconds: float, shared: bool) -> None:
-        costs = self.costs
-        arguments = (costs.scheduler_seconds, self._finished, node, work, seconds, shared)
-        self.clock.after(costs.message_seconds / 2, self._process.spend, *arguments)
+        arguments = (self.costs.scheduler_seconds, self._finished, node, work, seconds, shared)
+        self.clock.after(self.costs.message_seconds / 2, self._process.spend, *arguments)
 
     def take_back(self, node: Node, work: SimulatedTask) -> None:
         if work.node is node:

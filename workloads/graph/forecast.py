@@ -27,8 +27,8 @@ from dask_ballast.workloads.graph.sizing import default_batch, demand, lane_cuts
 
 # Nominal costs. Only their proportions matter, since each hop is scaled to the recorded run.
 _VISIT_SECONDS, _ENTRY_SECONDS, _BYTE_SECONDS, _VERTEX_SECONDS, _STEP_SECONDS = 2e-9, 1e-8, 6e-10, 1e-9, 3e-4
-# What a hop's messages from one worker to another take at no size, and the least traffic that tells a byte's cost.
-_LETTERS_SECONDS, _LEAST_BYTES = 9e-4, 1e6
+# A hop's messages from one worker to another take as long, when empty, as this many bytes do.
+_LETTERS_BYTES = 300_000
 _STATE_ENTRY_BYTES, _INFO_VERTEX_BYTES, _NARROW_BYTES = 12, 9, 2
 # A worker's accumulators and row offsets, per vertex; and the size of one bucket's counts in a census.
 _SCRATCH_VERTEX_BYTES, _BUCKET_BYTES = 24, 32
@@ -93,8 +93,8 @@ class GraphForecast(Forecast):
         steps = dict(iter(run.steps.groupby("step")))
         # A step's compute_seconds are wall time, including waits for a core, so scale them to CPU time.
         on_core = min(1.0, run.tasks["cpu_seconds"].sum() / max(1e-9, run.steps["compute_seconds"].sum()))
-        letters = len(run.steps) * (run.workers - 1) * _LETTERS_SECONDS
-        self.byte_seconds = (run.steps["transfer_seconds"].sum() * on_core - letters) / (run.sent_bytes + _LEAST_BYTES)
+        letters_bytes = len(run.steps) * (run.workers - 1) * _LETTERS_BYTES
+        self.byte_seconds = run.steps["transfer_seconds"].sum() * on_core / max(1, run.sent_bytes + letters_bytes)
         self._traversals: list[list[RecordedHop]] = []
         for counts in outline["steps"]:
             step, shares = counts["step"], steps[counts["step"]]["work"].to_numpy() / max(1, counts["visits"])
