@@ -266,8 +266,8 @@ class Node:
         """Whether the nanny kills the worker, now that this task has taken its memory."""
         if self._simulation.chance.random() * SAMPLE_SECONDS > work.cpu_seconds + work.blocked_seconds:
             return False  # the peak fell between two of the nanny's samples
-        # Only what is written while the task still grows can save the worker.
-        in_time = work.cpu_seconds / 2 / max(self._costs.spill_seconds, 1e-15)
+        # Only what is written after the monitor's next sample, while the task still grows, can save the worker.
+        in_time = max(0.0, work.cpu_seconds / 2 - SAMPLE_SECONDS) / max(self._costs.spill_seconds, 1e-15)
         spillable = max(0, self.memory.managed_bytes - sum([need.output_bytes for need in self._in_use()]))
         return self.memory.rss_bytes - min(in_time, spillable) > KILL * self.worker.memory_limit_bytes
 

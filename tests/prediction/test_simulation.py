@@ -142,14 +142,14 @@ def test_a_leak_leaves_dasks_workers_paused_and_is_outrun_by_the_guard():
     assert (outcome("adaptive").failure, outcome("adaptive").deaths) == (None, {})
 
 
-@pytest.mark.parametrize(("spill_seconds", "dies"), [(1e-9, False), (1e-7, True)])
-def test_a_spill_saves_a_worker_only_if_it_comes_in_time(spill_seconds, dies):
+@pytest.mark.parametrize(("seconds", "spill_seconds", "dies"), [(1, 1e-9, False), (1, 1e-7, True), (0.2, 1e-9, True)])
+def test_a_spill_saves_a_worker_only_if_it_comes_in_time(seconds, spill_seconds, dies):
     costs = replace(FREE, spill_seconds=spill_seconds)
     simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve("dask"), costs, 0, 0)
     simulation.hold(SimulatedTask("held", output_bytes=550 * MB), "w0")
 
     def script():
-        simulation.submit(works := alike(1, cpu_seconds=1, need_bytes=450 * MB), works)
+        simulation.submit(works := alike(1, cpu_seconds=seconds, need_bytes=450 * MB), works)
         yield works
 
     assert bool(simulation.run(script()).deaths) == dies
@@ -175,3 +175,11 @@ def test_a_worker_too_small_for_the_jobs_libraries_dies_of_its_first_task():
         yield works
 
     assert simulation.run(script()).deaths
+
+
+@pytest.mark.parametrize(
+    ("strategy", "base", "safe"), [("dask", 100, 950), ("adaptive", 100, None), ("adaptive", 600, 935)]
+)
+def test_a_peak_is_unsafe_at_the_nannys_threshold_or_where_a_guard_lets_tasks_overflow_together(strategy, base, safe):
+    simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve(strategy), FREE, base * MB, 0)
+    assert simulation.nodes["w0"].safe_bytes == pytest.approx(safe * MB if safe else float("inf"))
