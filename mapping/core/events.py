@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -13,6 +13,7 @@ from dask_ballast.store.enums import EventKind
 T = TypeVar("T", bound=Hashable, contravariant=True)
 # A worker's name, ``Strategy.DASK``, a wait with its reason, or the error that fails the task.
 Decision = str | Wait | BaseException
+_CHAIN_STEPS = 8
 
 
 @dataclass(slots=True)
@@ -87,3 +88,13 @@ class Cluster(Protocol[T]):
         """Apply a decision to a waiting task. False if the decision is left to Dask, which also keeps it queued."""
 
     def report(self, kind: EventKind, item: T | None, detail: str, error: Exception | None) -> None: ...
+
+
+def is_used_alone(task: Any, inputs_of: Callable[[Any], Sized]) -> bool:
+    """Whether a task's ``dependents`` lead to an end of the graph, in a few steps that have one input each."""
+    for step in range(_CHAIN_STEPS):
+        if not task.dependents:
+            return step > 0
+        if len(inputs_of(task := next(iter(task.dependents)))) > 1:
+            break
+    return False

@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_ballast.mapping.core.events import Culprit, Decision, ReadyTask
+from dask_ballast.mapping.core.events import Culprit, Decision, ReadyTask, is_used_alone
 from dask_ballast.mapping.core.learning import Observation
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.guard.policy import is_large_overflow
@@ -69,6 +69,7 @@ class SchedulerAdapter(Workers, Listener):
         task = ReadyTask(state.key, state.prefix.name, total, local, root=self._scheduler.is_rootish(state))
         task.priority, task.foreign = state.priority, not self.governs(state.key)
         task.user_priority = -state.priority[0] if state.priority else 0
+        task.used_alone = (task.root or not total) and is_used_alone(state, lambda each: each.dependencies)
         task.queueable = task.root and self.hooks.may_queue(state)
         task.function = own_function(state.run_spec)
         task.code = task.function or code_of(state.key, state.run_spec)

@@ -110,6 +110,8 @@ class Task:
     seconds: float | None = None
     # Dask's priority. Lower values run first.
     priority: Any = None
+    # Its result is used, but never together with another, so a batch of such tasks would save no transfer.
+    used_alone: bool = False
 
     @property
     def is_instant(self) -> bool:
@@ -121,6 +123,8 @@ class Task:
     def batch_size(self) -> int:
         """How many root tasks of its kind are short and small enough to be sent to one worker together."""
         if not self.root or self.seconds is None or self.peak_bytes is None:
+            return 1
+        if self.used_alone and self.output_bytes >= 2**20:
             return 1
         by_size = _BATCH_BYTES // (1 + self.input_bytes + self.peak_bytes + self.output_bytes)
         return max(1, int(min(_BATCH_TASKS, by_size, _BATCH_SECONDS / max(self.seconds, 1e-6))))

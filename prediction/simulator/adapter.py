@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dask_ballast.mapping.core.events import Culprit, ReadyTask
+from dask_ballast.mapping.core.events import Culprit, ReadyTask, is_used_alone
 from dask_ballast.mapping.core.placer import Placer
 from dask_ballast.mapping.strategies.baselines import Dask
 from dask_ballast.mapping.strategies.lookup import Indexed, by_name, named
@@ -55,7 +55,7 @@ class SimulatorAdapter:
                 local[node.name] = local.get(node.name, 0) + need.output_bytes
         task = ReadyTask(work.key or work.priority, work.prefix, work.input_bytes, local, root=self._dask.is_root(work))
         task.priority, task.function, task.declared_bytes = work.priority, work.function, work.declared_bytes or None
-        task.code = work.function
+        task.code, task.used_alone = work.function, is_used_alone(work, lambda each: each.needs)
         task.bytes_per_second, task.seconds = self._dask.bytes_per_second, self._dask.seconds.get(work.prefix)
         task.allowed = named(self.running, set(work.on)) if work.on else None
         return task

@@ -1,7 +1,9 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from dask_ballast.mapping.core.events import is_used_alone
 from dask_ballast.mapping.core.promises import Account, Promises
 from dask_ballast.mapping.strategies.adaptive import Adaptive
 from dask_ballast.mapping.strategies.strategy import Demand, Task, TaskTooLarge, Worker
@@ -168,3 +170,13 @@ def test_a_trial_lasts_for_as_long_as_the_workers_memory_grows():
 def test_a_killer_that_cannot_wait_still_goes_to_a_larger_worker():
     task = Task("t", "t", root=True, peak_bytes=0, killed_limit_bytes=500 * MB, largest_limit_bytes=3000 * MB)
     assert Adaptive().insist(task, [small(), large(assigned=5, free_slots=0, busy_seconds=99.0)]) == "tall"
+
+
+@pytest.mark.parametrize(("inputs", "together"), [([], 12), ([1], 1), ([1, 1], 1), ([1, 4], 12)])
+def test_large_results_are_not_batched_where_no_task_combines_them(inputs, together):
+    first = last = SimpleNamespace(dependents=[])
+    for count in inputs:
+        last.dependents.append(last := SimpleNamespace(dependents=[], inputs=[None] * count))
+    task = Task("t", "t", root=True, peak_bytes=0, output_bytes=21 * MB, seconds=0.01)
+    task.used_alone = is_used_alone(first, lambda each: each.inputs)
+    assert task.batch_size == together
