@@ -91,10 +91,10 @@ class Cluster(Protocol[T]):
 
 
 def is_used_alone(task: Any, inputs_of: Callable[[Any], Sized]) -> bool:
-    """Whether a task's ``dependents`` lead to an end of the graph, in a few steps that have one input each."""
+    """Whether a task's ``dependents`` lead to an end of the graph, along a short chain without forks or joins."""
     for step in range(_CHAIN_STEPS):
         if not task.dependents:
             return step > 0
-        if len(inputs_of(task := next(iter(task.dependents)))) > 1:
+        if len(task.dependents) > 1 or len(inputs_of(task := next(iter(task.dependents)))) > 1:
             break
     return False

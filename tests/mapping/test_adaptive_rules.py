@@ -180,3 +180,8 @@ def test_large_results_are_not_batched_where_no_task_combines_them(inputs, toget
     task = Task("t", "t", root=True, peak_bytes=0, output_bytes=21 * MB, seconds=0.01)
     task.used_alone = is_used_alone(first, lambda each: each.inputs)
     assert task.batch_size == together
+
+
+def test_a_result_with_several_dependents_is_not_used_alone():
+    dependents = [SimpleNamespace(dependents=[], inputs=[None] * count) for count in (1, 2)]
+    assert not is_used_alone(SimpleNamespace(dependents=dependents), lambda each: each.inputs)
