@@ -83,7 +83,8 @@ class Predictor:
         workers = run.workers.drop_duplicates("worker").set_index("worker").fillna({"memory_limit_bytes": 0})
         self._one_host = workers["host"].nunique() == 1
         workers = workers.loc[sorted(workers.index, key=lambda name: (len(name), name))]
-        actual = tuple(map(WorkerShape, *(map(int, workers[name]) for name in ("memory_limit_bytes", "threads"))))
+        sizes = zip(workers["memory_limit_bytes"], workers["threads"], strict=True)
+        actual = tuple(WorkerShape(int(limit), int(threads)) for limit, threads in sizes)
         # As the experiment gave it, with its groups, before a scan's architecture merged any.
         given = self.info["settings"].get("given_workers")
         self.shape: Shape = tuple(WorkerShape(**worker) for worker in given) if given else actual
@@ -107,12 +108,12 @@ class Predictor:
     def keys(self, given: Mapping[str, Any]) -> Keys:
         """The workload's keys, with the values that ``--set`` gives."""
         keys, settable = dict(self._keys), self._forecast.settable
-        for key, text in zip(given, map(str, given.values()), strict=True):
+        for key, value in given.items():
             if not self._recorded:
                 raise BallastError("--set: is for built-in workloads; a job of your own is replayed as it was")
             if key not in settable:
                 raise BallastError(f"--set: {unknown('key', key, settable)}")
-            allowed = settable[key]
+            allowed, text = settable[key], str(value)
             if not callable(allowed) and text.lower() not in allowed:
                 raise BallastError(f"--set {key}: {unknown('value', text, allowed)}")
             try:
@@ -217,8 +218,10 @@ class Predictor:
         # Deaths make a run and its simulation too erratic to compare further.
         if measured.get("worker_deaths"):
             return _Fit(None if _harm(outcomes) else "workers died in it, and none does here")
-        if (harm := _harm(outcomes)) or self.info["status"] != "ok":
-            return _Fit(f"it finished with no death, and here {harm}" if self.info["status"] == "ok" else None)
+        if self.info["status"] != "ok":
+            return _Fit()
+        if harm := _harm(outcomes):
+            return _Fit(f"it finished with no death, and here {harm}")
         seconds, simulated = measured["seconds"] - self._once_seconds, _median(outcomes, "seconds")
         # What overflow was measured to cost explains a miss first.
         overflow = float(self.run.tasks.groupby("worker")["overflow_seconds"].sum().max())

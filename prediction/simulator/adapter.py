@@ -55,7 +55,8 @@ class SimulatorAdapter:
                 local[node.name] = local.get(node.name, 0) + need.output_bytes
         task = ReadyTask(work.key or work.priority, work.prefix, work.input_bytes, local, root=self._dask.is_root(work))
         task.priority, task.function, task.declared_bytes = work.priority, work.function, work.declared_bytes or None
-        task.code, task.used_alone = work.function, is_used_alone(work, lambda each: each.needs)
+        task.code = work.function
+        task.used_alone = (task.root or not local) and is_used_alone(work, lambda each: each.needs)
         task.bytes_per_second, task.seconds = self._dask.bytes_per_second, self._dask.seconds.get(work.prefix)
         task.allowed = named(self.running, set(work.on)) if work.on else None
         return task
