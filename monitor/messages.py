@@ -107,6 +107,9 @@ class Mark(NamedTuple):
     input_bytes: int
     # What the worker held besides this task's inputs and its own idle size.
     other_bytes: int
+    # The largest block that it asked for, and the places that may have done so, from ``frames.candidates``.
+    block_bytes: int = 0
+    block_at: str | None = None
     spot: Spot | None = None
 
 

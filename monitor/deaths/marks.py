@@ -5,6 +5,7 @@ The marks are memory-mapped, so one costs no system call and survives SIGKILL.
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import json
 import mmap
@@ -14,10 +15,13 @@ from pathlib import Path
 
 from dask_ballast.monitor.deaths.signals import stack_dumps
 from dask_ballast.monitor.lines.frames import candidates, written_frames
+from dask_ballast.monitor.memory.counting import TEXT_BYTES, parse_frames
 from dask_ballast.monitor.messages import Mark, Spot
 
 KEY_BYTES, _SPOT_BYTES = 990, 1022
-_MARK = struct.Struct(f"<dqqqH{KEY_BYTES}sH")
+# Native code fills the fifth and sixth fields, which are its ``struct largest_block``.
+_MARK = struct.Struct(f"<dqqqQ{TEXT_BYTES}sH{KEY_BYTES}sH")
+_LARGEST_BLOCK_AT = struct.calcsize("<dqqq")
 _SLOT = struct.Struct(f"{_MARK.format}{_SPOT_BYTES}s")
 _SPOT = struct.Struct(f"<H{_SPOT_BYTES}s")
 _SLOTS = 512  # far above any worker's threads; seceded tasks take slots too
@@ -53,8 +57,12 @@ class MarkFile:
             return None
         slot = self._free.pop()
         key = mark.key.encode(errors="replace")[:KEY_BYTES]
-        _MARK.pack_into(self._map, slot * _SLOT.size, *mark[1:5], len(key), key, 0)
+        _MARK.pack_into(self._map, slot * _SLOT.size, *mark[1:5], 0, b"", len(key), key, 0)
         return slot
+
+    def largest_block(self, slot: int) -> ctypes.c_char:
+        """The start of that part of a mark. The file stays mapped for as long as the result lives."""
+        return ctypes.c_char.from_buffer(self._map, slot * _SLOT.size + _LARGEST_BLOCK_AT)
 
     def note(self, slot: int, spot: Spot) -> None:
         text = json.dumps(spot).encode()
@@ -70,7 +78,8 @@ class MarkFile:
     def remove(self) -> None:
         stack_dumps().stop()
         self._stacks.close()
-        self._map.close()
+        with suppress(BufferError):  # a task still runs, and may write its largest block
+            self._map.close()
         remove_marks(self._path)
 
 
@@ -82,10 +91,13 @@ def read_marks(path: Path) -> list[Mark] | None:
         return None
     slots = _SLOT.iter_unpack(content[: len(content) - len(content) % _SLOT.size])
     return [
-        Mark(key[:length].decode(errors="ignore"), start, rss, inputs, other, _spot(spot[:noted]))
-        for start, rss, inputs, other, length, key, noted, spot in slots
+        Mark(
+            key[:length].decode(errors="ignore"), start, rss, inputs, other,
+            block_bytes, candidates(parse_frames(frames)), _spot(spot[:noted]),
+        )
+        for start, rss, inputs, other, block_bytes, frames, length, key, noted, spot in slots
         if start
-    ]
+    ]  # fmt: skip
 
 
 def _spot(text: bytes) -> Spot | None:

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 from dask_ballast.monitor.memory.interpreter import find_layout
 from dask_ballast.monitor.system import is_linux
 
+TEXT_BYTES = 600
+
 
 class _Place(ctypes.Structure):
     _fields_ = [
         *[(name, ctypes.c_size_t) for name in ("held_bytes", "most_bytes", "part")],
-        ("text", ctypes.c_char * 600),
+        ("text", ctypes.c_char * TEXT_BYTES),
         ("private", ctypes.c_size_t * 2),
     ]
 
@@ -35,15 +37,20 @@ class Allocation(NamedTuple):
 class Ledger(ctypes.Structure):
     _fields_ = [
         *[(f"{name}_bytes", ctypes.c_size_t) for name in ("held", "peak", "located", "assigned")],
-        *[(name, ctypes.c_size_t) for name in ("place_count", "last")],
+        *[(name, ctypes.c_size_t) for name in ("place_count", "last", "largest")],
         ("places", _Place * 32),
     ]
 
     def allocations(self) -> Iterator[Allocation]:
         for place in self.places[: self.place_count]:
-            rows = (line.split(b"\t") for line in place.text.split(b"\n")[:-1])
-            frames = [(_decoded(file), line.decode(), _decoded(name)) for file, name, line in rows]
+            frames = parse_frames(place.text)
             yield Allocation(place.part, frames, place.most_bytes, ctypes.addressof(place) == self.last)
+
+
+def parse_frames(text: bytes) -> list[tuple[str, str, str]]:
+    """The file, line and function of each frame in a place's text."""
+    rows = (row for line in text.partition(b"\0")[0].split(b"\n")[:-1] if len(row := line.split(b"\t")) == 3)
+    return [(_decoded(file), line.decode(), _decoded(name)) for file, name, line in rows]
 
 
 def _decoded(text: bytes) -> str:
@@ -90,13 +97,18 @@ class Counter:
         """All that the event loop has allocated so far, as for fetches and for reading spilled results."""
         return self._event_loop_bytes.value
 
-    def open(self) -> Ledger:
-        """Start counting for the calling thread. This reuses, and so overwrites, the thread's previous ledger."""
+    def open(self, largest_block: ctypes.c_char | None = None) -> Ledger:
+        """Start counting for the calling thread. This reuses, and so overwrites, the thread's previous ledger.
+
+        The size and place of the task's largest block are written at ``largest_block``, which must outlive the task.
+        """
         try:
             ledger: Ledger = self._threads.ledger
         except AttributeError:
             ledger = self._threads.ledger = Ledger.from_buffer(bytearray(self._library.ballast_ledger_size()))
         self._library_with_gil.ballast_open(ledger)
+        if largest_block is not None:
+            ledger.largest = ctypes.addressof(largest_block)
         return ledger
 
     def update(self, ledger: Ledger) -> None:

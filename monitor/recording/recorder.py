@@ -283,10 +283,11 @@ class Recorder(SchedulerPlugin, Listener):
             spots = [mark.spot._replace(at=line(mark.spot.at))] if mark.spot else []
             rise = departure.rss_bytes - mark.rss_bytes if departure.rss_bytes and len(running) == 1 else 0
             origin = self._locator.refined(origin, spots, rise)
-            # The tracer cannot sample during an allocation that holds the GIL, so fall back on the stack dump.
-            unseen = not mark.spot or 3 * mark.spot.rise_bytes < rise
-            if unseen and departure.rss_bytes and len(running) == len(departure.last_lines) == 1:
-                origin = origin._replace(rose_at=departure.last_lines[0], rose_guessed=True)
+            # The tracer cannot sample while a task holds the GIL, so fall back on its largest block or the stack dump.
+            if departure.rss_bytes and len(running) == 1 and (not mark.spot or 3 * mark.spot.rise_bytes < rise):
+                allocated = line(mark.block_at) if 3 * mark.block_bytes >= rise else None
+                if at := allocated or (departure.last_lines[0] if len(departure.last_lines) == 1 else None):
+                    origin = origin._replace(rose_at=at, rose_guessed=True)
             origins[mark.key] = origin
             self._is_own(departure.assigned.get(mark.key), origin.made_at, origin.rose_at)
         self._rows.departure(departure, origins, input_bytes, owners)

@@ -180,7 +180,7 @@ class RowBuilder:
             "rss_bytes": departure.rss_bytes,
             "memory_limit_bytes": departure.memory_limit_bytes or None,
             "running": [
-                dict(zip(mark._fields[:-1], mark, strict=False)) | {"key": str(key), "start": self._since(mark.start)}
+                dict(zip(mark._fields[:5], mark, strict=False)) | {"key": str(key), "start": self._since(mark.start)}
                 for key, mark in zip(keys, running, strict=True)
             ]
             if known

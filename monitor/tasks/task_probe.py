@@ -144,6 +144,8 @@ class TaskProbe(WorkerPlugin):
         other = max(0, before - self._idle_bytes - input_bytes + unspilled_bytes)
         marks = self._marks
         slot = self._slots[key] = marks.put(Mark(str(key), began, before, input_bytes, other)) if marks else None
+        if marks and slot is not None:
+            trace.largest_block = marks.largest_block(slot)
         try:
             event = await execute(key, stimulus_id=stimulus_id)
         except SystemExit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,8 @@ class Trace:
     spec: Any = None
     # Whether the last task of its kind was short and small, and this one has not yet shown that it differs.
     is_light: bool = False
+    # Where in its mark the ledger notes its largest block.
+    largest_block: ctypes.c_char | None = None
     # Set while the task runs. Its totals are then copied to the next three fields.
     ledger: Ledger | None = None
     peak_bytes: int = 0

@@ -83,7 +83,7 @@ class Tracer:
             return run(*args)
         key, thread, counter = args[state_at + 1], threading.get_ident(), self._counter
         trace = self._running[thread] = self.traces.get(key) or Trace(key)
-        ledger = trace.ledger = counter.open() if counter else None
+        ledger = trace.ledger = counter.open(trace.largest_block) if counter else None
         if not trace.is_light:
             self._speed_up.set()
         began = time.thread_time()

@@ -1,11 +1,13 @@
 """Each rule's advice is read from a real death, and followed. The job must then finish."""
 
 import re
+import sys
 import time
 from contextlib import suppress
 
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 from dask.utils import parse_bytes
 from distributed import KilledWorker, wait
@@ -55,6 +57,20 @@ def test_smaller_chunks_and_the_line_of_a_death(client, tmp_path):
     assert f"{__file__}:{first.line}" in str(explanation)
     advised = re.search(r"chunks of 24 MB .* at most (\S+ MB)", explanation.deaths[0].advice)[1]
     assert finishes(client, tmp_path, job, parse_bytes(advised))
+
+
+def test_the_line_of_a_death_is_the_allocation_though_the_task_never_releases_the_gil(client, tmp_path):
+    def inflate():
+        before = psutil.Process().memory_info().rss
+        sys.setswitchinterval(1000)
+        time.sleep(0.1)  # until no thread waits for the GIL by the old interval
+        large = bytes([1]) * (370_000_000 - before)
+        small = large[:20_000_000]
+        while small:
+            pass
+
+    first, _ = died(client, tmp_path, lambda: client.submit(inflate).result()).deaths[0].places
+    assert (first.file, first.text) == (__file__, "large = bytes([1]) * (370_000_000 - before)")
 
 
 @pytest.mark.long

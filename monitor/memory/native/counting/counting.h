@@ -35,6 +35,12 @@ struct block {
     struct block *in_bucket, *before, *after;
 };
 
+/* The largest block that a task has asked for. It lies in a mapped file, which is read if the process dies. */
+struct largest_block {
+    uint64_t size;
+    char text[TEXT_BYTES];
+};
+
 /* One task's account. Python owns it, and reads the fields up to `places`. */
 struct ledger {
     size_t held_bytes, peak_bytes;
@@ -42,6 +48,7 @@ struct ledger {
     size_t assigned_bytes; /* allocated by library threads while several tasks ran, so the owner is a guess */
     size_t place_count;
     struct place *last;
+    struct largest_block *largest;
     struct place places[PLACES];
     size_t small_bytes;
     struct place *last_small;

@@ -106,6 +106,13 @@ static struct block *find(uintptr_t address) {
     return block;
 }
 
+static void note_if_largest(const struct block *block) {
+    struct largest_block *largest = block->owner->largest;
+    if (!largest || !block->place || block->size < MAX(CHECKED_BYTES, largest->size)) return;
+    memcpy(largest->text, block->place->text, TEXT_BYTES);
+    largest->size = block->size;
+}
+
 void add_block(void *address, size_t size) {
     if (this_thread.event_loop) return (void)(ballast_event_loop_bytes += size);
     lock();
@@ -120,6 +127,7 @@ void add_block(void *address, size_t size) {
         link_block(block);
         if (block->place) block->place->blocks++;
         change(owner, block->place, counted);
+        note_if_largest(block);
     }
     unlock();
 }
@@ -166,7 +174,7 @@ EXPORT void ballast_open(struct ledger *ledger) {
     note_base_frame(ledger);
     lock();
     ledger->held_bytes = ledger->peak_bytes = ledger->assigned_bytes = ledger->small_bytes = ledger->place_count = 0;
-    ledger->located_bytes = 0, ledger->last = ledger->last_small = NULL;
+    ledger->located_bytes = 0, ledger->last = ledger->last_small = NULL, ledger->largest = NULL;
     ledger->blocks.before = ledger->blocks.after = &ledger->blocks;
     ledger->next = running, running = ledger, ledger->open = true;
     this_thread.ledger = ledger, this_thread.pending_bytes = 0;
