@@ -1,6 +1,6 @@
 """Predictions for jobs that the simulator was not developed on: unseen.py MODE --store DIR [JOB...]
 
-shapes  records each job on ample memory, and predicts and runs the two shapes that ``advise`` names, and one more
+shapes  records each job on ample memory, and predicts and runs the shapes that ``advise`` names, and one more
 deaths  predicts and runs plain Dask at limits around the recorded run's peak, until the first death
 
 Runs that the store holds already are not made again.
@@ -53,6 +53,7 @@ def shapes(name, job, found):
     advice = (recorded := recorded_run(name, job)).advise()
     settings = {
         "advised": (advice.strategies[0].workers, advice.strategy),
+        **({"tight": (advice.tight.workers, "adaptive")} if advice.tight else {}),
         "plain Dask": (advice.plain_dask.workers, "dask"),
         "other": OTHERS[sorted(FOLDER.glob("*.py")).index(FOLDER / f"{name}.py") % len(OTHERS)],
     }

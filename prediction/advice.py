@@ -29,7 +29,7 @@ class Advice:
     """Its fields are those of ``ballast advise --json``."""
 
     run_id: str
-    # The least equal shape on which every task fits in memory, and the options that give it.
+    # The least equal shape on which every task fits in memory and little is spilled, and the options that give it.
     workers: str
     threads: int
     strategy: str
@@ -39,7 +39,9 @@ class Advice:
     # Time and cost against the limit, and the least shape that is about as fast as any, if the advised one is not.
     curve: list[Point]
     roomy: Prediction | None
-    # The least equal shape, with the run's own threads, on which plain Dask loses no worker.
+    # The least equal shape on which every task fits, however much it spills, if that is much smaller.
+    tight: Prediction | None
+    # The least equal shape, with the run's own threads, on which plain Dask loses no worker and spills little.
     plain_dask: Prediction | None
     unequal: Prediction | None
     outgrowing: str | None
@@ -56,14 +58,15 @@ class Advice:
     def parts(self) -> list[str | pd.DataFrame]:
         """Lines of text, and tables."""
         best, knee = self.strategies[0], self.roomy or self.strategies[0]
-        plain = None if self.plain_dask == best else self.plain_dask
+        tight, plain = self.tight, None if self.plain_dask == best else self.plain_dask
         at_size = f", at size {float(best.changed['size']):,.10g}" if "size" in best.changed else ""
         parts: list[str | pd.DataFrame | None] = [
             f"Predicted, not measured, from run {self.run_id}{at_size}.\n",
-            f"The smallest equal shape on which every task fits in memory is {best.workers}, under {best.strategy}.",
+            f"The smallest equal shape that fits each task and spills little is {best.workers}, under {best.strategy}.",
             f"  Ballast:        {self.options}\n  dask-jobqueue:  {self.jobqueue}",
             self._verified(),
             self.outgrowing,
+            tight and f"Every task fits in {tight.workers} too, but with spilling it takes {duration(tight.seconds)}.",
             f"Plain Dask would need {plain.workers}, and take {duration(plain.seconds)}." if plain else None,
             *self.notes,
             f"On {best.hardware}:",

@@ -29,6 +29,8 @@ _MOST_BYTES = 2**44
 _PAYS, _BEATS = 0.2, 0.03
 # A shape that takes this share longer is as good.
 _NEARLY = 0.1
+# How much is spilled is known only to a factor of two, so advice keeps the disk to this share of the time.
+_DISK_SHARE = 0.15
 _CURVE_STEPS = 6
 # The safer first.
 _STRATEGIES = ("adaptive", *(name for name in BUILT_IN if name not in ("adaptive", "random")))
@@ -43,16 +45,22 @@ class Adviser:
         self._hosts = predictor.hardware(predictor.shape, link, cores)
         self._most_threads = max(self.threads, self._hosts.cores or 1)
         self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill)
+        # With the run's own threads.
+        self._plain_bytes = self._least_bytes(predictor.plain_strategy, self._floor_bytes, _DISK_SHARE)
+        self._fitting_bytes = min(self._plain_bytes, self._least_bytes("adaptive", self._floor_bytes))
+        if self._fitting_bytes > _MOST_BYTES:
+            raise BallastError(f"run {predictor.run.run_id} finishes on no shape in simulation; record another")
 
     def advice(self, machines: Sequence[Machine], deadline: float | None, prices: Prices | None) -> Advice:
-        # First, while the threads are still those of the run.
-        plain = _rounded_up(_MARGIN * self._least_bytes(name := self._predictor.plain_strategy))
-        plain_dask = self._predict(self._equal(plain), name) if plain <= _MOST_BYTES else None
+        plain = _rounded_up(_MARGIN * self._plain_bytes)
+        plain_dask = self._predict(self._equal(plain), self._predictor.plain_strategy) if plain <= _MOST_BYTES else None
         limit, strategies = self.smallest()
         best, shape = strategies[0], self._equal(limit)
         roomy, unequal = self.roomy(limit, best), self.unequal(limit, best)
         pays, scaling = self.scaling(limit, best.strategy)
         rentals, notes = self.rentals(machines, deadline, best.strategy), []
+        fitting = _rounded_up(_MARGIN * self._fitting_bytes)
+        tight = self._predict(self._equal(fitting), "adaptive") if _MARGIN * fitting < limit else None
         if unequal:
             notes += [f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}."]
             notes += [f"  Ballast:        {options(unequal[0], 'adaptive')}\n  dask-jobqueue:  {jobqueue(unequal[0])}"]
@@ -61,14 +69,14 @@ class Adviser:
         return Advice(
             run_id=best.run_id, workers=written(shape), threads=self.threads, strategy=best.strategy,
             seconds=best.seconds, options=options(shape, best.strategy), jobqueue=jobqueue(shape),
-            curve=self._curve(limit, max((roomy or best).worker_limit_bytes.values()), prices), roomy=roomy,
+            curve=self._curve(max((roomy or best).worker_limit_bytes.values()), prices), roomy=roomy, tight=tight,
             plain_dask=plain_dask, unequal=unequal[1] if unequal else None, outgrowing=best.outgrowing,
             workers_that_pay=pays, strategies=strategies, scaling=scaling, rentals=rentals, notes=notes,
         )  # fmt: skip
 
-    def _curve(self, fits: int, knee: int, prices: Prices | None) -> list[Point]:
+    def _curve(self, knee: int, prices: Prices | None) -> list[Point]:
         """From well below the limit at which every task fits, where they overflow, to well past the knee."""
-        low = min(fits, max(_MARGIN * self._floor_bytes, fits / 4))
+        low = max(_MARGIN * self._floor_bytes, self._fitting_bytes / 4)
         limits = {_rounded_up(low * (2 * knee / low) ** (step / _CURVE_STEPS)) for step in range(_CURVE_STEPS + 1)}
         points = []
         for limit in sorted({each for each in limits if not 0.9 < each / knee < 1.1} | {knee}):
@@ -80,12 +88,12 @@ class Adviser:
         return points
 
     def smallest(self) -> tuple[int, list[Prediction]]:
-        """The least limit for as many equal workers as the run had, and each strategy there, the best first.
+        """The advised limit for as many equal workers as the run had, and each strategy there, the best first.
 
         It also settles ``threads``.
         """
-        plain = self._predictor.plain_strategy
-        limit = _rounded_up(_MARGIN * min(self._least_bytes(strategy) for strategy in ("adaptive", plain)))
+        least = self._least_bytes("adaptive", self._fitting_bytes, _DISK_SHARE)
+        limit = _rounded_up(_MARGIN * min(self._plain_bytes, least))
         counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
         tried = {count: self._predict((WorkerShape(limit, count),) * self._count, "adaptive") for count in counts}
         self.threads = _first_of_the_fastest(tried)
@@ -120,8 +128,8 @@ class Adviser:
                 return small >= limit or (mixed.is_safe and mixed.seconds <= (1 + _NEARLY) * best.seconds)
 
             found.append(shape(_rounded_up(_MARGIN * _least(will_do, self._floor_bytes))))
-        least = min(found, key=_total_bytes, default=self._equal(limit))
-        saves = _total_bytes(least) <= (1 - _PAYS) * limit * self._count
+        totals = {each: sum(worker.memory_bytes for worker in each) for each in [*found, self._equal(limit)]}
+        saves = totals[least := min(totals, key=totals.__getitem__)] <= (1 - _PAYS) * limit * self._count
         return (least, self._predict(least, "adaptive")) if saves else None
 
     def scaling(self, limit: int, strategy: str) -> tuple[int, list[Prediction]]:
@@ -171,26 +179,21 @@ class Adviser:
     ) -> Prediction | None:
         """None if that is too many to simulate, or too few for the workload's settings, as for a parent or copies."""
         with suppress(BallastError):
-            return self._on(Hardware((worker,) * count, link, cores), strategy)
+            return self._predictor.predict(Hardware((worker,) * count, link, cores), strategy, self._changed, seeds=3)
         return None
 
-    def _least_bytes(self, strategy: str) -> float:
-        limit = _least(lambda limit: self._is_sure(limit, strategy), self._floor_bytes)
-        if limit > _MOST_BYTES and strategy == "adaptive":
-            raise BallastError(f"run {self._predictor.run.run_id} finishes on no shape in simulation; record another")
-        return limit
+    def _least_bytes(self, strategy: str, low: float, disk_share: float = math.inf) -> float:
+        return _least(lambda limit: self._is_sure(limit, strategy, disk_share), low)
 
-    def _is_sure(self, limit: float, strategy: str) -> bool:
-        return self._predictor.is_sure(replace(self._hosts, shape=self._equal(limit)), strategy, self._changed)
+    def _is_sure(self, limit: float, strategy: str, disk_share: float = math.inf) -> bool:
+        hardware = replace(self._hosts, shape=self._equal(limit))
+        return self._predictor.is_sure(hardware, strategy, self._changed, disk_share)
 
     def _equal(self, limit: float) -> Shape:
         return (WorkerShape(int(limit), self.threads),) * self._count
 
     def _predict(self, shape: Shape, strategy: str) -> Prediction:
-        return self._on(replace(self._hosts, shape=shape), strategy)
-
-    def _on(self, hardware: Hardware, strategy: str) -> Prediction:
-        return self._predictor.predict(hardware, strategy, self._changed, seeds=3)
+        return self._predictor.predict(replace(self._hosts, shape=shape), strategy, self._changed, seeds=3)
 
 
 def _least(will_do: Callable[[float], bool], low: float) -> float:
@@ -207,10 +210,6 @@ def _least(will_do: Callable[[float], bool], low: float) -> float:
 def _first_of_the_fastest(choices: Mapping[_T, Prediction]) -> _T:
     safe = {choice: found.seconds for choice, found in choices.items() if found.is_safe}
     return next(iter([choice for choice in safe if safe[choice] <= (1 + _BEATS) * min(safe.values())] or choices))
-
-
-def _total_bytes(shape: Shape) -> int:
-    return sum(worker.memory_bytes for worker in shape)
 
 
 def _rounded_up(size: float) -> int:

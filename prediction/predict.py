@@ -171,14 +171,15 @@ class Predictor:
             outgrowing=self.outgrowing(given),
         )
 
-    def is_sure(self, hardware: Hardware, strategy: str, changed: Mapping[str, Any]) -> bool:
-        """Whether the job finishes with every task in memory under each seed, even if all peaks coincide."""
+    def is_sure(self, hardware: Hardware, strategy: str, changed: Mapping[str, Any], disk_share: float) -> bool:
+        """Whether each seed finishes with every task in memory, and so little disk time, even if all peaks coincide."""
         keys = self.keys(changed)
         hardware = replace(hardware, shape=self._forecast.reshape(hardware.shape, keys))
         outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, 3, worst=True)
         safe = {name: node.safe_bytes for name, node in last.simulation.nodes.items()}
         passed = any(peak >= safe[name] for each in outcomes for name, peak in each.worker_peaks.items())
-        return not (passed or _harm(outcomes) or _median(outcomes, "overflow_bytes"))
+        slow = _median(outcomes, "disk_seconds") / len(safe) > disk_share * _median(outcomes, "seconds")
+        return not (passed or slow or _harm(outcomes) or _median(outcomes, "overflow_bytes"))
 
     def outgrowing(self, shape: Shape) -> str | None:
         """Which kind of task will be the first not to fit, where it is known how they grow."""

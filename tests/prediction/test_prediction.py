@@ -178,6 +178,22 @@ def test_one_large_worker_is_advised_where_few_tasks_need_it(client, tmp_path):
     assert found.is_safe
 
 
+@pytest.mark.long
+def test_the_advised_shape_holds_results_that_are_read_again_and_again(tmp_path):
+    # Fresh workers, whose idle size does not depend on what earlier tests have imported.
+    with cluster_client("2x2GB") as client, ballast.record(client, store=tmp_path) as run:
+        table = (da.ones(800_000_000, dtype="u1", chunks=20_000_000) + 1).persist()
+        assert [int(table.max().compute()) + turn for turn in range(6)] == [2, 3, 4, 5, 6, 7]
+    advice = run.advise()
+    advised, tight, plain = (
+        each.worker_limit_bytes["w0"] for each in (advice.strategies[0], advice.tight, advice.plain_dask)
+    )
+    assert tight < 400e6 < advised <= plain
+    assert advice.tight.is_safe
+    assert f"Every task fits in {advice.tight.workers} too" in repr(advice)
+    assert min(point.limit_bytes for point in advice.curve) <= tight
+
+
 def test_a_first_import_is_stated_and_is_not_part_of_the_time(client, tmp_path):
     (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(1.5)")
 
