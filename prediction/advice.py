@@ -66,7 +66,7 @@ class Advice:
             f"  Ballast:        {self.options}\n  dask-jobqueue:  {self.jobqueue}",
             self._verified(),
             self.outgrowing,
-            tight and f"Every task fits in {tight.workers} too, but with spilling it takes {duration(tight.seconds)}.",
+            f"Tasks also fit in {tight.workers}, which spills and takes {duration(tight.seconds)}." if tight else None,
             f"Plain Dask would need {plain.workers}, and take {duration(plain.seconds)}." if plain else None,
             *self.notes,
             f"On {best.hardware}:",

@@ -190,7 +190,7 @@ def test_the_advised_shape_holds_results_that_are_read_again_and_again(tmp_path)
     )
     assert tight < 400e6 < advised <= plain
     assert advice.tight.is_safe
-    assert f"Every task fits in {advice.tight.workers} too" in repr(advice)
+    assert f"Tasks also fit in {advice.tight.workers}" in repr(advice)
     assert min(point.limit_bytes for point in advice.curve) <= tight
 
 
