@@ -144,7 +144,7 @@ class Run:
             ``threads``, ``strategy``, ``network``, ``cores``, ``scale`` and ``group``, as for the command, and
             ``changed``, a dict of the workload's keys.
         """
-        return from_above("prediction.asking:predict")(self, workers, **options)
+        return from_above("experiments.what_if:predict")(self, workers, **options)
 
     def advise(self, *, verify: bool = False, **options: Any) -> Any:
         """Find the least memory that will do, and what more is worth. It has the fields of ``ballast advise --json``.
@@ -157,7 +157,7 @@ class Run:
             ``machines``, ``deadline``, ``network``, ``cores`` and ``scale``, as for the command, and ``changed``, a
             dict of the workload's keys.
         """
-        return from_above("experiments.repeating:verified" if verify else "prediction.asking:advise")(self, **options)
+        return from_above("experiments.repeating:verified" if verify else "experiments.what_if:advise")(self, **options)
 
 
 def from_above(name: str) -> Any:

@@ -11,8 +11,8 @@ from dask_ballast.analysis.runs import Run
 from dask_ballast.clusters.scripts import run_script
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.running import run_all
+from dask_ballast.experiments.what_if import advise
 from dask_ballast.prediction.advice import Advice
-from dask_ballast.prediction.asking import advise
 from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import SUFFIX
 from dask_ballast.store.shapes import parse_shape

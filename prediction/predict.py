@@ -32,7 +32,7 @@ from dask_ballast.workloads.registry import WORKLOADS
 
 DEFAULT_LINK_BYTES_PER_SECOND = 10e9 / 8
 # Up to this many seeds are simulated, until they have run this many tasks in all.
-_SEEDS, _SEEDED_TASKS = 5, 40_000
+_SEEDS, _SEEDED_TASKS = 9, 40_000
 # The most workers that ``docs/validation.md`` covers, and the relative error that its times stay within.
 _VALIDATED_WORKERS, _ERROR = 8, 0.6
 # A shape with more threads per core than this, or more than this multiple of the host's memory, needs more hosts.
@@ -130,7 +130,8 @@ class Predictor:
         fit, given = self._fit, hardware.shape
         hardware = replace(hardware, shape=self._forecast.reshape(given, keys))
         outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, seeds)
-        typical = sorted(outcomes, key=_badness)[len(outcomes) // 2]
+        # Real tasks vary more than replayed ones, so harm under a third of the seeds is expected.
+        typical = sorted(outcomes, key=_badness)[2 * len(outcomes) // 3]
         caveats = self._caveats(hardware, typical) + self._forecast.caveats(hardware.shape, keys)
         error = _ERROR * (2 if caveats else 1)
         percents = (50, 95) if last.latencies and not typical.failure else ()

@@ -51,6 +51,18 @@ class KindGrowth:
         return Takes(*(value * law.factor(scale) for value, law in zip(takes, laws, strict=True)))
 
 
+class _KindMeans(NamedTuple):
+    """One kind of task in one run: the number of its tasks, and their means. All are NaN if the run has none."""
+
+    number: float = math.nan
+    seconds: float = math.nan
+    blocked: float = math.nan
+    output: float = math.nan
+    need: float = math.nan
+    inputs: float = math.nan
+    shuffled: float = math.nan
+
+
 class Growth:
     def __init__(self, name: str, plans: Mapping[float, ReplayPlan]) -> None:
         """Raises BallastError where the runs do not support an answer."""
@@ -62,11 +74,11 @@ class Growth:
         stages = [_stages(plan) for plan in ordered]
         if stages[-1] > 2 and self._slope(stages) > 0.5:
             self._refuse("it has more stages at each size, and waits for each; let size change its data, not its loops")
-        self._total_seconds = sum(number * (cpu + blocked) for number, cpu, blocked, *_ in seen[-1].values())
+        self._total_seconds = sum(it.number * (it.seconds + it.blocked) for it in seen[-1].values())
         own = {task.prefix for task in self.largest.tasks if "function" in task.notes}
         self.kinds = {
-            prefix: self._kind(prefix, [each.get(prefix, means * np.nan) for each in seen], prefix in own)
-            for prefix, means in seen[-1].items()
+            prefix: self._kind(prefix, [each.get(prefix, _KindMeans()) for each in seen], prefix in own)
+            for prefix in seen[-1]
         }
         edges = [_edges(plan) for plan in ordered]
         self.edges = {pair: self._exact([each[pair] for each in edges]) for pair in edges[-1]}
@@ -78,7 +90,7 @@ class Growth:
     def _refuse(self, why: str) -> None:
         raise BallastError(f"--scale: the runs of {self._name} do not support an answer: {why}")
 
-    def _kind(self, prefix: str, seen: list[np.ndarray], is_own: bool) -> KindGrowth:
+    def _kind(self, prefix: str, seen: list[_KindMeans], is_own: bool) -> KindGrowth:
         numbers, seconds, blocked, outputs, needs, inputs, shuffled = np.transpose(seen)
         if np.isnan(numbers[:-1]).all():  # such as a level of a tree, which only a larger job has
             return KindGrowth(Law(1), Law(), Law(), Law(), Law(), Law(), Law(), reduces=False)
@@ -143,14 +155,13 @@ def input_bytes(task: Planned, tasks: Mapping[int, Planned]) -> float:
     return sum(tasks[number].takes.output_bytes for number in task.needs if number in tasks)
 
 
-def _kinds(plan: ReplayPlan) -> dict[str, np.ndarray]:
-    """For each kind, its number of tasks, and then their means in the order of ``KindGrowth``."""
+def _kinds(plan: ReplayPlan) -> dict[str, _KindMeans]:
     tasks, rows = {task.number: task for task in plan.tasks}, defaultdict(list)
     for task in tasks.values():
         it = task.takes
         times = (it.cpu_seconds + it.helper_seconds, it.blocked_seconds)
         rows[task.prefix].append((*times, it.output_bytes, it.need_bytes, input_bytes(task, tasks), it.shuffled_bytes))
-    return {prefix: np.r_[len(its), np.mean(its, axis=0)] for prefix, its in rows.items()}
+    return {prefix: _KindMeans(len(its), *np.mean(its, axis=0)) for prefix, its in rows.items()}
 
 
 def _edges(plan: ReplayPlan) -> Counter[tuple[str, str]]:

@@ -106,9 +106,11 @@ def _with_neighbours(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, n
     # The wait if all CPU time held the GIL: as in any queue, it grows with the others' load, up to a turn for each.
     most = np.minimum(others, busy / (1 - busy).clip(1e-9)).clip(0) * (tasks["cpu_seconds"] + _SWITCH_SECONDS)
     blocked = (tasks["blocked_seconds"] - helper).clip(lower=0)
-    sums = pd.DataFrame({"waited": np.minimum(blocked, most), "most": most}).groupby(tasks["prefix"]).transform("sum")
+    # The median, since a busy host makes a few tasks wait for a GIL whose holder has no core.
+    usual = (np.minimum(blocked, most) / most).where(most > _SWITCH_SECONDS / 10).groupby(tasks["prefix"])
+    chances = most.groupby(tasks["prefix"]).transform("sum")
     # A thread waits only where both it and another want the GIL.
-    held = np.sqrt(sums["waited"] / (sums["most"] + _LEAST_WAIT_SECONDS))
+    held = np.sqrt(usual.transform("median").fillna(0) * chances / (chances + _LEAST_WAIT_SECONDS))
     blocked = (blocked - most).clip(lower=0)
     return tasks.assign(helper_seconds=helper, blocked_seconds=blocked, beside_bytes=beside, gil_share=held)
 

@@ -51,6 +51,14 @@ class Meter:
         self.total_bytes += change
 
 
+@dataclass(slots=True)
+class Copy:
+    """A result in memory. Spilling it frees nothing while a running task refers to it too."""
+
+    size: int
+    references: int = 1
+
+
 class Memory:
     def __init__(self, worker: Worker, idle_bytes: int, costs: Costs, meter: Meter) -> None:
         self._worker, self._costs, self._meter = worker, costs, meter
@@ -58,7 +66,7 @@ class Memory:
         overflows = worker.thresholds.overflow_bytes
         self._ceiling_bytes = worker.thresholds.ceiling_bytes(self._limit) if overflows else sys.maxsize
         # Least recently used first.
-        self._resident: OrderedDict[SimulatedTask, None] = OrderedDict()
+        self._resident: OrderedDict[SimulatedTask, Copy] = OrderedDict()
         self._on_disk: set[SimulatedTask] = set()
         self.rss_bytes = self.managed_bytes = 0
         # Time spent on the disk, which holds up the worker's next task.
@@ -87,7 +95,7 @@ class Memory:
 
     def put(self, work: SimulatedTask) -> None:
         self._worker.held_bytes += work.output_bytes
-        self._admit(work)
+        self._admit(work, Copy(work.output_bytes))
 
     def drop(self, work: SimulatedTask) -> None:
         self._worker.held_bytes -= work.output_bytes
@@ -97,46 +105,59 @@ class Memory:
             self._on_disk.remove(work)
             self._worker.spilled_bytes -= work.output_bytes
 
-    def touch(self, work: SimulatedTask) -> None:
-        if work in self._resident:
-            self._resident.move_to_end(work)
-        elif work in self._on_disk:
+    def use(self, works: Collection[SimulatedTask]) -> list[Copy]:
+        """Refer to these results until ``release``. Those on disk are read back."""
+        copies = []
+        for work in works:
+            if copy := self._resident.get(work):
+                self._resident.move_to_end(work)
+                copy.references += 1
+                copies.append(copy)
+        for work in [work for work in works if work in self._on_disk]:
             self._on_disk.remove(work)
             self._worker.spilled_bytes -= work.output_bytes
             self._owed_seconds += work.output_bytes * self._costs.unspill_seconds
-            self._admit(work)
+            copies.append(Copy(work.output_bytes, 2))
+            self._admit(work, copies[-1])
+        return copies
 
-    def relieve(self, in_use: Collection[SimulatedTask] = ()) -> None:
-        """What the worker's monitor does when it sees the process too large."""
-        if self.rss_bytes > SPILL * self._limit:
-            self.shrink_to(TARGET * self._limit, in_use)
+    def release(self, copies: Collection[Copy]) -> None:
+        for copy in copies:
+            copy.references -= 1
+            if not copy.references:
+                self.grow(-copy.size)
 
-    def shrink_to(self, most_bytes: float, in_use: Collection[SimulatedTask]) -> None:
-        for work in [work for work in self._resident if work not in in_use]:
-            if self.rss_bytes <= most_bytes:
-                break
-            self._spill(work)
+    def freeable_bytes(self) -> int:
+        return sum([copy.size for copy in self._resident.values() if copy.references == 1])
+
+    def shrink_to(self, most_bytes: float, keep: Collection[SimulatedTask] = ()) -> None:
+        while self.rss_bytes > most_bytes and self._spill_one(keep):
+            pass
 
     def take_owed_seconds(self) -> float:
         owed, self._owed_seconds = self._owed_seconds, 0.0
         self._meter.result.disk_seconds += owed
         return owed
 
-    def _admit(self, work: SimulatedTask) -> None:
-        self._resident[work] = None
-        self.managed_bytes += work.output_bytes
-        self.grow(work.output_bytes)
-        while self.managed_bytes > TARGET * self._limit:
-            self._spill(next(iter(self._resident)))
+    def _admit(self, work: SimulatedTask, copy: Copy) -> None:
+        self._resident[work] = copy
+        self.managed_bytes += copy.size
+        self.grow(copy.size)
+        while self.managed_bytes > TARGET * self._limit and self._spill_one(()):
+            pass
 
     def _remove(self, work: SimulatedTask) -> None:
-        del self._resident[work]
         self.managed_bytes -= work.output_bytes
-        self.grow(-work.output_bytes)
+        self.release([self._resident.pop(work)])
 
-    def _spill(self, work: SimulatedTask) -> None:
-        self._remove(work)
-        self._on_disk.add(work)
-        self._worker.spilled_bytes += work.output_bytes
-        self._meter.result.spilled_bytes += work.output_bytes
-        self._owed_seconds += work.output_bytes * self._costs.spill_seconds
+    def _spill_one(self, keep: Collection[SimulatedTask]) -> bool:
+        """Dask spills the inputs of running tasks too. A guard does not."""
+        for work, copy in self._resident.items():
+            if work not in keep and (copy.references == 1 or self._worker.thresholds.fragile):
+                self._remove(work)
+                self._on_disk.add(work)
+                self._worker.spilled_bytes += copy.size
+                self._meter.result.spilled_bytes += copy.size
+                self._owed_seconds += copy.size * self._costs.spill_seconds
+                return True
+        return False

@@ -6,6 +6,7 @@ import heapq
 import itertools
 import math
 from collections import Counter, deque
+from collections.abc import Callable
 from random import Random
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from dask_ballast.prediction.simulator.clock import Clock, Shared, after_all
 from dask_ballast.prediction.simulator.costs import Costs
 from dask_ballast.prediction.simulator.hardware import Host, Network
 from dask_ballast.prediction.simulator.job import SimulatedTask
-from dask_ballast.prediction.simulator.memory import KILL, PAUSE, SAMPLE_SECONDS, SPILL, Memory, Meter
+from dask_ballast.prediction.simulator.memory import KILL, PAUSE, SAMPLE_SECONDS, SPILL, TARGET, Copy, Memory, Meter
 
 # Dask asks a peer for this much at a time.
 _TRANSFER_BYTES = 50_000_000
@@ -68,6 +69,7 @@ class Node:
         # The running tasks, with the memory that each has taken.
         self.running: dict[SimulatedTask, int] = {}
         self._seen_at: dict[SimulatedTask, float] = {}
+        self._inputs: dict[SimulatedTask, list[Copy]] = {}
         # For each input on its way, the tasks that wait for it.
         self.coming: dict[SimulatedTask, list[SimulatedTask]] = {}
         self._asked: dict[Node, deque[SimulatedTask]] = {}
@@ -121,8 +123,8 @@ class Node:
             batch.append(asked.popleft())
             size += batch[-1].output_bytes
         # Dask reads a spilled result back to send it. A guard sends it from the disk, where it stays.
-        for work in batch if source.alive and not source._admission else ():
-            source.memory.touch(work)
+        if source.alive and not source._admission:
+            source.memory.release(source.memory.use(batch))
         extra = (
             sum([work.output_bytes for work in batch if work in source.memory.spilled]) * self._costs.unspill_seconds
         )
@@ -174,8 +176,8 @@ class Node:
                 self._begin(work)
 
     def _sampled_bytes(self) -> int:
-        """What Dask pauses by. Its monitor has not yet seen the memory of a task that has just begun."""
-        unseen = [taken for work, taken in self.running.items() if self._seen_at[work] > self._clock.now]
+        """What Dask pauses and spills by. Its monitor has not yet seen the memory of a task that has just begun."""
+        unseen = [taken for work, taken in self.running.items() if taken and self._seen_at[work] > self._clock.now]
         return self.memory.rss_bytes - sum(unseen)
 
     def _handle(self, event: machine.Event) -> None:
@@ -203,12 +205,22 @@ class Node:
         # A guard trims the allocators' leftovers, as far as the task needs the room.
         room = int(self._pause_bytes) - self._simulation.idle_bytes - work.input_bytes - _need(work)
         self._rest_at(min(work.leftover_bytes, max(0, room) if guarded else limit))
-        for each in work.needs:
-            memory.touch(each)
-        # A task keeps its inputs alive, though they were spilled to make room for one another.
-        kept = max(0, work.input_bytes - memory.managed_bytes) if self.worker.spilled_bytes else 0
-        highest = max([_need(other) for other in self.running], default=0)
-        taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work))) + kept
+        self._inputs[work], self.running[work] = memory.use(work.needs), 0
+        # The disk comes before the task takes its own memory, and is no part of the durations by which Dask steals.
+        self._after_disk(self._allocate, work)
+
+    def _after_disk(self, then: Callable[..., None], *args: Any) -> None:
+        if owed := self.memory.take_owed_seconds():
+            self.host.compute(owed, then, *args)
+        else:
+            then(*args)
+
+    def _allocate(self, work: SimulatedTask) -> None:
+        if not self.alive:
+            return
+        memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
+        highest = max([_need(other) for other, taken in self.running.items() if taken], default=0)
+        taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work)))
         room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
         self.running[work] = min(taken, max(0, room))
         self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
@@ -218,13 +230,11 @@ class Node:
         if guarded and not work.notes[2]:  # a movable task overflows only as the first of its kind
             result, alone = self._simulation.meter.result, self._simulation.idle_bytes + work.input_bytes + _need(work)
             result.overflow_bytes = max(result.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
-        owed, seconds = memory.take_owed_seconds(), self._costs.worker_seconds + work.cpu_seconds
+        seconds = self._costs.worker_seconds + work.cpu_seconds
         if fatal:
-            self.host.compute((owed + seconds) / 2, self._clock.after, SAMPLE_SECONDS / 2, self._simulation.kill, self)
-        elif owed:  # apart, since Dask leaves the disk out of the durations by which it steals
-            self.host.compute(owed, self._run, work, seconds)
+            self.host.compute(seconds / 2, self._clock.after, SAMPLE_SECONDS / 2, self._simulation.kill, self)
         else:
-            self._run(work, seconds)
+            self._after_disk(self._run, work, seconds)
 
     def _watch(self) -> None:
         """Dask's monitor spills only what it sees at its next sample."""
@@ -233,10 +243,13 @@ class Node:
             self._clock.after(SAMPLE_SECONDS * self._simulation.chance.random(), self._sampled)
 
     def _sampled(self) -> None:
-        self._watching = False
+        self._watching, limit = False, self.worker.memory_limit_bytes
         if self.alive:
-            self.memory.relieve(self._in_use())
+            if (seen := self._sampled_bytes()) > SPILL * limit:
+                self.memory.shrink_to(TARGET * limit + self.memory.rss_bytes - seen)
             self.start_tasks()
+            if later := [at - self._clock.now for at in self._seen_at.values() if at > self._clock.now]:
+                self._clock.after(min(later), self._watch)
 
     def _rest_at(self, leftover_bytes: int) -> None:
         if change := self._simulation.idle_bytes + self._leaked_bytes + leftover_bytes - self.worker.unmanaged_bytes:
@@ -264,15 +277,14 @@ class Node:
 
     def _is_fatal(self, work: SimulatedTask) -> bool:
         """Whether the nanny kills the worker, now that this task has taken its memory."""
-        if self._simulation.chance.random() * SAMPLE_SECONDS > work.cpu_seconds + work.blocked_seconds:
+        # The peak lasts until room has been made for the result.
+        lasts = work.cpu_seconds + work.blocked_seconds + work.output_bytes * self._costs.spill_seconds
+        if self._simulation.chance.random() * SAMPLE_SECONDS > lasts:
             return False  # the peak fell between two of the nanny's samples
         # Only what is written after the monitor's next sample, while the task still grows, can save the worker.
         in_time = max(0.0, work.cpu_seconds / 2 - SAMPLE_SECONDS) / max(self._costs.spill_seconds, 1e-15)
-        spillable = max(0, self.memory.managed_bytes - sum([need.output_bytes for need in self._in_use()]))
-        return self.memory.rss_bytes - min(in_time, spillable) > KILL * self.worker.memory_limit_bytes
-
-    def _in_use(self) -> set[SimulatedTask]:
-        return {need for work in self.running for need in work.needs}
+        saved = min(in_time, self.memory.freeable_bytes())
+        return self.memory.rss_bytes - saved > KILL * self.worker.memory_limit_bytes
 
     def _computed(self, work: SimulatedTask, began: float) -> None:
         if work.blocked_seconds:
@@ -285,6 +297,7 @@ class Node:
             shared = len(self.running) > 1
             self.memory.grow(-self.running.pop(work))
             del self._seen_at[work]
+            self.memory.release(self._inputs.pop(work))
             if work.leak_bytes:
                 self._leaked_bytes += work.leak_bytes
                 self._rest_at(0)

@@ -183,3 +183,17 @@ def test_a_worker_too_small_for_the_jobs_libraries_dies_of_its_first_task():
 def test_a_peak_is_unsafe_at_the_nannys_threshold_or_where_a_guard_lets_tasks_overflow_together(strategy, base, safe):
     simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve(strategy), FREE, base * MB, 0)
     assert simulation.nodes["w0"].safe_bytes == pytest.approx(safe * MB if safe else float("inf"))
+
+
+@pytest.mark.parametrize(("strategy", "spilled"), [("dask", 300), ("adaptive", 0)])
+def test_dask_spills_the_input_of_a_running_task_which_frees_nothing(strategy, spilled):
+    table = SimulatedTask("table", output_bytes=300 * MB)
+    outcome = simulate([table, SimulatedTask("fit", [table], 1, need_bytes=440 * MB)], [1000], strategy=strategy)
+    assert (outcome.spilled_bytes, outcome.worker_peaks["w0"]) == (spilled * MB, 740 * MB)
+
+
+def test_an_input_that_is_read_back_lies_beside_the_copy_that_a_running_task_holds():
+    table = SimulatedTask("table", output_bytes=150 * MB)
+    wait = SimulatedTask("wait", blocked_seconds=3)
+    first, second = SimulatedTask("fit", [table], 4, need_bytes=600 * MB), SimulatedTask("look", [table, wait], 0.5)
+    assert simulate([table, wait, first, second], [1000], threads=3).worker_peaks["w0"] == 900 * MB

@@ -1,4 +1,4 @@
-"""``predict`` and ``advise``, as the commands and ``Run`` offer them."""
+"""Reads the options of ``predict`` and ``advise``, for the commands and for ``Run``, and stores the answers."""
 
 from __future__ import annotations
 
