@@ -15,7 +15,10 @@ _COMMANDS = (
 )
 
 
-@click.group(commands=[getattr(import_module(f"dask_ballast.cli.{name}"), name) for name in _COMMANDS.split()])
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    commands=[getattr(import_module(f"dask_ballast.cli.{name}"), name) for name in _COMMANDS.split()],
+)
 @click.version_option(package_name="dask-ballast")
 def ballast() -> None:
     """Place Dask's tasks by memory, record every worker, and compare runs."""

@@ -46,7 +46,7 @@ def configure_process() -> None:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     # A client that is closed while reconnecting logs a traceback. Ballast reports a lost scheduler in one line.
     logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
-    warnings.formatwarning = lambda message, *_, **__: f"ballast: warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"ballast: warning: {str(message).removeprefix('Ballast: ')}\n"
 
 
 def leave(status: int | None) -> NoReturn:

@@ -118,6 +118,7 @@ class Runner:
             with loading.into(writer):
                 within(untimed, self._lease.ship, client, workload.worker_inputs())
                 loaded = within(untimed, workload.load, client)
+            loading_peak_bytes = _peak_bytes(Run(writer.path)) if workload.built_in and not writer.missing else 0
             writer.clear()
             timed = within(untimed, Recording, client, placement)
             with timed.into(writer), injected(client, self._experiment.faults):
@@ -131,7 +132,7 @@ class Runner:
             for name, table in measured.tables.items():
                 writer.put_frame(name, table)
             if workload.built_in:
-                outline = {**measured.outline, "steps": timed.steps.outlines}
+                outline = {**measured.outline, "steps": timed.steps.outlines, "loading_peak_bytes": loading_peak_bytes}
                 writer.put_frame("outline", pd.DataFrame({"json": [json.dumps(outline)]}))
             problem = workload.verify(answer)
             status = RunStatus.WRONG if problem else RunStatus.OK
@@ -153,3 +154,9 @@ class Runner:
             return profile
         runs = list_runs(self._store)
         return next((path.stem for path, meta in reversed(runs) if meta["experiment"] == self._experiment.name), None)
+
+
+def _peak_bytes(run: Run) -> int:
+    """The most that a worker held, in memory or overflowed, while a task ran."""
+    tasks = run.tasks
+    return int(max([0, *(tasks["peak_rss_bytes"].fillna(0) + tasks["overflow_bytes"].fillna(0))]))

@@ -107,7 +107,7 @@ class Mark(NamedTuple):
     input_bytes: int
     # What the worker held besides this task's inputs and its own idle size.
     other_bytes: int
-    # The largest block that it asked for, and the places that may have done so, from ``frames.candidates``.
+    # The largest block that it holds, and the places that may have asked for it, from ``frames.candidates``.
     block_bytes: int = 0
     block_at: str | None = None
     spot: Spot | None = None

@@ -76,7 +76,7 @@ class Advice:
         ]
         if self.scaling:
             pays = counted(self.workers_that_pay, "worker")
-            parts.append(f"\nPast {pays}, twice as many save under a fifth of the time.")
+            parts.append(f"\nBeyond {pays} of that size, doubling their number saves under a fifth of the time.")
             parts.append(f"On {self.scaling[0].hardware}:")
             parts.append(pd.DataFrame([{"workers": each.workers} | _figures(each) for each in self.scaling]))
         if rentals := self.rentals[:_SHOWN_RENTALS]:
@@ -102,7 +102,10 @@ class Advice:
         if not (run := self.measured):
             return None
         ended = f"{run['status']} in {duration(run['seconds'])} with {counted(run['worker_deaths'] or 0, 'death')}"
-        return f"Measured there, in run {run['run_id']}: {ended}, against {duration(self.seconds)} predicted."
+        ended += f" and {size(run['overflow_bytes'])} of overflow" if run["overflow_bytes"] else ""
+        once = self.strategies[0].one_time_seconds
+        predicted = f"{duration(self.seconds + once)} predicted{' with first imports' if once else ''}"
+        return f"Measured there, in run {run['run_id']}: {ended}, against {predicted}."
 
     def _curve(self) -> pd.DataFrame:
         longest = max(point.seconds for point in self.curve)

@@ -44,10 +44,10 @@ class Adviser:
         # The hosts are those of the recorded shape, whatever limit is being tried.
         self._hosts = predictor.hardware(predictor.shape, link, cores)
         self._most_threads = max(self.threads, self._hosts.cores or 1)
-        self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill)
+        self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill, predictor.loading_bytes)
         # With the run's own threads.
         self._plain_bytes = self._least_bytes(predictor.plain_strategy, self._floor_bytes, _DISK_SHARE)
-        self._fitting_bytes = min(self._plain_bytes, self._least_bytes("adaptive", self._floor_bytes))
+        self._fitting_bytes = self._least_bytes("adaptive", self._floor_bytes)
         if self._fitting_bytes > _MOST_BYTES:
             raise BallastError(f"run {predictor.run.run_id} finishes on no shape in simulation; record another")
 
@@ -65,7 +65,9 @@ class Adviser:
             notes += [f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}."]
             notes += [f"  Ballast:        {options(unequal[0], 'adaptive')}\n  dask-jobqueue:  {jobqueue(unequal[0])}"]
         if machines and not rentals:
-            notes += [f"No type runs it without spill or deaths{f' within {duration(deadline)}' if deadline else ''}."]
+            notes += [
+                f"No type runs it{f' within {duration(deadline)} and' if deadline else ''} without spill or deaths."
+            ]
         return Advice(
             run_id=best.run_id, workers=written(shape), threads=self.threads, strategy=best.strategy,
             seconds=best.seconds, options=options(shape, best.strategy), jobqueue=jobqueue(shape),
@@ -93,15 +95,16 @@ class Adviser:
         It also settles ``threads``.
         """
         least = self._least_bytes("adaptive", self._fitting_bytes, _DISK_SHARE)
-        limit = _rounded_up(_MARGIN * min(self._plain_bytes, least))
+        limit = _rounded_up(_MARGIN * max(self._fitting_bytes, min(self._plain_bytes, least)))
         counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
-        tried = {count: self._predict((WorkerShape(limit, count),) * self._count, "adaptive") for count in counts}
-        self.threads = _first_of_the_fastest(tried)
+        shapes = {count: (WorkerShape(limit, count),) * self._count for count in counts}
+        sure = [n for n in counts if n == self.threads or self._is_sure(shapes[n], "adaptive", _DISK_SHARE)]
+        self.threads = _first_of_the_fastest({count: self._predict(shapes[count], "adaptive") for count in sure})
         by_name = {strategy: self._predict(self._equal(limit), strategy) for strategy in _STRATEGIES}
-        # Exclude strategies that fail with slightly less memory, and, with several threads, all without a guard.
-        lucky = {name for name in by_name if not self._is_sure(limit / _MARGIN, name)}
-        lucky |= by_name.keys() - {"adaptive"} if self.threads > 1 or not by_name["adaptive"].is_clean else set()
-        best = by_name.pop(_first_of_the_fastest({n: p for n, p in by_name.items() if n not in lucky} or by_name))
+        # A strategy without a guard needs one thread, no spill, and to be safe with slightly less memory.
+        others = _STRATEGIES[1:] if self.threads == 1 and by_name["adaptive"].is_clean else ()
+        allowed = ["adaptive", *(name for name in others if self._is_sure(self._equal(limit / _MARGIN), name))]
+        best = by_name.pop(_first_of_the_fastest({name: by_name[name] for name in allowed}))
         return limit, [best, *sorted(by_name.values(), key=lambda each: (not each.is_safe, each.seconds))]
 
     def roomy(self, limit: int, best: Prediction) -> Prediction | None:
@@ -183,11 +186,10 @@ class Adviser:
         return None
 
     def _least_bytes(self, strategy: str, low: float, disk_share: float = math.inf) -> float:
-        return _least(lambda limit: self._is_sure(limit, strategy, disk_share), low)
+        return _least(lambda limit: self._is_sure(self._equal(limit), strategy, disk_share), low)
 
-    def _is_sure(self, limit: float, strategy: str, disk_share: float = math.inf) -> bool:
-        hardware = replace(self._hosts, shape=self._equal(limit))
-        return self._predictor.is_sure(hardware, strategy, self._changed, disk_share)
+    def _is_sure(self, shape: Shape, strategy: str, disk_share: float = math.inf) -> bool:
+        return self._predictor.is_sure(replace(self._hosts, shape=shape), strategy, self._changed, disk_share)
 
     def _equal(self, limit: float) -> Shape:
         return (WorkerShape(int(limit), self.threads),) * self._count

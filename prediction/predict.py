@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dask_ballast.analysis.runs import Run
+from dask_ballast.mapping.memory import limit_for
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.models.measures import base_bytes
 from dask_ballast.prediction.models.plan import plan_of
@@ -69,6 +70,8 @@ class Predictor:
         self._recorded_job: Forecast = (
             pkgutil.resolve_name(name)(self._recorded) if name else Replay(plan_of(run, self.idle_bytes, self._costs))
         )
+        # The least limit that holds what a built-in workload took to load, which is no part of its simulation.
+        self.loading_bytes = limit_for(self._recorded.outline.get("loading_peak_bytes", 0)) if self._recorded else 0
         self._measures = self._recorded_job.plan.measures if isinstance(self._recorded_job, Replay) else None
         # ``AtScale`` replaces these: the job to predict, its size, and further caveats.
         self._forecast, self.size, self._doubts = self._recorded_job, 0.0, dict[str, bool]()

@@ -81,7 +81,7 @@ class Prediction:
             **({"first imports, not counted": duration(self.one_time_seconds)} if self.one_time_seconds else {}),
             **({"overflow of one task": size(self.overflow_bytes)} if self.overflow_bytes else {}),
             **{f"latency, {name}": duration(seconds) for name, seconds in self.latency_seconds.items()},
-            "peak memory, all workers": size(self.peak_memory_bytes),
+            "peak memory, all workers, as sampled": size(self.peak_memory_bytes),
             **{
                 f"peak on {counted(len(peaks), 'worker')} of {size(limit) if limit else 'no limit'}": " to ".join(
                     dict.fromkeys([size(min(peaks)), size(max(peaks))])

@@ -18,6 +18,8 @@ _ENTRY_PATTERN = re.compile(r"(?:(\d{1,9})\s*[xX]\s*)?([^(]+)(?:\(\s*(\d{1,9})\s
 def parse_shape(workers: str | Sequence[WorkerLike], threads: int = 1) -> Shape:
     """From ``"2x500MB,3GB(4 threads)"``, or a list of sizes and of tables with memory, threads, count and group."""
     entries = workers.split(",") if isinstance(workers, str) else workers
+    if isinstance(entries, int):
+        raise BallastError(f'workers: {entries} is no shape; give their number and memory, such as "4x2GB"')
     if not isinstance(entries, Sequence) or not entries:
         raise BallastError('no workers are given; list their memory, such as ["1GB", "2GB"]')
     shape: list[WorkerShape] = []

@@ -113,7 +113,7 @@ class Memory:
                 self._resident.move_to_end(work)
                 copy.references += 1
                 copies.append(copy)
-        for work in [work for work in works if work in self._on_disk]:
+        for work in filter(self._on_disk.__contains__, works):
             self._on_disk.remove(work)
             self._worker.spilled_bytes -= work.output_bytes
             self._owed_seconds += work.output_bytes * self._costs.unspill_seconds

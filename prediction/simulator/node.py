@@ -53,14 +53,14 @@ class Node:
         slots = math.ceil(1.1 * threads)
         self.worker = Worker(name, limit_bytes, threads, free_slots=slots, unmanaged_bytes=simulation.idle_bytes)
         self._admission: machine.Admission | None = None
-        # Past this, only luck saves a worker from its nanny.
+        # Past this, only luck saves a worker from its nanny, or a guarded one from overflow.
         self.safe_bytes = KILL * limit_bytes
         if simulation.guarded:
             its = Thresholds(fragile=False, overflow_bytes=DEFAULT_OVERFLOW_LIMITS * limit_bytes)
             self.worker.thresholds, self._admission = its, machine.Admission(limit_bytes, its)
-            # A guard that counts only part of the base lets tasks overflow together, where they could wait.
+            # A guard that counts only part of the base lets tasks overflow, where they could wait or spill.
             waits = its.lasting_bytes(simulation.idle_bytes, limit_bytes) == simulation.idle_bytes
-            self.safe_bytes = math.inf if waits else its.ceiling_bytes(limit_bytes)
+            self.safe_bytes = math.inf if waits else PAUSE * limit_bytes
         self.account = Account(self.worker)
         self.memory = Memory(self.worker, simulation.idle_bytes, self._costs, simulation.meter)
         self.alive = True
@@ -125,6 +125,7 @@ class Node:
         # Dask reads a spilled result back to send it. A guard sends it from the disk, where it stays.
         if source.alive and not source._admission:
             source.memory.release(source.memory.use(batch))
+            source._watch()
         extra = (
             sum([work.output_bytes for work in batch if work in source.memory.spilled]) * self._costs.unspill_seconds
         )

@@ -134,7 +134,7 @@ class Simulation:
         for work in again:
             work.deaths += 1
             if work.deaths > _ALLOWED_FAILURES:
-                raise Unfinished(f"a task of the kind {work.prefix} is on {work.deaths} workers as they die")
+                raise Unfinished(f"a task of the kind {work.prefix} loses its worker {work.deaths} times")
             self._reset(work)
         self._dask.recount(node)
         self.meter.add(-node.memory.rss_bytes)

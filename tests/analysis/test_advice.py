@@ -62,6 +62,7 @@ def test_smaller_chunks_and_the_line_of_a_death(client, tmp_path):
 def test_the_line_of_a_death_is_the_allocation_though_the_task_never_releases_the_gil(client, tmp_path):
     def inflate():
         before = psutil.Process().memory_info().rss
+        np.empty(10**9, "u1")  # larger, but freed
         sys.setswitchinterval(1000)
         time.sleep(0.1)  # until no thread waits for the GIL by the old interval
         large = bytes([1]) * (370_000_000 - before)

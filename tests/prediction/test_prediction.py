@@ -133,6 +133,9 @@ def test_a_scans_copies_and_balancing_are_simulated(client, tmp_path):
     assert copies.seconds < alone.seconds
     assert copies.peak_memory_bytes > alone.peak_memory_bytes
     assert copies.network_bytes == alone.network_bytes == 0
+    # Loading is not simulated, but a worker must hold it, and that takes more than the scan does.
+    least = min(point.limit_bytes for point in run.advise().curve)
+    assert least > Predictor(run).loading_bytes > run.samples.groupby("worker")["rss_bytes"].first().max()
 
 
 @pytest.mark.long

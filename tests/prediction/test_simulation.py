@@ -94,7 +94,7 @@ def test_a_peak_kills_a_small_worker_unless_the_strategy_avoids_it():
     assert outcome([500, 3000], "adaptive").deaths == outcome([500], "adaptive").deaths == {}
     # The first overflows on the small worker, and the rest go to the large one.
     assert outcome([500, 3000], "adaptive").seconds == pytest.approx(5)
-    assert "as they die" in outcome([500], "dask").failure
+    assert "loses its worker 4 times" in outcome([500], "dask").failure
     assert "fits no worker" in outcome([50], "adaptive").failure
 
 
@@ -178,9 +178,9 @@ def test_a_worker_too_small_for_the_jobs_libraries_dies_of_its_first_task():
 
 
 @pytest.mark.parametrize(
-    ("strategy", "base", "safe"), [("dask", 100, 950), ("adaptive", 100, None), ("adaptive", 600, 935)]
+    ("strategy", "base", "safe"), [("dask", 100, 950), ("adaptive", 100, None), ("adaptive", 600, 800)]
 )
-def test_a_peak_is_unsafe_at_the_nannys_threshold_or_where_a_guard_lets_tasks_overflow_together(strategy, base, safe):
+def test_a_peak_is_unsafe_at_the_nannys_threshold_or_where_a_guard_lets_tasks_overflow(strategy, base, safe):
     simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve(strategy), FREE, base * MB, 0)
     assert simulation.nodes["w0"].safe_bytes == pytest.approx(safe * MB if safe else float("inf"))
 
@@ -197,3 +197,17 @@ def test_an_input_that_is_read_back_lies_beside_the_copy_that_a_running_task_hol
     wait = SimulatedTask("wait", blocked_seconds=3)
     first, second = SimulatedTask("fit", [table], 4, need_bytes=600 * MB), SimulatedTask("look", [table, wait], 0.5)
     assert simulate([table, wait, first, second], [1000], threads=3).worker_peaks["w0"] == 900 * MB
+
+
+def test_a_worker_that_reads_a_result_back_for_a_peer_spills_again_and_goes_on():
+    simulation = Simulation(Hardware((WorkerShape(1000 * MB),) * 2), resolve("dask"), FREE, 280 * MB, 0)
+    blocks = alike(4, cpu_seconds=1, output_bytes=190 * MB, on=["w0"])
+
+    def script():
+        far, near = SimulatedTask("far", blocks[:1], 1, on=["w1"]), SimulatedTask("near", (), 1, on=["w0"])
+        for works in (blocks, [far], [near]):
+            simulation.submit(works, works)
+            yield works
+            yield 1.0
+
+    assert simulation.run(script()).failure is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,6 +10,9 @@ import pyarrow.compute as pc
 from pyarrow import acero
 
 from dask_ballast.workloads.scan import dense
+
+# A fragment that was spilled or sent may come back unaligned. By default Arrow then prints a warning for each buffer.
+os.environ.setdefault("ACERO_ALIGNMENT_HANDLING", "reallocate")
 
 # The column that numbers the table's rows, and the name that stands for all rows in a count.
 ROW, ALL = "\x1frow", "*"

@@ -35,7 +35,7 @@ struct block {
     struct block *in_bucket, *before, *after;
 };
 
-/* The largest block that a task has asked for. It lies in a mapped file, which is read if the process dies. */
+/* The largest block that a task has asked for, until that is freed. It lies in a mapped file, which is read if the process dies. */
 struct largest_block {
     uint64_t size;
     char text[TEXT_BYTES];
@@ -50,6 +50,7 @@ struct ledger {
     struct place *last;
     struct largest_block *largest;
     struct place places[PLACES];
+    const struct block *noted_block; /* the one in `largest` */
     size_t small_bytes;
     struct place *last_small;
     struct block blocks; /* a ring, in which those that may be partly untouched come first */

@@ -97,6 +97,7 @@ static void drop(struct block *block) {
     unlink_block(block);
     change(block->owner, block->place, -(ptrdiff_t)block->counted_bytes);
     if (block->place) block->place->blocks--;
+    if (block == block->owner->noted_block) block->owner->largest->size = 0, block->owner->noted_block = NULL;
     block->in_bucket = unused, unused = block;
 }
 
@@ -110,7 +111,7 @@ static void note_if_largest(const struct block *block) {
     struct largest_block *largest = block->owner->largest;
     if (!largest || !block->place || block->size < MAX(CHECKED_BYTES, largest->size)) return;
     memcpy(largest->text, block->place->text, TEXT_BYTES);
-    largest->size = block->size;
+    largest->size = block->size, block->owner->noted_block = block;
 }
 
 void add_block(void *address, size_t size) {
@@ -174,7 +175,8 @@ EXPORT void ballast_open(struct ledger *ledger) {
     note_base_frame(ledger);
     lock();
     ledger->held_bytes = ledger->peak_bytes = ledger->assigned_bytes = ledger->small_bytes = ledger->place_count = 0;
-    ledger->located_bytes = 0, ledger->last = ledger->last_small = NULL, ledger->largest = NULL;
+    ledger->located_bytes = 0, ledger->last = ledger->last_small = NULL;
+    ledger->largest = NULL, ledger->noted_block = NULL;
     ledger->blocks.before = ledger->blocks.after = &ledger->blocks;
     ledger->next = running, running = ledger, ledger->open = true;
     this_thread.ledger = ledger, this_thread.pending_bytes = 0;
