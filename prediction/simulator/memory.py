@@ -8,6 +8,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from dask_ballast.mapping.guard.policy import budget_bytes
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.mapping.strategies.strategy import Worker
 from dask_ballast.prediction.simulator.clock import Clock
@@ -28,7 +29,7 @@ class SimulationResult:
     peak_memory_bytes: int = 0
     network_bytes: int = 0
     spilled_bytes: int = 0
-    # The most by which a task would pass its worker's ceiling, even alone.
+    # The most by which a task would pass its worker's budget, even alone.
     overflow_bytes: int = 0
     tasks: int = 0
     worker_peaks: Counter[str] = field(default_factory=Counter)
@@ -65,6 +66,7 @@ class Memory:
         self._limit = worker.memory_limit_bytes
         overflows = worker.thresholds.overflow_bytes
         self._ceiling_bytes = worker.thresholds.ceiling_bytes(self._limit) if overflows else sys.maxsize
+        self.budget_bytes = budget_bytes(self._limit, worker.thresholds) if overflows else sys.maxsize
         # Least recently used first.
         self._resident: OrderedDict[SimulatedTask, Copy] = OrderedDict()
         self._on_disk: set[SimulatedTask] = set()
@@ -84,11 +86,11 @@ class Memory:
         return [*self._resident, *sorted(self._on_disk, key=lambda work: work.priority)]
 
     def grow(self, change: int) -> None:
-        """What passes the ceiling of a worker that overflows is on disk, and no part of the cluster's memory."""
+        """Overflow begins at the budget. Its pages count as the cluster's memory until they pass the ceiling."""
         before = min(self.rss_bytes, self._ceiling_bytes)
         self.rss_bytes += change
         self._meter.add(min(self.rss_bytes, self._ceiling_bytes) - before)
-        self._owed_seconds += max(0, min(change, self.rss_bytes - self._ceiling_bytes)) * self._costs.overflow_seconds
+        self._owed_seconds += max(0, min(change, self.rss_bytes - self.budget_bytes)) * self._costs.overflow_seconds
         if change > 0:
             peaks, name = self._meter.result.worker_peaks, self._worker.name
             peaks[name] = max(peaks[name], min(self.rss_bytes, self._limit, self._ceiling_bytes))

@@ -230,7 +230,7 @@ class Node:
         self._watch()
         if guarded and not work.notes[2]:  # a movable task overflows only as the first of its kind
             result, alone = self._simulation.meter.result, self._simulation.idle_bytes + work.input_bytes + _need(work)
-            result.overflow_bytes = max(result.overflow_bytes, alone - self.worker.thresholds.ceiling_bytes(limit))
+            result.overflow_bytes = max(result.overflow_bytes, alone - memory.budget_bytes)
         seconds = self._costs.worker_seconds + work.cpu_seconds
         if fatal:
             self.host.compute(seconds / 2, self._clock.after, SAMPLE_SECONDS / 2, self._simulation.kill, self)

@@ -77,6 +77,11 @@ def test_the_last_task_is_awaited_though_its_workers_clock_is_ahead(client, tmp_
     assert alone.run(Replay(plan).script(Rehearsal(alone, {}), {})).seconds > 6 * 0.19
 
 
+def test_the_advised_limit_leaves_a_tenth_of_room_below_where_overflow_begins(peaks):
+    limit, _ = Adviser(Predictor(peaks), None, None, {}).smallest()
+    assert 0.85 * limit > 1.1 * peaks.tasks["peak_rss_bytes"].max()
+
+
 def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_the_deadline(peaks):
     adviser = Adviser(Predictor(peaks), None, None, {})
     limit, (best, *_) = adviser.smallest()

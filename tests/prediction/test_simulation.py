@@ -63,8 +63,10 @@ def test_a_task_larger_than_its_worker_overflows_under_a_guard_and_pays_for_each
         )
 
     assert (outcome(4000).seconds, outcome(4000).overflow_bytes) == (1, 0)
-    assert outcome(1000).overflow_bytes == pytest.approx(1065 * MB, rel=0.1)
-    assert outcome(1000).seconds == pytest.approx(1 + outcome(1000).overflow_bytes / 1e9)
+    # Overflow begins at 85% of the limit, though the ceiling of 2,200 MB would hold the task.
+    for limit, overflow in [(1000, 1150), (2200, 130)]:
+        assert outcome(limit).overflow_bytes == pytest.approx(overflow * MB)
+        assert outcome(limit).seconds == pytest.approx(1 + overflow / 1000)
 
 
 def test_the_scheduler_handles_one_task_at_a_time():
