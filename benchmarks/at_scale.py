@@ -1,6 +1,7 @@
 """From runs at 1, 2 and 4% of a job's size, the whole job's time and least memory: at_scale.py [JOB...]
 
-The least memory is within 15% if the whole finishes with the predicted least over 0.85, and not with it over 1.15.
+The least memory is the limit at which every task fits. It is within 15% if the whole job does not overflow with the
+predicted least over 0.85, and does with it over 1.15.
 """
 
 import argparse
@@ -31,6 +32,10 @@ def runs(store, job, name, sizes, workers=SHAPE):
         return [runner.run(variant, 1) for variant in experiment.variants]
 
 
+def ending(run):
+    return f"{(run.info['figures']['overflow_bytes'] or 0) / 1e6:.0f}" if run.status == "ok" else run.status
+
+
 def judge(store, job):
     runs(store, job, job, [1, 2, 4])
     try:
@@ -38,15 +43,15 @@ def judge(store, job):
     except ballast.BallastError as error:
         return row(f"`{job}`", error)
     found = predictor.predict(predictor.hardware(predictor.shape), "adaptive")
-    least = Adviser(predictor, None, None, {})._least_bytes("adaptive")
+    least = Adviser(predictor, None, None, {}).fitting_bytes
     seconds = runs(store, job, "whole", [100])[0].info["figures"]["seconds"]
-    ends = [runs(store, job, "whole", [100], f"2x{max(10**8, int(least / by))}")[0].status for by in (0.85, 1.15)]
+    ends = [ending(runs(store, job, "whole", [100], f"2x{max(10**8, int(least / by))}")[0]) for by in (0.85, 1.15)]
     error = (found.seconds + found.one_time_seconds) / seconds - 1
     return row(f"`{job}`", f"{seconds:.1f}", f"{error:+.0%}", f"{least / 1e6:.0f}", *ends)
 
 
 if __name__ == "__main__":
-    row("job", "seconds", "error", "predicted least (MB)", "with 18% more", "with 13% less")
+    row("job", "seconds", "error", "predicted least (MB)", "overflow with 18% more (MB)", "with 13% less (MB)")
     every = [name for name, value in vars(sized_jobs).items() if inspect.isfunction(value) and name[0] != "_"]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("jobs", nargs="*", default=every)

@@ -47,8 +47,8 @@ class Adviser:
         self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill, predictor.loading_bytes)
         # With the run's own threads.
         self._plain_bytes = self._least_bytes(predictor.plain_strategy, self._floor_bytes, _DISK_SHARE)
-        self._fitting_bytes = self._least_bytes("adaptive", self._floor_bytes)
-        if self._fitting_bytes > _MOST_BYTES:
+        self.fitting_bytes = self._least_bytes("adaptive", self._floor_bytes)
+        if self.fitting_bytes > _MOST_BYTES:
             raise BallastError(f"run {predictor.run.run_id} finishes on no shape in simulation; record another")
 
     def advice(self, machines: Sequence[Machine], deadline: float | None, prices: Prices | None) -> Advice:
@@ -59,7 +59,7 @@ class Adviser:
         roomy, unequal = self.roomy(limit, best), self.unequal(limit, best)
         pays, scaling = self.scaling(limit, best.strategy)
         rentals, notes = self.rentals(machines, deadline, best.strategy), []
-        fitting = _rounded_up(_MARGIN * self._fitting_bytes)
+        fitting = _rounded_up(_MARGIN * self.fitting_bytes)
         tight = self._predict(self._equal(fitting), "adaptive") if _MARGIN * fitting < limit else None
         if unequal:
             notes += [f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}."]
@@ -78,7 +78,7 @@ class Adviser:
 
     def _curve(self, knee: int, prices: Prices | None) -> list[Point]:
         """From well below the limit at which every task fits, where they overflow, to well past the knee."""
-        low = max(_MARGIN * self._floor_bytes, self._fitting_bytes / 4)
+        low = max(_MARGIN * self._floor_bytes, self.fitting_bytes / 4)
         limits = {_rounded_up(low * (2 * knee / low) ** (step / _CURVE_STEPS)) for step in range(_CURVE_STEPS + 1)}
         points = []
         for limit in sorted({each for each in limits if not 0.9 < each / knee < 1.1} | {knee}):
@@ -94,8 +94,8 @@ class Adviser:
 
         It also settles ``threads``.
         """
-        least = self._least_bytes("adaptive", self._fitting_bytes, _DISK_SHARE)
-        limit = _rounded_up(_MARGIN * max(self._fitting_bytes, min(self._plain_bytes, least)))
+        least = self._least_bytes("adaptive", self.fitting_bytes, _DISK_SHARE)
+        limit = _rounded_up(_MARGIN * max(self.fitting_bytes, min(self._plain_bytes, least)))
         counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
         shapes = {count: (WorkerShape(limit, count),) * self._count for count in counts}
         sure = [n for n in counts if n == self.threads or self._is_sure(shapes[n], "adaptive", _DISK_SHARE)]
