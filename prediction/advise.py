@@ -94,7 +94,8 @@ class Adviser:
 
         It also settles ``threads``.
         """
-        least = self._least_bytes("adaptive", self.fitting_bytes, _DISK_SHARE)
+        # More memory can spill more, by letting tasks run together, so the limit with its margin is tried too.
+        least = self._least_bytes("adaptive", self.fitting_bytes, _DISK_SHARE, (_MARGIN, 1))
         limit = _rounded_up(_MARGIN * max(self.fitting_bytes, min(self._plain_bytes, least)))
         counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
         shapes = {count: (WorkerShape(limit, count),) * self._count for count in counts}
@@ -185,8 +186,8 @@ class Adviser:
             return self._predictor.predict(Hardware((worker,) * count, link, cores), strategy, self._changed, seeds=3)
         return None
 
-    def _least_bytes(self, strategy: str, low: float, disk_share: float = math.inf) -> float:
-        return _least(lambda limit: self._is_sure(self._equal(limit), strategy, disk_share), low)
+    def _least_bytes(self, strategy: str, low: float, disk: float = math.inf, times: Sequence[float] = (1,)) -> float:
+        return _least(lambda limit: all(self._is_sure(self._equal(by * limit), strategy, disk) for by in times), low)
 
     def _is_sure(self, shape: Shape, strategy: str, disk_share: float = math.inf) -> bool:
         return self._predictor.is_sure(replace(self._hosts, shape=shape), strategy, self._changed, disk_share)

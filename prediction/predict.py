@@ -205,9 +205,9 @@ class Predictor:
     ) -> tuple[list[SimulationResult], Rehearsal]:
         """Each seed's outcome, and the last one's cluster."""
         outcomes: list[SimulationResult] = []
-        overlap = self._measures.overlap if self._measures and not worst else 1.0
+        held = self._measures.held_share if self._measures and not worst else 1.0
         for seed in range(seeds):
-            simulation = Simulation(hardware, resolve(strategy, seed), self._costs, self.idle_bytes, seed, overlap)
+            simulation = Simulation(hardware, resolve(strategy, seed), self._costs, self.idle_bytes, seed, held)
             cluster = Rehearsal(simulation, self._scales)
             outcomes.append(simulation.run(job.script(cluster, keys)))
             if sum(outcome.tasks for outcome in outcomes) >= _SEEDED_TASKS:

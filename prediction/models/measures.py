@@ -24,8 +24,8 @@ class Measures:
     tasks: pd.DataFrame
     # What the run spent on first imports and on compiling.
     once_seconds: float
-    # The share of its need that a task holds while another is at its peak.
-    overlap: float
+    # The mean share of its need that a running task holds.
+    held_share: float
 
 
 class _Timeline:
@@ -81,7 +81,7 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     leftover = (resting - tasks["beside_bytes"]).where((tasks["status"] == "ok") & (tasks["leak_bytes"] == 0))
     usual = leftover.groupby(tasks["prefix"]).transform("median")
     tasks["leftover_bytes"] = usual.where(usual > _LEAST_LEFTOVER_BYTES, 0)
-    return Measures(tasks, once + lead * (lead > _LEAST_ONCE_SECONDS), _overlap(tasks, samples, idle_bytes))
+    return Measures(tasks, once + lead * (lead > _LEAST_ONCE_SECONDS), _held_share(tasks, samples, idle_bytes))
 
 
 def _with_neighbours(tasks: pd.DataFrame, samples: pd.DataFrame, costs: Costs, network_bytes: float) -> pd.DataFrame:
@@ -164,8 +164,7 @@ def _leaks(tasks: pd.DataFrame, resting: pd.Series[float], workers: pd.DataFrame
     return tasks["need_bytes"] * min(shares, default=0.0)
 
 
-def _overlap(tasks: pd.DataFrame, samples: pd.DataFrame, idle_bytes: int) -> float:
-    """Midway between 1 and the mean share of its need that a task holds, since peaks do coincide in a long run."""
+def _held_share(tasks: pd.DataFrame, samples: pd.DataFrame, idle_bytes: int) -> float:
     above = (samples["rss_bytes"] - samples["managed_bytes"] - idle_bytes).clip(lower=0)
     held = (above * samples.groupby("worker")["time"].diff()).sum()
-    return float(1 + min(1.0, held / max(1.0, (tasks["need_bytes"] * tasks["seconds"]).sum()))) / 2
+    return float(min(1.0, held / max(1.0, (tasks["need_bytes"] * tasks["seconds"]).sum())))

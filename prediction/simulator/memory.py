@@ -7,6 +7,7 @@ import sys
 from collections import Counter, OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from statistics import NormalDist
 
 from dask_ballast.mapping.guard.policy import budget_bytes
 from dask_ballast.mapping.memory import Thresholds
@@ -41,15 +42,26 @@ class SimulationResult:
 class Meter:
     """Keeps the figures of the whole cluster. The sum of memory is sampled, as the recorder does it."""
 
-    def __init__(self, clock: Clock, chance: random.Random) -> None:
-        self._clock, self._next_sample = clock, chance.random() * SAMPLE_SECONDS
-        self.result, self.total_bytes = SimulationResult(), 0
+    def __init__(self, clock: Clock, chance: random.Random, held: float) -> None:
+        self._clock, self._chance, self._next_sample = clock, chance, chance.random() * SAMPLE_SECONDS
+        # The mean and variance of the share of its need that a task holds, if that rises as a power of time.
+        self._mean, self._variance = held, held / (2 - held) - held**2
+        self.result, self.resident_bytes = SimulationResult(), 0
+        self._besides_tasks = self._needs = self._squares = 0
 
-    def add(self, change: int) -> None:
+    def add(self, change: int, resident_change: int, need_change: int) -> None:
         if (late := self._clock.now - self._next_sample) > 0:
-            self._next_sample += (late // SAMPLE_SECONDS + 1) * SAMPLE_SECONDS
-            self.result.peak_memory_bytes = max(self.result.peak_memory_bytes, self.total_bytes)
-        self.total_bytes += change
+            samples = late // SAMPLE_SECONDS + 1
+            self._next_sample += samples * SAMPLE_SECONDS
+            # The greatest of that many samples, each of which finds the tasks at random points of their rise.
+            deviations = NormalDist().inv_cdf(min(1 - 1e-9, (1 - self._chance.random()) ** (1 / samples)))
+            tasks = min(self._needs, self._mean * self._needs + deviations * (self._variance * self._squares) ** 0.5)
+            seen = min(self.resident_bytes, self._besides_tasks + int(tasks))
+            self.result.peak_memory_bytes = max(self.result.peak_memory_bytes, seen)
+        self.resident_bytes += resident_change
+        self._besides_tasks += 0 if need_change else change
+        self._needs += need_change
+        self._squares += need_change * abs(need_change)
 
 
 @dataclass(slots=True)
@@ -85,11 +97,12 @@ class Memory:
     def results(self) -> list[SimulatedTask]:
         return [*self._resident, *sorted(self._on_disk, key=lambda work: work.priority)]
 
-    def grow(self, change: int) -> None:
-        """Overflow begins at the budget. Its pages count as the cluster's memory until they pass the ceiling."""
+    def grow(self, change: int, need_change: int = 0) -> None:
+        """``need_change`` is the need of the task that takes this memory, negative when a task gives it back."""
+        # Overflow begins at the budget, but its pages stay in memory up to the ceiling.
         before = min(self.rss_bytes, self._ceiling_bytes)
         self.rss_bytes += change
-        self._meter.add(min(self.rss_bytes, self._ceiling_bytes) - before)
+        self._meter.add(change, min(self.rss_bytes, self._ceiling_bytes) - before, need_change)
         self._owed_seconds += max(0, min(change, self.rss_bytes - self.budget_bytes)) * self._costs.overflow_seconds
         if change > 0:
             peaks, name = self._meter.result.worker_peaks, self._worker.name

@@ -34,7 +34,7 @@ class NodeContext(Protocol):
     meter: Meter
     network: Network
     idle_bytes: int
-    overlap: float
+    held_share: float
     guarded: bool
     nodes: dict[str, Node]
     replicated: dict[SimulatedTask, None]
@@ -114,6 +114,12 @@ class Node:
         self.memory.drop(work)
         if self._ready or (self._admission and self._admission.waiting):
             self.start_tasks()
+
+    def die(self) -> None:
+        self.alive = False
+        for work in self._seen_at:
+            self.memory.grow(-self.running[work], -_need(work))
+        self.memory.grow(-self.memory.rss_bytes)
 
     def _fetch(self, source: Node) -> None:
         asked = self._asked[source]
@@ -221,11 +227,12 @@ class Node:
             return
         memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
         highest = max([_need(other) for other, taken in self.running.items() if taken], default=0)
-        taken = int(_need(work) - (1 - self._simulation.overlap) * min(highest, _need(work)))
+        # Beside a peak, a task is midway between its mean and its own peak, since peaks do coincide in a long run.
+        taken = int(_need(work) - (1 - self._simulation.held_share) / 2 * min(highest, _need(work)))
         room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
         self.running[work] = min(taken, max(0, room))
         self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
-        memory.grow(self.running[work])
+        memory.grow(self.running[work], _need(work))
         fatal = taken > room if guarded else memory.rss_bytes > KILL * limit and self._is_fatal(work)
         self._watch()
         if guarded and not work.notes[2]:  # a movable task overflows only as the first of its kind
@@ -296,7 +303,7 @@ class Node:
     def _finish(self, work: SimulatedTask, began: float) -> None:
         if self.alive:
             shared = len(self.running) > 1
-            self.memory.grow(-self.running.pop(work))
+            self.memory.grow(-self.running.pop(work), -_need(work))
             del self._seen_at[work]
             self.memory.release(self._inputs.pop(work))
             if work.leak_bytes:

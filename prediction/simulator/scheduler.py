@@ -42,13 +42,13 @@ class _Over(Exception):
 
 class Simulation:
     def __init__(
-        self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int, overlap: float = 1
+        self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int, held_share: float = 1
     ) -> None:
-        """``overlap`` is the share of its need that a task holds while another is at its peak."""
-        self.hardware, self.costs, self.idle_bytes, self.overlap = hardware, costs, idle_bytes, overlap
+        """``held_share`` is the mean share of its need that a running task holds."""
+        self.hardware, self.costs, self.idle_bytes, self.held_share = hardware, costs, idle_bytes, held_share
         self.guarded = strategy.guards
         self.clock, self.chance = Clock(), random.Random(seed)
-        self.meter = Meter(self.clock, self.chance)
+        self.meter = Meter(self.clock, self.chance, held_share)
         self._result = self.meter.result
         self.network = Network(hardware, costs, self.clock)
         self._process = Serial(self.network.scheduler_compute)
@@ -80,7 +80,7 @@ class Simulation:
             if collecting:
                 gc.enable()
         result.seconds, result.network_bytes = self.clock.now, self.network.sent_bytes
-        result.peak_memory_bytes = max(result.peak_memory_bytes, self.meter.total_bytes)
+        result.peak_memory_bytes = max(result.peak_memory_bytes, self.meter.resident_bytes)
         return result
 
     def hold(self, work: SimulatedTask, name: str) -> SimulatedTask:
@@ -126,7 +126,7 @@ class Simulation:
     def kill(self, node: Node) -> None:
         if not node.alive:
             return
-        node.alive = False
+        node.die()
         self._result.deaths[node.name] += 1
         self.placing.killed(node)
         self.placing.roll_call()
@@ -137,7 +137,6 @@ class Simulation:
                 raise Unfinished(f"a task of the kind {work.prefix} loses its worker {work.deaths} times")
             self._reset(work)
         self._dask.recount(node)
-        self.meter.add(-node.memory.rss_bytes)
         for work in node.memory.results():
             work.holders.remove(node)
             if not work.holders and work.state == DONE:

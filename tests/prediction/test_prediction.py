@@ -82,6 +82,16 @@ def test_the_advised_limit_leaves_a_tenth_of_room_below_where_overflow_begins(pe
     assert 0.85 * limit > 1.1 * peaks.tasks["peak_rss_bytes"].max()
 
 
+def test_the_advised_limit_passes_over_limits_that_spill_more_than_smaller_ones(peaks, monkeypatch):
+    def is_sure(hardware, strategy, changed, disk_share):
+        limit = hardware.shape[0].memory_bytes
+        spills = 630e6 < limit < 900e6 and disk_share < 1
+        return limit > (600e6 if strategy == "adaptive" else 1500e6) and not spills
+
+    monkeypatch.setattr(predictor := Predictor(peaks), "is_sure", is_sure)
+    assert Adviser(predictor, None, None, {}).smallest()[0] == pytest.approx(1.12 * 900e6, rel=0.04)
+
+
 def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_the_deadline(peaks):
     adviser = Adviser(Predictor(peaks), None, None, {})
     limit, (best, *_) = adviser.smallest()

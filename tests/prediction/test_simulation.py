@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,9 +18,9 @@ MB = 10**6
 FREE = Costs(**{each.name: 0.0 for each in fields(Costs)})
 
 
-def simulate(works, limits, threads=1, strategy="dask", link=None, cores=None, seed=0, **costs):
+def simulate(works, limits, threads=1, strategy="dask", link=None, cores=None, seed=0, held=1, **costs):
     hardware = Hardware(tuple(WorkerShape(limit * MB, threads) for limit in limits), link, cores)
-    simulation = Simulation(hardware, resolve(strategy, seed), replace(FREE, **costs), 0, seed)
+    simulation = Simulation(hardware, resolve(strategy, seed), replace(FREE, **costs), 0, seed, held)
     needed = {need for work in works for need in work.needs}
 
     def script():
@@ -67,6 +68,17 @@ def test_a_task_larger_than_its_worker_overflows_under_a_guard_and_pays_for_each
     for limit, overflow in [(1000, 1150), (2200, 130)]:
         assert outcome(limit).overflow_bytes == pytest.approx(overflow * MB)
         assert outcome(limit).seconds == pytest.approx(1 + overflow / 1000)
+
+
+@pytest.mark.parametrize("workers", [1, 4, 64])
+def test_the_sampled_peak_is_that_of_tasks_which_rise_steadily_and_out_of_step(workers):
+    phases = np.random.default_rng(0).random((500, 100, workers))  # trials, samples of ten seconds, tasks
+    expected = np.median(phases.sum(axis=2).max(axis=1)) * 100 * MB
+    peaks = [
+        simulate(alike(workers, cpu_seconds=10, need_bytes=100 * MB), [1000] * workers, seed=seed, held=0.5)
+        for seed in range(101)
+    ]
+    assert np.median([each.peak_memory_bytes for each in peaks]) == pytest.approx(expected, rel=0.05)
 
 
 def test_the_scheduler_handles_one_task_at_a_time():
