@@ -108,7 +108,8 @@ def test_the_kind_that_outgrows_a_worker_is_named_with_its_line_and_size(swept):
     assert "jobs.py:" in failing.outgrowing
     limit, (best, *_) = Adviser(predictor, None, None, {}).smallest()
     assert best.is_safe
-    assert 2.2e9 < limit < 2.75e9
+    # A task of 2 GB and the idle process stay under 85% of the limit, with a margin of 12%.
+    assert 2e9 < 0.85 * limit / 1.12 < 2.35e9
     advice = json.loads(cli("advise", "test", "--scale", 25, "--store", store.path, "--json").stdout)
     assert advice["options"].startswith(f"--workers 2x{limit / 1e9:g}GB --threads ")
     assert f'memory="{limit / 1e9:g}GB"' in advice["jobqueue"]
