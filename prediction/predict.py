@@ -54,6 +54,8 @@ class _Fit:
     overflow_seconds: float = 0.0
     # The simulated time that each of its workers spent on spilling and overflow.
     disk_seconds: float = 0.0
+    # By how much its fullest worker passed every simulated one.
+    missed_bytes: int = 0
 
 
 class Predictor:
@@ -180,7 +182,7 @@ class Predictor:
         keys = self.keys(changed)
         hardware = replace(hardware, shape=self._forecast.reshape(hardware.shape, keys))
         outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, 3, worst=True)
-        safe = {name: node.safe_bytes for name, node in last.simulation.nodes.items()}
+        safe = {name: node.safe_bytes - self._fit.missed_bytes for name, node in last.simulation.nodes.items()}
         passed = any(peak >= safe[name] for each in outcomes for name, peak in each.worker_peaks.items())
         slow = _median(outcomes, "disk_seconds") / len(safe) > disk_share * _median(outcomes, "seconds")
         return not (passed or slow or _harm(outcomes) or _median(outcomes, "overflow_bytes"))
@@ -240,7 +242,9 @@ class Predictor:
         )
         contradiction = None if 0.5 <= work <= 2 else f"it took {duration(seconds)}, and here {duration(simulated)}"
         work, memory, network = (min(2.0, max(0.5, ratio)) for ratio in (work, memory, network))
-        return _Fit(contradiction, work, memory, network, overflow, _median(outcomes, "disk_seconds") / len(self.shape))
+        disk = _median(outcomes, "disk_seconds") / len(self.shape)
+        missed = (measured.get("peak_worker_bytes") or 0) - max(max(each.worker_peaks.values()) for each in outcomes)
+        return _Fit(contradiction, work, memory, network, overflow, disk, max(0, missed))
 
     def _caveats(self, hardware: Hardware, outcome: SimulationResult) -> list[str]:
         recorded = self.info["strategy"]

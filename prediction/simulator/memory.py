@@ -81,21 +81,17 @@ class Memory:
         self.budget_bytes = budget_bytes(self._limit, worker.thresholds) if overflows else sys.maxsize
         # Least recently used first.
         self._resident: OrderedDict[SimulatedTask, Copy] = OrderedDict()
-        self._on_disk: set[SimulatedTask] = set()
+        self.spilled: set[SimulatedTask] = set()
         self.rss_bytes = self.managed_bytes = 0
         # Time spent on the disk, which holds up the worker's next task.
         self._owed_seconds = 0.0
         self.grow(idle_bytes)
 
     def __contains__(self, work: SimulatedTask) -> bool:
-        return work in self._resident or work in self._on_disk
-
-    @property
-    def spilled(self) -> Collection[SimulatedTask]:
-        return self._on_disk
+        return work in self._resident or work in self.spilled
 
     def results(self) -> list[SimulatedTask]:
-        return [*self._resident, *sorted(self._on_disk, key=lambda work: work.priority)]
+        return [*self._resident, *sorted(self.spilled, key=lambda work: work.priority)]
 
     def grow(self, change: int, need_change: int = 0) -> None:
         """``need_change`` is the need of the task that takes this memory, negative when a task gives it back."""
@@ -117,7 +113,7 @@ class Memory:
         if work in self._resident:
             self._remove(work)
         else:
-            self._on_disk.remove(work)
+            self.spilled.remove(work)
             self._worker.spilled_bytes -= work.output_bytes
 
     def use(self, works: Collection[SimulatedTask]) -> list[Copy]:
@@ -128,8 +124,8 @@ class Memory:
                 self._resident.move_to_end(work)
                 copy.references += 1
                 copies.append(copy)
-        for work in filter(self._on_disk.__contains__, works):
-            self._on_disk.remove(work)
+        for work in filter(self.spilled.__contains__, works):
+            self.spilled.remove(work)
             self._worker.spilled_bytes -= work.output_bytes
             self._owed_seconds += work.output_bytes * self._costs.unspill_seconds
             copies.append(Copy(work.output_bytes, 2))
@@ -170,7 +166,7 @@ class Memory:
         for work, copy in self._resident.items():
             if work not in keep and (copy.references == 1 or self._worker.thresholds.fragile):
                 self._remove(work)
-                self._on_disk.add(work)
+                self.spilled.add(work)
                 self._worker.spilled_bytes += copy.size
                 self._meter.result.spilled_bytes += copy.size
                 self._owed_seconds += copy.size * self._costs.spill_seconds

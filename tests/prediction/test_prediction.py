@@ -92,6 +92,13 @@ def test_the_advised_limit_passes_over_limits_that_spill_more_than_smaller_ones(
     assert Adviser(predictor, None, None, {}).smallest()[0] == pytest.approx(1.12 * 900e6, rel=0.04)
 
 
+def test_plain_dask_is_advised_room_for_a_measured_peak_that_the_simulation_does_not_reach(peaks):
+    predictor = Predictor(peaks)
+    predictor.info = peaks.info | {"figures": peaks.info["figures"] | {"peak_worker_bytes": 900 * 10**6}}
+    plain = Adviser(predictor, None, None, {}).advice([], None, None).plain_dask
+    assert 0.95 * plain.worker_limit_bytes["w0"] == pytest.approx(1.12 * 900e6, rel=0.04)
+
+
 def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_the_deadline(peaks):
     adviser = Adviser(Predictor(peaks), None, None, {})
     limit, (best, *_) = adviser.smallest()
