@@ -95,7 +95,6 @@ class Memory:
 
     def grow(self, change: int, need_change: int = 0) -> None:
         """``need_change`` is the need of the task that takes this memory, negative when a task gives it back."""
-        # Overflow begins at the budget, but its pages stay in memory up to the ceiling.
         before = min(self.rss_bytes, self._ceiling_bytes)
         self.rss_bytes += change
         self._meter.add(change, min(self.rss_bytes, self._ceiling_bytes) - before, need_change)

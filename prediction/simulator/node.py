@@ -209,6 +209,8 @@ class Node:
     def _begin(self, work: SimulatedTask) -> None:
         memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
         self._pause_bytes = PAUSE * limit
+        if work.leftover_bytes and not guarded:  # allocators may keep a peak, and so pause the worker for good
+            self.safe_bytes = self._pause_bytes
         # A guard trims the allocators' leftovers, as far as the task needs the room.
         room = int(self._pause_bytes) - self._simulation.idle_bytes - work.input_bytes - _need(work)
         self._rest_at(min(work.leftover_bytes, max(0, room) if guarded else limit))

@@ -99,6 +99,20 @@ def test_plain_dask_is_advised_room_for_a_measured_peak_that_the_simulation_does
     assert 0.95 * plain.worker_limit_bytes["w0"] == pytest.approx(1.12 * 900e6, rel=0.04)
 
 
+def test_plain_dask_is_kept_from_pausing_where_allocators_keep_what_tasks_free(peaks):
+    def is_sure(leftover_bytes):
+        predictor = Predictor(peaks)
+        for wave in predictor._forecast.plan.waves:
+            wave.tasks[:] = [
+                task._replace(takes=task.takes._replace(leftover_bytes=leftover_bytes)) for task in wave.tasks
+            ]
+        limit = peaks.info["figures"]["peak_worker_bytes"] / 0.83
+        return predictor.is_sure(predictor.hardware(parse_shape(f"2x{limit:.0f}")), "dask", {}, 1)
+
+    assert is_sure(0)
+    assert not is_sure(10**6)
+
+
 def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_the_deadline(peaks):
     adviser = Adviser(Predictor(peaks), None, None, {})
     limit, (best, *_) = adviser.smallest()
