@@ -71,7 +71,7 @@ class Advice:
             *self.notes,
             f"On {best.hardware}:",
             pd.DataFrame([{"strategy": each.strategy} | _figures(each) for each in self.strategies]),
-            f"\nMore memory saves time up to {knee.workers}, the knee, where it takes {duration(knee.seconds)}.",
+            f"\nThe knee is {knee.workers}, at {duration(knee.seconds)}: more memory saves under a tenth of the time.",
             self._curve(),
         ]
         if self.scaling:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from dask_ballast.analysis.usage.accounting import HOUR
@@ -43,6 +44,8 @@ class Adviser:
         self._count, self.threads = len(predictor.shape), predictor.shape[0].threads
         # The hosts are those of the recorded shape, whatever limit is being tried.
         self._hosts = predictor.hardware(predictor.shape, link, cores)
+        # Of the machines that were tried, and that neither spill nor die.
+        self._clean_times: list[float] = []
         self._most_threads = max(self.threads, self._hosts.cores or 1)
         self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill, predictor.loading_bytes)
         # With the run's own threads.
@@ -65,9 +68,8 @@ class Adviser:
             notes += [f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}."]
             notes += [f"  Ballast:        {options(unequal[0], 'adaptive')}\n  dask-jobqueue:  {jobqueue(unequal[0])}"]
         if machines and not rentals:
-            notes += [
-                f"No type runs it{f' within {duration(deadline)} and' if deadline else ''} without spill or deaths."
-            ]
+            late = f"within {duration(deadline or 0)}; the fastest takes {duration(min(self._clean_times, default=0))}"
+            notes += [f"No type runs it {late if self._clean_times else 'without spill or deaths'}."]
         return Advice(
             run_id=best.run_id, workers=written(shape), threads=self.threads, strategy=best.strategy,
             seconds=best.seconds, options=options(shape, best.strategy), jobqueue=jobqueue(shape),
@@ -95,7 +97,8 @@ class Adviser:
         It also settles ``threads``.
         """
         # More memory can spill more, by letting tasks run together, so the limit with its margin is tried too.
-        least = self._least_bytes("adaptive", self.fitting_bytes, _DISK_SHARE, (_MARGIN, 1))
+        spills_little = partial(self._is_sure, strategy="adaptive", disk_share=_DISK_SHARE)
+        least = _least(lambda low: all(spills_little(self._equal(by * low)) for by in (_MARGIN, 1)), self.fitting_bytes)
         limit = _rounded_up(_MARGIN * max(self.fitting_bytes, min(self._plain_bytes, least)))
         counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
         shapes = {count: (WorkerShape(limit, count),) * self._count for count in counts}
@@ -162,7 +165,9 @@ class Adviser:
 
         def will_do(count: int) -> bool:
             found = self._of_count(worker, count, link, None, strategy)
-            return bool(found and tried.setdefault(count, found).is_clean and found.seconds <= deadline)
+            if found and tried.setdefault(count, found).is_clean:
+                self._clean_times.append(found.seconds)
+            return bool(found and found.is_clean and found.seconds <= deadline)
 
         # More machines cost more for the same job, so the fewest that will do are the cheapest.
         low, count, fastest = 0, 1, math.inf
@@ -186,8 +191,8 @@ class Adviser:
             return self._predictor.predict(Hardware((worker,) * count, link, cores), strategy, self._changed, seeds=3)
         return None
 
-    def _least_bytes(self, strategy: str, low: float, disk: float = math.inf, times: Sequence[float] = (1,)) -> float:
-        return _least(lambda limit: all(self._is_sure(self._equal(by * limit), strategy, disk) for by in times), low)
+    def _least_bytes(self, strategy: str, low: float, disk: float = math.inf) -> float:
+        return _least(lambda limit: self._is_sure(self._equal(limit), strategy, disk), low)
 
     def _is_sure(self, shape: Shape, strategy: str, disk_share: float = math.inf) -> bool:
         return self._predictor.is_sure(replace(self._hosts, shape=shape), strategy, self._changed, disk_share)

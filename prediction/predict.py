@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dask_ballast.analysis.runs import Run
-from dask_ballast.mapping.memory import limit_for
+from dask_ballast.mapping.guard.policy import limit_without_overflow
 from dask_ballast.mapping.strategies.registry import resolve
 from dask_ballast.prediction.models.measures import base_bytes
 from dask_ballast.prediction.models.plan import plan_of
@@ -25,7 +25,7 @@ from dask_ballast.prediction.simulator.hardware import Hardware
 from dask_ballast.prediction.simulator.memory import SimulationResult
 from dask_ballast.prediction.simulator.scheduler import Simulation
 from dask_ballast.store.calibration import read_calibration
-from dask_ballast.store.errors import BallastError, unknown
+from dask_ballast.store.errors import BallastError
 from dask_ballast.store.schema import Shape, WorkerShape
 from dask_ballast.store.units import counted, describe_shape, duration, size
 from dask_ballast.workloads.forecast import Forecast, Keys
@@ -73,7 +73,8 @@ class Predictor:
             pkgutil.resolve_name(name)(self._recorded) if name else Replay(plan_of(run, self.idle_bytes, self._costs))
         )
         # The least limit that holds what a built-in workload took to load, which is no part of its simulation.
-        self.loading_bytes = limit_for(self._recorded.outline.get("loading_peak_bytes", 0)) if self._recorded else 0
+        outline = self._recorded.outline if self._recorded else {}
+        self.loading_bytes = limit_without_overflow(outline.get("loading_peak_bytes", 0))
         self._measures = self._recorded_job.plan.measures if isinstance(self._recorded_job, Replay) else None
         # ``AtScale`` replaces these: the job to predict, its size, and further caveats.
         self._forecast, self.size, self._doubts = self._recorded_job, 0.0, dict[str, bool]()
@@ -110,28 +111,11 @@ class Predictor:
             return Hardware(shape, None, cores or machine["cores"])
         return Hardware(shape, link or DEFAULT_LINK_BYTES_PER_SECOND, cores)
 
-    def keys(self, given: Mapping[str, Any]) -> Keys:
-        """The workload's keys, with the values that ``--set`` gives."""
-        keys, settable = dict(self._keys), self._forecast.settable
-        for key, value in given.items():
-            if not self._recorded:
-                raise BallastError("--set: is for built-in workloads; a job of your own is replayed as it was")
-            if key not in settable:
-                raise BallastError(f"--set: {unknown('key', key, settable)}")
-            allowed, text = settable[key], str(value)
-            if not callable(allowed) and text.lower() not in allowed:
-                raise BallastError(f"--set {key}: {unknown('value', text, allowed)}")
-            try:
-                keys[key] = allowed(text) if callable(allowed) else text.lower()
-            except ValueError:
-                raise BallastError(f"--set {key}: cannot read {text!r}; give {allowed.__doc__}") from None
-        return keys
-
     def predict(
         self, hardware: Hardware, strategy: str, changed: Mapping[str, Any] | None = None, seeds: int = _SEEDS
     ) -> Prediction:
         changed = {key: str(value) for key, value in (changed or {}).items()}
-        keys, guards = self.keys(changed), resolve(strategy).guards
+        keys, guards = self._forecast.changed(self._keys, changed), resolve(strategy).guards
         fit, given = self._fit, hardware.shape
         hardware = replace(hardware, shape=self._forecast.reshape(given, keys))
         outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, seeds)
@@ -179,7 +163,7 @@ class Predictor:
 
     def is_sure(self, hardware: Hardware, strategy: str, changed: Mapping[str, Any], disk_share: float) -> bool:
         """Whether each seed finishes with every task in memory, and so little disk time, even if all peaks coincide."""
-        keys = self.keys(changed)
+        keys = self._forecast.changed(self._keys, changed)
         hardware = replace(hardware, shape=self._forecast.reshape(hardware.shape, keys))
         outcomes, last = self._simulate(self._forecast, hardware, strategy, keys, 3, worst=True)
         safe = {name: node.safe_bytes - self._fit.missed_bytes for name, node in last.simulation.nodes.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dask_ballast.analysis.runs import Run, StoredRuns, evidence, infos, last_of
+from dask_ballast.mapping.guard.policy import budget_bytes
 from dask_ballast.mapping.memory import Thresholds
 from dask_ballast.prediction.models.enlarging import enlarged, first_to_outgrow
 from dask_ballast.prediction.models.growth import Growth
@@ -35,7 +36,7 @@ class AtScale(Predictor):
 
     def outgrowing(self, shape: Shape) -> str:
         limit = max(worker.memory_bytes or 2**60 for worker in shape)
-        if not (first := first_to_outgrow(self._growth, Thresholds().ceiling_bytes(limit) - self.idle_bytes)):
+        if not (first := first_to_outgrow(self._growth, budget_bytes(limit, Thresholds()) - self.idle_bytes)):
             return "No kind of task grows so as to outgrow a worker."
         (scale, kind), known = first, evidence(self.run)
         attempts = known.tasks[known.tasks["prefix"] == kind].nlargest(1, "need_bytes").to_dict("records")

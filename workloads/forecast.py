@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dask_ballast.mapping.strategies.strategy import Demand
+from dask_ballast.store.errors import BallastError, unknown
 from dask_ballast.store.schema import Shape
 from dask_ballast.workloads.supersteps import parts
 from dask_ballast.workloads.supersteps.parts import Held, Part
@@ -99,6 +100,23 @@ class Forecast:
     settable: ClassVar[Settable] = {}
     # Whether its costs are nominal, and are scaled so that each phase takes what it took in the recorded run.
     nominal: ClassVar[bool] = True
+
+    def changed(self, keys: Keys, given: Keys) -> Keys:
+        """The workload's keys, with the values that ``--set`` gives."""
+        found = dict(keys)
+        for key, value in given.items():
+            if not self.settable:
+                raise BallastError("--set: is for built-in workloads; a job of your own is replayed as it was")
+            if key not in self.settable:
+                raise BallastError(f"--set: {unknown('key', key, self.settable)}")
+            allowed, text = self.settable[key], str(value)
+            if not callable(allowed) and text.lower() not in allowed:
+                raise BallastError(f"--set {key}: {unknown('value', text, allowed)}")
+            try:
+                found[key] = allowed(text) if callable(allowed) else text.lower()
+            except ValueError:
+                raise BallastError(f"--set {key}: cannot read {text!r}; give {allowed.__doc__}") from None
+        return found
 
     def reshape(self, shape: Shape, keys: Keys) -> Shape:
         return shape

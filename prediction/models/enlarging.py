@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +16,6 @@ from dask_ballast.store.errors import BallastError
 # About how many results Dask joins in one task of a tree.
 _TREE_INPUTS = 8
 _SCALES = np.geomspace(1e-3, 1e6, 2100)
-
-
-class Outgrowing(NamedTuple):
-    scale: float
-    kind: str
 
 
 def enlarged(growth: Growth, scale: float) -> ReplayPlan:
@@ -63,7 +57,7 @@ def enlarged(growth: Growth, scale: float) -> ReplayPlan:
     return replace(plan, waves=waves, client_factor=growth.client.factor(scale))
 
 
-def first_to_outgrow(growth: Growth, room_bytes: float) -> Outgrowing | None:
+def first_to_outgrow(growth: Growth, room_bytes: float) -> tuple[float, str] | None:
     """The least scale at which a task does not fit that room with its inputs, and its kind."""
     tasks = {task.number: task for task in growth.largest.tasks}
     largest: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
@@ -76,7 +70,7 @@ def first_to_outgrow(growth: Growth, room_bytes: float) -> Outgrowing | None:
         gathers = kind.reduces and not any(growth.kinds[a].output.power for a, b in growth.edges if b == prefix)
         laws = (Law(), Law()) if gathers else (kind.inputs, max(kind.need, kind.output))
         too_large = inputs * laws[0].factor(_SCALES) + need * laws[1].factor(_SCALES) > room_bytes
-        found += [Outgrowing(float(scale), prefix) for scale in _SCALES[too_large][:1]]
+        found += [(float(scale), prefix) for scale in _SCALES[too_large][:1]]
     return min(found, default=None)
 
 

@@ -66,9 +66,12 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     tasks, samples = own_times(run.tasks), run.samples
     tasks["seconds"] = (tasks["stop"] - tasks["start"]).clip(lower=1e-6)
     # A task that finished cannot have needed more than its process had.
-    room = (tasks["peak_rss_bytes"] - idle_bytes - tasks["input_bytes"]).clip(lower=0) + tasks["child_bytes"].fillna(0)
-    room += tasks["overflow_bytes"].fillna(0)
-    tasks["need_bytes"] = np.fmin(tasks["need_bytes"], room.where(tasks["status"] == "ok"))
+    room = (tasks["peak_rss_bytes"] - idle_bytes - tasks["input_bytes"]).clip(lower=tasks["peak_bytes"].fillna(0))
+    room += tasks[["child_bytes", "overflow_bytes"]].sum(axis=1)
+    need = tasks["need_bytes"].clip(upper=room.where(tasks["status"] == "ok"))
+    # Only an exact need that is less than the output shows that output to be a view.
+    inexact = run.tasks["need_bytes"].isna() | tasks["need_estimated"].astype("boolean").fillna(True)
+    tasks["need_bytes"] = np.fmax(need, tasks["output_bytes"].where(inexact))
     tasks = _with_neighbours(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
     # The simulator adds this again where a task overflows.
     overflow_cost = tasks["overflow_bytes"].fillna(0) * costs.overflow_seconds
@@ -79,7 +82,9 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     resting = _resting_bytes(tasks, samples) - idle_bytes
     tasks["leak_bytes"] = _leaks(tasks, resting, run.workers)
     leftover = (resting - tasks["beside_bytes"]).where((tasks["status"] == "ok") & (tasks["leak_bytes"] == 0))
-    usual = leftover.groupby(tasks["prefix"]).transform("median")
+    # Allocators have kept nothing at first.
+    so_far = leftover[tasks["stop"].sort_values().index].fillna(0).groupby(tasks["worker"]).cummax().sort_index()
+    usual = leftover.groupby(tasks["prefix"]).transform("median").clip(upper=so_far)
     tasks["leftover_bytes"] = usual.where(usual > _LEAST_LEFTOVER_BYTES, 0)
     return Measures(tasks, once + lead * (lead > _LEAST_ONCE_SECONDS), _held_share(tasks, samples, idle_bytes))
 

@@ -91,7 +91,9 @@ class Replay(Forecast):
             work.function, work.declared_bytes = notes.get("function"), parse_bytes(notes.get("memory", 0))
             fresh.append(work)
         for task in tasks:
-            works[task.number].needs = [works[need] for need in task.needs if need in works]
+            work = works[task.number]
+            work.needs = [works[need] for need in task.needs if need in works]
+            work.viewed_bytes = min(max(0, work.output_bytes - work.need_bytes), work.input_bytes)
         _find_shuffles(fresh)
         return fresh
 

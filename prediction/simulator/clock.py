@@ -25,6 +25,9 @@ class Clock:
     def after(self, seconds: float, then: Call, *args: Any) -> None:
         heapq.heappush(self._events, (self.now + seconds, next(self._serials), then, args))
 
+    def stop(self) -> None:
+        self._events.clear()
+
     def run(self) -> None:
         events = self._events
         while events:

@@ -70,6 +70,8 @@ class Copy:
 
     size: int
     references: int = 1
+    # The results that share its memory, each with the bytes that it keeps once this one is gone.
+    views: tuple[tuple[Copy, int], ...] = ()
 
 
 class Memory:
@@ -103,9 +105,13 @@ class Memory:
             peaks, name = self._meter.result.worker_peaks, self._worker.name
             peaks[name] = max(peaks[name], min(self.rss_bytes, self._limit, self._ceiling_bytes))
 
-    def put(self, work: SimulatedTask) -> None:
+    def put(self, work: SimulatedTask, inputs: Collection[Copy]) -> None:
         self._worker.held_bytes += work.output_bytes
-        self._admit(work, Copy(work.output_bytes))
+        copy = Copy(work.output_bytes)
+        if work.viewed_bytes and inputs:
+            copy.size -= work.viewed_bytes
+            max(inputs, key=lambda each: each.size).views += ((copy, work.viewed_bytes),)
+        self._admit(work, copy)
 
     def drop(self, work: SimulatedTask) -> None:
         self._worker.held_bytes -= work.output_bytes
@@ -136,6 +142,10 @@ class Memory:
             copy.references -= 1
             if not copy.references:
                 self.grow(-copy.size)
+                for view, size in copy.views:
+                    if view.references:
+                        view.size += size
+                        self.grow(size)
 
     def freeable_bytes(self) -> int:
         return sum([copy.size for copy in self._resident.values() if copy.references == 1])
@@ -151,7 +161,7 @@ class Memory:
 
     def _admit(self, work: SimulatedTask, copy: Copy) -> None:
         self._resident[work] = copy
-        self.managed_bytes += copy.size
+        self.managed_bytes += work.output_bytes
         self.grow(copy.size)
         while self.managed_bytes > TARGET * self._limit and self._spill_one(()):
             pass
@@ -166,8 +176,8 @@ class Memory:
             if work not in keep and (copy.references == 1 or self._worker.thresholds.fragile):
                 self._remove(work)
                 self.spilled.add(work)
-                self._worker.spilled_bytes += copy.size
-                self._meter.result.spilled_bytes += copy.size
-                self._owed_seconds += copy.size * self._costs.spill_seconds
+                self._worker.spilled_bytes += work.output_bytes
+                self._meter.result.spilled_bytes += work.output_bytes
+                self._owed_seconds += work.output_bytes * self._costs.spill_seconds
                 return True
         return False

@@ -6,7 +6,7 @@ import heapq
 import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from random import Random
 from typing import Any, Protocol
 
@@ -104,10 +104,10 @@ class Node:
         if not lacking:
             self._make_ready(work)
 
-    def keep(self, work: SimulatedTask) -> None:
+    def keep(self, work: SimulatedTask, inputs: Collection[Copy] = ()) -> None:
         if work not in self.memory:
             work.holders.append(self)
-            self.memory.put(work)
+            self.memory.put(work, inputs)
             self._watch()
 
     def drop(self, work: SimulatedTask) -> None:
@@ -132,9 +132,7 @@ class Node:
         if source.alive and not source._admission:
             source.memory.release(source.memory.use(batch))
             source._watch()
-        extra = (
-            sum([work.output_bytes for work in batch if work in source.memory.spilled]) * self._costs.unspill_seconds
-        )
+        extra = self._costs.unspill_seconds * sum([one.output_bytes for one in batch if one in source.memory.spilled])
         self.memory.grow(size)
         self._watch()
         self._simulation.network.carry(source.host, self.host, size, extra, self._arrive, source, batch, size)
@@ -229,8 +227,9 @@ class Node:
             return
         memory, limit, guarded = self.memory, self.worker.memory_limit_bytes, self._admission is not None
         highest = max([_need(other) for other, taken in self.running.items() if taken], default=0)
-        # Beside a peak, a task is midway between its mean and its own peak, since peaks do coincide in a long run.
-        taken = int(_need(work) - (1 - self._simulation.held_share) / 2 * min(highest, _need(work)))
+        # Beside a peak, a task is anywhere between its mean and its own peak, so peaks coincide in a long run.
+        short = (1 - self._simulation.held_share) * self._simulation.chance.random()
+        taken = int(_need(work) - short * min(highest, _need(work)))
         room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
         self.running[work] = min(taken, max(0, room))
         self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
@@ -287,14 +286,15 @@ class Node:
 
     def _is_fatal(self, work: SimulatedTask) -> bool:
         """Whether the nanny kills the worker, now that this task has taken its memory."""
+        if self.worker.unmanaged_bytes > (fatal_bytes := KILL * self.worker.memory_limit_bytes):
+            return True  # what stays after the task is there at every sample
         # The peak lasts until room has been made for the result.
         lasts = work.cpu_seconds + work.blocked_seconds + work.output_bytes * self._costs.spill_seconds
         if self._simulation.chance.random() * SAMPLE_SECONDS > lasts:
             return False  # the peak fell between two of the nanny's samples
         # Only what is written after the monitor's next sample, while the task still grows, can save the worker.
         in_time = max(0.0, work.cpu_seconds / 2 - SAMPLE_SECONDS) / max(self._costs.spill_seconds, 1e-15)
-        saved = min(in_time, self.memory.freeable_bytes())
-        return self.memory.rss_bytes - saved > KILL * self.worker.memory_limit_bytes
+        return self.memory.rss_bytes - min(in_time, self.memory.freeable_bytes()) > fatal_bytes
 
     def _computed(self, work: SimulatedTask, began: float) -> None:
         if work.blocked_seconds:
@@ -307,11 +307,11 @@ class Node:
             shared = len(self.running) > 1
             self.memory.grow(-self.running.pop(work), -_need(work))
             del self._seen_at[work]
-            self.memory.release(self._inputs.pop(work))
             if work.leak_bytes:
                 self._leaked_bytes += work.leak_bytes
                 self._rest_at(0)
-            self.keep(work)
+            self.keep(work, self._inputs[work])
+            self.memory.release(self._inputs.pop(work))
             if self._admission:
                 self._admission.note(machine.Ended(work, work.observation(shared)), self._clock.now)
             self._simulation.report(self, work, self._clock.now - began, shared)
@@ -319,4 +319,4 @@ class Node:
 
 
 def _need(work: SimulatedTask) -> int:
-    return max(work.need_bytes, work.output_bytes)
+    return max(work.need_bytes, work.output_bytes - work.viewed_bytes)

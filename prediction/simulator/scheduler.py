@@ -36,10 +36,6 @@ _TICK_SECONDS, _TICKS_TO_STEAL, _TICKS_TO_DROP_REPLICAS = 0.25, 4, 8
 _STILL_TICKS = 40
 
 
-class _Over(Exception):
-    """The script has ended."""
-
-
 class Simulation:
     def __init__(
         self, hardware: Hardware, strategy: Strategy, costs: Costs, idle_bytes: int, seed: int, held_share: float = 1
@@ -74,8 +70,6 @@ class Simulation:
             self.clock.run()
         except Unfinished as error:
             result.failure = str(error)
-        except _Over:
-            pass
         finally:
             if collecting:
                 gc.enable()
@@ -174,7 +168,7 @@ class Simulation:
             self._awaited = {work for work in order if work.state != DONE and (work.wanted or work.state != RELEASED)}
             if self._awaited:
                 return None
-        raise _Over
+        return self.clock.stop()
 
     def _tick(self, number: int, still: int) -> None:
         if number % _TICKS_TO_STEAL == 0:

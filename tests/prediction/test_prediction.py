@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
+import numpy as np
 import pytest
+from distributed import get_worker
 from support import cli, cluster_client, hold, quick_to_collect, run_sweep
 
 import dask_ballast as ballast
@@ -126,6 +129,7 @@ def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_th
     ]
     deadline = predict(peaks, "2x1GB", "adaptive", 1e9).seconds * 1.2
     assert [(r.machine, r.count) for r in adviser.rentals(machines, deadline, "adaptive")] == [("fit", 2), ("dear", 2)]
+    assert re.search(r"runs it within 1\.0+ s; the fastest takes 1\.\d+ s", repr(adviser.advice(machines, 1, None)))
 
 
 @pytest.mark.long
@@ -327,3 +331,23 @@ def test_more_threads_are_not_predicted_to_speed_up_tasks_that_hold_the_gil(tmp_
             one, eight = (run.predict("1x500MB", threads=count, cores=16).seconds for count in (1, 8))
             gains[function] = one / eight
     assert gains[interpreted] < 2 < 3 < gains[hashed]
+
+
+def test_views_are_not_counted_beside_the_results_that_they_look_at(client, tmp_path):
+    with ballast.record(client, store=tmp_path) as run:
+        table = client.submit(np.ones, (25_000, 1000), workers=["w0"])
+        views = [client.submit(np.transpose, table, pure=False, workers=["w0"]) for _ in range(4)]
+        client.submit(lambda *_: time.sleep(0.3), table, *views, workers=["w0"]).result()
+    predicted = predict(run, "2x8GB", "dask").worker_peak_bytes["w0"]
+    assert predicted == pytest.approx(run.info["figures"]["peak_worker_bytes"], rel=0.1)
+
+
+def test_what_allocators_keep_is_not_charged_to_the_tasks_before_they_kept_it(tmp_path):
+    def keep(megabytes):
+        get_worker().kept = getattr(get_worker(), "kept", b"") or b"x" * (megabytes * 10**6)
+
+    with cluster_client("2GB") as client, ballast.record(client, store=tmp_path) as run:
+        for megabytes in (0, 0, 200, 0, 0, 0, 0):
+            client.submit(keep, megabytes, pure=False).result()
+    plan = plan_of(run, run.samples["rss_bytes"].iloc[0], Costs())
+    assert [round(task.takes.leftover_bytes / 1e8) for task in plan.tasks] == [0, 0, 0, 2, 2, 2, 2]

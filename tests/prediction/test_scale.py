@@ -1,6 +1,7 @@
 """Predictions at a size that was never run, held against what the job's own arithmetic says."""
 
 import json
+import re
 
 import pytest
 from support import cli, cluster_client, run_sweep
@@ -104,7 +105,9 @@ def test_the_kind_that_outgrows_a_worker_is_named_with_its_line_and_size(swept):
     assert "widen" in predict(predictor, "2x1GB", "dask").failure
     failing = predict(predictor, "2x1GB")
     assert failing.overflow_bytes > 1e9
-    assert "1 GB is widen, at size 4" in failing.outgrowing  # a little over 40, at 20 MB each
+    # Overflow begins at 850 MB, and each unit of size takes 20 MB.
+    reached = float(re.search(r"1 GB is widen, at size (\d+)", failing.outgrowing)[1])
+    assert reached == pytest.approx((850e6 - predictor.idle_bytes) / 20e6, abs=1.5)
     assert "jobs.py:" in failing.outgrowing
     limit, (best, *_) = Adviser(predictor, None, None, {}).smallest()
     assert best.is_safe

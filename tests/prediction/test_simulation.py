@@ -225,3 +225,33 @@ def test_a_worker_that_reads_a_result_back_for_a_peer_spills_again_and_goes_on()
             yield 1.0
 
     assert simulation.run(script()).failure is None
+
+
+@pytest.mark.parametrize(("viewed", "peak"), [(0, 500), (200, 300)])
+def test_a_view_takes_no_memory_beside_its_input(viewed, peak):
+    table = SimulatedTask("table", output_bytes=200 * MB)
+    view = SimulatedTask("reshape", [table], 1, output_bytes=200 * MB, viewed_bytes=viewed * MB)
+    both = SimulatedTask("compare", [table, view], 1, need_bytes=100 * MB)
+    assert simulate([table, view, both], [1000]).worker_peaks["w0"] == peak * MB
+
+
+def test_a_view_keeps_its_memory_once_its_input_is_released():
+    chain = [SimulatedTask("table", output_bytes=200 * MB)]
+    for _ in range(5):
+        chain.append(SimulatedTask("reshape", chain[-1:], 1, output_bytes=200 * MB, viewed_bytes=200 * MB))
+    last = SimulatedTask("fit", chain[-1:], 1, need_bytes=300 * MB)
+    assert simulate([*chain, last], [1000], message_seconds=0.1).worker_peaks["w0"] == 500 * MB
+
+
+def test_a_worker_that_rests_above_the_nannys_threshold_dies_however_short_its_tasks():
+    assert all(simulate(alike(1, leftover_bytes=980 * MB), [1000], seed=seed).deaths for seed in range(10))
+
+
+def test_peaks_that_seldom_coincide_do_so_in_a_long_run():
+    def deaths(count):
+        runs = (alike(count, cpu_seconds=1, need_bytes=490 * MB) for _ in range(20))
+        return sum(bool(simulate(works, [1000], 2, held=0.3, seed=seed).deaths) for seed, works in enumerate(runs))
+
+    assert deaths(2) < 7
+    # Each is up to 343 MB short of its peak, and a pair must be under 30 short: 0.4% of pairs, so 98% of these runs.
+    assert deaths(1000) >= 18
