@@ -10,6 +10,7 @@ import argparse
 import statistics
 import warnings
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -49,32 +50,49 @@ def recorded_run(name, job):
     return sorted(runs_of(name, job, RECORDED, ROUNDS), key=lambda run: run.info["figures"]["seconds"])[ROUNDS // 2]
 
 
-def shapes(name, job, found):
-    advice = (recorded := recorded_run(name, job)).advise()
-    settings = {
+def settings_of(name, job):
+    advice = recorded_run(name, job).advise()
+    return {
         "advised": (advice.strategies[0].workers, advice.strategy),
         **({"tight": (advice.tight.workers, "adaptive")} if advice.tight else {}),
         "plain Dask": (advice.plain_dask.workers, "dask"),
         "other": OTHERS[sorted(FOLDER.glob("*.py")).index(FOLDER / f"{name}.py") % len(OTHERS)],
     }
-    for count in range(1, ROUNDS + 1):
-        again = runs_of(name, job, RECORDED, count, "again")
-        runs = {role: runs_of(name, job, setting, count) for role, setting in settings.items()}
+
+
+def shapes(jobs, found):
+    """Each round goes through all jobs, so one slow spell of the machine does not reach two runs of a measurement."""
+    for count, name in product(range(1, ROUNDS + 1), jobs):
+        runs_of(name, jobs[name], RECORDED, count)
+    settings = {name: settings_of(name, job) for name, job in jobs.items()}
+    for count, name in product(range(1, ROUNDS + 1), jobs):
+        runs_of(name, jobs[name], RECORDED, count, "again")
+        for setting in settings[name].values():
+            runs_of(name, jobs[name], setting, count)
+    for name, job in jobs.items():
+        report(name, job, settings[name], found)
+
+
+def at_recorded_speed(run, recorded):
+    """The run's time, had its tasks taken the recorded CPU time. A job that mostly waits is left as it is."""
+    own, theirs = (each.tasks["cpu_seconds"].sum() for each in (run, recorded))
+    return run.info["figures"]["seconds"] * (theirs / own if theirs > recorded.info["figures"]["seconds"] / 2 else 1)
+
+
+def report(name, job, settings, found):
+    recorded, again = recorded_run(name, job), runs_of(name, job, RECORDED, ROUNDS, "again")
     for figure in ("seconds", "peak_memory_bytes"):
         found[f"noise in {figure}"].append(
             median(again, figure) / median(runs_of(name, job, RECORDED, ROUNDS), figure) - 1
         )
     for role, (workers, strategy) in settings.items():
-        predicted, its = (
-            recorded.predict(workers, threads=parse_shape(workers)[0].threads, strategy=strategy),
-            runs[role],
-        )
+        predicted = recorded.predict(workers, threads=parse_shape(workers)[0].threads, strategy=strategy)
+        its = runs_of(name, job, (workers, strategy), ROUNDS)
         seconds, peak = median(its, "seconds"), median(its, "peak_memory_bytes")
         # Each run is on a fresh cluster, and imports as the recorded one did.
-        errors = (
-            (predicted.seconds + predicted.one_time_seconds) / seconds - 1,
-            predicted.peak_memory_bytes / peak - 1,
-        )
+        expected = predicted.seconds + predicted.one_time_seconds
+        errors = (expected / seconds - 1, predicted.peak_memory_bytes / peak - 1)
+        steady = statistics.median(at_recorded_speed(run, recorded) for run in its)
         lost = sum(run.status != "ok" or run.info["figures"]["worker_deaths"] > 0 for run in its)
         row(
             f"`{name}`",
@@ -87,6 +105,7 @@ def shapes(name, job, found):
             f"{errors[1]:+.0%}",
         )
         found["error in seconds"].append(errors[0])
+        found["error in seconds, at the recorded run's speed"].append(expected / steady - 1)
         found["error in peak_memory_bytes"].append(errors[1])
         found[f"{role}: no death, and within 20%"].append(not lost and abs(errors[0]) <= 0.2)
         found["inside the range"].append(
@@ -94,7 +113,12 @@ def shapes(name, job, found):
         )
 
 
-def deaths(name, job, found):
+def deaths(jobs, found):
+    for name, job in jobs.items():
+        limits(name, job, found)
+
+
+def limits(name, job, found):
     recorded = recorded_run(name, job)
     first = recorded.samples["rss_bytes"].iloc[0]
     above = recorded.info["figures"]["peak_worker_bytes"] - first
@@ -118,8 +142,8 @@ if __name__ == "__main__":
     if not read_calibration(options.store).get("costs"):
         calibrate(["--store", str(options.store)], standalone_mode=False)
     store, figures = ballast.open_store(promise.options.store), defaultdict(list)
-    for job_name in options.jobs or sorted(path.stem for path in FOLDER.glob("*.py")):
-        globals()[options.mode](job_name, load_job(job_name, FOLDER), figures)
+    names = options.jobs or sorted(path.stem for path in FOLDER.glob("*.py"))
+    globals()[options.mode]({name: load_job(name, FOLDER) for name in names}, figures)
     for what, values in figures.items():
         is_error = what.startswith(("error", "noise"))
         row(what, f"{np.median(np.abs(values)):.1%}" if is_error else f"{sum(values)} of {len(values)}")

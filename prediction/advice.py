@@ -76,7 +76,7 @@ class Advice:
         ]
         if self.scaling:
             pays = counted(self.workers_that_pay, "worker")
-            parts.append(f"\nBeyond {pays} of that size, doubling their number saves under a fifth of the time.")
+            parts.append(f"\nBeyond {pays} of that size, doubling the number saves under a fifth of the time.")
             parts.append(f"On {self.scaling[0].hardware}:")
             parts.append(pd.DataFrame([{"workers": each.workers} | _figures(each) for each in self.scaling]))
         if rentals := self.rentals[:_SHOWN_RENTALS]:

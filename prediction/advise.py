@@ -44,11 +44,10 @@ class Adviser:
         self._count, self.threads = len(predictor.shape), predictor.shape[0].threads
         # The hosts are those of the recorded shape, whatever limit is being tried.
         self._hosts = predictor.hardware(predictor.shape, link, cores)
-        # Of the machines that were tried, and that neither spill nor die.
-        self._clean_times: list[float] = []
+        # The times of the machines that were tried, and that neither spill nor die.
+        self._clean: dict[str, float] = {}
         self._most_threads = max(self.threads, self._hosts.cores or 1)
         self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill, predictor.loading_bytes)
-        # With the run's own threads.
         self._plain_bytes = self._least_bytes(predictor.plain_strategy, self._floor_bytes, _DISK_SHARE)
         self.fitting_bytes = self._least_bytes("adaptive", self._floor_bytes)
         if self.fitting_bytes > _MOST_BYTES:
@@ -68,8 +67,9 @@ class Adviser:
             notes += [f"Unequal workers need less in all: {unequal[1].workers} takes {duration(unequal[1].seconds)}."]
             notes += [f"  Ballast:        {options(unequal[0], 'adaptive')}\n  dask-jobqueue:  {jobqueue(unequal[0])}"]
         if machines and not rentals:
-            late = f"within {duration(deadline or 0)}; the fastest takes {duration(min(self._clean_times, default=0))}"
-            notes += [f"No type runs it {late if self._clean_times else 'without spill or deaths'}."]
+            seconds, name = min([(seconds, name) for name, seconds in self._clean.items()], default=(0, None))
+            late = f"within {duration(deadline or 0)}; the fastest, {name}, takes {duration(seconds)}"
+            notes += [f"No type of machine runs it {late if name else 'without spill or deaths'}."]
         return Advice(
             run_id=best.run_id, workers=written(shape), threads=self.threads, strategy=best.strategy,
             seconds=best.seconds, options=options(shape, best.strategy), jobqueue=jobqueue(shape),
@@ -99,7 +99,8 @@ class Adviser:
         # More memory can spill more, by letting tasks run together, so the limit with its margin is tried too.
         spills_little = partial(self._is_sure, strategy="adaptive", disk_share=_DISK_SHARE)
         least = _least(lambda low: all(spills_little(self._equal(by * low)) for by in (_MARGIN, 1)), self.fitting_bytes)
-        limit = _rounded_up(_MARGIN * max(self.fitting_bytes, min(self._plain_bytes, least)))
+        like_dask = max(self.fitting_bytes, min(self._plain_bytes, least))
+        limit = _rounded_up(_MARGIN * (like_dask if spills_little(self._equal(_MARGIN * like_dask)) else least))
         counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
         shapes = {count: (WorkerShape(limit, count),) * self._count for count in counts}
         sure = [n for n in counts if n == self.threads or self._is_sure(shapes[n], "adaptive", _DISK_SHARE)]
@@ -166,7 +167,7 @@ class Adviser:
         def will_do(count: int) -> bool:
             found = self._of_count(worker, count, link, None, strategy)
             if found and tried.setdefault(count, found).is_clean:
-                self._clean_times.append(found.seconds)
+                self._clean[f"{count} x {machine.name}"] = found.seconds
             return bool(found and found.is_clean and found.seconds <= deadline)
 
         # More machines cost more for the same job, so the fewest that will do are the cheapest.

@@ -47,7 +47,7 @@ class KindGrowth:
     reduces: bool
 
     def grown(self, takes: Takes, scale: float) -> Takes:
-        laws = (self.seconds, self.blocked, self.seconds, Law(), self.output, *[self.need] * 3, self.shuffled)
+        laws = (self.seconds, self.blocked, self.seconds, Law(), *[self.output] * 2, *[self.need] * 3, self.shuffled)
         return Takes(*(value * law.factor(scale) for value, law in zip(takes, laws, strict=True)))
 
 

@@ -20,7 +20,7 @@ _LEAK_QUARTERS = 4
 
 @dataclass(frozen=True)
 class Measures:
-    # Every attempt, with ``helper_seconds``, ``gil_share``, ``beside_bytes``, ``leftover_bytes`` and ``leak_bytes``.
+    # Every attempt, with a column for each field of ``Takes`` that can be measured.
     tasks: pd.DataFrame
     # What the run spent on first imports and on compiling.
     once_seconds: float
@@ -68,10 +68,10 @@ def measure(run: Run, idle_bytes: int, costs: Costs, first_submission: float) ->
     # A task that finished cannot have needed more than its process had.
     room = (tasks["peak_rss_bytes"] - idle_bytes - tasks["input_bytes"]).clip(lower=tasks["peak_bytes"].fillna(0))
     room += tasks[["child_bytes", "overflow_bytes"]].sum(axis=1)
-    need = tasks["need_bytes"].clip(upper=room.where(tasks["status"] == "ok"))
+    tasks["need_bytes"] = tasks["need_bytes"].clip(upper=room.where(tasks["status"] == "ok"))
     # Only an exact need that is less than the output shows that output to be a view.
     inexact = run.tasks["need_bytes"].isna() | tasks["need_estimated"].astype("boolean").fillna(True)
-    tasks["need_bytes"] = np.fmax(need, tasks["output_bytes"].where(inexact))
+    tasks["viewed_bytes"] = (tasks["output_bytes"] - tasks["need_bytes"]).clip(lower=0).mask(inexact, 0)
     tasks = _with_neighbours(tasks, samples, costs, run.info.get("figures", {}).get("network_bytes") or 0)
     # The simulator adds this again where a task overflows.
     overflow_cost = tasks["overflow_bytes"].fillna(0) * costs.overflow_seconds

@@ -25,6 +25,7 @@ class Takes(NamedTuple):
     helper_seconds: float = 0.0
     gil_share: float = 0.0
     output_bytes: float = 0
+    viewed_bytes: float = 0
     need_bytes: float = 0
     leftover_bytes: float = 0
     leak_bytes: float = 0

@@ -80,20 +80,17 @@ class Replay(Forecast):
         names, fresh = cluster.names, []
         for number, key, prefix, _, priority, notes, takes, _ in tasks:
             on = list(dict.fromkeys(names[self._positions.get(name, 0) % len(names)] for name in notes.get("on", ())))
-            work = works[number] = SimulatedTask(prefix, output_bytes=int(takes.output_bytes))
+            took: dict[str, Any] = {name: int(it) if "bytes" in name else it for name, it in takes._asdict().items()}
+            work = works[number] = SimulatedTask(prefix, **took)
             if "held" in notes:
                 for name in names if self._is_broadcast(notes) else (on or names)[:1]:
                     cluster.simulation.hold(work, name)
                 continue
-            work.cpu_seconds, work.blocked_seconds, work.helper_seconds, work.gil_share = takes[:4]
-            work.need_bytes, work.leftover_bytes, work.leak_bytes, work.shuffled_bytes = map(int, takes[5:])
             work.on, work.kin, work.key, work.priority = on, notes["kin"], key, priority
             work.function, work.declared_bytes = notes.get("function"), parse_bytes(notes.get("memory", 0))
             fresh.append(work)
         for task in tasks:
-            work = works[task.number]
-            work.needs = [works[need] for need in task.needs if need in works]
-            work.viewed_bytes = min(max(0, work.output_bytes - work.need_bytes), work.input_bytes)
+            works[task.number].needs = [works[need] for need in task.needs if need in works]
         _find_shuffles(fresh)
         return fresh
 

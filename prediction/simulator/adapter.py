@@ -10,7 +10,7 @@ from dask_ballast.mapping.strategies.baselines import Dask
 from dask_ballast.mapping.strategies.lookup import Indexed, by_name, named
 from dask_ballast.mapping.strategies.strategy import Strategy, Wait, Worker
 from dask_ballast.prediction.simulator.clock import Clock
-from dask_ballast.prediction.simulator.dask_rules import DaskRules
+from dask_ballast.prediction.simulator.dask_rules import BYTES_PER_SECOND, DaskRules
 from dask_ballast.prediction.simulator.job import Shuffle, SimulatedTask, Unfinished
 from dask_ballast.prediction.simulator.node import Node
 from dask_ballast.store.enums import EventKind
@@ -57,7 +57,7 @@ class SimulatorAdapter:
         task.priority, task.function, task.declared_bytes = work.priority, work.function, work.declared_bytes or None
         task.code = work.function
         task.used_alone = (task.root or not local) and is_used_alone(work, lambda each: each.needs)
-        task.bytes_per_second, task.seconds = self._dask.bytes_per_second, self._dask.seconds.get(work.prefix)
+        task.bytes_per_second, task.seconds = BYTES_PER_SECOND, self._dask.seconds.get(work.prefix)
         task.allowed = named(self.running, set(work.on)) if work.on else None
         return task
 

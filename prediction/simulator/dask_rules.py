@@ -9,7 +9,7 @@ from dask_ballast.prediction.simulator.job import SimulatedTask
 from dask_ballast.prediction.simulator.node import Node
 
 # What Dask assumes of a kind of task that it has not timed, and of the network, before any transfer.
-_UNKNOWN_SECONDS, _BYTES_PER_SECOND = 0.5, 100e6
+_UNKNOWN_SECONDS, BYTES_PER_SECOND = 0.5, 100e6
 # It counts this much for any steal's transfer, and never steals a task that computes under a hundredth of that.
 _STEAL_SECONDS = 0.1
 _STUCK_SECONDS = 1e6
@@ -19,7 +19,6 @@ class DaskRules:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self.seconds: dict[str, float] = {}
-        self.bytes_per_second = _BYTES_PER_SECOND
         # Oldest entry first: all live workers, those with a free thread, and those with a slot for a root task.
         self.nodes: OrderedDict[Node, None] = OrderedDict()
         self.idle: OrderedDict[Node, None] = OrderedDict()
@@ -58,9 +57,7 @@ class DaskRules:
             for need in work.needs:
                 for node in need.holders:
                     local[node] = local.get(node, 0) + need.output_bytes
-            return min(
-                candidates, key=lambda n: (self._wait(n) - local[n] / self.bytes_per_second, n.worker.held_bytes)
-            )
+            return min(candidates, key=lambda n: (self._wait(n) - local[n] / BYTES_PER_SECOND, n.worker.held_bytes))
         if self.idle or not self.nodes:
             return next(iter(self.idle), None)
         if len(self.nodes) < 20:
@@ -87,7 +84,7 @@ class DaskRules:
                 seconds = self.expected_seconds(work.prefix)
                 if work.started or work.on or not all(need.holders for need in work.needs):
                     continue
-                if work.needs and work.input_bytes / self.bytes_per_second + _STEAL_SECONDS > 100 * seconds:
+                if work.needs and work.input_bytes / BYTES_PER_SECOND + _STEAL_SECONDS > 100 * seconds:
                     continue
                 able = [node for node in thieves[:20] if may_steal(work, node)]
                 starts = {node: waits[node] + self._fetching(work, node) for node in able}
@@ -103,8 +100,8 @@ class DaskRules:
             return _STUCK_SECONDS
         seconds = sum([count * self.seconds.get(kind, _UNKNOWN_SECONDS) for kind, count in node.kinds.items()])
         if node.coming:
-            seconds += sum([need.output_bytes for need in node.coming]) / self.bytes_per_second
+            seconds += sum([need.output_bytes for need in node.coming]) / BYTES_PER_SECOND
         return seconds / node.worker.threads
 
     def _fetching(self, work: SimulatedTask, node: Node) -> float:
-        return sum(need.output_bytes for need in work.needs if need not in node.memory) / self.bytes_per_second
+        return sum(need.output_bytes for need in work.needs if need not in node.memory) / BYTES_PER_SECOND

@@ -42,7 +42,7 @@ class SimulatedTask:
     # The part of its own CPU time in which it holds the GIL.
     gil_share: float = 0.0
     shuffled_bytes: int = 0
-    # The part of its output that is a view of an input, and takes no memory while that is there.
+    # The part of its output that it did not allocate: a view of its inputs, or a size that Dask overstates.
     viewed_bytes: int = 0
 
     state: int = RELEASED

@@ -65,13 +65,19 @@ class Meter:
 
 
 @dataclass(slots=True)
+class Buffer:
+    """Memory that a result shares with its views. As much of it stays as they claim together."""
+
+    size: int
+    claimed: int = 0
+
+
+@dataclass(slots=True)
 class Copy:
     """A result in memory. Spilling it frees nothing while a running task refers to it too."""
 
-    size: int
+    claims: list[tuple[Buffer, int]]
     references: int = 1
-    # The results that share its memory, each with the bytes that it keeps once this one is gone.
-    views: tuple[tuple[Copy, int], ...] = ()
 
 
 class Memory:
@@ -105,13 +111,16 @@ class Memory:
             peaks, name = self._meter.result.worker_peaks, self._worker.name
             peaks[name] = max(peaks[name], min(self.rss_bytes, self._limit, self._ceiling_bytes))
 
-    def put(self, work: SimulatedTask, inputs: Collection[Copy]) -> None:
+    def put(self, work: SimulatedTask, inputs: Collection[Copy] | None) -> None:
+        """Only the copy that a task has just made from ``inputs`` can be a view."""
         self._worker.held_bytes += work.output_bytes
-        copy = Copy(work.output_bytes)
-        if work.viewed_bytes and inputs:
-            copy.size -= work.viewed_bytes
-            max(inputs, key=lambda each: each.size).views += ((copy, work.viewed_bytes),)
-        self._admit(work, copy)
+        claims, left = [], 0 if inputs is None else work.viewed_bytes
+        own_bytes = work.output_bytes - left
+        for buffer, size in sorted([one for copy in inputs or () for one in copy.claims], key=lambda one: -one[1]):
+            if left > 0:
+                claims.append((buffer, min(left, size)))
+                left -= size
+        self._admit(work, Copy([(Buffer(own_bytes), own_bytes), *claims]))
 
     def drop(self, work: SimulatedTask) -> None:
         self._worker.held_bytes -= work.output_bytes
@@ -133,7 +142,7 @@ class Memory:
             self.spilled.remove(work)
             self._worker.spilled_bytes -= work.output_bytes
             self._owed_seconds += work.output_bytes * self._costs.unspill_seconds
-            copies.append(Copy(work.output_bytes, 2))
+            copies.append(Copy([(Buffer(work.output_bytes), work.output_bytes)], 2))
             self._admit(work, copies[-1])
         return copies
 
@@ -141,14 +150,10 @@ class Memory:
         for copy in copies:
             copy.references -= 1
             if not copy.references:
-                self.grow(-copy.size)
-                for view, size in copy.views:
-                    if view.references:
-                        view.size += size
-                        self.grow(size)
+                self._claim(copy, -1)
 
     def freeable_bytes(self) -> int:
-        return sum([copy.size for copy in self._resident.values() if copy.references == 1])
+        return sum([work.output_bytes for work, copy in self._resident.items() if copy.references == 1])
 
     def shrink_to(self, most_bytes: float, keep: Collection[SimulatedTask] = ()) -> None:
         while self.rss_bytes > most_bytes and self._spill_one(keep):
@@ -162,9 +167,14 @@ class Memory:
     def _admit(self, work: SimulatedTask, copy: Copy) -> None:
         self._resident[work] = copy
         self.managed_bytes += work.output_bytes
-        self.grow(copy.size)
+        self._claim(copy, 1)
         while self.managed_bytes > TARGET * self._limit and self._spill_one(()):
             pass
+
+    def _claim(self, copy: Copy, sign: int) -> None:
+        for buffer, size in copy.claims:
+            before, buffer.claimed = buffer.claimed, buffer.claimed + sign * size
+            self.grow(min(buffer.size, buffer.claimed) - min(buffer.size, before))
 
     def _remove(self, work: SimulatedTask) -> None:
         self.managed_bytes -= work.output_bytes

@@ -6,7 +6,7 @@ import heapq
 import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from random import Random
 from typing import Any, Protocol
 
@@ -90,21 +90,18 @@ class Node:
         if work.node is not self or work.started:
             return
         lacking = [need for need in work.needs if need not in self.memory and (need.holders or need in self.coming)]
-        work.missing = len(lacking)
-        idle_sources = []
+        work.missing, busy_sources = len(lacking), len(self._asked)
         for need in lacking:
             if need not in self.coming:
                 source = need.holders[next(self._serials) % len(need.holders)]
-                if source not in self._asked:
-                    idle_sources.append(source)
                 self._asked.setdefault(source, deque()).append(need)
             self.coming.setdefault(need, []).append(work)
-        for source in idle_sources:
+        for source in list(self._asked)[busy_sources:] if lacking else ():
             self._fetch(source)
         if not lacking:
             self._make_ready(work)
 
-    def keep(self, work: SimulatedTask, inputs: Collection[Copy] = ()) -> None:
+    def keep(self, work: SimulatedTask, inputs: Collection[Copy] | None = None) -> None:
         if work not in self.memory:
             work.holders.append(self)
             self.memory.put(work, inputs)
@@ -214,13 +211,10 @@ class Node:
         self._rest_at(min(work.leftover_bytes, max(0, room) if guarded else limit))
         self._inputs[work], self.running[work] = memory.use(work.needs), 0
         # The disk comes before the task takes its own memory, and is no part of the durations by which Dask steals.
-        self._after_disk(self._allocate, work)
-
-    def _after_disk(self, then: Callable[..., None], *args: Any) -> None:
-        if owed := self.memory.take_owed_seconds():
-            self.host.compute(owed, then, *args)
+        if owed := memory.take_owed_seconds():
+            self.host.compute(owed, self._allocate, work)
         else:
-            then(*args)
+            self._allocate(work)
 
     def _allocate(self, work: SimulatedTask) -> None:
         if not self.alive:
@@ -243,7 +237,7 @@ class Node:
         if fatal:
             self.host.compute(seconds / 2, self._clock.after, SAMPLE_SECONDS / 2, self._simulation.kill, self)
         else:
-            self._after_disk(self._run, work, seconds)
+            self._run(work, seconds + memory.take_owed_seconds())
 
     def _watch(self) -> None:
         """Dask's monitor spills only what it sees at its next sample."""

@@ -89,7 +89,7 @@ def test_the_advised_limit_passes_over_limits_that_spill_more_than_smaller_ones(
     def is_sure(hardware, strategy, changed, disk_share):
         limit = hardware.shape[0].memory_bytes
         spills = 630e6 < limit < 900e6 and disk_share < 1
-        return limit > (600e6 if strategy == "adaptive" else 1500e6) and not spills
+        return limit > 600e6 and (strategy != "adaptive" or not spills)
 
     monkeypatch.setattr(predictor := Predictor(peaks), "is_sure", is_sure)
     assert Adviser(predictor, None, None, {}).smallest()[0] == pytest.approx(1.12 * 900e6, rel=0.04)
@@ -129,7 +129,10 @@ def test_the_advised_limit_is_just_above_the_peak_and_the_cheapest_type_meets_th
     ]
     deadline = predict(peaks, "2x1GB", "adaptive", 1e9).seconds * 1.2
     assert [(r.machine, r.count) for r in adviser.rentals(machines, deadline, "adaptive")] == [("fit", 2), ("dear", 2)]
-    assert re.search(r"runs it within 1\.0+ s; the fastest takes 1\.\d+ s", repr(adviser.advice(machines, 1, None)))
+    late = repr(adviser.advice(machines, 1, None))
+    count, seconds = re.search(r"within 1.00 s; the fastest, (\d+) x \w+, takes (\S+) s", late).groups()
+    assert int(count) >= 4
+    assert 1 < float(seconds) < deadline
 
 
 @pytest.mark.long

@@ -255,3 +255,26 @@ def test_peaks_that_seldom_coincide_do_so_in_a_long_run():
     assert deaths(2) < 7
     # Each is up to 343 MB short of its peak, and a pair must be under 30 short: 0.4% of pairs, so 98% of these runs.
     assert deaths(1000) >= 18
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_many_views_of_one_input_keep_its_memory_once(depth):
+    works = [SimulatedTask("table", output_bytes=100 * MB)]
+    level = works * 8
+    for _ in range(depth):
+        level = [SimulatedTask("slice", [each], 1, output_bytes=100 * MB, viewed_bytes=100 * MB) for each in level]
+        works += level
+    works.append(SimulatedTask("fit", level, 1, need_bytes=50 * MB))
+    assert simulate(works, [9000]).worker_peaks["w0"] == 150 * MB
+
+
+def test_a_list_of_its_inputs_keeps_all_of_them():
+    parts = alike(4, output_bytes=100 * MB)
+    listed = SimulatedTask("list", parts, output_bytes=400 * MB, viewed_bytes=400 * MB)
+    last = SimulatedTask("fit", [listed], 1, need_bytes=50 * MB)
+    assert simulate([*parts, listed, last], [9000], message_seconds=0.1).worker_peaks["w0"] == 450 * MB
+
+
+def test_an_overstated_result_is_spilled_by_its_stated_size_and_takes_its_real_one():
+    outcome = simulate([SimulatedTask("repeats", output_bytes=800 * MB, viewed_bytes=792 * MB)], [1000])
+    assert (outcome.spilled_bytes, outcome.worker_peaks["w0"]) == (800 * MB, 8 * MB)
