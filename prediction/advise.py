@@ -30,8 +30,8 @@ _MOST_BYTES = 2**44
 _PAYS, _BEATS = 0.2, 0.03
 # A shape that takes this share longer is as good.
 _NEARLY = 0.1
-# How much is spilled is known only to a factor of two, so advice keeps the disk to this share of the time.
-_DISK_SHARE = 0.15
+# Up to three times the predicted bytes are spilled, so advice keeps the disk to this share of the time.
+_DISK_SHARE = 0.05
 _CURVE_STEPS = 6
 # The safer first.
 _STRATEGIES = ("adaptive", *(name for name in BUILT_IN if name not in ("adaptive", "random")))

@@ -163,7 +163,7 @@ class Node:
         if admission and admission.waiting:
             self._handle(machine.Changed())
         while self._ready and len(self.running) + (len(admission.waiting) if admission else 0) < self.worker.threads:
-            if not admission and self._sampled_bytes() > self._pause_bytes:
+            if not admission and self._sampled_bytes(age=SAMPLE_SECONDS / 2) > self._pause_bytes:
                 break
             work = heapq.heappop(self._ready)[2]
             if work.node is not self or work.started:
@@ -177,9 +177,9 @@ class Node:
             else:
                 self._begin(work)
 
-    def _sampled_bytes(self) -> int:
-        """What Dask pauses and spills by. Its monitor has not yet seen the memory of a task that has just begun."""
-        unseen = [taken for work, taken in self.running.items() if taken and self._seen_at[work] > self._clock.now]
+    def _sampled_bytes(self, age: float) -> int:
+        """The process in a sample of that age. A task's memory shows once half of its CPU time is spent."""
+        unseen = [size for work, size in self.running.items() if size and self._seen_at[work] + age > self._clock.now]
         return self.memory.rss_bytes - sum(unseen)
 
     def _handle(self, event: machine.Event) -> None:
@@ -226,7 +226,7 @@ class Node:
         taken = int(_need(work) - short * min(highest, _need(work)))
         room = limit + self.worker.thresholds.overflow_bytes - memory.rss_bytes + memory.managed_bytes
         self.running[work] = min(taken, max(0, room))
-        self._seen_at[work] = self._clock.now + (SAMPLE_SECONDS + work.cpu_seconds) / 2
+        self._seen_at[work] = self._clock.now + work.cpu_seconds / 2
         memory.grow(self.running[work], _need(work))
         fatal = taken > room if guarded else memory.rss_bytes > KILL * limit and self._is_fatal(work)
         self._watch()
@@ -248,7 +248,7 @@ class Node:
     def _sampled(self) -> None:
         self._watching, limit = False, self.worker.memory_limit_bytes
         if self.alive:
-            if (seen := self._sampled_bytes()) > SPILL * limit:
+            if (seen := self._sampled_bytes(age=0)) > SPILL * limit:
                 self.memory.shrink_to(TARGET * limit + self.memory.rss_bytes - seen)
             self.start_tasks()
             if later := [at - self._clock.now for at in self._seen_at.values() if at > self._clock.now]:

@@ -278,3 +278,14 @@ def test_a_list_of_its_inputs_keeps_all_of_them():
 def test_an_overstated_result_is_spilled_by_its_stated_size_and_takes_its_real_one():
     outcome = simulate([SimulatedTask("repeats", output_bytes=800 * MB, viewed_bytes=792 * MB)], [1000])
     assert (outcome.spilled_bytes, outcome.worker_peaks["w0"]) == (800 * MB, 8 * MB)
+
+
+def test_tasks_shorter_than_the_time_between_samples_make_dask_spill():
+    simulation = Simulation(Hardware((WorkerShape(1000 * MB),)), resolve("dask"), FREE, 0, 0)
+    simulation.hold(SimulatedTask("held", output_bytes=550 * MB), "w0")
+
+    def script():
+        simulation.submit(works := alike(100, cpu_seconds=0.03, need_bytes=200 * MB), works)
+        yield works
+
+    assert simulation.run(script()).spilled_bytes == 550 * MB
