@@ -46,8 +46,12 @@ def median(runs, figure):
     return statistics.median(run.info["figures"][figure] for run in runs)
 
 
+def middle(runs):
+    return sorted(runs, key=lambda run: run.info["figures"]["seconds"])[len(runs) // 2]
+
+
 def recorded_run(name, job):
-    return sorted(runs_of(name, job, RECORDED, ROUNDS), key=lambda run: run.info["figures"]["seconds"])[ROUNDS // 2]
+    return middle(runs_of(name, job, RECORDED, ROUNDS))
 
 
 def settings_of(name, job):
@@ -73,44 +77,28 @@ def shapes(jobs, found):
         report(name, job, settings[name], found)
 
 
-def at_recorded_speed(run, recorded):
-    """The run's time, had its tasks taken the recorded CPU time. A job that mostly waits is left as it is."""
-    own, theirs = (each.tasks["cpu_seconds"].sum() for each in (run, recorded))
-    return run.info["figures"]["seconds"] * (theirs / own if theirs > recorded.info["figures"]["seconds"] / 2 else 1)
-
-
 def report(name, job, settings, found):
-    recorded, again = recorded_run(name, job), runs_of(name, job, RECORDED, ROUNDS, "again")
+    """Predicts from the recording that named the shapes, and from the one made in the same rounds as their runs."""
+    first, again = (runs_of(name, job, RECORDED, ROUNDS, label) for label in ("", "again"))
     for figure in ("seconds", "peak_memory_bytes"):
-        found[f"noise in {figure}"].append(
-            median(again, figure) / median(runs_of(name, job, RECORDED, ROUNDS), figure) - 1
-        )
+        found[f"noise in {figure}"].append(median(again, figure) / median(first, figure) - 1)
     for role, (workers, strategy) in settings.items():
-        predicted = recorded.predict(workers, threads=parse_shape(workers)[0].threads, strategy=strategy)
         its = runs_of(name, job, (workers, strategy), ROUNDS)
         seconds, peak = median(its, "seconds"), median(its, "peak_memory_bytes")
-        # Each run is on a fresh cluster, and imports as the recorded one did.
-        expected = predicted.seconds + predicted.one_time_seconds
-        errors = (expected / seconds - 1, predicted.peak_memory_bytes / peak - 1)
-        steady = statistics.median(at_recorded_speed(run, recorded) for run in its)
         lost = sum(run.status != "ok" or run.info["figures"]["worker_deaths"] > 0 for run in its)
-        row(
-            f"`{name}`",
-            role,
-            f"{workers}, {strategy}",
-            lost,
-            f"{seconds:.1f}",
-            f"{errors[0]:+.0%}",
-            f"{peak / 1e6:,.0f}",
-            f"{errors[1]:+.0%}",
-        )
-        found["error in seconds"].append(errors[0])
-        found["error in seconds, at the recorded run's speed"].append(expected / steady - 1)
-        found["error in peak_memory_bytes"].append(errors[1])
-        found[f"{role}: no death, and within 20%"].append(not lost and abs(errors[0]) <= 0.2)
-        found["inside the range"].append(
-            predicted.seconds_low <= seconds - predicted.one_time_seconds <= predicted.seconds_high
-        )
+        errors = []
+        for source, runs in {"first": first, "interleaved": again}.items():
+            predicted = middle(runs).predict(workers, threads=parse_shape(workers)[0].threads, strategy=strategy)
+            # Each run is on a fresh cluster, and imports as the recorded one did.
+            error = (predicted.seconds + predicted.one_time_seconds) / seconds - 1
+            errors.append((f"{error:+.0%}", f"{predicted.peak_memory_bytes / peak - 1:+.0%}"))
+            found[f"error in seconds, {source}"].append(error)
+            found[f"error in peak_memory_bytes, {source}"].append(predicted.peak_memory_bytes / peak - 1)
+            found[f"{role}: no death, and within 20%, {source}"].append(not lost and abs(error) <= 0.2)
+            inside = predicted.seconds_low <= seconds - predicted.one_time_seconds <= predicted.seconds_high
+            found[f"inside the range, {source}"].append(inside)
+        times, peaks = zip(*errors, strict=True)
+        row(f"`{name}`", role, f"{workers}, {strategy}", lost, f"{seconds:.1f}", *times, f"{peak / 1e6:,.0f}", *peaks)
 
 
 def deaths(jobs, found):
