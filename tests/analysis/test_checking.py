@@ -73,6 +73,7 @@ def test_the_command_gives_the_text_for_a_pull_request(runs):
     assert "| passed | the number of deaths was 0" in done.stdout
 
 
+@pytest.mark.long
 def test_a_projects_tests_fail_when_one_lines_need_doubles(tmp_path):
     def run_tests(folder, *options):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options]

@@ -247,6 +247,7 @@ def test_a_worker_that_rests_above_the_nannys_threshold_dies_however_short_its_t
     assert all(simulate(alike(1, leftover_bytes=980 * MB), [1000], seed=seed).deaths for seed in range(10))
 
 
+@pytest.mark.long
 def test_peaks_that_seldom_coincide_do_so_in_a_long_run():
     def deaths(count):
         runs = (alike(count, cpu_seconds=1, need_bytes=490 * MB) for _ in range(20))
