@@ -115,8 +115,8 @@ class Memory:
         """Only the copy that a task has just made from ``inputs`` can be a view."""
         self._worker.held_bytes += work.output_bytes
         claims, left = [], 0 if inputs is None else work.viewed_bytes
-        own_bytes = work.output_bytes - left
-        for buffer, size in sorted([one for copy in inputs or () for one in copy.claims], key=lambda one: -one[1]):
+        own_bytes, viewed = work.output_bytes - left, inputs if inputs and left else ()
+        for buffer, size in sorted([one for copy in viewed for one in copy.claims], key=lambda one: -one[1]):
             if left > 0:
                 claims.append((buffer, min(left, size)))
                 left -= size

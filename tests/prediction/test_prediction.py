@@ -85,11 +85,12 @@ def test_the_advised_limit_leaves_a_tenth_of_room_below_where_overflow_begins(pe
     assert 0.85 * limit > 1.1 * peaks.tasks["peak_rss_bytes"].max()
 
 
-def test_the_advised_limit_passes_over_limits_that_spill_more_than_smaller_ones(peaks, monkeypatch):
+@pytest.mark.parametrize("plain", [600e6, 1500e6])
+def test_the_advised_limit_passes_over_limits_that_spill_more_than_smaller_ones(peaks, monkeypatch, plain):
     def is_sure(hardware, strategy, changed, disk_share):
         limit = hardware.shape[0].memory_bytes
         spills = 630e6 < limit < 900e6 and disk_share < 1
-        return limit > 600e6 and (strategy != "adaptive" or not spills)
+        return limit > 600e6 and not spills if strategy == "adaptive" else limit > plain
 
     monkeypatch.setattr(predictor := Predictor(peaks), "is_sure", is_sure)
     assert Adviser(predictor, None, None, {}).smallest()[0] == pytest.approx(1.12 * 900e6, rel=0.04)
