@@ -40,8 +40,6 @@ class Stage(NamedTuple):
     held_bytes: NDArray[Any] | None = None
     # With several slices, computing one overlaps with sending another.
     slices: int = 1
-    # What a byte takes to pack, send and unpack, where that is more than the calibrated cost of sending it.
-    byte_seconds: float = 0.0
 
 
 class Movable(NamedTuple):

@@ -23,6 +23,10 @@ _CALL_SECONDS = 6e-5
 _FETCH_COPIES = 2
 # The headers of each message of a round.
 _ENVELOPE_BYTES = 250
+# The relative deviation of equal work's times. A barrier waits for the greatest of them.
+_JITTER = 0.1
+# How much longer work takes for each doubling of the processes that share a host's caches and memory.
+_CROWDING = 0.08
 
 
 class Rehearsal:
@@ -36,8 +40,7 @@ class Rehearsal:
         # The seconds and the need of all parts before scaling, by phase.
         self.nominal: defaultdict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
         self._made: list[SimulatedTask] = []
-        numbers: dict[object, int] = {}
-        self._hosts = np.array([numbers.setdefault(host, len(numbers)) for host in simulation.network.hosts])
+        self._hosts, self._cores = map(np.array, zip(*(host[:2] for host in simulation.network.hosts), strict=True))
         self._held = np.zeros(len(self.names), np.int64)
 
     def now(self) -> float:
@@ -118,14 +121,17 @@ class Rehearsal:
             letters = (stage.sent_bytes > 0) * ~np.eye(len(hosts), dtype=bool) * stage.slices
             sent = np.where(letters, stage.sent_bytes, 0) + letters * _ENVELOPE_BYTES
             simulation.network.sent_bytes += int(sent.sum())
-            spent = (letters * costs.letter_seconds + sent * max(costs.byte_seconds, stage.byte_seconds)) / 2
+            spent = letters * costs.letter_seconds / 2 + sent * costs.byte_seconds
             seconds += spent.sum(axis=0) + spent.sum(axis=1)
             if speed := hardware.link_bytes_per_second:
                 sent = sent * (hosts[:, None] != hosts)
                 on_links = max(np.bincount(hosts, sent.sum(axis=axis)).max() for axis in (0, 1)) / speed
         if stage.held_bytes is not None:
             self._take(stage.held_bytes.astype(np.int64))
-        on_cores = max(seconds.max(), np.bincount(hosts, seconds).max() / (hardware.cores or np.inf))
+        longest, on_host = seconds.max() or 1e-12, np.bincount(hosts, seconds)[hosts]
+        waits = longest * _JITTER * np.sqrt(2 * np.log(max(1, seconds.sum() / longest)))
+        crowding = 1 + _CROWDING * np.log2(max(1, on_host.max() / longest))
+        on_cores = crowding * max(longest, (on_host / self._cores).max()) + waits
         yield float(max(on_cores, on_links) + min(on_cores, on_links) / stage.slices)
 
     def _take(self, held: NDArray[np.int64]) -> None:

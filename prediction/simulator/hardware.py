@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
 from dask_ballast.prediction.simulator.clock import Call, Clock, Shared, Spend, after_all
 from dask_ballast.prediction.simulator.costs import Costs
@@ -26,8 +27,10 @@ class Hardware:
         return [f"w{at}" for at in range(len(self.shape))]
 
 
-@dataclass(frozen=True, eq=False)
-class Host:
+class Host(NamedTuple):
+    number: int
+    # Those that its workers' own upkeep leaves.
+    cores: float
     compute: Spend
     send: Spend
     receive: Spend
@@ -38,12 +41,10 @@ class Network:
         self._speed, self._costs = hardware.link_bytes_per_second, costs
         self.sent_bytes = 0
         self.hosts: list[Host] = []
-        for count in _workers_per_host(hardware):
-            compute: Spend = clock.after
-            if hardware.cores:
-                free = max(hardware.cores / 4, hardware.cores - count * costs.idle_seconds)
-                compute = Shared(clock, free).spend
-            self.hosts += [Host(compute, Shared(clock, 1).spend, Shared(clock, 1).spend)] * count
+        for number, count in enumerate(_workers_per_host(hardware)):
+            free = max(hardware.cores / 4, hardware.cores - count * costs.idle_seconds) if hardware.cores else inf
+            compute: Spend = Shared(clock, free).spend if hardware.cores else clock.after
+            self.hosts += [Host(number, free, compute, Shared(clock, 1).spend, Shared(clock, 1).spend)] * count
         self.scheduler_compute: Spend = clock.after if self._speed else self.hosts[0].compute
 
     def carry(self, source: Host, target: Host, size: int, extra_seconds: float, then: Call, *args: Any) -> None:

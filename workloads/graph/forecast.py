@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 
 from dask_ballast.mapping.strategies.strategy import BUCKETS
 from dask_ballast.store.errors import BallastError, unknown
@@ -22,54 +20,16 @@ from dask_ballast.workloads.forecast import (
     Stage,
     positive,
 )
+from dask_ballast.workloads.graph.hop_costs import RecordedHop
 from dask_ballast.workloads.graph.models import MODELS, Flows, GraphOutline, Model
 from dask_ballast.workloads.graph.sizing import default_batch, demand, lane_cuts, slice_entries
+from dask_ballast.workloads.supersteps.parts import at_home
 
-# Nominal costs. Only their proportions matter, since each hop is scaled to the recorded run.
-_VISIT_SECONDS, _ENTRY_SECONDS, _BYTE_SECONDS, _VERTEX_SECONDS, _STEP_SECONDS = 2e-9, 1e-8, 6e-10, 1e-9, 3e-4
-# A hop's messages from one worker to another take as long, when empty, as this many bytes do.
-_LETTERS_BYTES = 300_000
 _STATE_ENTRY_BYTES, _INFO_VERTEX_BYTES, _NARROW_BYTES = 12, 9, 2
 # A worker's accumulators and row offsets, per vertex; and the size of one bucket's counts in a census.
 _SCRATCH_VERTEX_BYTES, _BUCKET_BYTES = 24, 32
-# The exponent of the saturation curve in ``RecordedHop.sums``. Power-law graphs are near this value.
-_SATURATION_EXPONENT = 0.6
-
-
-@dataclass(frozen=True)
-class RecordedHop:
-    step: int
-    lanes: int
-    entries: float
-    visits: float
-    edges: float
-    # The number of partial sums at saturation, when further edge visits reach no new vertex.
-    reach: float
-    state_bytes: float
-    # Measured over nominal time.
-    time_scale: float = 1.0
-
-    def sums(self, share: Any) -> Any:
-        """The number of partial sums that ``share`` of the edge visits produces, after combining."""
-        visits = share * self.visits
-        return visits / (1 + (visits / self.reach) ** _SATURATION_EXPONENT) ** (1 / _SATURATION_EXPONENT)
-
-    def expanding_seconds(self, shares: NDArray[Any], vertices: int) -> NDArray[Any]:
-        seconds = shares * self.visits * _VISIT_SECONDS + (self.sums(shares) + shares * self.entries) * _ENTRY_SECONDS
-        dense = np.minimum(shares * self.visits, self.lanes * vertices) * _VERTEX_SECONDS
-        return np.asarray(self.time_scale * (seconds + dense + _STEP_SECONDS))
-
-    def merging_seconds(self, shares: NDArray[Any]) -> float:
-        """The time to merge the partial sums, in total over all workers."""
-        return float(
-            self.time_scale * (self.sums(shares).sum() * _STATE_ENTRY_BYTES + self.state_bytes) * _BYTE_SECONDS
-        )
-
-    def for_lanes(self, lanes: int) -> RecordedHop:
-        scaled = {
-            name: getattr(self, name) * lanes / self.lanes for name in ("entries", "visits", "reach", "state_bytes")
-        }
-        return replace(self, lanes=lanes, edges=min(self.edges, scaled["visits"]), **scaled)
+# Expanding and routing take at least this share of a hop's CPU time, which is known only roughly.
+_LEAST_SHARE = 0.05
 
 
 class GraphForecast(Forecast):
@@ -92,20 +52,21 @@ class GraphForecast(Forecast):
         outputs = run.tasks.groupby(["step", "prefix"])["output_bytes"].sum().to_dict()
         steps = dict(iter(run.steps.groupby("step")))
         # A step's compute_seconds are wall time, including waits for a core, so scale them to CPU time.
-        on_core = min(1.0, run.tasks["cpu_seconds"].sum() / max(1e-9, run.steps["compute_seconds"].sum()))
-        letters_bytes = len(run.steps) * (run.workers - 1) * _LETTERS_BYTES
-        self.byte_seconds = run.steps["transfer_seconds"].sum() * on_core / max(1, run.sent_bytes + letters_bytes)
+        on_core = run.tasks["cpu_seconds"].sum() / max(1e-9, run.steps["compute_seconds"].sum())
         self._traversals: list[list[RecordedHop]] = []
         for counts in outline["steps"]:
-            step, shares = counts["step"], steps[counts["step"]]["work"].to_numpy() / max(1, counts["visits"])
-            sums = counts.get("sums", outputs.get((step, "graph-expand"), 0) / self.entry_bytes)
+            step, rows = counts["step"], steps[counts["step"]]
             state_bytes = counts.get("state_bytes", outputs.get((step, "graph-update"), 0))
-            hop = RecordedHop(
-                step, counts["lanes"], counts["entries"], counts["visits"], counts["edges"], 1.0, state_bytes
+            update, moving = counts.get("update_ns", 0) / 1e9, counts.get("moving_ns", 0) / 1e9
+            sizes = (counts["lanes"], counts["entries"], counts["visits"], counts["edges"], state_bytes)
+            keepers = MODELS[run.keys["model"]].keepers(at_home(len(rows)), 0)
+            seconds = rows["compute_seconds"].sum() * on_core
+            hop = RecordedHop(step, self.vertices, *sizes, update, counts.get("pools", 0)).fitted(
+                working=rows["work"].to_numpy() / max(1, counts["visits"]),
+                keeping=np.bincount(keepers.ravel(), minlength=len(rows)) / keepers.size,
+                sums=counts.get("sums", outputs.get((step, "graph-expand"), 0) / self.entry_bytes),
+                seconds=max(seconds - update - moving, _LEAST_SHARE * seconds),
             )
-            hop = _fitted(hop, shares, sums)
-            nominal = hop.expanding_seconds(shares, self.vertices).sum() + hop.merging_seconds(shares)
-            hop = replace(hop, time_scale=steps[step]["compute_seconds"].sum() * on_core / nominal)
             if not self._traversals or self._traversals[-1][-1].step != step - 1:
                 self._traversals.append([])
             self._traversals[-1].append(hop)
@@ -137,15 +98,6 @@ class GraphForecast(Forecast):
         ]
 
 
-def _fitted(hop: RecordedHop, shares: NDArray[Any], sums: float) -> RecordedHop:
-    """The hop with the ``reach`` at which the model gives the recorded number of partial sums."""
-
-    def excess(power: float) -> float:
-        return float(replace(hop, reach=10**power).sums(shares).sum() - sums)
-
-    return replace(hop, reach=1e15 if excess(15) <= 0 else 1.0 if excess(0) >= 0 else 10 ** brentq(excess, 0, 15))
-
-
 class _Traversal:
     """The stages of one batch of sources, along the same routes as the engine takes."""
 
@@ -172,7 +124,7 @@ class _Traversal:
             routes = model.routes(keepers, ask(hop.entries, frontier.sum(axis=1) * hop.visits), self._parent)
             flows, keepers = routes.flows(frontier, self._weights), routes.keepers
             for stage in self._stages(hop, flows, state_bytes, last=hop is hops[-1]):
-                yield from cluster.stage(stage._replace(byte_seconds=self._graph.byte_seconds))
+                yield from cluster.stage(stage)
             state_bytes = hop.state_bytes
 
     def _stages(self, hop: RecordedHop, flows: Flows, state_bytes: float, last: bool) -> Iterator[Stage]:
@@ -185,19 +137,20 @@ class _Traversal:
 
         distinct, away = min(hop.entries, graph.vertices), 1 - np.eye(len(working))
         rows = away * flows.rows * (hop.edges * (12 if graph.outline["weighted"] else 4) + distinct * 12)
-        moved = self._packed(flows.frontier * hop.entries, hop) + self._packed(
-            flows.state * state_bytes / _STATE_ENTRY_BYTES, hop
-        )
+        entries = (flows.frontier * hop.entries, flows.state * state_bytes / _STATE_ENTRY_BYTES)
+        moved = sum(self._packed(each, hop) for each in entries)
         held = self._scratch + keeping * state_bytes + rows.sum(axis=0)
         held += (away * flows.frontier).sum(axis=0) * hop.entries * _STATE_ENTRY_BYTES
         if (away * moved).any() or rows.any():
-            yield Stage(sent_bytes=moved + np.minimum(away * flows.rows.T * distinct * 5, rows.T))
-            yield Stage(4 * rows.sum(axis=1) * _BYTE_SECONDS * hop.time_scale, rows, held + 2 * rows.sum(axis=1))
+            asked = np.minimum(away * flows.rows.T * distinct * 5, rows.T)
+            yield Stage(sum(sum(hop.routing_seconds(each)) for each in entries), moved + asked)
+            yield Stage(hop.cutting_seconds((away * flows.rows).sum(axis=1)), rows, held + 2 * rows.sum(axis=1))
 
         sums, visits = hop.sums(working), np.full(hop.lanes, hop.visits / hop.lanes)
         slices = len(lane_cuts(visits, graph.vertices, flows, limits)) - 1
-        sent = self._packed(np.outer(sums, keeping), hop)
-        expanding, merging = hop.expanding_seconds(working, graph.vertices), keeping * hop.merging_seconds(working)
+        sent = self._packed(routed := np.outer(sums, keeping), hop)
+        sending, receiving = hop.routing_seconds(routed)
+        expanding, merging = hop.expanding_seconds(working) + sending, receiving + keeping * hop.update_seconds
         made, inbox = sums * graph.entry_bytes, keeping * hop.state_bytes
         held += np.minimum(made + keeping * made.sum(), 2 * slice_entries(limits) * graph.entry_bytes)
         # Joining the slices of a new state copies it. A recommender's last hop keeps only the top entries.
@@ -205,8 +158,11 @@ class _Traversal:
         if self._model.streams or graph.lane_each:
             yield Stage(expanding + merging, sent, held + kept, slices)
         else:
-            yield Stage(expanding, held_bytes=held + made * (slices > 1))
-            yield Stage(merging, sent, held + np.maximum(inbox, kept), slices)
+            # Slices that are all kept cannot reuse each other's pages.
+            stored, waiting = made * (slices > 1), inbox * (slices > 1)
+            yield Stage(expanding + hop.paging_seconds(stored), held_bytes=held + stored)
+            yield Stage(merging + hop.paging_seconds(waiting), sent, held + np.maximum(inbox, kept), slices)
+        yield from [Stage(sent_bytes=np.outer(keeping, keeping) > 0)] * hop.pools
         yield Stage(held_bytes=self._scratch + inbox * (not last))
 
     def _packed(self, entries: NDArray[Any], hop: RecordedHop) -> NDArray[Any]:

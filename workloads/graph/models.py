@@ -29,6 +29,11 @@ class HopCounts(TypedDict):
     # and have them as task outputs.
     sums: NotRequired[int]
     state_bytes: NotRequired[int]
+    # The CPU time of all workers in the algorithm's update, and in moving the frontier, its rows and the state.
+    update_ns: NotRequired[int]
+    moving_ns: NotRequired[int]
+    # How often the keepers pooled a value.
+    pools: NotRequired[int]
 
 
 class GraphOutline(TypedDict):

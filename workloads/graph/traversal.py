@@ -7,8 +7,10 @@ partial sums to the keepers of the target vertices, which update the state. ``mo
 from __future__ import annotations
 
 import itertools
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -107,6 +109,12 @@ class _Traversal:
         self._link.end_step(**self._counts)
         self._counts.clear()
 
+    @contextmanager
+    def _timed(self, count: str) -> Iterator[None]:
+        began = time.thread_time_ns()
+        yield
+        self._counts[count] += time.thread_time_ns() - began
+
     def _plan_hop(self, hop: Hop) -> HopCommand | None:
         """Plan the next hop on the parent and broadcast it. Returns None once the frontier is empty."""
         link, parent, command = self._link, self._task.parent, None
@@ -133,9 +141,10 @@ class _Traversal:
         self._table = self._table if command.table is None else command.table
         routes = self._model.routes(self._keepers, self._table, self._task.parent)
         own = {"frontier": self._state["frontier"]} if self._state else {}
-        frontier = self._shuffled(own, routes.processors, command.frontier).get("frontier")
-        self._expander.use(hop.direction, self._fetch(frontier, hop.direction, command.rows))
-        self._move_state(routes, command.state)
+        with self._timed("moving_ns"):
+            frontier = self._shuffled(own, routes.processors, command.frontier).get("frontier")
+            self._expander.use(hop.direction, self._fetch(frontier, hop.direction, command.rows))
+            self._move_state(routes, command.state)
         slices, working = list(itertools.pairwise(command.cuts)), sorted({to for _, to in command.rows})
         # With a lane for every vertex, the slices never fit in memory together, so they are always streamed.
         evaluate = iter if self._model.streams or self._algorithm.sources == "each" else _materialized
@@ -192,9 +201,10 @@ class _Traversal:
             update_number = next(self._updates)
             if incoming := next(inboxes):
                 state = before if len(slices) == 1 else {name: b.between(start, stop) for name, b in before.items()}
-                state = algorithm.update(number, self._scope(start, stop, update_number), state, *incoming)
+                with self._timed("update_ns"):
+                    state = algorithm.update(number, self._scope(start, stop, update_number), state, *incoming)
+                    states.append({"frontier": self._best(state)} if self._ranked else dict(state))
                 self._counts.update(state_bytes=sum(block.__sizeof__() for block in state.values()))
-                states.append({"frontier": self._best(state)} if self._ranked else dict(state))
                 del incoming, state
         self._state = before = {}
         self._state = {name: stacked([state.pop(name) for state in states]) for name in [*(states or [{}])[0]]}
@@ -217,6 +227,7 @@ class _Traversal:
         seeds, calls = self._seeds.between(start, stop), itertools.count()
 
         def all_gather(value: Any) -> list[Any]:
+            self._counts.update(pools=link.rank == keeping[0])
             link.send(keeping, tag := f"pool {update_number} {next(calls)}", value)
             incoming = dict(link.receive(tag) for _ in keeping)
             return [incoming[keeper] for keeper in keeping]
