@@ -49,6 +49,8 @@ class Movable(NamedTuple):
     cost: Cost
     fragment: int
     bytes: int
+    # The share of its time in which it holds the GIL.
+    gil_share: float = 0.0
 
 
 @dataclass(frozen=True)

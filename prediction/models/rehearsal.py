@@ -19,8 +19,8 @@ from dask_ballast.workloads.supersteps.parts import Mapping, Part
 
 # Any task takes about this long, however little it does.
 _CALL_SECONDS = 6e-5
-# A fetched piece is also packed by its holder.
-_FETCH_COPIES = 2
+# A fetched piece is also packed into a growing buffer, pickled and unpickled.
+_FETCH_COPIES = 5
 # The headers of each message of a round.
 _ENVELOPE_BYTES = 250
 # The relative deviation of equal work's times. A barrier waits for the greatest of them.
@@ -83,9 +83,9 @@ class Rehearsal:
         link = simulation.hardware.link_bytes_per_second or np.inf
         omega = Omega(named.__getitem__, moving, 1 / (1 / link + _FETCH_COPIES * costs.byte_seconds))
         works = []
-        for part, cost, fragment, size in pieces:
+        for part, cost, fragment, size, gil_share in pieces:
             works.append(SimulatedTask(part.phase, (), cost.seconds, 0.0, int(cost.output_bytes), int(cost.need_bytes)))
-            works[-1].wanted = True
+            works[-1].wanted, works[-1].gil_share = True, gil_share
             omega.add(Piece(works[-1], fragment, size), self.names[part.worker])
 
         def deal(ended: SimulatedTask | None = None, seconds: float = 0.0) -> None:

@@ -271,7 +271,7 @@ class Node:
             self.host.compute(seconds, self._computed, work, self._clock.now)
             return
         done = after_all(3, self._computed, work, self._clock.now)
-        self._gil.spend(work.gil_share * work.cpu_seconds, done)
+        self._gil.spend(work.gil_share * work.cpu_seconds + self._costs.worker_seconds, done)
         self.host.compute(work.helper_seconds, done)
         one = after_all(1 + len(work.exchanges), self.host.compute, seconds, done)
         for source, target, size in work.exchanges:

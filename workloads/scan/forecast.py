@@ -26,7 +26,7 @@ from dask_ballast.workloads.scan.steps import ScanOutline, pieces_of, rows_per_p
 from dask_ballast.workloads.supersteps.parts import Part
 
 # The fixed cost of scanning a piece, whatever its size.
-_PIECE_SECONDS = 5e-4
+_PIECE_SECONDS = 1.5e-3
 
 
 class ScanForecast(Forecast):
@@ -44,8 +44,10 @@ class ScanForecast(Forecast):
         cpu = pieces["cpu_seconds"].sum()
         self._row_seconds = max(cpu / 2, cpu - len(pieces) * _PIECE_SECONDS) / rows
         self._row_need, self._row_output = pieces["need_bytes"].sum() / rows, pieces["output_bytes"].sum() / rows
+        self._gil_share = min(1.0, self._outline.get("gil_seconds", 0.0) / (cpu or 1))
         # Gathering and merging the answer.
         self._tail_seconds = max(0.0, run.seconds - pieces["stop"].max())
+        self._pieces = max(1, len(pieces))
 
     def reshape(self, shape: Shape, keys: Keys) -> Shape:
         return architectures.reshaped(keys["architecture"], shape)
@@ -62,12 +64,14 @@ class ScanForecast(Forecast):
         piece_bytes = int(piece_rows * row_bytes)
         mapping = cluster.map_buckets(homes, Demand(dict.fromkeys(homes, piece_bytes), piece_bytes))
         pieces = [
-            Movable(Part("scan", holders[piece.owner][0]), self._cost(piece.rows), piece.fragment, piece_bytes)
-            for piece in pieces_of(rows, piece_rows, mapping)
+            Movable(Part("scan", holders[owner][0]), self._cost(count), fragment, piece_bytes, self._gil_share)
+            for fragment, owner, _, count in pieces_of(rows, piece_rows, mapping)
         ]
         readers = [list(range(len(homes))) if shared else workers for workers in holders]
         yield from cluster.balance(pieces, readers, str(keys["balance"]).lower() == "true")
-        yield from cluster.compute(self._tail_seconds)
+        # A selection's answer is as large in any pieces, but each piece has its own aggregate for every group.
+        grouped = keys["group_by"] or keys["aggregate"]
+        yield from cluster.compute(self._tail_seconds * (len(pieces) / self._pieces if grouped else 1))
 
     def _cost(self, rows: int) -> Cost:
         return Cost(rows * self._row_output, _PIECE_SECONDS + rows * self._row_seconds, rows * self._row_need)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -20,6 +22,7 @@ ROW, ALL = "\x1frow", "*"
 PARTS = {"count": ("count",), "sum": ("sum",), "min": ("min",), "max": ("max",), "mean": ("sum", "count")}
 # If a filter keeps less than this share of the rows, copying them is faster than masking the others.
 _SPARSE_SHARE = 0.25
+OnSeconds = Callable[[float], object]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Query:
     # The columns that are only grouped by, which a fragment may hold as codes.
     coded: tuple[str, ...] = ()
 
-    def of_piece(self, piece: pa.Table) -> pa.Table:
+    def of_piece(self, piece: pa.Table, on_gil: OnSeconds = float) -> pa.Table:
+        """``on_gil`` is told the CPU time spent in NumPy's scatters, which hold the GIL where Arrow's kernels do not."""
         chosen = None
         if self.condition is not None:
             projection = acero.Declaration("project", acero.ProjectNodeOptions([self.condition]))
@@ -49,7 +53,7 @@ class Query:
             values = piece[ROW if name == ALL else name]
             values = values.cast(pa.float64(), safe=False) if function == "mean" else values
             parts += [(values, part) for part in PARTS[function]]
-        return _aggregated(groups, parts, chosen)
+        return _aggregated(groups, parts, chosen, on_gil)
 
     def merged(self, parts: list[pa.Table]) -> pa.Table:
         whole = pa.concat_tables(parts)
@@ -72,11 +76,12 @@ class Query:
 
 
 def _aggregated(
-    groups: list[pa.ChunkedArray], parts: list[tuple[pa.ChunkedArray, str]], chosen: pa.Array | None
+    groups: list[pa.ChunkedArray], parts: list[tuple[pa.ChunkedArray, str]], chosen: pa.Array | None, on_gil: OnSeconds = float
 ) -> pa.Table:
     """The keys, then the parts. Columns go by position, since pyarrow reads a dot in a name as a path."""
-    places = list(map(str, range(len(groups) + len(parts))))
+    places, began = list(map(str, range(len(groups) + len(parts)))), time.thread_time()
     if (groups or chosen is not None) and (columns := dense.aggregated(groups, parts, chosen)):
+        on_gil(time.thread_time() - began)
         return pa.table(columns, places)
     table = _filtered(pa.table([*groups, *(values for values, _ in parts)], places), chosen)
     wanted = [(place, part) for place, (_, part) in zip(places[len(groups) :], parts, strict=True)]

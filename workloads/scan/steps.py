@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class ScanOutline(TypedDict):
     slices: list[int]
     # The fragmenting method between groups, and the one within a group.
     methods: Sequence[str]
+    # The CPU time in which the pieces held the GIL.
+    gil_seconds: NotRequired[float]
 
 
 class RowRange(NamedTuple):

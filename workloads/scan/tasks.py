@@ -70,8 +70,8 @@ def can_see(paths: list[Path]) -> bool:
     return all(path.exists() for path in paths)
 
 
-def scan(query: Query, place: Place, start: int, rows: int) -> tuple[str, Packed]:
-    """Run the query on one piece, and return the worker's name and the result.
+def scan(query: Query, place: Place, start: int, rows: int) -> tuple[str, Packed, float]:
+    """Run the query on one piece, and return the worker's name, the result, and for how long it held the GIL.
 
     The fragment is not a Dask dependency: Dask would fetch all of it, and cannot choose among copies with different
     keys.
@@ -82,7 +82,9 @@ def scan(query: Query, place: Place, start: int, rows: int) -> tuple[str, Packed
     else:
         piece = _own_piece(place, start, rows, worker)
         piece = _fetched_piece(place, start, rows, worker) if piece is None else piece
-    return str(worker.name), packed(query.of_piece(piece))
+    gil_seconds: list[float] = []
+    result = query.of_piece(piece, gil_seconds.append)
+    return str(worker.name), packed(result), sum(gil_seconds)
 
 
 def bytes_per_second(place: Sequence[Any], rows: int) -> float:

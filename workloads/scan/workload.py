@@ -197,10 +197,11 @@ class Scan(Workload):
                     scans.append(superstep.add("scan", homes[owner], tasks.scan, self._query, place, start, rows))
                     superstep.annotate(scans[-1], PIECE_ANNOTATION, note)
                 parts = client.gather(superstep.submit(scans))
-                for (worker, _), piece in zip(parts, pieces, strict=True):
+                for (worker, *_), piece in zip(parts, pieces, strict=True):
                     record.items[worker] += 1
                     record.work[worker] += piece.rows
-                return ScanAnswer(self._query.merged([tasks.unpacked(part) for _, part in parts]), loaded)
+                self._outline["gil_seconds"] = sum(seconds for *_, seconds in parts)
+                return ScanAnswer(self._query.merged([tasks.unpacked(part) for _, part, _ in parts]), loaded)
         except BaseException:
             self._unstage(client, loaded)
             raise
