@@ -1,27 +1,15 @@
 """The runs that ``prediction.py pairs`` records, each with the shapes and strategies that are predicted."""
 
-from harness import DATA, JOBS
+from harness import DATA
 
-TIGHT = "2x500MB,2x3GB"
-TWITTER = str(DATA / "ego-twitter" / "twitter_combined.rebuilt.txt.gz")
+TWITTER = {"kind": "graph", "graph": str(DATA / "ego-twitter" / "twitter_combined.rebuilt.txt.gz")}
 GCIDE = {"kind": "queries", "corpus": str(DATA / "gcide" / "corpus.jsonl.gz")}
-GROUPED = {
-    "kind": "scan",
-    "fragment_by": "key",
-    "group_by": ["kind"],
-    "aggregate": [["*", "count"], ["amount", "mean"]],
-}
-
-
-def job(name):
-    return {"kind": "python", "job": f"{JOBS / name}.py:job"}
-
+SCAN = {"kind": "scan", "fragment_by": "key"}
 
 # By name: the workload, the recorded setting, and those to predict. A setting is a shape, a strategy and changed keys.
 PAIRS = {
-    "cold_stages": (job("cold_stages"), (TIGHT, "dask"), [(TIGHT, "dask"), (TIGHT, "adaptive")]),
     "twitter": (
-        {"kind": "graph", "graph": TWITTER, "sources": {"highest_degree": 500}, "batch": 250, "model": "dpm"},
+        TWITTER | {"sources": {"highest_degree": 500}, "batch": 250, "model": "dpm"},
         ("2x2GB", "location"),
         [
             ("2x1GB,2x2GB", "location"),
@@ -31,9 +19,20 @@ PAIRS = {
         ],
     ),
     "pagerank": (
-        {"kind": "graph", "graph": TWITTER, "algorithm": "pagerank", "iterations": 100, "model": "pregel"},
+        TWITTER | {"algorithm": "pagerank", "iterations": 100, "model": "pregel"},
         ("2x1GB", "location"),
         [("3x1GB", "location"), ("3x1GB", "round-robin")],
+    ),
+    "salsa": (
+        TWITTER | {"algorithm": "salsa", "iterations": 60, "model": "dpm"},
+        ("2x1GB", "location"),
+        [("1x1GB", "location"), ("4x1GB", "location"), ("2x1GB", "round-robin")],
+    ),
+    "katz": (
+        {"kind": "graph", "graph": {"vertices": 20_000, "edges": 300_000}, "algorithm": "katz"}
+        | {"sources": {"highest_degree": 400}, "model": "pregel"},
+        ("3x1GB", "round-robin"),
+        [("2x1GB", "location"), ("4x1GB", "location", {"model": "dpm"})],
     ),
     "gcide": (
         GCIDE
@@ -51,13 +50,26 @@ PAIRS = {
             ("2x2GB", "location", {"layout": "global"}),
         ],
     ),
-    "scan": (
-        GROUPED | {"table": {"rows": 40_000_000, "skew": 0.6}},
-        ("2x3GB", "location"),
+    "means": (
+        SCAN
+        | {"table": {"rows": 40_000_000, "skew": 0.6}, "group_by": ["kind"]}
+        | {"aggregate": [["*", "count"], ["amount", "mean"]]},
+        ("2x2GB", "location"),
         [
-            ("2x3GB", "location", {"architecture": "shared-nothing", "balance": False}),
-            ("2x3GB", "location", {"architecture": "shared-everything"}),
-            ("4x3GB", "location"),
+            ("2x2GB", "location", {"architecture": "shared-nothing", "balance": False}),
+            ("2x2GB", "location", {"architecture": "shared-everything"}),
+            ("4x1800MB", "location"),
+        ],
+    ),
+    "days": (
+        SCAN
+        | {"table": {"rows": 20_000_000, "skew": 0.3}, "where": [["kind", "!=", "none"], ["amount", "<", 700]]}
+        | {"group_by": ["day"], "aggregate": [["amount", "sum"], ["amount", "max"]], "architecture": "shared-nothing"},
+        ("2x2GB", "location"),
+        [
+            ("1x2GB", "location"),
+            ("3x2GB", "location", {"architecture": "clustered-disk"}),
+            ("2x2GB", "location", {"architecture": "shared-disk"}),
         ],
     ),
 }

@@ -8,7 +8,8 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from pictures import picture, scatter, speed_up
 
 import dask_ballast as ballast
 from dask_ballast.cli.calibrate import calibrate
+from dask_ballast.clusters.processes import descendants
 from dask_ballast.experiments.calibration.query_timing import time_queries
 from dask_ballast.experiments.definition.files import build_experiment
 from dask_ballast.experiments.runner import Runner
@@ -31,7 +33,7 @@ from dask_ballast.store.calibration import read_calibration
 from dask_ballast.store.reader import list_runs
 from dask_ballast.store.shapes import parse_shape
 
-ROUNDS = 3
+ROUNDS = 7
 FIGURES = ("seconds", "peak_memory_bytes", "network_bytes")
 # Traffic is compared as if each side had sent this much more, since an error is no share of nothing.
 LITTLE_BYTES = 1e5
@@ -47,69 +49,61 @@ def experiment(name, workload, workers, strategy, changed=None):
     return build_experiment(document, Path.cwd(), name)
 
 
-def measured(store, name, workload, settings, once=0):
-    """For each setting its runs, made in turn so that drift favours none. The first ``once`` get only one."""
-    labels = [f"{name} {setting}" for setting in settings]
-    for number in range(ROUNDS):
-        for label, setting in list(zip(labels, settings, strict=True))[once * bool(number) :]:
-            if sum(meta["experiment"] == label for _, meta in list_runs(store)) <= number:
-                planned = experiment(label, workload, *setting)
-                with closing(Runner(planned, store)) as runner:
-                    np.ones(2_500_000_000 * (workload["kind"] == "python"), np.uint8)  # as in adaptive.py
-                    runner.run(planned.variants[0], number + 1)
-    opened = ballast.open_store(store)
-    return [opened.select(label) for label in labels]
+@contextmanager
+def suspended(processes):
+    """An idle cluster's workers would take CPU time from the other's."""
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
 
 
-def median_run(store, runs):
-    return Predictor(ballast.open_store(store).run(runs.sort_values("seconds")["run_id"].iloc[len(runs) // 2]))
+def in_turn(store, label, workload, settings):
+    """For each setting its runs, made in turn on clusters that stay up, so that a change of speed reaches all."""
+    labels, opened = [f"{label}: {setting}" for setting in settings], ballast.open_store(store)
+    with ExitStack() as stack:
+        planned = [experiment(name, workload, *setting) for name, setting in zip(labels, settings, strict=True)]
+        runners = [stack.enter_context(closing(Runner(each, store))) for each in planned]
+        workers = {runner: set() for runner in runners}
+        for number, (each, runner) in product(range(ROUNDS), zip(planned, runners, strict=True)):
+            if sum(meta["experiment"] == each.name for _, meta in list_runs(store)) <= number:
+                others = set().union(*(workers[other] for other in runners if other is not runner))
+                with suspended(others):
+                    assert runner.run(each.variants[0], number + 1).status == "ok"
+                workers[runner] = {child for child in descendants() - others if "spawn_main" in str(child.cmdline())}
+    return [[opened.run(run_id) for run_id in sorted(opened.select(name)["run_id"])] for name in labels]
 
 
 def pairs(store, plots):
-    errors, called, points, noise, races = defaultdict(list), [], [], [], defaultdict(list)
-    row(
-        "recorded",
-        "predicted on",
-        "seconds",
-        "predicted",
-        "error",
-        "peak MB",
-        "error",
-        "sent MB",
-        "error",
-        "deaths",
-        "predicted",
-    )
+    """Each run is predicted from the recorded run just before it. An error is the median of those predictions'."""
+    errors, points = defaultdict(list), []
+    row("recorded", "predicted on", "seconds", "predicted / measured", "error", "peak MB", "error", "sent MB", "error")
     for name, (workload, recorded, targets) in PAIRS.items():
-        own, *others = measured(store, name, workload, [recorded, *targets])
-        predictor = median_run(store, own)
-        for (workers, strategy, *changed), runs in zip(targets, others, strict=True):
+        for target in targets:
+            own, runs = in_turn(store, f"{name} {target}", workload, [recorded, target])
+            workers, strategy, *changed = target
             keys = {key: str(value).lower() for key, value in (changed[0] if changed else {}).items()}
-            found = predictor.predict(predictor.hardware(parse_shape(workers)), strategy, keys)
-            real, cells = runs[[*FIGURES, "worker_deaths"]].median(), []
+            found = [each.predict(each.hardware(parse_shape(workers)), strategy, keys) for each in map(Predictor, own)]
+            cells, kind = [], workload["kind"]
             for figure in FIGURES:
-                slack = LITTLE_BYTES * (figure == "network_bytes")
-                errors[figure].append((getattr(found, figure) + slack) / (real[figure] + slack) - 1)
-                shown = (
-                    [spread(list(runs[figure])), f"{found.seconds:.2f}"]
-                    if figure == "seconds"
-                    else [f"{real[figure] / 1e6:,.1f}"]
-                )
-                cells += [*shown, f"{errors[figure][-1]:+.0%}"]
-            called.append(bool(found.worker_deaths) == bool(real["worker_deaths"]))
-            errors["inside"].append(found.seconds_low <= real["seconds"] <= found.seconds_high)
-            noise += [abs(seconds / real["seconds"] - 1) for seconds in runs["seconds"].sort_values().iloc[[0, -1]]]
-            points.append((workload["kind"], real["seconds"], found.seconds))
-            races[name, workers, repr(keys)].append((found.seconds, real["seconds"]))
+                slack, real = LITTLE_BYTES * (figure == "network_bytes"), [run.info["figures"][figure] for run in runs]
+                ratios = [
+                    (getattr(each, figure) + slack) / (its + slack) for each, its in zip(found, real, strict=True)
+                ]
+                errors[f"{kind}: error in {figure}"].append(error := statistics.median(ratios) - 1)
+                timed = figure == "seconds"
+                cells += [spread(real), spread(ratios)] if timed else [f"{statistics.median(real) / 1e6:,.1f}"]
+                cells.append(f"{error:+.0%}")
+            times = [run.info["figures"]["seconds"] for run in runs]
+            errors[f"{kind}: from a run to the next"] += [later / earlier - 1 for earlier, later in pairwise(times)]
+            points.append((kind, statistics.median(times), statistics.median(each.seconds for each in found)))
             setting = ", ".join([workers, strategy, *map("=".join, keys.items())])
-            row(f"{name}, {', '.join(recorded)}", setting, *cells, f"{real['worker_deaths']:.0f}", found.worker_deaths)
-    for figure in FIGURES:
-        row(f"median error in {figure}", f"{statistics.median(map(abs, errors[figure])):.1%}")
-    row("a repeat's median distance from the median time", f"{statistics.median(noise):.1%}")
-    row("times inside their interval", f"{sum(errors['inside'])} of {len(called)}")
-    row("deaths or none called rightly", f"{sum(called)} of {len(called)}")
-    lags = [min(race)[1] / min(real for _, real in race) for race in races.values() if len(race) > 1]
-    row(f"the strategy predicted fastest, to the fastest measured, in {len(lags)} races", spread(lags))
+            row(f"{name}, {', '.join(recorded)}", setting, *cells)
+    for what, values in errors.items():
+        row(what, f"median {statistics.median(map(abs, values)):.1%}", f"worst {max(values, key=abs):+.0%}")
     if plots:
         picture(scatter(points), plots / "predicted-measured.png")
 
@@ -151,7 +145,8 @@ def million(store, plots):
 
 def curves(store, plots):
     workload = GCIDE | {"queries": str(need(DATA / "query-logs" / "topics.mq.1-10000.txt")), "undecodable": "replace"}
-    predictor = median_run(store, *measured(store, "curves", workload, [("2x2GB", "location")], once=1))
+    (runs,) = in_turn(store, "curves", workload, [("2x2GB", "location")])
+    predictor = Predictor(sorted(runs, key=lambda run: run.info["figures"]["seconds"])[len(runs) // 2])
     counts, found = [1, 2, 5, 10, 20, 50, 100, 300, 1000], {}
     row("speed-up", *counts)
     for factor in (1, 100, 1000):

@@ -48,8 +48,9 @@ class Adviser:
         self._clean: dict[str, float] = {}
         self._most_threads = max(self.threads, self._hosts.cores or 1)
         self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill, predictor.loading_bytes)
-        self._plain_bytes = self._least_bytes(predictor.plain_strategy, self._floor_bytes, _DISK_SHARE)
-        self.fitting_bytes = self._least_bytes("adaptive", self._floor_bytes)
+        plain, floor = predictor.plain_strategy, self._floor_bytes
+        self._plain_bytes = _least(lambda limit: self._is_sure(self._equal(limit), plain, _DISK_SHARE), floor)
+        self.fitting_bytes = _least(lambda limit: self._is_sure(self._equal(limit), "adaptive"), floor)
         if self.fitting_bytes > _MOST_BYTES:
             raise BallastError(f"run {predictor.run.run_id} finishes on no shape in simulation; record another")
 
@@ -156,11 +157,10 @@ class Adviser:
 
     def rentals(self, machines: Sequence[Machine], deadline: float | None, strategy: str) -> list[Rental]:
         """For each type, the cheapest count that meets the deadline without spill or deaths. The cheapest first."""
-        seconds = math.inf if deadline is None else deadline
-        found = [rental for machine in machines if (rental := self._cheapest(machine, seconds, strategy))]
+        found = [rental for machine in machines if (rental := self._cheapest(machine, deadline, strategy))]
         return sorted(found, key=lambda rental: (rental.cost, rental.prediction.seconds))
 
-    def _cheapest(self, machine: Machine, deadline: float, strategy: str) -> Rental | None:
+    def _cheapest(self, machine: Machine, deadline: float | None, strategy: str) -> Rental | None:
         link = machine.link_bytes_per_second or self._link or DEFAULT_LINK_BYTES_PER_SECOND
         worker, tried = WorkerShape(machine.memory_bytes, machine.cores), dict[int, Prediction]()
 
@@ -168,7 +168,7 @@ class Adviser:
             found = self._of_count(worker, count, link, None, strategy)
             if found and tried.setdefault(count, found).is_clean:
                 self._clean[f"{count} x {machine.name}"] = found.seconds
-            return bool(found and found.is_clean and found.seconds <= deadline)
+            return bool(found and found.is_clean and (deadline is None or found.seconds <= deadline))
 
         # More machines cost more for the same job, so the fewest that will do are the cheapest.
         low, count, fastest = 0, 1, math.inf
@@ -191,9 +191,6 @@ class Adviser:
         with suppress(BallastError):
             return self._predictor.predict(Hardware((worker,) * count, link, cores), strategy, self._changed, seeds=3)
         return None
-
-    def _least_bytes(self, strategy: str, low: float, disk: float = math.inf) -> float:
-        return _least(lambda limit: self._is_sure(self._equal(limit), strategy, disk), low)
 
     def _is_sure(self, shape: Shape, strategy: str, disk_share: float = math.inf) -> bool:
         return self._predictor.is_sure(replace(self._hosts, shape=shape), strategy, self._changed, disk_share)

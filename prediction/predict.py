@@ -129,7 +129,7 @@ class Predictor:
         # The correction says nothing of more time on the disk than the recorded run had.
         known = min(simulated, known + max(0.0, _median(outcomes, "disk_seconds") / len(given) - fit.disk_seconds))
         seconds = known + fit.work * (simulated - known)
-        room, recorded_room = _bytes_per_thread(given), _bytes_per_thread(self.shape)
+        room, recorded_room = (sum(w.memory_bytes for w in s) / sum(w.threads for w in s) for s in (given, self.shape))
         if guards and 0 < room <= recorded_room:
             seconds += fit.overflow_seconds
         # How far a user's tasks hold their peaks together depends on the threads, and on the room that they have.
@@ -243,10 +243,6 @@ class Predictor:
             f"the simulator cannot reproduce the recorded run: {self._fit.contradiction}": self._fit.contradiction,
         } | self._doubts
         return [reason for reason, holds in reasons.items() if holds]
-
-
-def _bytes_per_thread(shape: Shape) -> float:
-    return sum(worker.memory_bytes for worker in shape) / sum(worker.threads for worker in shape)
 
 
 def _badness(outcome: SimulationResult) -> tuple[bool, int, int]:

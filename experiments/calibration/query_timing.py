@@ -21,7 +21,7 @@ from dask_ballast.workloads.text.workload import Queries
 GROUP = 50
 _LEAST_QUERIES, _MOST_QUERIES, _MOST_TESTED = 4 * GROUP, 10_000, 3500
 # Training queries are sampled into overlapping groups, to get more data points than the model has terms.
-_FITTED_GROUPS, _REPEATS, _DISK_REPEATS = 200, 15, 3
+_FITTED_GROUPS, _REPEATS, _DISK_REPEATS = 200, 15, 9
 
 
 def time_queries(workload: Queries, folder: Path, seed: int = 0) -> dict[str, Any]:

@@ -12,18 +12,18 @@ class Costs:
     """In seconds. The defaults are those of a local cluster on the machine of ``docs/benchmarks.md``."""
 
     # CPU for each task: to build and unpack its part of a graph, to schedule it, and on its worker.
-    graph_seconds: float = 1.6e-4
-    scheduler_seconds: float = 1.4e-3
-    worker_seconds: float = 1.8e-3
+    graph_seconds: float = 1.3e-4
+    scheduler_seconds: float = 1.6e-3
+    worker_seconds: float = 2.7e-3
     # From a task's end to the start of one that needs it, beyond that CPU.
-    message_seconds: float = 2e-3
+    message_seconds: float = 1e-3
     # For a worker to fetch a result of no size.
-    fetch_seconds: float = 3e-3
+    fetch_seconds: float = 2e-3
     # For a message between the parts of a round, at both ends together.
-    letter_seconds: float = 2.5e-4
+    letter_seconds: float = 5.5e-4
     # For a task on each worker as the client sees it, and BSP's g, a byte from worker to worker.
     barrier_seconds: float = 2.4e-2
-    byte_seconds: float = 1e-9
+    byte_seconds: float = 3e-10
     # For a byte written by spilling, and for one read back.
     spill_seconds: float = 4e-10
     unspill_seconds: float = 6e-10

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import inf
 from typing import Any, NamedTuple
 
 from dask_ballast.prediction.simulator.clock import Call, Clock, Shared, Spend, after_all
@@ -39,10 +38,10 @@ class Host(NamedTuple):
 class Network:
     def __init__(self, hardware: Hardware, costs: Costs, clock: Clock) -> None:
         self._speed, self._costs = hardware.link_bytes_per_second, costs
-        self.sent_bytes = 0
+        self.sent_bytes, cores = 0, hardware.cores or float("inf")
         self.hosts: list[Host] = []
         for number, count in enumerate(_workers_per_host(hardware)):
-            free = max(hardware.cores / 4, hardware.cores - count * costs.idle_seconds) if hardware.cores else inf
+            free = max(cores / 4, cores - count * costs.idle_seconds)
             compute: Spend = Shared(clock, free).spend if hardware.cores else clock.after
             self.hosts += [Host(number, free, compute, Shared(clock, 1).spend, Shared(clock, 1).spend)] * count
         self.scheduler_compute: Spend = clock.after if self._speed else self.hosts[0].compute

@@ -153,7 +153,7 @@ class Memory:
                 self._claim(copy, -1)
 
     def freeable_bytes(self) -> int:
-        return sum([work.output_bytes for work, copy in self._resident.items() if copy.references == 1])
+        return sum([copy.claims[0][1] for copy in self._resident.values() if copy.references == 1])
 
     def shrink_to(self, most_bytes: float, keep: Collection[SimulatedTask] = ()) -> None:
         while self.rss_bytes > most_bytes and self._spill_one(keep):

@@ -90,13 +90,15 @@ class Node:
         if work.node is not self or work.started:
             return
         lacking = [need for need in work.needs if need not in self.memory and (need.holders or need in self.coming)]
-        work.missing, busy_sources = len(lacking), len(self._asked)
+        work.missing, idle_sources = len(lacking), list[Node]()
         for need in lacking:
             if need not in self.coming:
                 source = need.holders[next(self._serials) % len(need.holders)]
+                if source not in self._asked:
+                    idle_sources.append(source)
                 self._asked.setdefault(source, deque()).append(need)
             self.coming.setdefault(need, []).append(work)
-        for source in list(self._asked)[busy_sources:] if lacking else ():
+        for source in idle_sources:
             self._fetch(source)
         if not lacking:
             self._make_ready(work)
@@ -267,10 +269,11 @@ class Node:
     def _run(self, work: SimulatedTask, seconds: float) -> None:
         """Its transfers come before its own work. A library's threads work beside both, and the GIL may hold it up."""
         nodes, network = self._simulation.nodes, self._simulation.network
+        computed = (self._clock.after, work.blocked_seconds, self._finish, work, self._clock.now)
         if not (work.helper_seconds or work.gil_share or work.exchanges):
-            self.host.compute(seconds, self._computed, work, self._clock.now)
+            self.host.compute(seconds, *computed)
             return
-        done = after_all(3, self._computed, work, self._clock.now)
+        done = after_all(3, *computed)
         self._gil.spend(work.gil_share * work.cpu_seconds + self._costs.worker_seconds, done)
         self.host.compute(work.helper_seconds, done)
         one = after_all(1 + len(work.exchanges), self.host.compute, seconds, done)
@@ -289,12 +292,6 @@ class Node:
         # Only what is written after the monitor's next sample, while the task still grows, can save the worker.
         in_time = max(0.0, work.cpu_seconds / 2 - SAMPLE_SECONDS) / max(self._costs.spill_seconds, 1e-15)
         return self.memory.rss_bytes - min(in_time, self.memory.freeable_bytes()) > fatal_bytes
-
-    def _computed(self, work: SimulatedTask, began: float) -> None:
-        if work.blocked_seconds:
-            self._clock.after(work.blocked_seconds, self._finish, work, began)
-        else:
-            self._finish(work, began)
 
     def _finish(self, work: SimulatedTask, began: float) -> None:
         if self.alive:

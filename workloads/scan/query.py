@@ -38,7 +38,7 @@ class Query:
     coded: tuple[str, ...] = ()
 
     def of_piece(self, piece: pa.Table, on_gil: OnSeconds = float) -> pa.Table:
-        """``on_gil`` is told the CPU time spent in NumPy's scatters, which hold the GIL where Arrow's kernels do not."""
+        """``on_gil`` is told the CPU time of NumPy's scatters, which hold the GIL. Arrow's kernels do not."""
         chosen = None
         if self.condition is not None:
             projection = acero.Declaration("project", acero.ProjectNodeOptions([self.condition]))
@@ -76,7 +76,10 @@ class Query:
 
 
 def _aggregated(
-    groups: list[pa.ChunkedArray], parts: list[tuple[pa.ChunkedArray, str]], chosen: pa.Array | None, on_gil: OnSeconds = float
+    groups: list[pa.ChunkedArray],
+    parts: list[tuple[pa.ChunkedArray, str]],
+    chosen: pa.Array | None,
+    on_gil: OnSeconds = float,
 ) -> pa.Table:
     """The keys, then the parts. Columns go by position, since pyarrow reads a dot in a name as a path."""
     places, began = list(map(str, range(len(groups) + len(parts)))), time.thread_time()
