@@ -81,7 +81,7 @@ class Rehearsal:
         simulation, costs = self.simulation, self.simulation.costs
         named: dict[Hashable, list[str]] = {at: [self.names[w] for w in its] for at, its in enumerate(readers)}
         link = simulation.hardware.link_bytes_per_second or np.inf
-        omega = Omega(named.__getitem__, moving, 1 / (1 / link + _FETCH_COPIES * costs.byte_seconds))
+        omega = Omega(named.__getitem__, moving, 1 / (1 / link + _FETCH_COPIES * costs.byte_seconds or 1e-15))
         works = []
         for part, cost, fragment, size, gil_share in pieces:
             works.append(SimulatedTask(part.phase, (), cost.seconds, 0.0, int(cost.output_bytes), int(cost.need_bytes)))
@@ -104,6 +104,7 @@ class Rehearsal:
         simulation.watcher = deal
         deal()
         yield works
+        yield sum(work.output_bytes for work in works) / link  # the client gathers the results
 
     def round(self) -> Script:
         """The scheduler's whole part in a round: a task for each worker."""

@@ -168,6 +168,14 @@ def test_a_new_workload_is_one_module_and_one_registration(client, tmp_path, mon
     assert predict(large, "6x2GB", "location").network_bytes == pytest.approx(3 * sent, rel=0.1)
 
 
+@pytest.mark.parametrize(("column", "growth"), [("kind", 16), ("amount", 1)])
+def test_more_pieces_return_more_only_as_far_as_their_groups_repeat(client, tmp_path, column, growth):
+    (run,) = run_sweep(client, tmp_path, tmp_path, {}, kind="scan", table={"rows": 20_000}, group_by=[column]).values()
+    # On so slow a link, the time is that of the pieces' results.
+    few, many = (predict(run, workers, "location", 1).seconds for workers in ("2x2GB", "32x2GB"))
+    assert many / few == pytest.approx(growth, rel=0.1)
+
+
 @pytest.mark.long
 def test_a_scans_copies_and_balancing_are_simulated(client, tmp_path):
     keys = {"table": {"rows": 4_000_000, "skew": 0.6}, "fragment_by": "key", "group_by": ["kind"]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar, get_args
 
 import numpy as np
@@ -43,11 +44,12 @@ class ScanForecast(Forecast):
         self._rows = rows = max(1, sum(self._outline["slices"]))
         cpu = pieces["cpu_seconds"].sum()
         self._row_seconds = max(cpu / 2, cpu - len(pieces) * _PIECE_SECONDS) / rows
-        self._row_need, self._row_output = pieces["need_bytes"].sum() / rows, pieces["output_bytes"].sum() / rows
+        self._row_need = pieces["need_bytes"].sum() / rows
         self._gil_share = min(1.0, self._outline.get("gil_seconds", 0.0) / (cpu or 1))
-        # Gathering and merging the answer.
-        self._tail_seconds = max(0.0, run.seconds - pieces["stop"].max())
-        self._pieces = max(1, len(pieces))
+        # For each row of the pieces' results: its bytes, and the client's time to gather and merge it.
+        partial_rows = len(pieces) * self._partial_rows(rows / len(pieces))
+        self._partial_bytes = pieces["output_bytes"].sum() / partial_rows
+        self._partial_seconds = max(0.0, run.seconds - pieces["stop"].max()) / partial_rows
 
     def reshape(self, shape: Shape, keys: Keys) -> Shape:
         return architectures.reshaped(keys["architecture"], shape)
@@ -63,18 +65,23 @@ class ScanForecast(Forecast):
         piece_rows = rows_per_piece(self._rows, sum(worker.threads for worker in cluster.shape))
         piece_bytes = int(piece_rows * row_bytes)
         mapping = cluster.map_buckets(homes, Demand(dict.fromkeys(homes, piece_bytes), piece_bytes))
+        ranges = list(pieces_of(rows, piece_rows, mapping))
         pieces = [
             Movable(Part("scan", holders[owner][0]), self._cost(count), fragment, piece_bytes, self._gil_share)
-            for fragment, owner, _, count in pieces_of(rows, piece_rows, mapping)
+            for fragment, owner, _, count in ranges
         ]
         readers = [list(range(len(homes))) if shared else workers for workers in holders]
         yield from cluster.balance(pieces, readers, str(keys["balance"]).lower() == "true")
-        # A selection's answer is as large in any pieces, but each piece has its own aggregate for every group.
-        grouped = keys["group_by"] or keys["aggregate"]
-        yield from cluster.compute(self._tail_seconds * (len(pieces) / self._pieces if grouped else 1))
+        yield from cluster.compute(self._partial_seconds * sum(self._partial_rows(each.rows) for each in ranges))
+
+    def _partial_rows(self, rows: float) -> float:
+        """In proportion to a piece's result: the groups that so many random rows meet, or a selection's rows."""
+        groups = self._outline.get("groups")
+        return -groups * math.expm1(-rows / groups) if groups else rows
 
     def _cost(self, rows: int) -> Cost:
-        return Cost(rows * self._row_output, _PIECE_SECONDS + rows * self._row_seconds, rows * self._row_need)
+        output = self._partial_rows(rows) * self._partial_bytes
+        return Cost(output, _PIECE_SECONDS + rows * self._row_seconds, rows * self._row_need)
 
     def _fragment_rows(self, groups: list[list[int]]) -> NDArray[Any]:
         """Each fragment's rows, from the recorded histogram of the key.

@@ -23,6 +23,8 @@ class ScanOutline(TypedDict):
     methods: Sequence[str]
     # The CPU time in which the pieces held the GIL.
     gil_seconds: NotRequired[float]
+    # The rows of the answer, if the query aggregates.
+    groups: NotRequired[int]
 
 
 class RowRange(NamedTuple):

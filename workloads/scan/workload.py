@@ -225,6 +225,8 @@ class Scan(Workload):
 
     def measure(self, answer: pa.Table, steps: pd.DataFrame) -> Measured:
         work = steps.groupby("worker")["work"].sum()
+        if self._query.aggregates is not None:
+            self._outline["groups"] = len(answer)
         return Measured({"imbalance": float(work.max() / work.mean()) if work.any() else None}, outline=self._outline)
 
 
