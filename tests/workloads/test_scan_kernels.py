@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dask_ballast.workloads.scan import dense, tasks, verify
+from dask_ballast.workloads.scan import coding, dense, tasks, verify
 from dask_ballast.workloads.scan.planning import open_table, plan
 from dask_ballast.workloads.scan.settings import ScanSettings
 
@@ -45,9 +45,30 @@ def test_any_cut_into_pieces_gives_the_answer_of_one_pass(tmp_path, monkeypatch,
     )
     table = open_table(settings.table, 0)
     query, schema, _ = plan(settings, table, seed)
-    whole = pa.Table.from_batches(tasks.numbered(table, schema))
-    whole = pa.table({n: dense.encoded(whole[n]) if n in query.coded else whole[n] for n in whole.column_names})
+    monkeypatch.setattr(coding, "_MOST_WORDS", draw.choice([3, 100]))
+    whole = coding.coded_table(tasks.numbered(table, schema), query.coded)
     cuts = [0, 0, *sorted(draw.sample(range(200), 3)), 200]
     pieces = [tasks.unpacked(tasks.packed(whole[start:stop])) for start, stop in pairwise(cuts)]
     answer = query.in_order(query.merged([query.of_piece(piece) for piece in [*pieces[:2], whole[cuts[2] :]]]))
     assert verify.difference(answer, verify.expected_answer(table, schema, query)) is None
+
+
+@pytest.mark.parametrize(("most", "is_coded"), [(3, False), (4, True)])
+def test_text_keeps_its_values_whether_or_not_later_batches_fit_the_dictionary(monkeypatch, most, is_coded):
+    monkeypatch.setattr(coding, "_MOST_WORDS", most)
+    parts = [[], ["b", None, "a"], [None], ["c", "a"], ["", "b"], ["c"]]
+    column = coding.coded_table((pa.record_batch({"w": pa.array(part, pa.string())}) for part in parts), ["w"])["w"]
+    assert column.to_pylist() == [word for part in parts for word in part]
+    assert pa.types.is_dictionary(column.type) == is_coded
+
+
+def test_loading_never_holds_the_text_of_more_than_a_few_batches():
+    held, before = [], pa.total_allocated_bytes()
+
+    def batches():
+        for _ in range(50):
+            yield pa.record_batch({"w": pa.repeat("a" * 1000, 1000)})
+            held.append(pa.total_allocated_bytes() - before)
+
+    assert len(coding.coded_table(batches(), ["w"])) == 50_000
+    assert max(held) < 3e6

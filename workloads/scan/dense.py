@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 _CHUNK_ROWS = 2**16
 # More slots than the first number are used only if there are enough rows to pay for clearing them.
 _FEW_SLOTS, _MOST_SLOTS = 2**12, 2**21
-_MAX_DICTIONARY_SIZE = 2**15 - 1
 
 
 class _Key(NamedTuple):
@@ -24,19 +23,6 @@ class _Key(NamedTuple):
     # The number of codes, including a last one for null.
     size: int
     words: pa.Array | None
-
-
-def encoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Dictionary-encode a text column with few distinct values. Any other column is returned unchanged."""
-    if (
-        column.type not in (pa.string(), pa.large_string())
-        or len(column[: 4 * _MAX_DICTIONARY_SIZE].unique()) > _MAX_DICTIONARY_SIZE
-    ):
-        return column
-    coded = column.dictionary_encode()
-    if not len(column) or len(coded.chunks[-1].dictionary) > _MAX_DICTIONARY_SIZE:
-        return column
-    return coded.cast(pa.dictionary(pa.int16(), column.type))
 
 
 def _keys_of(columns: Sequence[pa.ChunkedArray]) -> list[_Key] | None:

@@ -16,7 +16,7 @@ from distributed import Reschedule, Worker, get_worker
 from distributed.utils import sync
 from numpy.typing import NDArray
 
-from dask_ballast.workloads.scan.dense import encoded
+from dask_ballast.workloads.scan.coding import coded_table
 from dask_ballast.workloads.scan.fragmenting import Fragmenting
 from dask_ballast.workloads.scan.query import ROW, Query
 from dask_ballast.workloads.scan.tables import Table
@@ -49,8 +49,7 @@ def numbered(table: Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
 
 
 def load(source: FragmentedTable, fragment: int, coded: tuple[str, ...]) -> pa.Table:
-    table = pa.Table.from_batches(batch.filter(fragments == fragment) for batch, fragments in source.placed())
-    return pa.table({name: encoded(table[name]) if name in coded else table[name] for name in table.column_names})
+    return coded_table((batch.filter(fragments == fragment) for batch, fragments in source.placed()), coded)
 
 
 def stage(source: FragmentedTable, fragment: int, coded: tuple[str, ...], folder: Path | None, name: str) -> Path:
