@@ -93,10 +93,7 @@ class Adviser:
         return points
 
     def smallest(self) -> tuple[int, list[Prediction]]:
-        """The advised limit for as many equal workers as the run had, and each strategy there, the best first.
-
-        It also settles ``threads``.
-        """
+        """Settles ``threads``. Gives the limit for the run's number of workers, and each strategy there, best first."""
         # More memory can spill more, by letting tasks run together, so the limit with its margin is tried too.
         spills_little = partial(self._is_sure, strategy="adaptive", disk_share=_DISK_SHARE)
         least = _least(lambda low: all(spills_little(self._equal(by * low)) for by in (_MARGIN, 1)), self.fitting_bytes)
@@ -104,7 +101,9 @@ class Adviser:
         limit = _rounded_up(_MARGIN * (like_dask if spills_little(self._equal(_MARGIN * like_dask)) else least))
         counts = dict.fromkeys([self.threads, *(2**power for power in range(self._most_threads.bit_length()))])
         shapes = {count: (WorkerShape(limit, count),) * self._count for count in counts}
-        sure = [n for n in counts if n == self.threads or self._is_sure(shapes[n], "adaptive", _DISK_SHARE)]
+        # The first tasks of a kind start unmeasured, so more threads must fit without the guard, or they overflow.
+        under = {n: self._predictor.plain_strategy if n > self.threads else "adaptive" for n in counts}
+        sure = [n for n in counts if n == self.threads or self._is_sure(shapes[n], under[n], _DISK_SHARE)]
         self.threads = _first_of_the_fastest({count: self._predict(shapes[count], "adaptive") for count in sure})
         by_name = {strategy: self._predict(self._equal(limit), strategy) for strategy in _STRATEGIES}
         # A strategy without a guard needs one thread, no spill, and to be safe with slightly less memory.

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -94,6 +95,21 @@ def test_the_advised_limit_passes_over_limits_that_spill_more_than_smaller_ones(
 
     monkeypatch.setattr(predictor := Predictor(peaks), "is_sure", is_sure)
     assert Adviser(predictor, None, None, {}).smallest()[0] == pytest.approx(1.12 * 900e6, rel=0.04)
+
+
+@pytest.mark.parametrize(("megabytes", "threads"), [(150, 1), (1, 2)])
+def test_more_threads_are_advised_only_where_their_tasks_fit_together(client, tmp_path, megabytes, threads):
+    with ballast.record(client, store=tmp_path) as run:
+        client.gather(client.map(hold, [megabytes] * 4, pure=False))
+    adviser = Adviser(Predictor(run), None, 2, {})
+
+    def faster_with_threads(shape, strategy, real=adviser._predict):
+        # Uneven tasks can seem so by their order alone, even if each waits for the other's memory.
+        return replace(real(shape, strategy), seconds=1 / shape[0].threads)
+
+    adviser._predict = faster_with_threads
+    adviser.smallest()
+    assert adviser.threads == threads
 
 
 def test_plain_dask_is_advised_room_for_a_measured_peak_that_the_simulation_does_not_reach(peaks):
