@@ -39,6 +39,11 @@ def interleave(contenders, rounds):
     return results
 
 
+def middle(runs):
+    """The run of median time."""
+    return sorted(runs, key=lambda run: run.info["figures"]["seconds"])[len(runs) // 2]
+
+
 def spread(values, digits=2):
     """The median, then the least and the greatest."""
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f}-{max(values):.{digits}f})"

@@ -13,7 +13,7 @@ from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
-from harness import DATA, need, row, spread
+from harness import DATA, middle, need, row, spread
 from pairs import GCIDE, PAIRS
 from pictures import picture, scatter, speed_up
 
@@ -146,7 +146,7 @@ def million(store, plots):
 def curves(store, plots):
     workload = GCIDE | {"queries": str(need(DATA / "query-logs" / "topics.mq.1-10000.txt")), "undecodable": "replace"}
     (runs,) = in_turn(store, "curves", workload, [("2x2GB", "location")])
-    predictor = Predictor(sorted(runs, key=lambda run: run.info["figures"]["seconds"])[len(runs) // 2])
+    predictor = Predictor(middle(runs))
     counts, found = [1, 2, 5, 10, 20, 50, 100, 300, 1000], {}
     row("speed-up", *counts)
     for factor in (1, 100, 1000):

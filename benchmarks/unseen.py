@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import promise
-from harness import load_job, row
+from harness import load_job, middle, row
 
 import dask_ballast as ballast
 from dask_ballast.cli.calibrate import calibrate
@@ -44,10 +44,6 @@ def runs_of(name, job, setting, count, label="", **options):
 
 def median(runs, figure):
     return statistics.median(run.info["figures"][figure] for run in runs)
-
-
-def middle(runs):
-    return sorted(runs, key=lambda run: run.info["figures"]["seconds"])[len(runs) // 2]
 
 
 def recorded_run(name, job):

@@ -48,9 +48,8 @@ class Adviser:
         self._clean: dict[str, float] = {}
         self._most_threads = max(self.threads, self._hosts.cores or 1)
         self._floor_bytes = max(MIN_MEMORY_BYTES, predictor.idle_bytes / Thresholds().spill, predictor.loading_bytes)
-        plain, floor = predictor.plain_strategy, self._floor_bytes
-        self._plain_bytes = _least(lambda limit: self._is_sure(self._equal(limit), plain, _DISK_SHARE), floor)
-        self.fitting_bytes = _least(lambda limit: self._is_sure(self._equal(limit), "adaptive"), floor)
+        self._plain_bytes = self._least_bytes(predictor.plain_strategy, _DISK_SHARE)
+        self.fitting_bytes = self._least_bytes("adaptive")
         if self.fitting_bytes > _MOST_BYTES:
             raise BallastError(f"run {predictor.run.run_id} finishes on no shape in simulation; record another")
 
@@ -190,6 +189,9 @@ class Adviser:
         with suppress(BallastError):
             return self._predictor.predict(Hardware((worker,) * count, link, cores), strategy, self._changed, seeds=3)
         return None
+
+    def _least_bytes(self, strategy: str, disk_share: float = math.inf) -> float:
+        return _least(lambda limit: self._is_sure(self._equal(limit), strategy, disk_share), self._floor_bytes)
 
     def _is_sure(self, shape: Shape, strategy: str, disk_share: float = math.inf) -> bool:
         return self._predictor.is_sure(replace(self._hosts, shape=shape), strategy, self._changed, disk_share)

@@ -65,7 +65,6 @@ class Recorded:
     workers: int
     # What all workers held when the timer started.
     held_bytes: int
-    sent_bytes: int
     tasks: pd.DataFrame
     steps: pd.DataFrame
     own_table: Callable[[str], pd.DataFrame]

@@ -62,10 +62,8 @@ def first_to_outgrow(growth: Growth, room_bytes: float) -> tuple[float, str] | N
     tasks = {task.number: task for task in growth.largest.tasks}
     largest: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
     for task in tasks.values():
-        sizes = (
-            input_bytes(task, tasks),
-            max(task.takes.need_bytes, task.takes.output_bytes - task.takes.viewed_bytes),
-        )
+        takes = task.takes
+        sizes = (input_bytes(task, tasks), max(takes.need_bytes, takes.output_bytes - takes.viewed_bytes))
         largest[task.prefix] = max(largest[task.prefix], sizes, key=sum)
     found = []
     for prefix, (inputs, need) in largest.items():

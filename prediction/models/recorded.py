@@ -28,7 +28,6 @@ def recorded(run: Run, calibration: Mapping[str, Any]) -> Recorded:
         seconds=run.info["figures"]["seconds"],
         workers=run.workers["worker"].nunique(),
         held_bytes=int(run.samples.groupby("worker")[["managed_bytes", "spilled_bytes"]].first().sum().sum()),
-        sent_bytes=run.info["figures"].get("network_bytes") or 0,
         tasks=own_times(run.tasks.query("status == 'ok'").drop_duplicates("key")),
         steps=run.steps,
         own_table=partial(reader.read_frame, run.path),

@@ -40,7 +40,8 @@ class Rehearsal:
         # The seconds and the need of all parts before scaling, by phase.
         self.nominal: defaultdict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
         self._made: list[SimulatedTask] = []
-        self._hosts, self._cores = map(np.array, zip(*(host[:2] for host in simulation.network.hosts), strict=True))
+        self._hosts = np.array([host.number for host in simulation.network.hosts])
+        self._cores = np.array([host.cores for host in simulation.network.hosts])
         self._held = np.zeros(len(self.names), np.int64)
 
     def now(self) -> float:

@@ -38,8 +38,9 @@ class Host(NamedTuple):
 class Network:
     def __init__(self, hardware: Hardware, costs: Costs, clock: Clock) -> None:
         self._speed, self._costs = hardware.link_bytes_per_second, costs
-        self.sent_bytes, cores = 0, hardware.cores or float("inf")
+        self.sent_bytes = 0
         self.hosts: list[Host] = []
+        cores = hardware.cores or float("inf")
         for number, count in enumerate(_workers_per_host(hardware)):
             free = max(cores / 4, cores - count * costs.idle_seconds)
             compute: Spend = Shared(clock, free).spend if hardware.cores else clock.after

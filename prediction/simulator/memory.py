@@ -76,7 +76,7 @@ class Buffer:
 class Copy:
     """A result in memory. Spilling it frees nothing while a running task refers to it too."""
 
-    claims: list[tuple[Buffer, int]]
+    claims: list[tuple[Buffer, int]]  # its own memory first, then what it views
     references: int = 1
 
 

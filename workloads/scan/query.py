@@ -25,6 +25,10 @@ _SPARSE_SHARE = 0.25
 OnSeconds = Callable[[float], object]
 
 
+def _ignore(seconds: float) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Query:
     condition: pc.Expression | None
@@ -37,7 +41,7 @@ class Query:
     # The columns that are only grouped by, which a fragment may hold as codes.
     coded: tuple[str, ...] = ()
 
-    def of_piece(self, piece: pa.Table, on_gil: OnSeconds = float) -> pa.Table:
+    def of_piece(self, piece: pa.Table, on_gil: OnSeconds = _ignore) -> pa.Table:
         """``on_gil`` is told the CPU time of NumPy's scatters, which hold the GIL. Arrow's kernels do not."""
         chosen = None
         if self.condition is not None:
@@ -79,7 +83,7 @@ def _aggregated(
     groups: list[pa.ChunkedArray],
     parts: list[tuple[pa.ChunkedArray, str]],
     chosen: pa.Array | None,
-    on_gil: OnSeconds = float,
+    on_gil: OnSeconds = _ignore,
 ) -> pa.Table:
     """The keys, then the parts. Columns go by position, since pyarrow reads a dot in a name as a path."""
     places, began = list(map(str, range(len(groups) + len(parts)))), time.thread_time()
